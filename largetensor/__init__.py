@@ -1,0 +1,45 @@
+"""Runs real kernels on tensors of any size, over mocked memory, and checks every element."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from largetensor.engine.check import check
+    from largetensor.engine.matching import assert_matches
+    from largetensor.memory.mocked import mocked_memory
+    from largetensor.model.errors import UsageError
+    from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict
+    from largetensor.model.patterns import constant, integers, mask, uniform
+    from largetensor.model.symbols import N, derived, under
+    from largetensor.model.virtual import Virtual, empty, formula, indices, virtual
+
+# pytest imports this package in every suite, so NumPy waits until a name is used.
+_HOMES = {
+    "engine.check": "check",
+    "engine.matching": "assert_matches",
+    "memory.mocked": "mocked_memory",
+    "model.errors": "UsageError",
+    "model.outcome": "CheckFailed CheckSkipped Outcome Verdict",
+    "model.patterns": "constant integers mask uniform",
+    "model.symbols": "N derived under",
+    "model.virtual": "Virtual empty formula indices virtual",
+}
+
+__all__ = [
+    "CheckFailed", "CheckSkipped", "N", "Outcome", "UsageError", "Verdict", "Virtual",
+    "assert_matches", "check", "constant", "derived", "empty", "formula", "indices", "integers",
+    "mask", "mocked_memory", "under", "uniform", "virtual",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "__version__"})

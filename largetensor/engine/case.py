@@ -1,0 +1,147 @@
+"""A kernel with its inputs and its expectation. The catalog and `lt.check` both make these."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from largetensor.backends import get_backend
+from largetensor.memory.budget import DEFAULT_BUDGET, parse_budget
+from largetensor.model.errors import UsageError, unknown_choice
+from largetensor.model.nesting import leaves
+from largetensor.model.quantities import parse_bytes
+from largetensor.model.resolution import Resolution
+from largetensor.model.sources import BOUNDARIES
+from largetensor.model.symbols import Under, positive_integer
+from largetensor.model.tolerance import require_tolerances
+from largetensor.model.virtual import Virtual, waits_for_n
+
+TIERS = ("mocked", "physical")
+DEFAULT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a case is run. The supervising process needs these, and never the kernel."""
+
+    backend: str = "numpy"
+    device: str | None = None
+    tier: str = "mocked"
+    budget: int = parse_budget(DEFAULT_BUDGET)
+    max_memory: int | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    seed: int = 0
+
+    @staticmethod
+    def parse(
+        backend: str,
+        device: str | None,
+        tier: str,
+        budget: object,
+        max_memory: object,
+        timeout: object,
+        seed: object,
+    ) -> Settings:
+        if tier not in TIERS:
+            raise unknown_choice("tier", tier, TIERS)
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) > 0):
+            raise UsageError(f"a timeout must be a number of seconds above zero, not {timeout!r}")
+        if not isinstance(seed, numbers.Integral | None):
+            raise UsageError(f"a seed must be a whole number, not {seed!r}")
+        return Settings(
+            get_backend(backend, device).name,
+            device,
+            tier,
+            parse_budget(DEFAULT_BUDGET if budget is None else budget),
+            None if max_memory is None else parse_bytes(max_memory, "memory limit"),
+            DEFAULT_TIMEOUT if timeout is None else float(timeout),
+            int(seed or 0),
+        )
+
+
+def _listed(values: Any) -> tuple[Any, ...]:
+    return tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
+
+
+@dataclass
+class Case:
+    fn: Callable[..., Any]
+    inputs: tuple[Any, ...]
+    expect: Callable[..., Any]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    mutates: Sequence[int] = ()
+    scratch: Sequence[int] = ()
+    boundaries: Sequence[int | Under] = BOUNDARIES
+    n: Sequence[int] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    settings: Settings = field(default_factory=Settings)
+    name: str = ""
+    command: str = ""  # repeats the case
+
+    def __post_init__(self) -> None:
+        for name in ("fn", "expect"):
+            if not callable(function := getattr(self, name)):
+                raise TypeError(f"{name} must be a function of the inputs, not {function!r}")
+        if not waits_for_n((self.inputs, self.kwargs)):
+            raise UsageError(
+                "lt.N is in no input, so nothing can grow. Put it in a shape, as in "
+                "lt.virtual((lt.N, 50), 'int8'), and pass n=[...] if you want exact sizes"
+            )
+        self.boundaries = [
+            each if isinstance(each, Under) else positive_integer(each, "a boundary")
+            for each in _listed(self.boundaries)
+        ]
+        self.n = [positive_integer(each, "n") for each in _listed(self.n)]
+        if not self.boundaries and not self.n:
+            raise UsageError("there is no large size to run: `boundaries` and `n` are both empty")
+        self.mutates, self.scratch = self._positions("mutates"), self._positions("scratch")
+        if both := set(self.mutates) & set(self.scratch):
+            raise UsageError(f"input {min(both)} is in both `mutates` and `scratch`")
+        require_tolerances(rtol=self.rtol, atol=self.atol)
+        function = getattr(self.fn, "func", self.fn)
+        self.name = self.name or getattr(function, "__name__", type(function).__name__)
+
+    def _positions(self, name: str) -> list[int]:
+        positions = _listed(getattr(self, name))
+        for position in positions:
+            if position not in range(len(self.inputs)):
+                raise UsageError(
+                    f"`{name}` has {position!r}, but the inputs' positions run from 0 to "
+                    f"{len(self.inputs) - 1}"
+                )
+        return [int(position) for position in positions]
+
+    @property
+    def limits(self) -> list[int]:
+        """The element counts at which offsets might wrap."""
+        own = (each.elements if isinstance(each, Under) else each for each in self.boundaries)
+        return sorted({*own, *BOUNDARIES})
+
+    def resolved(self, n: int) -> Resolution:
+        return Resolution((self.inputs, self.kwargs), n, self.settings.seed, self.limits)
+
+    def expectations(self, inputs: Sequence[Any]) -> list[Any]:
+        try:
+            return several(self.expect(*inputs))
+        except (UsageError, MemoryError):
+            raise
+        except Exception as error:
+            raise UsageError(f"`expect` raised {type(error).__name__}: {error}") from error
+
+
+def several(result: Any) -> list[Any]:
+    """One value for each output."""
+    if isinstance(result, tuple):
+        return list(result)
+    if isinstance(result, list) and not all(np.isscalar(each) for each in leaves(result)):
+        return result
+    return [] if result is None else [result]
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, Virtual | np.ndarray)

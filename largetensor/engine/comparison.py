@@ -1,0 +1,174 @@
+"""Compares every element of an array with a tensor.
+
+A stretch is skipped only where the array and the expectation are both known to repeat.
+"""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from largetensor.engine.damage import Damage
+from largetensor.engine.layout import Layout
+from largetensor.model.dtypes import Array, is_inexact
+from largetensor.model.errors import UsageError
+from largetensor.model.quantities import format_count
+from largetensor.model.runs import Nested, Run, runs
+from largetensor.model.tensor import Tensor, ravel
+from largetensor.model.tolerance import Tolerance
+from largetensor.model.virtual import Virtual
+
+_LEAST_STEP = 2**14
+_SHOWN_RANGES = 3
+
+
+class Unlike(Exception):
+    """The shapes or the types differ, so the elements were not compared."""
+
+
+def holds_only(values: Array, byte: int | None) -> Array:
+    if byte is None:
+        return np.zeros(values.shape, bool)
+    width = math.gcd(values.itemsize, 8)
+    words = np.ascontiguousarray(values).view(f"u{width}").reshape(*values.shape, -1)
+    return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)  # type: ignore[return-value]
+
+
+def _is_python_scalar(value: Any) -> bool:
+    return isinstance(value, numbers.Number) and not isinstance(value, np.generic)
+
+
+def _numeric(value: Any, what: str, error: type[Exception]) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        array = np.empty((), object)
+    if array.dtype.kind not in "biufc":
+        raise error(f"{what} is a {type(value).__name__}, not a number or an array of numbers")
+    return array
+
+
+def _operands(actual: Any, expected: Any, any_index_dtype: bool) -> tuple[Array, Tensor]:
+    array = _numeric(actual, "it", Unlike)
+    if _is_python_scalar(expected):
+        value = _numeric(expected, "the expectation", UsageError)
+        if is_inexact(array.dtype):
+            value = value.astype(np.result_type(array.dtype, np.complex64 if value.dtype.kind == "c" else bool))
+        return array, Tensor.constant(array.shape, value)
+    if isinstance(expected, Virtual):
+        tensor = expected.tensor
+    else:
+        wanted = _numeric(expected, "the expectation", UsageError)
+        if isinstance(actual, np.ndarray) and array.size and wanted.__array_interface__ == array.__array_interface__:
+            raise UsageError("the expectation is the very buffer that it checks, which cannot fail")
+        tensor = Tensor.from_array(wanted)
+    if array.shape != tensor.shape:
+        raise Unlike(f"shape is {array.shape}, expected {tensor.shape}")
+    # An index or a count is judged by its value, whatever type a library returns it in.
+    is_index = any_index_dtype and tensor.dtype == np.int64 and array.dtype.kind in "iuf"
+    has_no_dtype = _is_python_scalar(actual) or isinstance(expected, list | tuple)
+    if array.dtype.name != tensor.dtype.name and not is_index and not has_no_dtype:
+        raise Unlike(f"dtype is {array.dtype}, expected {tensor.dtype}")
+    return array, tensor
+
+
+@dataclass(frozen=True)
+class Rules:
+    rtol: float | None = None
+    atol: float | None = None
+    blank: int | None = None  # the byte that unwritten memory holds
+    any_index_dtype: bool = False
+
+
+class Comparison:
+    def __init__(self, actual: Any, expected: Any, rules: Rules) -> None:
+        array, tensor = _operands(actual, expected, rules.any_index_dtype)
+        self.shape, self.blank = tensor.shape, rules.blank
+        self.tolerance = Tolerance.of(tensor, rules.rtol, rules.atol)
+        if _is_python_scalar(expected) and not is_inexact(array.dtype):
+            self.tolerance = Tolerance(rules.rtol or 0, rules.atol or 0)
+        self.layout = Layout(array)
+        self.expected = self.layout.aligned(tensor)
+        self._same_dtype = array.dtype == tensor.dtype
+        self.damage = Damage()
+        for run in runs(self.expected):
+            self._compare(run, self.damage)
+
+    def _compare(self, run: Run, damage: Damage) -> None:
+        start = run.offset
+        while start < run.end:
+            stop, period, ramps = self.layout.repetition(start, run.end)
+            ramps = ramps or run.step is not None
+            if ramps and not (self._same_dtype and self.tolerance == Tolerance()):
+                period = None
+            # Two ramps that agree twice have the same step, and so agree for good.
+            window = math.lcm(period or 0, run.period) * (2 if ramps else 1)
+            if window and 3 * window <= stop - start:
+                found = Damage()
+                self._compare_all(run.clipped(start, start + window), found)
+                damage.add(found)
+                skipped = 0 if ramps and found.count else (stop - start) // window - 2
+                damage.add(found, window, skipped, window)
+                start += (1 + skipped) * window
+            else:
+                stop = min(run.end, max(stop, start + _LEAST_STEP))
+            self._compare_all(run.clipped(start, stop), damage)
+            start = stop
+
+    def _compare_all(self, run: Run, damage: Damage) -> None:
+        if isinstance(run.tile, Nested):
+            for part in run.parts():
+                self._compare(part, damage)
+            return
+        last_wanted, last_bytes, found = None, b"", None
+        for offset, wanted in run.blocks():
+            got = self.layout.read(offset, offset + wanted.size)
+            # startswith is a memcmp that takes any buffer.
+            if wanted is not last_wanted or not last_bytes.startswith(got.view(np.uint8).data):
+                found = self._judge(got, wanted)
+                if run.step is None and offset + wanted.size < run.end:
+                    last_wanted, last_bytes = wanted, got.tobytes()
+            if found:
+                damage.add(found, offset)
+
+    def accepts(self, got: Array, wanted: Array) -> Array:
+        accepted = self.tolerance.accepts(got.view(np.uint8) != 0 if got.dtype == bool else got, wanted)
+        if self.blank and (got.dtype == bool or is_inexact(got.dtype)):
+            # Poison can read as True or as a NaN, and is still not an answer.
+            accepted &= ~holds_only(got, self.blank) | holds_only(wanted, self.blank)
+        return accepted
+
+    def _judge(self, got: Array, wanted: Array) -> Damage | None:
+        bits = f"u{math.gcd(got.itemsize, 8)}"
+        if self._same_dtype and (got.view(bits) == wanted.view(bits)).all():
+            return None
+        accepted = self.accepts(got, wanted)
+        return None if accepted.all() else Damage.of(~accepted, holds_only(got, self.blank))
+
+    def report(self) -> list[str]:
+        """The first damaged element and the extent of the damage."""
+        first = np.array(self.damage.edges[:1])
+        got, wanted = self.layout.at(first), self.expected.at_flat(first)
+        coordinates = self.layout.coordinates(int(first[0]))
+        offset = ravel(coordinates, self.shape)
+        power = f" ({format_count(offset)})" if "^" in format_count(offset) else ""
+        blank = " (never written)" if holds_only(got, self.blank)[0] else ""
+        lines = [
+            f"first wrong element at {coordinates}, flat offset {offset}{power}: "
+            f"got {got[0]!s}{blank}, expected {wanted[0]!s}"
+        ]
+        order = " in memory order" if self.layout.is_reordered else ""
+        for state, extent in (("wrong", self.damage.wrong), ("never written", self.damage.unwritten)):
+            if extent.count:
+                ranges = [f"[{start}, {stop})" for start, stop in extent.ranges]
+                if len(ranges) > _SHOWN_RANGES:
+                    ranges[_SHOWN_RANGES - 1 : -1] = ["..."]
+                lines.append(
+                    f"{extent.count:,} of {self.expected.size:,} elements {state}, within flat "
+                    f"offsets {', '.join(ranges)}{order}"
+                )
+        if self.tolerance != Tolerance():
+            lines.append(f"tolerance: rtol {self.tolerance.rtol:g}, atol {self.tolerance.atol:g}")
+        return lines

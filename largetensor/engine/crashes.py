@@ -1,0 +1,85 @@
+"""Says why a worker died."""
+
+import signal
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from largetensor.engine.protocol import Buffer, Calling, Failure
+from largetensor.memory import core
+from largetensor.model.outcome import Verdict
+from largetensor.model.quantities import format_bytes, format_count
+
+_SHOWN_LINES = 12
+_ACCESSES = ("", "an access", "a read", "a write", "a jump")
+
+
+class Death(NamedTuple):
+    exit_status: int | None
+    status: core.Status
+    output: str
+    saw_oom_kill: bool
+
+
+def _wrap_below(buffer: Buffer, distance: int, limits: Sequence[int]) -> str:
+    """A signed offset first goes wrong by its limit, less the row or block that it is in."""
+    for unit, name in ((buffer.itemsize, "elements"), (1, "bytes")):
+        for limit in limits:
+            if limit * unit * 7 // 8 < distance <= limit * unit:
+                kind = "element" if name == "elements" else "byte"
+                return (
+                    f"access {format_count(limit)} {name} below {buffer.name}: a signed "
+                    f"{limit.bit_length()}-bit {kind} offset went negative"
+                )
+    return ""
+
+
+def _cause(status: core.Status, buffers: Sequence[Buffer], limits: Sequence[int]) -> str:
+    address, base, size = status.crash_address, status.crash_base, status.crash_size
+    if not base:  # there are no guard ranges on physical memory, so only a known distance tells
+        wraps = (_wrap_below(b, b.address - address, limits) for b in buffers if b.address)
+        return next(filter(None, wraps), "")
+    candidates = [b for b in buffers if b.address == base]
+    candidates += [b for b in buffers if b.address is None and b.size == size]
+    buffer = (*candidates, Buffer(f"a buffer of {format_bytes(size)}", None, size, 1))[0]
+    unit = "elements" if candidates else "bytes"
+    if address < base:
+        below = f"access {-((address - base) // buffer.itemsize):,} {unit} below {buffer.name}"
+        return _wrap_below(buffer, base - address, limits) or below
+    offset = (address - base) // buffer.itemsize
+    return (
+        f"access past the end of {buffer.name}: at offset {offset:,} of its "
+        f"{size // buffer.itemsize:,} {unit}"
+    )
+
+
+def _last_words(output: str) -> list[str]:
+    """Without the frames of the worker itself, or faulthandler's list of modules."""
+    lines = output.partition("\nExtension modules:")[0].splitlines()
+    own = [i for i, line in enumerate(lines) if "largetensor/engine/trial.py" in line]
+    return [f"| {line}" for line in lines[: own[0] if own else None] if line][-_SHOWN_LINES:]
+
+
+def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Failure:
+    status, code = death.status, death.exit_status
+    if status.stop_reason:
+        advice = "Raise the budget, or use the physical tier"
+        return Failure(Verdict.NO_ROOM, f"{core.stop_message(status)}. {advice}")
+    if code == -signal.SIGKILL:
+        killer = "the OOM killer" if death.saw_oom_kill else "SIGKILL, as the OOM killer sends"
+        return Failure(Verdict.NO_ROOM, f"the worker was killed by {killer}: not the library's crash")
+
+    if code is None:
+        lines = ["the worker closed its connection"]
+    elif code < 0:
+        names = {each.value: each.name for each in signal.Signals}
+        lines = [f"the worker was killed by {names.get(-code, -code)} ({signal.strsignal(-code)})"]
+    else:
+        lines = [f"the worker exited with status {code}"]
+    cause = ""
+    if status.crash_access and calling:
+        lines[0] += f" on {_ACCESSES[status.crash_access]} at {status.crash_address:#x}"
+        cause = _cause(status, calling.buffers, limits)
+    if calling is None:
+        lines[0] += " before it called the kernel"
+    verdict = Verdict.CRASHED if calling else Verdict.ERROR
+    return Failure(verdict, "\n".join(lines + _last_words(death.output)), cause)

@@ -1,0 +1,88 @@
+"""Where a tensor differs from its expectation, in bounded space."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from largetensor.model.dtypes import Array
+
+_MOST_RANGES = 32
+_MOST_SAMPLES = 1024
+_SAMPLES_PER_BLOCK = 16
+# Wrong data agrees with the right data here and there; that does not end a stretch of damage.
+_BRIDGED_GAP = 64
+
+
+@dataclass
+class Extent:
+    """An exact count of elements, and ranges that enclose them."""
+
+    count: int = 0
+    ranges: list[tuple[int, int]] = field(default_factory=list)
+
+    @staticmethod
+    def of(mask: Array) -> Extent:
+        places = np.flatnonzero(mask)
+        if not places.size:
+            return Extent()
+        gaps = np.diff(places)
+        breaks = np.flatnonzero(gaps > _BRIDGED_GAP)
+        breaks = np.sort(breaks[np.argsort(gaps[breaks])[-_MOST_RANGES + 1 :]])
+        starts, stops = places[np.append(0, breaks + 1)], places[np.append(breaks, -1)] + 1
+        return Extent(places.size, list(zip(starts.tolist(), stops.tolist(), strict=True)))
+
+    def add(self, later: Extent, shift: int, times: int, period: int) -> None:
+        if not later.count:
+            return
+        self.count += later.count * times
+        ranges = later.ranges
+        if times > 1:
+            ranges = [(ranges[0][0], ranges[-1][1] + (times - 1) * period)]
+        for start, stop in ((start + shift, stop + shift) for start, stop in ranges):
+            if self.ranges and start - self.ranges[-1][1] < _BRIDGED_GAP:
+                start = self.ranges.pop()[0]
+            self.ranges.append((start, stop))
+            if len(self.ranges) > _MOST_RANGES:
+                i = min(range(_MOST_RANGES), key=lambda i: self.ranges[i + 1][0] - self.ranges[i][1])
+                self.ranges[i : i + 2] = [(self.ranges[i][0], self.ranges[i + 1][1])]
+
+
+@dataclass
+class Damage:
+    wrong: Extent = field(default_factory=Extent)
+    unwritten: Extent = field(default_factory=Extent)
+    samples: list[int] = field(default_factory=list)  # damaged offsets, the first among them
+    _sampled_every: int = 1
+    _additions: int = 0
+
+    @staticmethod
+    def of(damaged: Array, blank: Array) -> Damage:
+        places = np.flatnonzero(damaged)
+        samples = places[:: max(1, places.size // _SAMPLES_PER_BLOCK)].tolist()
+        return Damage(Extent.of(damaged & ~blank), Extent.of(damaged & blank), samples)
+
+    @property
+    def count(self) -> int:
+        return self.wrong.count + self.unwritten.count
+
+    @property
+    def edges(self) -> list[int]:
+        """The first and the last damaged offset of every range."""
+        ranges = self.wrong.ranges + self.unwritten.ranges
+        return sorted(edge for start, stop in ranges for edge in (start, stop - 1))
+
+    def add(self, later: Damage, shift: int = 0, times: int = 1, period: int = 0) -> None:
+        """Appends damage that lies `shift` further on, and recurs `times` times."""
+        if not later.count or times < 1:
+            return
+        self.wrong.add(later.wrong, shift, times, period)
+        self.unwritten.add(later.unwritten, shift, times, period)
+        if self._additions % self._sampled_every == 0:
+            middle = shift + times // 2 * period
+            self.samples += [offset + middle for offset in later.samples]
+        self._additions += 1
+        if len(self.samples) > _MOST_SAMPLES:
+            self.samples = self.samples[::2]
+            self._sampled_every *= 2

@@ -1,0 +1,41 @@
+"""A case in a worker: each request goes out under a watchdog, and comes back measured."""
+
+import time
+
+from largetensor.engine import shipping
+from largetensor.engine.case import Case
+from largetensor.engine.protocol import Failure, Request
+from largetensor.engine.sizing import Plan, Size
+from largetensor.engine.supervisor import Worker
+from largetensor.engine.watchdog import Watchdog
+from largetensor.model.outcome import SizeOutcome, Verdict
+
+
+class Job:
+    def __init__(self, case: Case, worker: Worker) -> None:
+        self.case, self._worker = case, worker
+        self._packed = shipping.pack(case)
+
+    def plan(self) -> Plan | Failure:
+        settings = self.case.settings
+        request = Request(self._packed, None, settings.tier, settings.budget)
+        watchdog = Watchdog(settings.timeout, settings.budget, is_mocked=True)
+        return self._worker.ask(request, watchdog, self.case.limits)  # type: ignore[no-any-return]
+
+    def run(self, size: Size, tier: str, allowed: int) -> SizeOutcome:
+        """`allowed` is the real memory beyond the imported library at which it is stopped."""
+        started, is_mocked = time.perf_counter(), tier == "mocked"
+        watchdog = Watchdog(self.case.settings.timeout, allowed, is_mocked)
+        request = Request(self._packed, size, tier, allowed)
+        answer = self._worker.ask(request, watchdog, self.case.limits)
+        if isinstance(answer, Failure):
+            outcome = SizeOutcome(size.label, size.n, size.elements, call=watchdog.call)
+            outcome.verdict, outcome.diagnosis, outcome.cause = answer
+        else:
+            outcome = answer
+        if outcome.verdict is not Verdict.PASSED:
+            self._worker.retire()  # a faulty kernel may have damaged the heap too
+        outcome.seconds, outcome.peak_bytes = time.perf_counter() - started, watchdog.peak
+        if is_mocked:
+            outcome.need_bytes = watchdog.physical_need
+        return outcome

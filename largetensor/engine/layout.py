@@ -1,0 +1,93 @@
+"""Reads an array of any strides in the order in which it lies in memory."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from largetensor.memory import mocked
+from largetensor.model.dtypes import Array, is_integer
+from largetensor.model.laws import move
+from largetensor.model.tensor import Tensor, unravel
+
+
+class Repetition(NamedTuple):
+    """What is known of some elements. With no period, nothing is."""
+
+    stop: int
+    period: int | None
+    ramps: bool = False
+
+
+def _merged_axes(array: Array) -> Array:
+    shape: list[int] = []
+    strides: list[int] = []
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        if length == 1:
+            continue
+        if shape and strides[-1] == length * stride:
+            length, _ = length * shape.pop(), strides.pop()
+        shape.append(length)
+        strides.append(stride)
+    return np.lib.stride_tricks.as_strided(array, shape or [1], strides or [array.itemsize])
+
+
+def _flat(array: Array, start: int, stop: int) -> Array:
+    if array.ndim == 1:
+        return np.ascontiguousarray(array[start:stop])
+    row = array[0].size
+    first, last = start // row, (stop - 1) // row
+    if first == last:
+        return _flat(array[first], start - first * row, stop - first * row)
+    head, tail = _flat(array[first], start % row, row), _flat(array[last], 0, stop - last * row)
+    return np.concatenate((head, array[first + 1 : last].reshape(-1), tail))
+
+
+class Layout:
+    def __init__(self, array: Array) -> None:
+        strides = [0 if length <= 1 else s for length, s in zip(array.shape, array.strides, strict=True)]
+        self._flipped = [d for d, stride in enumerate(strides) if stride < 0]
+        moving = [d for d, stride in enumerate(strides) if stride]
+        by_stride = iter(sorted(moving, key=lambda d: -abs(strides[d])))
+        self._order = [next(by_stride) if d in moving else d for d in range(array.ndim)]
+        self.array = (np.flip(array, self._flipped) if self._flipped else array).transpose(self._order)
+        self._rows = _merged_axes(self.array)
+        self._address = self.array.__array_interface__["data"][0]
+
+    @property
+    def is_reordered(self) -> bool:
+        return bool(self._flipped) or self._order != sorted(self._order)
+
+    def aligned(self, tensor: Tensor) -> Tensor:
+        """A tensor of the array's shape, rearranged so that its flat order is this one."""
+        for axis in self._flipped:
+            tensor = move.flip(tensor, axis)
+        return move.transpose(tensor, self._order) if self.is_reordered else tensor
+
+    def coordinates(self, offset: int) -> tuple[int, ...]:
+        """In the array as it was given."""
+        own = zip(self._order, unravel(offset, self.array.shape), self.array.shape, strict=True)
+        return tuple(length - 1 - i if d in self._flipped else i for d, i, length in sorted(own))
+
+    def read(self, start: int, stop: int) -> Array:
+        return _flat(self._rows, start, stop)
+
+    def at(self, offsets: Array) -> Array:
+        return self._rows[tuple(unravel(offsets, self._rows.shape))]
+
+    def repetition(self, start: int, stop: int) -> Repetition:
+        rows = self._rows
+        row, stride = math.prod(rows.shape[1:]), rows.strides[0]
+        if stride == 0:
+            return Repetition(stop, row)
+        span = rows.itemsize + sum((n - 1) * s for n, s in zip(rows.shape[1:], rows.strides[1:], strict=True))
+        first, last = start // row, (stop - 1) // row
+        found = mocked.stretch(self._address + first * stride, (last - first) * stride + span)
+        if found is None:
+            return Repetition(stop, None)
+        stop = min(stop, (first + (found.size - span) // stride + 1) * row)
+        # The core's ramps are of 64-bit words, which say nothing simple about other elements.
+        in_words = is_integer(rows.dtype) and rows.itemsize == 8 and rows.dtype.isnative
+        if found.ramps and not (in_words and math.gcd(8, self._address, *rows.strides) == 8):
+            return Repetition(stop, None)
+        return Repetition(stop, found.period // math.gcd(found.period, stride) * row, bool(found.ramps))

@@ -1,0 +1,59 @@
+"""Runs a case at each of its sizes, and sums up."""
+
+import textwrap
+import time
+from collections.abc import Callable
+
+from largetensor.engine.case import Case
+from largetensor.engine.protocol import Failure
+from largetensor.engine.supervisor import borrowed_worker
+from largetensor.engine.job import Job
+from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+
+
+def _size_report(size: SizeOutcome) -> list[str]:
+    lines = [f"call: {size.call}"] if size.call else []
+    lines += [size.diagnosis, *([f"likely cause: {size.cause}"] if size.cause else [])]
+    heading = f"{size.verdict} {size.label} (N = {size.n:,}; {size.elements:,} elements)"
+    return [heading, textwrap.indent("\n".join(lines), "  ")]
+
+
+def _summed_up(sizes: list[SizeOutcome]) -> Outcome:
+    verdict = Verdict.most_severe(size.verdict for size in sizes)
+    if verdict is Verdict.PASSED:
+        return Outcome(verdict, sizes=sizes)
+    failed = [size for size in sizes if size.verdict is not Verdict.PASSED]
+    failed.sort(key=lambda size: size.verdict is not verdict)
+    lines = [line for size in failed for line in _size_report(size)]
+    lines.append("sizes: " + ", ".join(f"{size.label} {size.verdict}" for size in sizes))
+    return Outcome(verdict, "\n".join(lines), next((s.cause for s in failed if s.cause), ""), sizes)
+
+
+def _run(job: Job, progress: Callable[[str], None]) -> Outcome:
+    plan = job.plan()
+    if isinstance(plan, Failure):
+        return Outcome(plan.verdict, f"{plan.verdict}: {plan.diagnosis}")
+    budget = job.case.settings.budget
+    control = job.run(plan.control, "mocked", budget)
+    if control.verdict.is_size_bug:
+        control.diagnosis += (
+            f"\nit is {control.verdict} even when small, so this is no size bug: the kernel, "
+            "the call or the expectation is at fault"
+        )
+        control.verdict = Verdict.ERROR
+    sizes = [control]
+    for size in plan.large if control.verdict is Verdict.PASSED else ():
+        progress(size.label)
+        sizes.append(job.run(size, "mocked", budget))
+    return _summed_up(sizes)
+
+
+def run_case(case: Case, progress: Callable[[str], None] = lambda _: None) -> Outcome:
+    started = time.perf_counter()
+    with borrowed_worker() as worker:
+        outcome = _run(Job(case, worker), progress)
+    outcome.seed, outcome.seconds = case.settings.seed, time.perf_counter() - started
+    if outcome.verdict is not Verdict.PASSED:
+        repeat = f"\nrepeat with: {case.command}" if case.command else ""
+        outcome.diagnosis = f"{case.name}: {outcome.diagnosis}\nseed: {outcome.seed}{repeat}"
+    return outcome

@@ -1,0 +1,172 @@
+"""Packs a case for the worker, and names whatever cannot go."""
+
+import contextlib
+import ctypes
+import functools
+import inspect
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from largetensor.engine.case import Case
+
+_FUNCTION_POINTER: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
+_registry_lock = threading.Lock()
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = [
+        ("path", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+    ]
+
+
+def _path_of(name: bytes | str | None) -> str | None:
+    path = None if name is None else os.fsdecode(name)
+    return os.path.abspath(path) if path and os.sep in path else path
+
+
+def _load_library(kind: type[ctypes.CDLL], path: str | None, functions: dict[str, Any]) -> ctypes.CDLL:
+    library = kind(path)
+    vars(library).update(functions)
+    return library
+
+
+def _load_function(path: str, name: str, flags: int, attributes: dict[str, Any]) -> Any:
+    kind = type("Function", (_FUNCTION_POINTER,), {"_flags_": flags, "_restype_": ctypes.c_int})
+    function = kind((name, ctypes.CDLL(path)))
+    for key, value in {"__name__": name, **attributes}.items():
+        setattr(function, key, value)
+    return function
+
+
+def _reduce_function(function: Any) -> Any:
+    address, info = ctypes.cast(function, ctypes.c_void_p), _SymbolInfo()
+    if not ctypes.CDLL(None).dladdr(address, ctypes.byref(info)) or info.address != address.value:
+        # The resolver of an indirect function, such as memcpy, leaves an address with no symbol.
+        info.name = getattr(function, "__name__", "").encode()
+    if not info.path or not info.name:
+        raise TypeError("a ctypes function pointer that no shared library exports")
+    attributes = {"restype": function.restype, "argtypes": function.argtypes, "errcheck": function.errcheck}
+    attributes = {k: v for k, v in attributes.items() if v is not None or k == "restype"}
+    return _load_function, (_path_of(info.path), info.name.decode(), function._flags_, attributes)
+
+
+def _make_record(name: str, base: type, attributes: dict[str, Any]) -> type:
+    return type(name, (base,), attributes)
+
+
+def _reduce_ctypes_class(kind: Any) -> Any:
+    if hasattr(kind, "_dtype_") and hasattr(kind, "_ndim_"):
+        return np.ctypeslib.ndpointer, (kind._dtype_, kind._ndim_, kind._shape_, kind._flags_)
+    if issubclass(kind, ctypes._Pointer) and hasattr(kind, "_type_"):
+        return ctypes.POINTER, (kind._type_,)
+    if issubclass(kind, ctypes.Array) and hasattr(kind, "_length_"):
+        return type(kind).__mul__, (kind._type_, kind._length_)
+    if issubclass(kind, _FUNCTION_POINTER) and hasattr(kind, "_argtypes_"):
+        return ctypes.CFUNCTYPE, (kind._restype_, *kind._argtypes_)
+    if issubclass(kind, ctypes.Structure | ctypes.Union) and "_fields_" in vars(kind):
+        own = {k: v for k, v in vars(kind).items() if k in ("_pack_", "_fields_") or inspect.isfunction(v)}
+        return _make_record, (kind.__name__, kind.__base__, own)
+    return None
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends a ctypes library by its path, and a function by its symbol and types."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, ctypes.CDLL):
+            functions = {k: v for k, v in vars(obj).items() if isinstance(v, _FUNCTION_POINTER)}
+            return _load_library, (type(obj), _path_of(obj._name), functions)
+        if isinstance(obj, _FUNCTION_POINTER):
+            return _reduce_function(obj)
+        if isinstance(obj, type) and (reduced := _reduce_ctypes_class(obj)):
+            return reduced
+        return super().reducer_override(obj)
+
+
+def _must_travel_by_value(name: str, module: ModuleType) -> bool:
+    """Importing a test module would lose what its fixtures set, and some cannot be imported."""
+    path = getattr(module, "__dict__", {}).get("__file__")
+    if not isinstance(path, str) or not path.endswith(".py") or name == "__main__":
+        return False
+    if name.partition(".")[0] in sys.stdlib_module_names or "-packages" + os.sep in path:
+        return False
+    stem = name.rpartition(".")[2]
+    if stem.startswith("test_") or stem.endswith("_test") or stem == "conftest":
+        return True
+    if "." in name or path.endswith("__init__.py"):
+        return False
+    found = PathFinder.find_spec(name)
+    return found is None or found.origin != path
+
+
+@contextlib.contextmanager
+def _local_modules_by_value() -> Iterator[None]:
+    with _registry_lock, contextlib.ExitStack() as registered:
+        already = cloudpickle.list_registry_pickle_by_value()
+        for name, module in list(sys.modules.items()):
+            is_own_name = isinstance(module, ModuleType) and vars(module).get("__name__") == name
+            if is_own_name and name not in already and _must_travel_by_value(name, module):
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
+def _dumps(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    if inspect.isfunction(value):
+        used = inspect.getclosurevars(value)
+        yield from ((f"closure variable {k!r}", v) for k, v in used.nonlocals.items())
+        yield from ((f"global {k!r}", v) for k, v in used.globals.items())
+        yield from (("a default", v) for v in (value.__defaults__, value.__kwdefaults__))
+    elif inspect.ismethod(value):
+        yield "its object", value.__self__
+    elif isinstance(value, functools.partial):
+        yield from (("its function", value.func), ("its arguments", (value.args, value.keywords)))
+    elif isinstance(value, dict | list | tuple):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        yield from ((f"item {key!r}", item) for key, item in items)
+    else:
+        yield from ((f"attribute {k!r}", v) for k, v in getattr(value, "__dict__", {}).items())
+
+
+def _culprit(parts: Iterator[tuple[str, Any]], seen: set[int]) -> list[str]:
+    for name, part in parts:
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        try:
+            _dumps(part)
+        except Exception:
+            return [name, *(_culprit(_parts(part), seen) or [f"a {type(part).__qualname__}"])]
+    return []
+
+
+def pack(case: Case) -> bytes:
+    with _local_modules_by_value():
+        try:
+            return _dumps(case)
+        except Exception as error:
+            inputs = ((f"input {key}", v) for key, v in (*enumerate(case.inputs), *case.kwargs.items()))
+            fields = ((k, v) for k, v in vars(case).items() if k not in ("inputs", "kwargs"))
+            path = " -> ".join(_culprit(iter([*fields, *inputs]), set())) or "the case"
+            raise TypeError(
+                f"cannot send this to the worker process: {path} ({error}). Create it inside the "
+                "function instead"
+            ) from error

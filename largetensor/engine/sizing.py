@@ -1,0 +1,171 @@
+"""Chooses N: a control size, and one for each boundary."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from largetensor.engine.case import Case
+from largetensor.model.errors import UsageError
+from largetensor.model.nesting import leaves
+from largetensor.model.quantities import MIB, format_count
+from largetensor.model.symbols import Under
+from largetensor.model.tensor import TooCostly, cell_limit
+from largetensor.model.virtual import Virtual
+
+CONTROL = "control"
+_CONTROL_N = 131  # a few periods, and a prime, so that no block size divides it
+_LARGEST_CONTROL = 2**23  # below the first limit that real kernels have, float32's 2^24
+_LARGEST_N = 2**60
+_PROBE_BYTES = (24 * MIB, 72 * MIB)
+
+
+class Size(NamedTuple):
+    label: str
+    n: int
+    elements: int  # of the largest tensor or index space
+    input_bytes: int
+    tensor_bytes: int  # outputs included
+
+
+class Plan(NamedTuple):
+    control: Size
+    large: list[Size]
+    probes: list[Size]  # small sizes, from which a need of physical memory is extrapolated
+
+
+class _Extents(NamedTuple):
+    tensors: dict[tuple[str, int], int]
+    lengths: list[int]  # of the inputs' axes
+    index_spaces: list[int]
+    input_bytes: int
+    tensor_bytes: int
+
+
+def _measure(case: Case, n: int) -> _Extents:
+    resolution = case.resolved(n)
+    inputs = [each.tensor for each in leaves(resolution.arguments) if isinstance(each, Virtual)]
+    expected = []
+    # Only shapes matter here, and whatever is costly to evaluate reduces to something small.
+    with contextlib.suppress(TooCostly), cell_limit(2**22):
+        expected = case.expectations(resolution.arguments[0])
+    outputs = {i: each for i, each in enumerate(expected) if hasattr(each, "nbytes")}
+    tensors = {("output", i): each.size for i, each in outputs.items()}
+    for i, tensor in enumerate(inputs):
+        tensors["input", i], tensors["parent", i] = tensor.size, tensor.root.size
+    input_bytes = sum(root.nbytes for root in {tensor.root for tensor in inputs})
+    return _Extents(
+        tensors,
+        [length for tensor in inputs for length in tensor.shape],
+        resolution.index_spaces,
+        input_bytes,
+        input_bytes + sum(each.nbytes for each in outputs.values()),
+    )
+
+
+def _first_reaching(measure: Callable[[int], int], target: int, low: int, slack: float = 0) -> int:
+    """The least N from `low` whose measure reaches `target`, or any that is within `slack`."""
+    if measure(low) >= target:
+        return low
+    high, previous, current = None, low, 2 * low
+    for attempt in range(1, 400):
+        if target <= measure(current) < target * (1 + slack):
+            return current
+        low, high = (low, current) if measure(current) >= target else (current, high)
+        if high == low + 1:
+            return high
+        guess = 4 * low if high is None else (low + high) // 2
+        # Sizes are powers of N, or near enough that a few secant steps find the answer.
+        before, now = measure(previous), measure(current)
+        if attempt % 6 and before and (now - before) * (current - previous) > 0 < now:
+            power = math.log1p((now - before) / before) / math.log1p((current - previous) / previous)
+            guess = math.ceil(current * math.exp(min(40, math.log(target / now) / power)))
+        previous, current = current, min(max(guess, low + 1), (high or _LARGEST_N) - 1)
+        if current == low:
+            break
+    raise UsageError(f"no N makes a tensor reach {format_count(target)} elements")
+
+
+class Sizer:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._extents = functools.cache(functools.partial(_measure, case))
+        self._start = self._first_valid_n()
+        self._before, self._after = self._extents(self._start), self._extents(64 * self._start)
+
+    def _first_valid_n(self) -> int:
+        """Small values can be too small, for 1000 distinct indices or a slice at 4096."""
+        errors = []
+        for n in (_CONTROL_N * 2**doublings | 3 for doublings in range(16)):
+            try:
+                self._extents(n)
+                return n
+            except (ValueError, IndexError) as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _growing(self, n: int) -> list[int]:
+        """The sizes that follow N: of tensors, or else of index spaces, or else N itself."""
+        now, before, after = self._extents(n), self._before, self._after
+        grown = [k for k, size in after.tensors.items() if size > before.tensors.get(k, size)]
+        spaces = zip(now.index_spaces, before.index_spaces, after.index_spaces, strict=False)
+        tensors = [now.tensors[key] for key in grown if key in now.tensors]
+        return tensors or [space for space, small, large in spaces if large > small] or [n]
+
+    def largest(self, n: int) -> int:
+        return max(self._growing(n))
+
+    def _least_of_the_large(self, n: int) -> int:
+        # Sizes that are a quarter of the largest but for rounding count as such.
+        return min(size for size in self._growing(n) if 4.001 * size >= self.largest(n))
+
+    def size(self, label: str, n: int) -> Size:
+        extents = self._extents(n)
+        return Size(label, n, self.largest(n), extents.input_bytes, extents.tensor_bytes)
+
+    def _is_valid(self, n: int) -> bool:
+        try:
+            return min(self._growing(n)) > 0
+        except (ValueError, IndexError):
+            return False
+
+    def _spans_periods(self, n: int) -> bool:
+        lengths = zip(self._extents(n).lengths, self._before.lengths, self._after.lengths, strict=False)
+        return all(length >= _CONTROL_N // 2 for length, small, large in lengths if large > small)
+
+    def control(self) -> Size:
+        n, most = self._start, min(_LARGEST_CONTROL, self._case.limits[0] // 2)
+        while not self._spans_periods(n) and self.largest(2 * n + 1) <= most:
+            n = 2 * n + 1
+        while n > 3 and self.largest(n) > most and self._is_valid(n // 2 | 1):
+            n = n // 2 | 1
+        return self.size(CONTROL, n)
+
+    def at_boundary(self, boundary: int | Under, least: int) -> Size:
+        if isinstance(boundary, Under):
+            n = _first_reaching(self.largest, boundary.elements, least) - 1
+            return self.size(f"under {format_count(boundary.elements)}", max(n, least))
+        # A block-wise kernel goes wrong only once a whole block starts past the boundary.
+        target = boundary + max(boundary // 64, min(boundary // 4, 2**13))
+        n = _first_reaching(self._least_of_the_large, target, least, slack=1e-4)
+        # This N leaves a partial last block, and float32 holds neither it nor the last index.
+        return self.size(f"past {format_count(boundary)}", (n + 2) | 3)
+
+    def probes(self, least: int, most: int) -> list[Size]:
+        def footprint(n: int) -> int:
+            return max(self._extents(n).tensor_bytes, self.largest(n))
+
+        values = {_first_reaching(footprint, size, least, slack=0.1) | 1 for size in _PROBE_BYTES}
+        values |= {3 * min(values)} if len(values) == 1 else set()
+        return [self.size("probe", n) for n in sorted({min(n, most) for n in values})]
+
+
+def plan(case: Case) -> Plan:
+    sizer = Sizer(case)
+    control = sizer.control()
+    large = [sizer.at_boundary(boundary, control.n) for boundary in case.boundaries]
+    large += [sizer.size(f"at N = {n:,}", n) for n in case.n]
+    large.sort(key=lambda size: size.n)
+    probes = sizer.probes(control.n, large[-1].n) if case.settings.tier == "physical" else []
+    return Plan(control, large, probes)

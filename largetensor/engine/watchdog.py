@@ -1,0 +1,113 @@
+"""The limits on one request's time and memory, as seen from outside the worker."""
+
+import math
+import time
+
+from largetensor.engine.protocol import Calling, Failure, Preparing, Verifying
+from largetensor.memory import core, linux, room
+from largetensor.model.outcome import Verdict
+from largetensor.model.quantities import MIB, format_bytes
+
+# Time in the pager is not the kernel's. It may be this many times the limit.
+_PAGING_ALLOWANCE = 4
+_LEAST_OWN_SECONDS = 900
+_FAMILY_REFRESH_SECONDS = 0.1
+_WORTH_STOPPING = 64 * MIB
+
+
+class Watchdog:
+    def __init__(self, timeout: float, allowed: int, is_mocked: bool) -> None:
+        self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
+        self._gauge = room.Gauge()
+
+    def attach(self, pid: int, status: core.Status) -> None:
+        self._pid, self._status = pid, status
+        self._oom_kills = linux.oom_kills()
+        self._phase: Preparing | Calling | Verifying | None = None
+        self._phase_start = self._family_time = time.monotonic()
+        self._children: list[int] = []
+        self._baseline, self._resident_baseline = 0, math.inf
+        self.call = ""
+        self.peak = self.peak_outside_pager = self.left_behind = 0
+        status.peak_touched_bytes = status.touched_bytes
+        status.refused_bytes = status.crash_access = 0
+
+    @property
+    def saw_oom_kill(self) -> bool:
+        return linux.oom_kills() > self._oom_kills
+
+    @property
+    def physical_need(self) -> int:
+        """What this mocked run would have taken on physical memory."""
+        return int(self._status.peak_touched_bytes) + self.peak_outside_pager
+
+    def enter(self, phase: Preparing | Calling | Verifying) -> None:
+        self._phase, self._phase_start = phase, time.monotonic()
+        self._paging_start = self._status.paging_ns
+        if isinstance(phase, Preparing):
+            self.call, self._baseline = phase.call, phase.memory
+            if not self._is_mocked and linux.reset_peak(self._pid):
+                self._resident_baseline = phase.resident
+
+    def _measure(self) -> int:
+        if time.monotonic() - self._family_time > _FAMILY_REFRESH_SECONDS:
+            self._children, self._family_time = room.family(self._pid)[1:], time.monotonic()
+        status, own = self._status, linux.usage(self._pid)
+        # Frames show twice in shared memory: in the pool, and where a region maps them.
+        other_shared = max(0, own.shared - status.frame_bytes - status.mapped_bytes)
+        children = sum(linux.proportional_usage(child) for child in self._children)
+        outside = max(0, own.private + other_shared + children - self._baseline)
+        used = outside + int(status.frame_bytes)
+        if self._phase is not None:
+            self.peak = max(self.peak, used, int(max(0, own.peak_resident - self._resident_baseline)))
+            self.peak_outside_pager = max(self.peak_outside_pager, outside)
+        return used
+
+    def finish(self) -> None:
+        self.left_behind = self._measure() if self._phase is not None else 0
+
+    def objection(self) -> Failure | None:
+        """Why the worker must be stopped now, if it must."""
+        used = self._measure()
+        if self._phase is not None and used > self._allowed:
+            return Failure(Verdict.NO_ROOM, self._overdrawn(used))
+        if used > _WORTH_STOPPING and (limit := self._gauge.running_short()):
+            return Failure(
+                Verdict.NO_ROOM,
+                f"stopped at {format_bytes(used)} because memory ran short: "
+                f"{format_bytes(limit.free)} was left of {limit.source}",
+            )
+        return self._overtime(time.monotonic() - self._phase_start)
+
+    def _overdrawn(self, used: int) -> str:
+        reached = f"stopped at {format_bytes(used)} of real memory"
+        if not self._is_mocked:
+            return f"{reached}: it outgrew its reservation of {format_bytes(self._allowed)}"
+        reached += f", with a budget of {format_bytes(self._allowed)}"
+        if not isinstance(self._phase, Calling):
+            return f"{reached}, while evaluating the inputs or the expectation: keep those virtual"
+        return (
+            f"{reached}: allocations escaped mocked memory. It catches malloc and its kin from "
+            "4 MiB, but not many small blocks, a library's own allocator, mmap or a subprocess. "
+            "Raise the budget, or use the physical tier"
+        )
+
+    def _overtime(self, seconds: float) -> Failure | None:
+        if not isinstance(self._phase, Calling):
+            limit = max(_LEAST_OWN_SECONDS, _PAGING_ALLOWANCE * self._timeout)
+            message = f"loading, preparing or verifying took over {limit:g} s, apart from the kernel"
+            return Failure(Verdict.ERROR, message) if seconds > limit else None
+        paging = (self._status.paging_ns - self._paging_start) / 1e9
+        if seconds - paging > self._timeout:
+            return Failure(
+                Verdict.TIMEOUT,
+                f"the call did not return within the time limit of {self._timeout:g} s",
+                "a loop that never ends, unless the kernel needs a longer timeout",
+            )
+        if paging > _PAGING_ALLOWANCE * self._timeout:
+            return Failure(
+                Verdict.NO_ROOM,
+                f"paging took {paging:.0f} s of the call's {seconds:.0f} s: this access pattern "
+                "needs the physical tier, or a longer timeout",
+            )
+        return None

@@ -1,0 +1,103 @@
+"""The worker process: a fresh interpreter that runs one request after another."""
+
+import contextlib
+import dataclasses
+import faulthandler
+import gc
+import os
+import pickle
+import resource
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+from largetensor.backends import get_backend
+from largetensor.engine import sizing
+from largetensor.engine.case import Case
+from largetensor.engine.protocol import Failure, Preparing, Request, Stale
+from largetensor.engine.trial import Trial
+from largetensor.memory import core, linux, mocked
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Verdict
+
+
+class _LoadedCode:
+    """A warm worker must not judge a kernel that has been rebuilt since it was loaded."""
+
+    def __init__(self) -> None:
+        self._versions: dict[str, tuple[int, ...] | None] = {}
+
+    @staticmethod
+    def _version(path: str) -> tuple[int, ...] | None:
+        with contextlib.suppress(OSError):
+            found = os.stat(path)
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        return None
+
+    def record(self) -> None:
+        modules = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
+        for path in {*modules, *linux.loaded_libraries()} - self._versions.keys():
+            if isinstance(path, str):
+                self._versions[path] = self._version(path)
+
+    def has_changed(self) -> bool:
+        return any(self._version(path) != version for path, version in self._versions.items())
+
+
+def _load(request: Request) -> Case:
+    try:
+        case: Case = pickle.loads(request.case)
+    except Exception as error:
+        raise UsageError(f"the worker could not load the case: {type(error).__name__}: {error}") from error
+    case.settings = dataclasses.replace(case.settings, tier=request.tier, budget=request.budget)
+    get_backend(case.settings.backend, case.settings.device)
+    return case
+
+
+def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
+    try:
+        case = _load(request)
+        if request.size is not None:
+            return Trial(case, request.size, announce).run()
+        announce(Preparing.now(case.name))
+        return sizing.plan(case)
+    except core.Unavailable as error:
+        return Failure(Verdict.UNSUPPORTED, str(error))
+    except MemoryError as error:
+        return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")
+    except UsageError as error:
+        return Failure(Verdict.ERROR, str(error))
+    except Exception:
+        return Failure(Verdict.ERROR, f"the case could not be evaluated:\n{traceback.format_exc(-3)}")
+
+
+def main(channel: int, lifeline: int, status_file: int) -> None:
+    linux.die_when_closed(lifeline)
+    linux.prefer_as_oom_victim()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.set_inheritable(channel, False)
+    faulthandler.enable()
+    with contextlib.suppress(core.Unavailable):  # only the mocked tier cannot do without it
+        core.library().lt_share_status(status_file)
+        core.library().lt_watch_crashes()
+
+    connection, code, own_pid = Connection(channel), _LoadedCode(), os.getpid()
+
+    def send(message: Any) -> None:
+        if os.getpid() != own_pid:  # a kernel forked, and its child returned here
+            os._exit(0)
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        connection.send(message)
+
+    gc.freeze()
+    with contextlib.suppress(EOFError):
+        while True:
+            request = connection.recv()
+            answer = Stale() if code.has_changed() else _answer(request, send)
+            gc.collect()
+            mocked.trim()
+            code.record()
+            send(answer)

@@ -1,0 +1,76 @@
+"""The seam: all that the Python side asks of Linux alone."""
+
+import contextlib
+import fcntl
+import os
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    private: int  # anonymous pages, swapped ones and page tables
+    shared: int  # mapped shared memory, once for each mapping
+    resident: int
+    peak_resident: int
+
+
+def usage(pid: int) -> Usage:
+    """Zeros for a process that has gone."""
+    fields: dict[str, int] = {}
+    with contextlib.suppress(OSError):
+        for line in Path(f"/proc/{pid}/status").read_bytes().splitlines():
+            if line.endswith(b" kB"):
+                name, value, _ = line.split()
+                fields[name.decode("latin-1")] = int(value) * 1024
+    resident = fields.get("VmRSS:", 0)
+    private = fields.get("RssAnon:", resident) + fields.get("VmSwap:", 0) + fields.get("VmPTE:", 0)
+    return Usage(private, fields.get("RssShmem:", 0), resident, fields.get("VmHWM:", 0))
+
+
+def proportional_usage(pid: int) -> int:
+    """Counts a share of the pages that a forked child still has in common with its parent."""
+    with contextlib.suppress(OSError):
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        fields = (line.split() for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
+        return sum(int(value) * 1024 for _, value, _ in fields)
+    return usage(pid).private
+
+
+def reset_peak(pid: int) -> bool:
+    try:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+    except OSError:
+        return False
+    return True
+
+
+def oom_kills() -> int:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/vmstat").read_text().splitlines():
+            if line.startswith("oom_kill "):
+                return int(line.split()[1])
+    return 0
+
+
+def prefer_as_oom_victim() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def die_when_closed(descriptor: int) -> None:
+    """Kills this process group when the pipe's other end closes, whatever its threads are doing."""
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def loaded_libraries() -> set[str]:
+    with open("/proc/self/maps", "rb") as maps:
+        rows = (line.rstrip(b"\n").split(maxsplit=5) for line in maps)
+        paths = (os.fsdecode(row[5]) for row in rows if len(row) == 6 and b"x" in row[1])
+        return {path for path in paths if os.path.isfile(path)}
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0))

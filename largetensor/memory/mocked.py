@@ -1,0 +1,212 @@
+"""Mocked memory, as the rest of the package uses it."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from largetensor.memory import core
+from largetensor.memory.budget import DEFAULT_BUDGET, pager_share, parse_budget
+from largetensor.model.dtypes import Array
+from largetensor.model.errors import NoRoom
+from largetensor.model.quantities import GIB, MIB, format_bytes
+from largetensor.model.runs import Nested, Run, fill, runs
+from largetensor.model.sources import POISON
+from largetensor.model.tensor import Tensor
+
+LARGE_ALLOCATION = 4 * MIB
+SPILL_LIMIT = 2 * GIB
+LARGEST_TENSOR = 2**44
+
+
+class _Settings(NamedTuple):
+    budget: int
+    threshold: int
+    poison: int
+
+
+_lock = threading.RLock()
+_started = False
+_open: list[_Settings] = []
+_resting = _Settings(parse_budget(DEFAULT_BUDGET), 0, POISON)
+
+
+def spill_folder() -> Path | None:
+    """A temporary folder on a disk: spilling to tmpfs would only hide the memory."""
+    mounts = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
+    for folder in (Path(tempfile.gettempdir()).resolve(), Path("/var/tmp").resolve()):
+        kind = next((mounts[each] for each in (folder, *folder.parents) if each in mounts), "")
+        if kind not in ("tmpfs", "ramfs") and os.access(folder, os.W_OK):
+            return folder
+    return None
+
+
+def _apply_settings() -> None:
+    budget, threshold, poison = _open[-1] if _open else _resting
+    core.library().lt_configure(pager_share(budget), threshold, poison)
+
+
+def start() -> ctypes.CDLL:
+    global _started
+    library = core.library()
+    with _lock:
+        if not _started:
+            if folder := spill_folder():
+                limit = min(SPILL_LIMIT, shutil.disk_usage(folder).free // 4)
+                library.lt_set_spill(os.fsencode(folder), limit)
+            _apply_settings()
+            if error := library.lt_start():
+                raise core.Unavailable(f"mocked memory could not start: {os.strerror(error)}")
+            _started = True
+    return library
+
+
+def set_budget(budget: int) -> None:
+    """The budget of what stays allocated while nothing is being captured."""
+    global _resting
+    start()
+    with _lock:
+        stored = core.status().stored_bytes
+        if budget < _resting.budget and stored > pager_share(budget) // 2:
+            raise NoRoom(
+                f"a budget of {format_bytes(budget)} is too small for the mocked arrays that are "
+                f"still alive, which take {format_bytes(stored)} in stored form"
+            )
+        _resting = _resting._replace(budget=budget)
+        _apply_settings()
+
+
+@contextlib.contextmanager
+def capturing(budget: int, threshold: int = LARGE_ALLOCATION, poison: int = POISON) -> Iterator[None]:
+    settings = _Settings(budget, threshold, poison)
+    with _lock:
+        set_budget(budget)
+        _open.append(settings)
+        _apply_settings()
+    try:
+        yield
+    finally:
+        with _lock:
+            _open.remove(settings)
+            _apply_settings()
+
+
+@contextlib.contextmanager
+def mocked_memory(budget: str | int = DEFAULT_BUDGET) -> Iterator[None]:
+    """While open, large allocations in this process land on mocked memory, valid until freed."""
+    try:
+        with capturing(parse_budget(budget)):
+            yield
+    finally:
+        trim()
+
+
+def trim() -> None:
+    if _started:
+        core.library().lt_trim()
+
+
+class _TooIrregular(Exception):
+    pass
+
+
+class _FormBuilder(contextlib.ExitStack):
+    """Hands a tensor's runs to the core, which then makes any chunk of it on demand."""
+
+    def __init__(self, itemsize: int) -> None:
+        super().__init__()
+        self._library, self._itemsize = start(), itemsize
+        self._forms: dict[int, tuple[object, int]] = {}
+        self._allowance = pager_share(_resting.budget) // 4
+
+    def _owned(self, form: int, size: int) -> int:
+        self.callback(self._library.lt_form_release, form)
+        self._allowance -= size + 1024  # a form's share of this builder's own memory
+        if self._allowance < 0:
+            raise _TooIrregular
+        return form
+
+    def of_bytes(self, values: Array) -> int:
+        form = self._library.lt_form_of_bytes(values.ctypes.data, values.nbytes)
+        return self._owned(form, 2 * values.nbytes)
+
+    def _piece(self, run: Run) -> tuple[int, int, int]:
+        if run.step is not None:
+            raise _TooIrregular
+        tile = run.tile
+        if id(tile) not in self._forms:
+            form = self.of_runs(tile.runs, tile.size) if isinstance(tile, Nested) else self.of_bytes(tile)
+            self._forms[id(tile)] = tile, form
+        shift = (run.phase - run.offset) * self._itemsize
+        return run.offset * self._itemsize, self._forms[id(tile)][1], shift
+
+    def of_runs(self, parts: Iterable[Run], elements: int, slack: int | None = None) -> int:
+        pieces, size = [self._piece(run) for run in parts], elements * self._itemsize
+        if slack is not None:
+            pieces.append((size, self.of_bytes(np.full(1, slack, np.uint8)), 0))
+            size += MIB
+        table = np.array(pieces, np.int64)
+        form = self._library.lt_form_of_pieces(table.ctypes.data, len(table), size)
+        return self._owned(form, table.nbytes)
+
+
+class _Region:
+    """Owns an address range for as long as any array uses it."""
+
+    def __init__(self, tensor: Tensor, form: int) -> None:
+        library = core.library()
+        address = library.lt_allocate(tensor.nbytes, form)
+        if not address:
+            raise NoRoom(
+                f"there is no address space for {format_bytes(tensor.nbytes)} of mocked memory; "
+                "see whether `ulimit -v` limits it"
+            )
+        weakref.finalize(self, library.lt_free, address).atexit = False
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (tensor.nbytes,),
+            "typestr": "|u1",
+        }
+
+
+def place(tensor: Tensor, poison: int = POISON) -> Array:
+    """A contiguous array of the tensor's values, between guard ranges."""
+    if tensor.nbytes > LARGEST_TENSOR:
+        raise NoRoom(
+            f"shape {tensor.shape} takes {format_bytes(tensor.nbytes)}, and the largest tensor on "
+            f"mocked memory is {format_bytes(LARGEST_TENSOR)}"
+        )
+
+    def array_of(form: int) -> Array:
+        return np.asarray(_Region(tensor, form)).view(tensor.dtype).reshape(tensor.shape)
+
+    if not tensor.uninitialised:
+        with contextlib.suppress(_TooIrregular), _FormBuilder(tensor.dtype.itemsize) as builder:
+            return array_of(builder.of_runs(runs(tensor), tensor.size, slack=poison))
+    with _FormBuilder(1) as builder:
+        array = array_of(builder.of_bytes(np.full(1, poison, np.uint8)))
+    if not tensor.uninitialised:
+        fill(array, tensor)  # the codecs find what repetition there is
+    return array
+
+
+def describe(address: int) -> core.RegionInfo | None:
+    """The region at an address, or None for ordinary memory."""
+    info = core.RegionInfo()
+    return info if _started and core.library().lt_describe(address, info) else None
+
+
+def stretch(address: int, size: int) -> core.Stretch | None:
+    """How far, and with what period, the stored bytes from an address are known to repeat."""
+    found = core.Stretch()
+    return found if _started and core.library().lt_stretch(address, size, found) else None

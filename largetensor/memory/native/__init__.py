@@ -1,0 +1,1 @@
+"""The C core of mocked memory, and how it is built."""

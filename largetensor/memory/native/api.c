@@ -1,0 +1,157 @@
+/* What core.py calls. Arguments may themselves lie in mocked memory, so they are read unlocked. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "hooks.h"
+#include "pager.h"
+#include "spill.h"
+
+static sigset_t signals_before_fork;
+
+static void before_fork(void) {
+    sigset_t saved;
+    core_lock(&saved);
+    signals_before_fork = saved;
+    pager_evict(NULL); /* frames are shared memory, while stored forms are copied on write */
+    spill_before_fork();
+}
+
+static void after_fork_in_parent(void) {
+    sigset_t saved = signals_before_fork;
+    core_unlock(&saved);
+}
+
+static void after_fork_in_child(void) {
+    core_unshare_status();
+    pager_reopen_after_fork();
+    signals_after_fork();
+    after_fork_in_parent();
+}
+
+/* Records where a crash happened, and mocks nothing. */
+EXPORT int lt_watch_crashes(void) { return install_fault_handler(); }
+
+/* Call once. Returns an errno or 0. */
+EXPORT int lt_start(void) {
+    int error = pager_open();
+    if (!error) error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    if (!error) error = install_fault_handler();
+    if (!error) error = install_signal_hooks();
+    if (!error) error = install_io_hooks();
+    return error ? error : install_allocation_hooks();
+}
+
+EXPORT void lt_set_spill(const char *folder, int64_t limit) {
+    snprintf(settings.spill_folder, sizeof settings.spill_folder, "%s", folder);
+    settings.spill_limit = limit;
+}
+
+EXPORT void lt_configure(int64_t budget, int64_t threshold, int64_t poison) {
+    sigset_t saved;
+    core_lock(&saved);
+    settings.budget = budget;
+    settings.threshold = threshold;
+    settings.poison = poison;
+    core_unlock(&saved);
+}
+
+EXPORT void lt_trim(void) {
+    sigset_t saved;
+    core_lock(&saved);
+    pager_trim();
+    core_unlock(&saved);
+}
+
+EXPORT Form *lt_form_of_bytes(const uint8_t *bytes, int64_t period) {
+    sigset_t saved;
+    core_lock(&saved);
+    Form *form = form_new(FORM_BYTES, period, period);
+    core_unlock(&saved);
+    memcpy(form->data, bytes, (size_t)period);
+    return form;
+}
+
+EXPORT Form *lt_form_of_pieces(const Piece *pieces, int64_t count, int64_t period) {
+    size_t size = (size_t)count * sizeof *pieces;
+    Piece *copy = malloc(size);
+    if (!copy) core_stop(STOP_SYSTEM);
+    memcpy(copy, pieces, size);
+    sigset_t saved;
+    core_lock(&saved);
+    Form *form = form_of_pieces(copy, count, period);
+    core_unlock(&saved);
+    free(copy);
+    return form;
+}
+
+EXPORT void lt_form_release(Form *form) {
+    sigset_t saved;
+    core_lock(&saved);
+    form_release(form);
+    core_unlock(&saved);
+}
+
+/* A region that holds `form`, and that physical memory would have had to fill. */
+EXPORT void *lt_allocate(int64_t size, Form *form) {
+    Region *region = allocate_region(size, (View){form, 0}, WIDEST_GUARD);
+    if (!region) return NULL;
+    sigset_t saved;
+    core_lock(&saved);
+    region_touch(region, 0, region->length);
+    core_unlock(&saved);
+    return region->base;
+}
+
+EXPORT void lt_free(void *base) { free_region(region_at(base)); }
+
+typedef struct {
+    int64_t base, size;
+    int64_t written;
+    int64_t filler;  /* the byte that it started full of, or -1 */
+    int64_t overrun; /* the first changed byte past the end, from 1; 0 for none */
+} RegionInfo;
+
+EXPORT bool lt_describe(const void *address, RegionInfo *info) {
+    Region *region = region_at(address);
+    if (!region) return false;
+    static uint8_t slack[SMALL_CHUNK];
+    sigset_t saved;
+    core_lock(&saved);
+    pager_flush(region);
+    int64_t size = region->length - region->size;
+    view_render(region->initial, region->size, slack, size);
+    int64_t same = view_match(region_view(region, region->length - 1), region->size, slack, size);
+    const Form *initial = region->initial.form;
+    RegionInfo found = {(int64_t)(uintptr_t)region->base, region->size, region->written,
+                        initial->kind == FORM_BYTES && initial->period == 1 ? initial->data[0] : -1,
+                        same < size ? same + 1 : 0};
+    core_unlock(&saved);
+    *info = found;
+    return true;
+}
+
+typedef struct {
+    int64_t size, period;
+    int64_t ramps; /* 64-bit words gain a constant each period, instead of repeating */
+} Stretch;
+
+/* How the memory from `address` is known to repeat, for at most `size` bytes. */
+EXPORT bool lt_stretch(const uint8_t *address, int64_t size, Stretch *stretch) {
+    Region *region = region_at(address);
+    if (!region || address < region->base || address >= region->base + region->length) return false;
+    int64_t offset = address - region->base;
+    sigset_t saved;
+    core_lock(&saved);
+    pager_flush(region);
+    View view = region_extent(region, offset, &size);
+    while (view.form->kind == FORM_PIECES && size < 2 * view.form->period)
+        view = view_piece(view, offset, &size);
+    bool ramps = view.form->kind == FORM_AFFINE;
+    /* A ramp whose words straddle the region's words is of no use to a caller. */
+    Stretch found = {size, ramps && view.shift % WORD ? size : view.form->period, ramps};
+    core_unlock(&saved);
+    *stretch = found;
+    return true;
+}

@@ -1,0 +1,41 @@
+"""Compiles the C core. setup.py runs this file too, so it imports nothing of the package."""
+
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+SOURCES = Path(__file__).parent
+FLAGS = [
+    *("-std=gnu11", "-D_GNU_SOURCE", "-O3", "-fPIC", "-shared", "-pthread", "-fvisibility=hidden"),
+    # The core's own calls must be bound before it redirects everyone else's, and stay calls.
+    *("-Wl,-z,now", "-fplt", "-fno-builtin-malloc", "-fno-builtin-calloc"),
+    *("-Wall", "-Wextra", "-Wconversion", "-Wshadow"),
+]
+
+
+class BuildError(OSError):
+    pass
+
+
+def library_name() -> str:
+    """Named after its sources, so that a library built from other sources is never loaded."""
+    text = "".join(path.read_text("utf-8") for path in sorted(SOURCES.glob("*.[ch]")))
+    return f"core-{hashlib.sha256((text + str(FLAGS)).encode()).hexdigest()[:16]}.so"
+
+
+def compile_library(target: Path, *extra_flags: str) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    compiler = shlex.split(f"{os.environ.get('CC') or 'cc'} {os.environ.get('CFLAGS', '')}")
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        built = Path(folder, target.name)
+        command = [*compiler, *FLAGS, *extra_flags, *sorted(SOURCES.glob("*.c")), "-o", built]
+        try:
+            subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True)
+        except FileNotFoundError:
+            raise BuildError(f"no C compiler: {compiler[0]!r} was not found") from None
+        except subprocess.CalledProcessError as error:
+            raise BuildError(f"the C core did not compile:\n{error.stderr}") from None
+        built.replace(target)

@@ -1,0 +1,153 @@
+#include "codec.h"
+
+#include <string.h>
+
+#include "spill.h"
+
+#define MOST_PIECES 4096
+#define SHORTEST_PIECE 64
+#define QUICK_SEARCH_WORDS 256
+#define FULL_SEARCHES_PER_CHUNK 8
+#define LONGEST_SKIP (4 * KIB)
+#define LONGEST_SEARCH_PAUSE 256
+
+typedef struct {
+    Region *region;
+    int64_t offset, size;
+    const uint8_t *data;
+    View neighbours[2];
+    int64_t count;
+    Piece pieces[MOST_PIECES]; /* starts count from the chunk, views from the region */
+} Encoder;
+
+typedef struct {
+    View view;
+    int64_t length;
+} Match;
+
+static void remember(Hints *hints, View view) {
+    int place = 0;
+    while (place < RECENT_VIEWS - 1 && !view_equal(hints->recent[place], view)) place++;
+    view_retain(view);
+    form_release(hints->recent[place].form);
+    memmove(hints->recent + 1, hints->recent, (size_t)place * sizeof(View));
+    hints->recent[0] = view;
+}
+
+/* The view that carries on furthest from `at`, among those that nearby data has used. */
+static Match longest_known(const Encoder *encoder, int64_t at) {
+    const Region *region = encoder->region;
+    int64_t position = encoder->offset + at, left = encoder->size - at, unused = left;
+    View before = region_view(region, encoder->offset);
+    while (before.form->one_off && before.form->kind == FORM_PIECES)
+        before = view_piece(before, position, &unused);
+
+    View guesses[RECENT_VIEWS + 4] = {encoder->neighbours[0], encoder->neighbours[1], before,
+                                      region->initial};
+    memcpy(guesses + 4, region->hints.recent, sizeof region->hints.recent);
+    Match best = {{NULL, 0}, 0};
+    for (int i = 0; i < RECENT_VIEWS + 4 && best.length < left; i++) {
+        bool skip = !guesses[i].form || guesses[i].form->one_off;
+        for (int j = 0; j < i; j++) skip |= view_equal(guesses[i], guesses[j]);
+        if (skip) continue;
+        int64_t length = view_match(guesses[i], position, encoder->data + at, left) / WORD * WORD;
+        if (length > best.length) best = (Match){guesses[i], length};
+    }
+    return best;
+}
+
+static Form *form_of_repeat(const uint8_t *data, Repeat repeat) {
+    int64_t period = repeat.period * WORD;
+    if (memcmp(data, data + period, (size_t)period) != 0)
+        return form_of_ramp((const Word *)data, repeat.period);
+    /* Whole words may hold several periods of narrower elements. */
+    while (period % 2 == 0 && memcmp(data, data + period / 2, (size_t)period / 2) == 0) period /= 2;
+    return form_of_bytes(data, period);
+}
+
+static void add_piece(Encoder *encoder, int64_t start, View view) {
+    encoder->pieces[encoder->count++] = (Piece){start, view};
+}
+
+static void add_literal(Encoder *encoder, int64_t start, int64_t end) {
+    if (start == end) return;
+    Form *form = form_of_bytes(encoder->data + start, end - start);
+    form->one_off = true;
+    add_piece(encoder, start, (View){form, -(encoder->offset + start)});
+}
+
+static void cut_into_pieces(Encoder *encoder) {
+    int64_t at = 0, literal_start = 0, next_full_search = 0;
+    while (at < encoder->size && encoder->count < MOST_PIECES - 3) {
+        int64_t left = encoder->size - at;
+        Match match = longest_known(encoder, at);
+        Repeat repeat = {0, 0};
+        bool full = at >= next_full_search && 2 * match.length < left;
+        if (full) next_full_search = at + encoder->size / FULL_SEARCHES_PER_CHUNK;
+        if (full || match.length < min64(left, SHORTEST_PIECE))
+            repeat = find_repeat((const Word *)(encoder->data + at), left / WORD,
+                                 full ? left : QUICK_SEARCH_WORDS);
+
+        if (repeat.reach * WORD > max64(2 * match.length, SHORTEST_PIECE)) {
+            Form *form = form_of_repeat(encoder->data + at, repeat);
+            match = (Match){{form, -(encoder->offset + at)}, repeat.reach * WORD};
+        } else if (match.length >= min64(left, SHORTEST_PIECE)) {
+            view_retain(match.view);
+        } else {
+            /* Speeds up through data that nothing fits. */
+            at += min64(left, min64(LONGEST_SKIP, round_up((at - literal_start) / 4 + 1, WORD)));
+            continue;
+        }
+        add_literal(encoder, literal_start, at);
+        add_piece(encoder, at, match.view);
+        remember(&encoder->region->hints, match.view);
+        literal_start = at += match.length;
+    }
+    add_literal(encoder, literal_start, encoder->size);
+}
+
+static View encode(Region *region, int64_t offset, const uint8_t *data, int64_t size) {
+    static Encoder encoder;
+    encoder.region = region;
+    encoder.offset = offset;
+    encoder.size = size;
+    encoder.data = data;
+    encoder.count = 0;
+    encoder.neighbours[0] = view_main_piece(region_view(region, max64(0, offset - 1)));
+    encoder.neighbours[1] =
+        view_main_piece(region_view(region, min64(offset + size, region->length - 1)));
+    cut_into_pieces(&encoder);
+    if (encoder.count == 1) return encoder.pieces[0].view;
+
+    for (int64_t i = 0; i < encoder.count; i++) encoder.pieces[i].view.shift += offset;
+    Form *form = form_of_pieces(encoder.pieces, encoder.count, size);
+    for (int64_t i = 0; i < encoder.count; i++) form_release(encoder.pieces[i].view.form);
+    form->one_off = true;
+    return (View){form, -offset};
+}
+
+/* Periods too long to show within a chunk. The search is slow, so each failure defers the next. */
+static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t *data) {
+    Hints *hints = &region->hints;
+    if (hints->chunks_until_search-- > 0) return false;
+    Form *form = find_earlier_data(region, offset, data, region_chunk_length(region, offset));
+    hints->search_pause = form ? 0 : min64(hints->search_pause * 5 / 4 + 1, LONGEST_SEARCH_PAUSE);
+    hints->chunks_until_search = hints->search_pause / 2 * (HUGE_CHUNK / region->chunk);
+    if (!form) return false;
+    region_set_view(region, offset, (View){form, -offset});
+    remember(hints, (View){form, -offset});
+    return true;
+}
+
+void codec_store(Region *region, int64_t offset, const uint8_t *data) {
+    int64_t size = region_chunk_length(region, offset), stored_before = status->stored_bytes;
+    View view = encode(region, offset, data, size);
+    int64_t cost = status->stored_bytes - stored_before;
+    region_set_view(region, offset, view);
+    if (cost > KIB && view.form->one_off && store_as_earlier_data(region, offset, data)) return;
+    if (status->stored_bytes <= settings.budget / 2) return;
+
+    Form *spilled = cost > 256 ? spill_write(data, size) : NULL;
+    if (spilled) region_set_view(region, offset, (View){spilled, -offset});
+    if (status->stored_bytes > settings.budget / 4 * 3) core_stop(STOP_INCOMPRESSIBLE);
+}

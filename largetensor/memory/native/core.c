@@ -1,0 +1,85 @@
+#include "core.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define STOPPED_EXIT_STATUS 75
+
+static Status private_status;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+Status *status = &private_status;
+Settings settings;
+
+void core_lock_in_handler(void) { pthread_mutex_lock(&lock); }
+void core_unlock_in_handler(void) { pthread_mutex_unlock(&lock); }
+
+void core_lock(sigset_t *saved) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, saved);
+    pthread_mutex_lock(&lock);
+}
+
+void core_unlock(const sigset_t *saved) {
+    pthread_mutex_unlock(&lock);
+    pthread_sigmask(SIG_SETMASK, saved, NULL);
+}
+
+EXPORT const char *lt_stop_message(int reason) {
+    switch (reason) {
+    case STOP_INCOMPRESSIBLE:
+        return "the data does not repeat, and has filled both the budget and the spill file";
+    case STOP_THRASHING:
+        return "paging makes no progress: the access pattern jumps between more places than "
+               "the budget holds";
+    default:
+        return "the system refused the pager memory or a mapping";
+    }
+}
+
+static void say(const char *text) {
+    if (write(STDERR_FILENO, text, strlen(text)) < 0) return;
+}
+
+void core_stop(StopReason reason) {
+    status->stop_errno = reason == STOP_SYSTEM ? errno : 0;
+    status->stop_reason = reason;
+    if (status != &private_status) _exit(STOPPED_EXIT_STATUS);
+    say("largetensor: no room in mocked memory: ");
+    say(lt_stop_message(reason));
+    say("\n");
+    abort();
+}
+
+EXPORT Status *lt_status(void) { return status; }
+
+/* Moves the counters into a file that a supervising process has mapped. */
+EXPORT int lt_share_status(int descriptor) {
+    Status *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (shared == MAP_FAILED) return errno;
+    *shared = *status;
+    status = shared;
+    return 0;
+}
+
+void core_unshare_status(void) {
+    private_status = *status;
+    status = &private_status;
+}
+
+void *store_allocate(int64_t size) {
+    void *memory = calloc(1, (size_t)size);
+    if (!memory) core_stop(STOP_SYSTEM);
+    status->stored_bytes += size;
+    return memory;
+}
+
+void store_free(void *memory, int64_t size) {
+    free(memory);
+    status->stored_bytes -= size;
+}

@@ -1,0 +1,72 @@
+/* State that the whole core shares: its settings, its counters and its one lock. */
+#ifndef LT_CORE_H
+#define LT_CORE_H
+
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+#define KIB ((int64_t)1 << 10)
+#define MIB ((int64_t)1 << 20)
+#define GIB ((int64_t)1 << 30)
+#define HUGE_CHUNK (2 * MIB)
+#define SMALL_CHUNK (64 * KIB)
+
+typedef enum { STOP_NONE, STOP_INCOMPRESSIBLE, STOP_THRASHING, STOP_SYSTEM } StopReason;
+typedef enum { ACCESS_UNKNOWN, ACCESS_READ, ACCESS_WRITE, ACCESS_EXECUTE } Access;
+
+/* Mirrored by Status in core.py. A supervisor maps it too, so it outlives a crash. */
+typedef struct {
+    int64_t frame_bytes;    /* real memory in frames */
+    int64_t mapped_bytes;   /* the part of it that regions map just now */
+    int64_t huge_frames;    /* frames that ever got a huge page */
+    int64_t stored_bytes;   /* real memory in stored forms and their tables */
+    int64_t spilled_bytes;
+    int64_t mocked_bytes;   /* the size of all live regions */
+    int64_t touched_bytes;  /* what those would occupy in physical memory */
+    int64_t peak_touched_bytes;
+    int64_t faults;
+    int64_t paging_ns;
+    int64_t refused_bytes;  /* the last allocation that was turned down */
+    int64_t stop_reason;
+    int64_t stop_errno;
+    int64_t crash_access;   /* 1 + Access of the last fault that was not the pager's */
+    int64_t crash_address;
+    int64_t crash_base;     /* the region whose guard it hit, if any */
+    int64_t crash_size;
+} Status;
+
+typedef struct {
+    int64_t budget;
+    int64_t threshold; /* allocations from this size are mocked; 0 mocks none */
+    int64_t spill_limit;
+    int64_t poison;
+    char spill_folder[1024];
+} Settings;
+
+extern Status *status;
+extern Settings settings;
+
+/* Holders block all signals and never touch mocked memory, so the fault handler can lock too. */
+void core_lock(sigset_t *saved);
+void core_unlock(const sigset_t *saved);
+void core_lock_in_handler(void);
+void core_unlock_in_handler(void);
+
+/* Ends the process: a fault cannot fail, and going on would mean serving wrong bytes. */
+_Noreturn void core_stop(StopReason reason);
+void core_unshare_status(void);
+
+/* Zeroed memory that counts against the budget. */
+void *store_allocate(int64_t size);
+void store_free(void *memory, int64_t size);
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
+static inline int64_t floor_mod(int64_t n, int64_t unit) { return (n % unit + unit) % unit; }
+
+#endif

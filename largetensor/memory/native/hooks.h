@@ -1,0 +1,20 @@
+/* What the core puts between a program and its C library. Each returns an errno or 0. */
+#ifndef LT_HOOKS_H
+#define LT_HOOKS_H
+
+#include "region.h"
+
+int install_fault_handler(void);
+int install_signal_hooks(void);
+int install_allocation_hooks(void);
+int install_io_hooks(void);
+void signals_after_fork(void);
+
+/* A region, for any thread that does not hold the lock. Null when there is no address space. */
+Region *allocate_region(int64_t size, View initial, int64_t guard);
+void free_region(Region *region);
+
+#define WIDEST_GUARD (64 * GIB) /* 2^32 elements of 16 bytes */
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+#endif

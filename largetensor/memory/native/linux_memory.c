@@ -1,0 +1,53 @@
+#include "os.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+int os_frame_file(void) { return memfd_create("largetensor", MFD_CLOEXEC); }
+
+bool os_make_huge(void *frame, int64_t size) {
+    *(volatile char *)frame = 0; /* a range with no page at all is not collapsed */
+    return madvise(frame, (size_t)size, MADV_COLLAPSE) == 0;
+}
+
+void os_release_file_range(int descriptor, int64_t offset, int64_t size) {
+    fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+void os_keep_out_of_dumps(void *address, int64_t size) {
+    madvise(address, (size_t)size, MADV_DONTDUMP);
+}
+
+void *os_reserve(void *address, int64_t size) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
+    void *reserved = mmap(address, (size_t)size, PROT_NONE, flags, -1, 0);
+    if (reserved == MAP_FAILED) return NULL;
+    os_keep_out_of_dumps(reserved, size);
+    return reserved;
+}
+
+bool os_map_frame(void *address, int64_t size, bool writable, int descriptor, int64_t offset) {
+    int protection = PROT_READ | (writable ? PROT_WRITE : 0);
+    int flags = MAP_SHARED | MAP_FIXED | MAP_POPULATE;
+    return mmap(address, (size_t)size, protection, flags, descriptor, offset) != MAP_FAILED;
+}
+
+Access os_fault_access(const void *context) {
+#if defined(__x86_64__)
+    greg_t error = ((const ucontext_t *)context)->uc_mcontext.gregs[REG_ERR];
+    if (error & 16) return ACCESS_EXECUTE;
+    if (error & 2) return ACCESS_WRITE;
+    return error ? ACCESS_READ : ACCESS_UNKNOWN; /* sandboxes may leave the code empty */
+#else
+    (void)context;
+    return ACCESS_UNKNOWN;
+#endif
+}
+
+size_t os_allocation_size(void *pointer) { return malloc_usable_size(pointer); }

@@ -1,0 +1,159 @@
+/* Redirects calls between ELF objects at run time.
+ *
+ * Slots that already hold a function's address are rewritten. So is the symbol that defines it,
+ * which makes the loader bind later libraries and lazy slots to the replacement by itself:
+ * hooking dlopen instead would change whose search path it uses. */
+#include "os.h"
+
+#include <errno.h>
+#include <link.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+typedef struct dl_phdr_info Object;
+
+typedef struct {
+    ElfW(Sym) *symbols;
+    const char *names;
+    const uint32_t *gnu_hash, *hash;
+    const ElfW(Rela) *relocations[2];
+    size_t relocation_bytes[2];
+} Tables;
+
+typedef struct {
+    const Hook *hook;
+    uintptr_t original;
+    int error;
+} Redirection;
+
+static uintptr_t libc_start, libc_end;
+
+bool os_inside_libc(const void *code) {
+    return (uintptr_t)code >= libc_start && (uintptr_t)code < libc_end;
+}
+
+static const ElfW(Phdr) *segment_of(const Object *object, uint32_t type, uintptr_t address) {
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+        if (segment->p_type == type && address - start < segment->p_memsz) return segment;
+    }
+    return NULL;
+}
+
+static Tables tables_of(const Object *object) {
+    Tables tables = {0};
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        if (object->dlpi_phdr[i].p_type != PT_DYNAMIC) continue;
+        const ElfW(Dyn) *entry = (const void *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
+        for (; entry->d_tag != DT_NULL; entry++) {
+            /* glibc makes these addresses absolute; musl and the vDSO do not. */
+            uintptr_t value = entry->d_un.d_ptr;
+            void *address = (void *)(value < object->dlpi_addr ? value + object->dlpi_addr : value);
+            switch (entry->d_tag) {
+            case DT_SYMTAB: tables.symbols = address; break;
+            case DT_STRTAB: tables.names = address; break;
+            case DT_GNU_HASH: tables.gnu_hash = address; break;
+            case DT_HASH: tables.hash = address; break;
+            case DT_RELA: tables.relocations[0] = address; break;
+            case DT_RELASZ: tables.relocation_bytes[0] = value; break;
+            case DT_JMPREL: tables.relocations[1] = address; break;
+            case DT_PLTRELSZ: tables.relocation_bytes[1] = value; break;
+            }
+        }
+    }
+    return tables;
+}
+
+/* The stretch of the symbol table that can hold `name`. */
+static void symbol_range(const Tables *tables, const char *name, uint32_t *first, uint32_t *end) {
+    *first = 0;
+    *end = 0;
+    if (!tables->gnu_hash) {
+        if (tables->hash) *end = tables->hash[1];
+        return;
+    }
+    uint32_t hash = 5381;
+    for (; *name; name++) hash = hash * 33 + (unsigned char)*name;
+    const uint32_t *header = tables->gnu_hash;
+    const uint32_t *buckets = header + 4 + header[2] * (sizeof(ElfW(Addr)) / 4);
+    const uint32_t *chains = buckets + header[0];
+    if (header[0] == 0 || buckets[hash % header[0]] == 0) return;
+    *first = *end = buckets[hash % header[0]];
+    while (!(chains[(*end)++ - header[1]] & 1)) continue;
+}
+
+static int overwrite(const Object *object, uintptr_t *slot, uintptr_t value) {
+    uintptr_t page_size = (uintptr_t)getpagesize(), page = (uintptr_t)slot & -page_size;
+    const ElfW(Phdr) *loaded = segment_of(object, PT_LOAD, (uintptr_t)slot);
+    if (!loaded) return EFAULT;
+    bool sealed = segment_of(object, PT_GNU_RELRO, page + page_size - 1) != NULL;
+    int protection = PROT_READ | (loaded->p_flags & PF_X ? PROT_EXEC : 0) |
+                     (loaded->p_flags & PF_W && !sealed ? PROT_WRITE : 0);
+    if (mprotect((void *)page, page_size, protection | PROT_WRITE) != 0) return errno;
+    __atomic_store_n(slot, value, __ATOMIC_RELEASE);
+    return mprotect((void *)page, page_size, protection) == 0 ? 0 : errno;
+}
+
+/* Stops at the first object that defines the function, as the loader does. */
+static int redirect_definition(Object *object, size_t size, void *data) {
+    (void)size;
+    Redirection *job = data;
+    Tables tables = tables_of(object);
+    uint32_t index, end;
+    for (symbol_range(&tables, job->hook->name, &index, &end); index < end; index++) {
+        ElfW(Sym) *symbol = &tables.symbols[index];
+        if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) continue;
+        if (strcmp(tables.names + symbol->st_name, job->hook->name) != 0) continue;
+        job->original = object->dlpi_addr + symbol->st_value;
+        uintptr_t relative = (uintptr_t)job->hook->replacement - object->dlpi_addr;
+        if (!job->error) job->error = overwrite(object, (uintptr_t *)&symbol->st_value, relative);
+    }
+    return job->original != 0;
+}
+
+typedef struct {
+    Redirection *jobs;
+    int count;
+} Redirections;
+
+static int redirect_slots(Object *object, size_t size, void *data) {
+    (void)size;
+    if (segment_of(object, PT_LOAD, (uintptr_t)&libc_start)) return 0;
+    const Redirections *all = data;
+    Tables tables = tables_of(object);
+    for (int table = 0; table < 2; table++) {
+        const ElfW(Rela) *entries = tables.relocations[table];
+        for (size_t i = 0; i < tables.relocation_bytes[table] / sizeof *entries; i++) {
+            uintptr_t *slot = (uintptr_t *)(object->dlpi_addr + entries[i].r_offset);
+            if (ELF64_R_SYM(entries[i].r_info) == 0 || (uintptr_t)slot % sizeof *slot) continue;
+            for (Redirection *job = all->jobs; job < all->jobs + all->count; job++)
+                if (job->original && *slot == job->original && !job->error)
+                    job->error = overwrite(object, slot, (uintptr_t)job->hook->replacement);
+        }
+    }
+    return 0;
+}
+
+static int find_libc(Object *object, size_t size, void *data) {
+    (void)size, (void)data;
+    const ElfW(Phdr) *code = segment_of(object, PT_LOAD, (uintptr_t)getpagesize);
+    if (!code) return 0;
+    libc_start = object->dlpi_addr + code->p_vaddr;
+    libc_end = libc_start + code->p_memsz;
+    return 1;
+}
+
+int os_redirect(const Hook *hooks, int count) {
+    Redirection jobs[count];
+    dl_iterate_phdr(find_libc, NULL);
+    for (int i = 0; i < count; i++) {
+        jobs[i] = (Redirection){.hook = &hooks[i]};
+        dl_iterate_phdr(redirect_definition, &jobs[i]);
+    }
+    dl_iterate_phdr(redirect_slots, &(Redirections){jobs, count});
+    for (int i = 0; i < count; i++)
+        if (jobs[i].error) return jobs[i].error;
+    return 0;
+}

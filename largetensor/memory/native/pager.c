@@ -1,0 +1,239 @@
+#include "pager.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "codec.h"
+#include "os.h"
+
+#define HUGE_FRAMES 2048
+#define SMALL_FRAMES 8192
+#define FILE_SIZE (HUGE_FRAMES * HUGE_CHUNK + SMALL_FRAMES * SMALL_CHUNK)
+#define BUCKET_BITS 15
+
+/* A pool starts small enough to stay in cache. It grows by a frame whenever an evicted chunk is
+ * soon needed again, and shrinks by one after this many faults. */
+#define FAULTS_PER_SHRINK 32
+/* Turns that such a chunk then skips eviction for, so that one slow stream grows no pool. */
+#define SPARED_TURNS 7
+#define MOST_FUTILE_FAULTS 10000
+
+typedef struct Frame {
+    struct Frame *previous, *next;
+    struct Frame *same_bucket;
+    Region *region;
+    int64_t offset;
+    int64_t file_offset;
+    int spared;
+    bool dirty;
+} Frame;
+
+typedef struct {
+    int64_t frame_size, capacity, least_target, file_offset;
+    Frame *frames;
+    Frame resident, idle, unbacked; /* heads of circular lists */
+    int64_t ever_used, resident_count, target, faults, evictions;
+} Pool;
+
+typedef struct {
+    Frame *frames;
+    const uint8_t *evicted;
+    int64_t evicted_at;
+} Bucket;
+
+static Frame huge_frames[HUGE_FRAMES], small_frames[SMALL_FRAMES];
+static Pool pools[2];
+static Bucket buckets[1 << BUCKET_BITS];
+static int frame_file = -1;
+static uint8_t *frame_memory;
+
+static Frame *first_of(Frame *list) { return list->next == list ? NULL : list->next; }
+
+static void move_after(Frame *frame, Frame *place) {
+    if (place == frame) return;
+    frame->previous->next = frame->next;
+    frame->next->previous = frame->previous;
+    frame->previous = place;
+    frame->next = place->next;
+    place->next = frame->next->previous = frame;
+}
+
+static void make_alone(Frame *frame) { frame->previous = frame->next = frame; }
+static Pool *pool_of(const Region *region) { return &pools[region->chunk == SMALL_CHUNK]; }
+static uint8_t *address_of(const Frame *frame) { return frame->region->base + frame->offset; }
+static int64_t length_of(const Frame *frame) {
+    return region_chunk_length(frame->region, frame->offset);
+}
+
+static Bucket *bucket_of(const uint8_t *address) {
+    return &buckets[(uintptr_t)address / SMALL_CHUNK * 0x9E3779B97F4A7C15u >> (64 - BUCKET_BITS)];
+}
+
+int pager_open(void) {
+    if ((frame_file = os_frame_file()) < 0 || ftruncate(frame_file, FILE_SIZE) != 0) return errno;
+    if (!frame_memory) {
+        uint8_t *start = os_reserve(NULL, FILE_SIZE + HUGE_CHUNK);
+        if (!start) return errno;
+        frame_memory = (uint8_t *)(uintptr_t)round_up((int64_t)(uintptr_t)start, HUGE_CHUNK);
+    }
+    if (mmap(frame_memory, FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, frame_file,
+             0) == MAP_FAILED)
+        return errno;
+    os_keep_out_of_dumps(frame_memory, FILE_SIZE);
+
+    pools[0] = (Pool){.frame_size = HUGE_CHUNK, .capacity = HUGE_FRAMES, .least_target = 5,
+                      .frames = huge_frames};
+    pools[1] = (Pool){.frame_size = SMALL_CHUNK, .capacity = SMALL_FRAMES, .least_target = 64,
+                      .frames = small_frames, .file_offset = HUGE_FRAMES * HUGE_CHUNK};
+    for (Pool *pool = pools; pool < pools + 2; pool++) {
+        make_alone(&pool->resident);
+        make_alone(&pool->idle);
+        make_alone(&pool->unbacked);
+        pool->target = pool->least_target;
+    }
+    status->frame_bytes = 0;
+    return 0;
+}
+
+void pager_reopen_after_fork(void) {
+    close(frame_file);
+    if (pager_open() != 0) core_stop(STOP_SYSTEM);
+}
+
+static void retire(Frame *frame) {
+    Pool *pool = pool_of(frame->region);
+    Frame **link = &bucket_of(address_of(frame))->frames;
+    while (*link != frame) link = &(*link)->same_bucket;
+    *link = frame->same_bucket;
+    status->mapped_bytes -= length_of(frame);
+    pool->resident_count--;
+    move_after(frame, &pool->idle);
+}
+
+static void evict(Frame *frame) {
+    /* Unmapped first, so that no other thread writes while it is encoded. */
+    if (!os_reserve(address_of(frame), length_of(frame))) core_stop(STOP_SYSTEM);
+    if (frame->dirty) codec_store(frame->region, frame->offset, frame_memory + frame->file_offset);
+    retire(frame);
+}
+
+static void evict_oldest(Pool *pool) {
+    Frame *frame;
+    while ((frame = pool->resident.next)->spared-- > 0) move_after(frame, pool->resident.previous);
+    Bucket *bucket = bucket_of(address_of(frame));
+    bucket->evicted = address_of(frame);
+    bucket->evicted_at = pool->evictions++;
+    evict(frame);
+}
+
+static bool release_idle_frame(Pool *pool) {
+    Frame *frame = first_of(&pool->idle);
+    if (!frame) return false;
+    os_release_file_range(frame_file, frame->file_offset, pool->frame_size);
+    status->frame_bytes -= pool->frame_size;
+    move_after(frame, &pool->unbacked);
+    return true;
+}
+
+static void make_room(Pool *pool) {
+    Pool *other = &pools[pool == pools];
+    while (pool->resident_count >= pool->target) evict_oldest(pool);
+    for (;;) {
+        int64_t growth = first_of(&pool->idle) ? 0 : pool->frame_size;
+        if (status->frame_bytes + status->stored_bytes + growth <= settings.budget) return;
+        if (release_idle_frame(other) || release_idle_frame(pool)) continue;
+        Pool *larger = other->resident_count * other->frame_size >
+                               pool->resident_count * pool->frame_size ? other : pool;
+        if (larger->resident_count == 0) core_stop(STOP_INCOMPRESSIBLE);
+        evict_oldest(larger);
+    }
+}
+
+static Frame *take_frame(Pool *pool) {
+    make_room(pool);
+    Frame *frame = first_of(&pool->idle);
+    if (frame) return frame;
+    if (!(frame = first_of(&pool->unbacked))) {
+        frame = &pool->frames[pool->ever_used];
+        frame->file_offset = pool->file_offset + pool->ever_used++ * pool->frame_size;
+        make_alone(frame);
+    }
+    status->frame_bytes += pool->frame_size;
+    if (pool->frame_size == HUGE_CHUNK)
+        status->huge_frames += os_make_huge(frame_memory + frame->file_offset, HUGE_CHUNK);
+    return frame;
+}
+
+static void map(Frame *frame, bool writable) {
+    frame->dirty = writable;
+    if (writable) {
+        frame->region->written = true;
+        region_touch(frame->region, frame->offset, 1);
+    }
+    if (!os_map_frame(address_of(frame), length_of(frame), writable, frame_file, frame->file_offset))
+        core_stop(STOP_SYSTEM);
+}
+
+static void page_in(Region *region, int64_t offset, bool writable) {
+    Pool *pool = pool_of(region);
+    Bucket *bucket = bucket_of(region->base + offset);
+    int64_t most = min64(pool->capacity, settings.budget / pool->frame_size);
+    bool missed = bucket->evicted == region->base + offset &&
+                  (uint64_t)(pool->evictions - bucket->evicted_at) <= (uint64_t)most;
+    if (missed && pool->target < most) pool->target++;
+    if (++pool->faults % FAULTS_PER_SHRINK == 0 && pool->target > pool->least_target) pool->target--;
+
+    Frame *frame = take_frame(pool);
+    frame->region = region;
+    frame->offset = offset;
+    frame->spared = missed ? SPARED_TURNS : 0;
+    frame->same_bucket = bucket->frames;
+    bucket->frames = frame;
+    move_after(frame, pool->resident.previous);
+    pool->resident_count++;
+    view_render(region_view(region, offset), offset, frame_memory + frame->file_offset,
+                length_of(frame));
+    map(frame, writable);
+    status->mapped_bytes += length_of(frame);
+}
+
+bool pager_serve(Region *region, int64_t offset, Access access) {
+    static int64_t futile_faults;
+    if (offset < 0 || offset >= region->length || access == ACCESS_EXECUTE) return false;
+    offset -= offset % region->chunk;
+    Frame *frame = bucket_of(region->base + offset)->frames;
+    while (frame && address_of(frame) != region->base + offset) frame = frame->same_bucket;
+
+    if (!frame) page_in(region, offset, access == ACCESS_WRITE);
+    else if (!frame->dirty && access != ACCESS_READ) map(frame, true);
+    /* Another thread got here first; if it keeps happening, the fault is not about paging. */
+    else return ++futile_faults < MOST_FUTILE_FAULTS;
+    futile_faults = 0;
+    return true;
+}
+
+static void each_frame(const Region *region, void (*visit)(Frame *)) {
+    for (Pool *pool = pools; pool < pools + 2; pool++)
+        for (Frame *frame = pool->resident.next, *next; frame != &pool->resident; frame = next) {
+            next = frame->next;
+            if (!region || frame->region == region) visit(frame);
+        }
+}
+
+static void evict_if_dirty(Frame *frame) {
+    if (frame->dirty) evict(frame);
+}
+
+void pager_flush(const Region *region) { each_frame(region, evict_if_dirty); }
+void pager_evict(const Region *region) { each_frame(region, evict); }
+void pager_discard(const Region *region) { each_frame(region, retire); }
+
+void pager_trim(void) {
+    for (Pool *pool = pools; pool < pools + 2; pool++) {
+        pool->target = pool->least_target;
+        while (pool->resident_count > pool->target) evict_oldest(pool);
+        while (release_idle_frame(pool)) continue;
+    }
+}

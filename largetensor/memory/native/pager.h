@@ -1,0 +1,24 @@
+/* Backs the chunks in use with frames of real memory, within the budget. Call with the lock. */
+#ifndef LT_PAGER_H
+#define LT_PAGER_H
+
+#include "region.h"
+
+/* Returns an errno or 0. */
+int pager_open(void);
+/* Forgets the frames, which the parent process still uses. */
+void pager_reopen_after_fork(void);
+/* False when the access is one that physical memory would have refused too. */
+bool pager_serve(Region *region, int64_t offset, Access access);
+/* Brings the region's stored forms up to date. */
+void pager_flush(const Region *region);
+/* Null evicts every region. */
+void pager_evict(const Region *region);
+void pager_discard(const Region *region);
+/* Gives unused frames back to the system. */
+void pager_trim(void);
+
+/* Hears of each fault, changes chunk sizes to suit, and stops a process that only pages. */
+void progress_note_fault(Region *region, int64_t started_ns, int64_t finished_ns);
+
+#endif

@@ -1,0 +1,176 @@
+#include "region.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "os.h"
+
+/* Reservations are whole granules of address space, so a table finds an address's region. */
+#define GRANULE GIB
+#define GRANULES (((int64_t)1 << 48) / GRANULE)
+#define LEAF_VIEWS 256
+#define LEAF_BYTES (LEAF_VIEWS * (int64_t)sizeof(View))
+
+static Region *owners[GRANULES];
+Region *regions;
+
+Region *region_at(const void *address) {
+    uintptr_t granule = (uintptr_t)address / GRANULE;
+    return granule < GRANULES ? __atomic_load_n(&owners[granule], __ATOMIC_ACQUIRE) : NULL;
+}
+
+static int64_t reserved_size(int64_t length, int64_t guard) {
+    return round_up(length, GRANULE) + 2 * guard;
+}
+
+static void set_owner(const Region *region, Region *owner) {
+    int64_t first = (int64_t)(uintptr_t)(region->base - region->guard) / GRANULE;
+    for (int64_t i = 0; i < reserved_size(region->length, region->guard) / GRANULE; i++)
+        __atomic_store_n(&owners[first + i], owner, __ATOMIC_RELEASE);
+}
+
+static uint8_t *reserve_granules(int64_t size) {
+    uint8_t *start = os_reserve(NULL, size + GRANULE);
+    if (!start) return NULL;
+    int64_t lead = floor_mod(-(int64_t)(uintptr_t)start, GRANULE);
+    if (lead) munmap(start, (size_t)lead);
+    munmap(start + lead + size, (size_t)(GRANULE - lead));
+    return start + lead;
+}
+
+static int64_t leaf_span(const Region *region) { return region->chunk * LEAF_VIEWS; }
+static int64_t leaf_count(const Region *region) { return region->length / leaf_span(region) + 1; }
+static int64_t directory_size(const Region *region) {
+    return leaf_count(region) * (int64_t)sizeof(View *);
+}
+static int64_t bitmap_size(const Region *region) { return region->length / HUGE_CHUNK / 8 + 1; }
+
+Region *region_create(int64_t size, View initial, int64_t guard) {
+    if (size > LARGEST_REGION) return NULL;
+    int64_t length = round_up(max64(size, 1), getpagesize());
+    guard = round_up(guard, GRANULE);
+    uint8_t *start = reserve_granules(reserved_size(length, guard));
+    if (!start) return guard > GRANULE ? region_create(size, initial, GRANULE) : NULL;
+
+    Region *region = store_allocate(sizeof *region);
+    region->base = start + guard;
+    region->size = size;
+    region->length = length;
+    region->guard = guard;
+    region->chunk = length < HUGE_CHUNK ? SMALL_CHUNK : HUGE_CHUNK;
+    region->initial = view_retain(initial);
+    region->leaves = store_allocate(directory_size(region));
+    region->touched = store_allocate(bitmap_size(region));
+    if ((region->next = regions)) regions->previous = region;
+    regions = region;
+    set_owner(region, region);
+    status->mocked_bytes += size;
+    return region;
+}
+
+static void free_table(const Region *region) {
+    for (int64_t leaf = 0; leaf < leaf_count(region); leaf++) {
+        if (!region->leaves[leaf]) continue;
+        for (int i = 0; i < LEAF_VIEWS; i++) form_release(region->leaves[leaf][i].form);
+        store_free(region->leaves[leaf], LEAF_BYTES);
+    }
+    store_free(region->leaves, directory_size(region));
+}
+
+void region_destroy(Region *region) {
+    set_owner(region, NULL);
+    munmap(region->base - region->guard, (size_t)reserved_size(region->length, region->guard));
+    if (region->next) region->next->previous = region->previous;
+    *(region->previous ? &region->previous->next : &regions) = region->next;
+    free_table(region);
+    for (int i = 0; i < RECENT_VIEWS; i++) form_release(region->hints.recent[i].form);
+    form_release(region->initial.form);
+    status->mocked_bytes -= region->size;
+    status->touched_bytes -= region->touched_bytes;
+    store_free(region->touched, bitmap_size(region));
+    store_free(region, sizeof *region);
+}
+
+View region_view(const Region *region, int64_t offset) {
+    const View *leaf = region->leaves[offset / leaf_span(region)];
+    View view = leaf ? leaf[offset / region->chunk % LEAF_VIEWS] : region->initial;
+    return view.form ? view : region->initial;
+}
+
+void region_set_view(Region *region, int64_t offset, View view) {
+    View **leaf = &region->leaves[offset / leaf_span(region)];
+    if (!*leaf) *leaf = store_allocate(LEAF_BYTES);
+    View *entry = &(*leaf)[offset / region->chunk % LEAF_VIEWS];
+    form_release(entry->form);
+    *entry = view;
+}
+
+View region_extent(const Region *region, int64_t offset, int64_t *size) {
+    View view = region_view(region, offset);
+    int64_t end = offset - offset % region->chunk, limit = min64(offset + *size, region->length);
+    do {
+        int64_t unit = region->leaves[end / leaf_span(region)] ? region->chunk : leaf_span(region);
+        end += unit - end % unit;
+    } while (end < limit && view_equal(region_view(region, end), view));
+    *size = min64(end, limit) - offset;
+    return view;
+}
+
+Form *region_slice(const Region *region, int64_t offset, int64_t size) {
+    int64_t count = 0, capacity = (size / region->chunk + 2) * (int64_t)sizeof(Piece);
+    Piece *pieces = store_allocate(capacity);
+    for (int64_t done = 0, part; done < size; done += part) {
+        part = size - done;
+        View view = region_extent(region, offset + done, &part);
+        pieces[count++] = (Piece){done, view_moved(view, offset)};
+    }
+    Form *form = form_of_pieces(pieces, count, size);
+    store_free(pieces, capacity);
+    return form;
+}
+
+int64_t region_table_cost(const Region *region, int64_t chunk) {
+    int64_t leaves = 0;
+    for (int64_t leaf = 0; leaf < leaf_count(region); leaf++) leaves += region->leaves[leaf] != NULL;
+    return leaves * LEAF_BYTES * region->chunk / chunk;
+}
+
+void region_rechunk(Region *region, int64_t chunk) {
+    Region old = *region;
+    region->chunk = chunk;
+    region->leaves = store_allocate(directory_size(region));
+    for (int64_t offset = 0; offset < region->length;) {
+        int64_t reach = region->length - offset, length = region_chunk_length(region, offset);
+        View view = region_extent(&old, offset, &reach);
+        if (reach < length) {
+            Form *merged = region_slice(&old, offset, length);
+            merged->one_off = true;
+            region_set_view(region, offset, (View){merged, -offset});
+            offset += length;
+            continue;
+        }
+        int64_t end = offset + max64(length, reach - reach % chunk);
+        if (!view_equal(view, region->initial))
+            for (; offset < end; offset += chunk) region_set_view(region, offset, view_retain(view));
+        offset = end;
+    }
+    free_table(&old);
+}
+
+void region_touch(Region *region, int64_t offset, int64_t size) {
+    for (int64_t page = offset / HUGE_CHUNK; page * HUGE_CHUNK < offset + size; page++) {
+        if (region->touched[page / 8] >> page % 8 & 1) continue;
+        region->touched[page / 8] |= (uint8_t)(1 << page % 8);
+        int64_t bytes = min64(HUGE_CHUNK, region->length - page * HUGE_CHUNK);
+        region->touched_bytes += bytes;
+        status->touched_bytes += bytes;
+    }
+    status->peak_touched_bytes = max64(status->peak_touched_bytes, status->touched_bytes);
+}
+
+void region_move_touched(Region *from, Region *to) {
+    status->touched_bytes -= from->touched_bytes;
+    from->touched_bytes = 0;
+    for (int64_t page = 0; page * HUGE_CHUNK < min64(from->length, to->length); page++)
+        if (from->touched[page / 8] >> page % 8 & 1) region_touch(to, page * HUGE_CHUNK, 1);
+}

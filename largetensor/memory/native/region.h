@@ -1,0 +1,60 @@
+/* A region is one mocked allocation: guarded address space, and the stored form of each chunk. */
+#ifndef LT_REGION_H
+#define LT_REGION_H
+
+#include "form.h"
+
+#define LARGEST_REGION ((int64_t)1 << 44)
+#define RECENT_VIEWS 4
+
+/* What the codecs remember about a region. */
+typedef struct {
+    View recent[RECENT_VIEWS];
+    int64_t chunks_until_search;
+    int64_t search_pause;
+} Hints;
+
+typedef struct Region {
+    uint8_t *base;
+    int64_t size;   /* as requested */
+    int64_t length; /* in whole pages */
+    int64_t guard;
+    int64_t chunk;
+    View initial;   /* what chunks hold until they are first stored */
+    View **leaves;
+    uint8_t *touched; /* a bit for each huge page that physical memory would have backed */
+    int64_t touched_bytes;
+    bool written;
+    int64_t window_faults;
+    Hints hints;
+    struct Region *previous, *next;
+} Region;
+
+extern Region *regions;
+
+/* Null when there is no address space for it. */
+Region *region_create(int64_t size, View initial, int64_t guard);
+void region_destroy(Region *region);
+/* The region whose body or guards hold the address. Needs no lock. */
+Region *region_at(const void *address);
+
+static inline int64_t region_chunk_length(const Region *region, int64_t offset) {
+    return min64(region->chunk, region->length - offset);
+}
+
+/* These see stored forms only: the caller evicts frames that hold newer data. */
+View region_view(const Region *region, int64_t offset);
+/* Takes over the caller's reference. */
+void region_set_view(Region *region, int64_t offset, View view);
+/* The stored view at `offset`; lowers `*size` to how far that view reaches. */
+View region_extent(const Region *region, int64_t offset, int64_t *size);
+/* A new form whose period is the region's stored bytes from `offset`. */
+Form *region_slice(const Region *region, int64_t offset, int64_t size);
+void region_rechunk(Region *region, int64_t chunk);
+int64_t region_table_cost(const Region *region, int64_t chunk);
+
+void region_touch(Region *region, int64_t offset, int64_t size);
+/* Moves the record of touched pages, as remapping a physical allocation would move the pages. */
+void region_move_touched(Region *from, Region *to);
+
+#endif

@@ -1,0 +1,73 @@
+/* Searches for periods.
+ *
+ * Tensors repeat at several scales, so a row's own period looks right until the row ends. Both
+ * searches therefore test each longer period first at the place where the last one broke. */
+#include <string.h>
+
+#include "codec.h"
+
+#define SHORTEST_REPEAT_WORDS 8
+#define FARTHEST_EARLIER_DATA (128 * MIB)
+#define MOST_FALSE_LEADS 48
+#define DEEPEST_FORM 8
+#define PROBE 32
+
+static bool in_line(const Word *words, int64_t period) {
+    return words[2 * period] - words[period] == words[period] - words[0];
+}
+
+Repeat find_repeat(const Word *words, int64_t count, int64_t longest) {
+    Repeat best = {0, 0};
+    int64_t probe = 0, effort = 4 * count;
+    for (int64_t period = 1; period <= longest && 3 * period <= count && effort > 0; period++) {
+        if (probe + 2 * period >= count) break;
+        if (!in_line(words + probe, period)) continue;
+        int64_t run = 0;
+        while (run + 2 * period < count && in_line(words + run, period)) run++;
+        effort -= run;
+        if (run < max64(period, SHORTEST_REPEAT_WORDS) && run <= probe) continue;
+        int64_t reach = run + 2 * period;
+        if (run >= max64(period, SHORTEST_REPEAT_WORDS) && reach > 2 * best.reach)
+            best = (Repeat){period, reach};
+        probe = max64(probe, reach);
+    }
+    return best;
+}
+
+static void render_stored(const Region *region, int64_t offset, uint8_t *out, int64_t size) {
+    for (int64_t done = 0, part; done < size; done += part) {
+        part = size - done;
+        View view = region_extent(region, offset + done, &part);
+        view_render(view, offset + done, out + done, part);
+    }
+}
+
+/* The least distance, from `least` on, at which the bytes at `offset` stood before; or 0. */
+static int64_t distance_to_copy(const Region *region, int64_t offset, const uint8_t *probe,
+                                int64_t least, int64_t most) {
+    static uint8_t window[SMALL_CHUNK + PROBE];
+    uint64_t ending = *(const Word *)(probe + PROBE - WORD);
+    for (; least <= most; least += SMALL_CHUNK) {
+        int64_t count = min64(SMALL_CHUNK, most - least + 1);
+        render_stored(region, offset - least - (count - 1), window, count - 1 + PROBE);
+        for (int64_t at = count - 1; at >= 0; at--)
+            if (*(const Word *)(window + at + PROBE - WORD) == ending &&
+                memcmp(window + at, probe, PROBE) == 0)
+                return least + (count - 1 - at);
+    }
+    return 0;
+}
+
+Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data, int64_t size) {
+    int64_t farthest = min64(offset, FARTHEST_EARLIER_DATA), distance = 0, probe = 0;
+    for (int lead = 0; lead < MOST_FALSE_LEADS; lead++) {
+        distance = distance_to_copy(region, offset + probe, data + probe, distance + 1, farthest);
+        if (!distance) break;
+        Form *form = region_slice(region, offset - distance, distance);
+        int64_t same = view_match((View){form, 0}, 0, data, size);
+        if (same == size && form->depth <= DEEPEST_FORM) return form;
+        form_release(form);
+        probe = max64(0, min64(same + 1, size) - PROBE);
+    }
+    return NULL;
+}

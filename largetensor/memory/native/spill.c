@@ -1,0 +1,73 @@
+#include "spill.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "os.h"
+
+typedef struct {
+    int descriptor;
+    int64_t references;
+    int64_t size;
+} SpillFile;
+
+typedef struct {
+    SpillFile *file;
+    int64_t offset;
+} Extent;
+
+static SpillFile *writable_file;
+
+static SpillFile *open_file(void) {
+    static char path[sizeof settings.spill_folder + 32];
+    int descriptor = mkstemp(strcat(strcpy(path, settings.spill_folder), "/largetensor-XXXXXX"));
+    if (descriptor < 0) return NULL;
+    unlink(path);
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    SpillFile *file = store_allocate(sizeof *file);
+    file->descriptor = descriptor;
+    return file;
+}
+
+static void close_if_unused(SpillFile *file) {
+    if (file->references > 0) return;
+    if (file == writable_file) writable_file = NULL;
+    close(file->descriptor);
+    store_free(file, sizeof *file);
+}
+
+Form *spill_write(const uint8_t *data, int64_t size) {
+    if (status->spilled_bytes + size > settings.spill_limit) return NULL;
+    if (!writable_file && !(writable_file = open_file())) return NULL;
+    SpillFile *file = writable_file;
+    if (pwrite(file->descriptor, data, (size_t)size, file->size) != size) {
+        close_if_unused(file);
+        return NULL;
+    }
+    Form *form = form_new(FORM_SPILLED, size, sizeof(Extent));
+    form->one_off = true;
+    *(Extent *)form->data = (Extent){file, file->size};
+    file->references++;
+    file->size += size;
+    status->spilled_bytes += size;
+    return form;
+}
+
+void spill_read(const Form *form, int64_t position, uint8_t *out, int64_t size) {
+    const Extent *extent = (const Extent *)form->data;
+    if (pread(extent->file->descriptor, out, (size_t)size, extent->offset + position) != size)
+        core_stop(STOP_SYSTEM);
+}
+
+void spill_release(const Form *form) {
+    const Extent *extent = (const Extent *)form->data;
+    if (extent->file == writable_file)
+        os_release_file_range(writable_file->descriptor, extent->offset, form->period);
+    status->spilled_bytes -= form->period;
+    extent->file->references--;
+    close_if_unused(extent->file);
+}
+
+void spill_before_fork(void) { writable_file = NULL; }

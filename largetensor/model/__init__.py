@@ -1,0 +1,1 @@
+"""Tensors as closed forms, and the words for results. NumPy only, and no I/O."""

@@ -1,0 +1,22 @@
+"""The laws that have no NumPy spelling on a virtual tensor, for writing expectations."""
+
+from functools import partial
+from typing import Any
+
+from largetensor.model.laws import elementwise, move, ramp
+from largetensor.model.virtual import Virtual, derive
+
+arange = partial(derive, ramp.arange)
+concat = partial(derive, move.concat)
+cumsum = partial(derive, ramp.cumsum)
+diag = partial(derive, move.diag)
+flip = partial(derive, move.flip)
+broadcast_to = partial(derive, elementwise.broadcast_to)
+pad = partial(derive, move.pad)
+pick = partial(derive, move.pick)
+take = partial(derive, move.take)
+tile = partial(derive, move.tile)
+
+
+def nonzero(tensor: Virtual) -> tuple[Any, ...]:
+    return tuple(map(Virtual, ramp.nonzero(tensor.tensor)))

@@ -1,0 +1,19 @@
+"""Errors that several layers raise."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The request itself is at fault, whatever the kernel does."""
+
+
+class NoRoom(MemoryError):
+    """The machine, or the budget, cannot hold what was asked for."""
+
+
+def unknown_choice(what: str, given: object, choices: Iterable[str]) -> UsageError:
+    names = list(choices)
+    close = difflib.get_close_matches(str(given).lower(), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return UsageError(f"unknown {what} {given!r}.{hint} The choices are: {', '.join(names)}")

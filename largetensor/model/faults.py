@@ -1,0 +1,61 @@
+"""What a tensor looks like to a kernel whose offsets are too narrow.
+
+Putting these through a case's expectation shows whether the case can see a fault, and whether a
+fault explains the output that a kernel gave.
+"""
+
+import numpy as np
+
+from largetensor.model.axis import Axis
+from largetensor.model.dtypes import Array
+from largetensor.model.tensor import Tensor, TooCostly, ravel, unravel
+
+_MOST_WRAPS = 40
+
+
+def _shifted_axes(tensor: Tensor, shifts: range) -> list[Axis]:
+    """Axes fine enough for the tensor moved along its flat order by any of the shifts."""
+    if len(shifts) > _MOST_WRAPS:
+        raise TooCostly
+    axes = []
+    for d, axis in enumerate(tensor.axes):
+        moves = np.array([0, *(unravel(shift, tensor.shape)[d] for shift in shifts)])[:, None]
+        # A borrow from the next axis moves this one by one more.
+        marks = np.concatenate((axis.marks, axis.cuts, [0])) + moves
+        marks = np.concatenate((marks, marks + 1)).reshape(-1) % axis.length
+        cuts = (np.append(axis.cuts, 0) + moves).reshape(-1) % axis.length
+        axes.append(Axis(axis.length, axis.period, marks, cuts, axis.ramps))
+    return axes
+
+
+def wrapped(tensor: Tensor, modulus: int, row: int = 1) -> Tensor:
+    """Offsets wrap at `modulus`: all of them, or only those of rows of `row` elements."""
+
+    def function(*coords: Array) -> Array:
+        offset = ravel(coords, tensor.shape)
+        return tensor.at_flat((offset - offset % row) % modulus + offset % row)
+
+    axes = _shifted_axes(tensor, range(modulus, tensor.size, modulus))
+    return Tensor(axes, tensor.dtype, function)
+
+
+def without_tail(tensor: Tensor, kept: int) -> Tensor:
+    """Zeros from the flat offset `kept` on."""
+    edge = unravel(kept, tensor.shape)
+    axes = [Axis.common([a, Axis(a.length, 1, [i], [i])]) for a, i in zip(tensor.axes, edge, strict=True)]
+    zero = np.zeros((), tensor.dtype)
+    return Tensor(
+        axes, tensor.dtype, lambda *c: np.where(ravel(c, tensor.shape) < kept, tensor.at(*c), zero)
+    )
+
+
+def through_float32(indices: Array) -> Array:
+    return indices.astype(np.float32).astype(np.int64)
+
+
+def read_through_float32(tensor: Tensor) -> Tensor:
+    def function(*coords: Array) -> Array:
+        offset = through_float32(ravel(coords, tensor.shape))
+        return tensor.at_flat(np.minimum(offset, tensor.size - 1))
+
+    return Tensor([Axis(length) for length in tensor.shape], tensor.dtype, function)

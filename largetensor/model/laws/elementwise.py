@@ -1,0 +1,84 @@
+"""The map law: an elementwise function of tensors is that function of their aligned cores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from largetensor.model.axis import Axis
+from largetensor.model.dtypes import Array, is_integer, parse_dtype
+from largetensor.model.tensor import Tensor
+
+_ADDITIVE = (np.add, np.subtract, np.negative, np.positive)
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else Tensor.from_array(value)
+
+
+def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    shape = []
+    for d in range(-max(map(len, shapes), default=0), 0):
+        lengths = {each[d] for each in shapes if len(each) >= -d} - {1}
+        if len(lengths) > 1:
+            raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
+        shape.append(lengths.pop() if lengths else 1)
+    return tuple(shape)
+
+
+def broadcast_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    if tensor.shape == tuple(shape):
+        return tensor
+    if broadcast_shape([tensor.shape, shape]) != tuple(shape):
+        raise ValueError(f"shape {tensor.shape} does not broadcast to {tuple(shape)}")
+    added = len(shape) - tensor.ndim
+    axes = [
+        tensor.axes[d - added] if d >= added and tensor.shape[d - added] != 1 else Axis(length, 1)
+        for d, length in enumerate(shape)
+    ]
+    origin = np.zeros(1, np.int64)
+
+    def function(*coords: Array) -> Array:
+        own = zip(coords[added:], tensor.shape, strict=True)
+        return tensor.at(*(origin if length == 1 else c for c, length in own))
+
+    return Tensor(axes, tensor.dtype, function)
+
+
+def common_axes(tensors: Sequence[Tensor]) -> list[Axis]:
+    return [Axis.common(axes) for axes in zip(*(tensor.axes for tensor in tensors), strict=True)]
+
+
+def _operand(value: Any) -> Any:
+    """Scalars stay scalars, so that NumPy promotes them as it would beside a real array."""
+    if isinstance(value, Tensor):
+        return value if value.ndim else value.at()
+    return value if np.ndim(value) == 0 else Tensor.from_array(value)
+
+
+def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Tensor:
+    values = [_operand(each) for each in operands]
+    shape = broadcast_shape([each.shape for each in values if isinstance(each, Tensor)])
+    values = [broadcast_to(each, shape) if isinstance(each, Tensor) else each for each in values]
+    tensors = [each for each in values if isinstance(each, Tensor)]
+
+    def call(read: Callable[[Tensor], Array]) -> Any:
+        return function(*(read(v) if isinstance(v, Tensor) else v for v in values), **options)
+
+    with np.errstate(all="ignore"):
+        dtype = np.asarray(call(lambda tensor: np.empty(0, tensor.dtype))).dtype
+    axes = common_axes(tensors)
+    ramps = [tensor for tensor in tensors if tensor.ramps]
+    linear = function in _ADDITIVE or (function is np.multiply and len(ramps) == 1)
+    if not (linear and is_integer(dtype) and all(ramp.dtype == dtype for ramp in ramps)):
+        axes = [axis.without_ramp() for axis in axes]
+    return Tensor(axes, dtype, lambda *coords: call(lambda tensor: tensor.at(*coords)))
+
+
+def astype(tensor: Tensor, dtype: Any) -> Tensor:
+    target = parse_dtype(dtype)
+    # Narrowing wraps both the values and the step, so a ramp survives it.
+    narrows = is_integer(tensor.dtype) and is_integer(target)
+    narrows = narrows and target.itemsize <= tensor.dtype.itemsize
+    axes = tensor.axes if narrows else [axis.without_ramp() for axis in tensor.axes]
+    return Tensor(axes, target, tensor.at)

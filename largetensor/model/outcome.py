@@ -1,0 +1,88 @@
+"""What a case came to."""
+
+from __future__ import annotations
+
+import enum
+import unittest
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+class Verdict(str, enum.Enum):
+    """From the most severe to the least."""
+
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    REFUSED = "refused"
+    ERROR = "error"
+    UNSUPPORTED = "unsupported"
+    NO_ROOM = "no_room"
+    NOT_RUN = "not_run"
+    PASSED = "passed"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @staticmethod
+    def most_severe(verdicts: Iterable[Verdict]) -> Verdict:
+        return min(verdicts, key=list(Verdict).index)
+
+    @property
+    def is_size_bug(self) -> bool:
+        return self in (Verdict.WRONG, Verdict.CRASHED, Verdict.TIMEOUT, Verdict.REFUSED)
+
+    def fails(self, strict: bool = False) -> bool:
+        lacks_result = self in (Verdict.NO_ROOM, Verdict.NOT_RUN)
+        return self.is_size_bug or self is Verdict.ERROR or (strict and lacks_result)
+
+
+@dataclass
+class SizeOutcome:
+    """One run of the kernel. Ranges are [start, stop) flat offsets into the damaged tensor."""
+
+    label: str
+    n: int
+    elements: int
+    verdict: Verdict = Verdict.NOT_RUN
+    call: str = ""
+    diagnosis: str = ""
+    cause: str = ""
+    tensor: str = ""
+    wrong: list[tuple[int, int]] = field(default_factory=list)
+    unwritten: list[tuple[int, int]] = field(default_factory=list)
+    seconds: float = 0.0
+    kernel_seconds: float = 0.0
+    peak_bytes: int = 0
+    need_bytes: int | None = None  # what the run takes, or would take, on physical memory
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict
+    diagnosis: str = ""
+    cause: str = ""
+    sizes: list[SizeOutcome] = field(default_factory=list)
+    seed: int = 0
+    seconds: float = 0.0
+
+    @property
+    def peak_bytes(self) -> int:
+        return max((size.peak_bytes for size in self.sizes), default=0)
+
+
+class _CarriesOutcome(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return self.outcome.diagnosis
+
+
+class CheckFailed(_CarriesOutcome, AssertionError):
+    """The check did not pass. `outcome` has the verdict and the diagnosis."""
+
+
+class CheckSkipped(_CarriesOutcome, unittest.SkipTest):
+    """The check could not be made here. pytest and unittest both report a skip."""

@@ -1,0 +1,100 @@
+"""The seeded integers behind every pattern, laid out so that no wrap or lost tail can hide.
+
+With t the flat offset modulo the period, an ordinary element holds `body[t]`. The body's values
+are distinct, so offsets a power of two apart never agree. A marked element takes its value from a
+band of larger magnitudes instead. Body and bands each sum to zero, and so does every period of
+every lane. The last two indices of an axis have opposite signs and magnitudes that differ from
+lane to lane, which gives each row its own maximum, minimum and sum.
+"""
+
+import functools
+import itertools
+import random
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from largetensor.model.dtypes import Array
+
+PATTERN_VERSION = 1
+LEVELS = 4  # the body and three bands
+PLAIN, LAST, BEFORE_LAST = range(3)
+
+_T = TypeVar("_T")
+
+
+class Palette(NamedTuple):
+    table: Array  # by level, by place in the tail, by t
+    ends: Array  # the last two elements of the tensor: its minimum, then its maximum
+
+
+def generator(seed: int, purpose: str) -> random.Random:
+    """Only its `random()` is used, since Python keeps that sequence the same in every version."""
+    return random.Random(f"largetensor {PATTERN_VERSION} {purpose} {seed}")
+
+
+def shuffled(values: Iterable[_T], rng: random.Random) -> list[_T]:
+    return sorted(values, key=lambda _: rng.random())
+
+
+def between(low: int, high: int, rng: random.Random) -> int:
+    return low + (int(rng.random() * 2**53) * (high - low) >> 53)
+
+
+def _body(period: int, rng: random.Random) -> list[int]:
+    top = (period + 3) // 2
+    small = between(1, (top + 1) // 2, rng)
+    triple = [small, top - small, -top]
+    pairs = [m * sign for m in range(1, top) if m not in triple for sign in (1, -1)]
+    return shuffled(triple + pairs, rng)
+
+
+def _band(period: int, low: int, rng: random.Random) -> list[int]:
+    """Values that sum to zero, with distinct magnitudes among the `period + 2` from `low`."""
+    magnitudes = np.arange(low, low + period + 2)
+    while True:
+        signs = np.array(shuffled([0, 0, *itertools.islice(itertools.cycle((1, -1)), period)], rng))
+        while imbalance := int(signs @ magnitudes):
+            changes = (signs[None, :] - signs[:, None]) * (magnitudes[:, None] - magnitudes[None, :])
+            i, j = divmod(int(np.abs(imbalance + changes).argmin()), len(signs))
+            if abs(imbalance + changes[i, j]) >= abs(imbalance):
+                break
+            signs[[i, j]] = signs[[j, i]]
+        else:
+            return shuffled((signs * magnitudes)[signs != 0].tolist(), rng)
+
+
+def _opposites(band: list[int]) -> list[int]:
+    """For each value, the negative of another one with its sign."""
+    partner = {}
+    for group in ([v for v in band if v > 0], [v for v in band if v < 0]):
+        partner.update(zip(group, group[1:] + group[:1], strict=True))
+    return [-partner[value] for value in band]
+
+
+@functools.lru_cache(maxsize=256)
+def integer_palette(period: int, seed: int, purpose: str, spread: int = 1) -> Palette:
+    """`spread` widens the body against the bands."""
+    rng = generator(seed, purpose)
+    body = [value * spread for value in _body(period, rng)]
+    table, low = [[body] * 3], max(map(abs, body)) + 1
+    for _ in range(1, LEVELS):
+        band = _band(period, low, rng)
+        table.append([band, band, _opposites(band)])
+        low += period + 2
+    return Palette(np.array(table), np.array([-low, low + 7]))
+
+
+def with_fractions(palette: Palette) -> tuple[Palette, int]:
+    """The palette times a factor, with low bits in each lane's last value that no other has.
+
+    Then no tail of a lane sums to zero, and no two rows of a period have the same sum.
+    """
+    ranks = np.argsort(np.argsort(palette.table[0, PLAIN]))
+    period = len(ranks)
+    offsets = np.sort(_body(period, generator(0, "fractions")))[ranks]
+    factor = 1 << (period + 2).bit_length()
+    table = palette.table * factor
+    table[1:, LAST] += offsets
+    return Palette(table, palette.ends * factor + [0, 1]), factor

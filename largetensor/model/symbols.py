@@ -1,0 +1,85 @@
+"""`N`, the large axis, and whatever else waits for it to be chosen."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from largetensor.model.errors import UsageError
+
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+
+
+def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Size, Any], Size]:
+    def method(self: Size, other: Any) -> Size:
+        if not isinstance(other, Size | numbers.Integral):
+            return NotImplemented  # type: ignore[no-any-return]
+        other = other if isinstance(other, Size) else int(other)
+        return Size((other, sign, self) if reflected else (self, sign, other))
+
+    return method
+
+
+@dataclass(frozen=True, repr=False)
+class Size:
+    """An integer expression in N."""
+
+    expression: tuple[Size | int, str, Size | int] | None = None
+
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
+    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", reflected=True)
+
+    def __neg__(self) -> Size:
+        return 0 - self
+
+    def __index__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no value yet: lt.check chooses N. Pass it as an argument, or compute "
+            "with it inside lt.derived(lambda n: ...)"
+        )
+
+    def at(self, n: int) -> int:
+        if self.expression is None:
+            return n
+        left, sign, right = self.expression
+        operands = (each.at(n) if isinstance(each, Size) else each for each in (left, right))
+        return int(_OPERATORS[sign](*operands))
+
+    def __repr__(self) -> str:
+        return "N" if self.expression is None else "({} {} {})".format(*self.expression)
+
+
+N = Size()
+
+
+@dataclass(frozen=True)
+class Derived:
+    function: Callable[[int], Any]
+
+
+def derived(fn: Callable[[int], Any]) -> Derived:
+    """An argument that is computed from the chosen size, as `fn(n)`."""
+    if not callable(fn):
+        raise TypeError(f"lt.derived takes a function of n, not {fn!r}")
+    return Derived(fn)
+
+
+@dataclass(frozen=True)
+class Under:
+    elements: int
+
+
+def under(elements: int) -> Under:
+    """The boundary at which every tensor stays just below this many elements."""
+    return Under(positive_integer(elements, "a boundary"))
+
+
+def positive_integer(value: Any, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise UsageError(f"{what} must be a whole number above zero, not {value!r}")
+    return int(value)

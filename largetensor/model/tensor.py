@@ -1,0 +1,211 @@
+"""The one representation: an axis for each dimension, and a value for each mix of classes."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from largetensor.model.axis import Axis
+from largetensor.model.dtypes import Array, DType
+from largetensor.model.errors import UsageError
+from largetensor.model.quantities import MIB, format_bytes
+
+BLOCK_CELLS = 2**17
+LARGEST_SIZE = 2**62
+_LARGEST_KEPT_CORE = 8 * MIB
+_LARGEST_DENSE = 256 * MIB
+_EAGER_CELLS = 2**12
+
+_cell_allowance: ContextVar[float] = ContextVar("cell_allowance", default=math.inf)
+
+
+class TooCostly(Exception):
+    """An evaluation needs more cells than `cell_limit` allows."""
+
+
+@contextlib.contextmanager
+def cell_limit(cells: int) -> Iterator[None]:
+    token = _cell_allowance.set(cells)
+    try:
+        yield
+    finally:
+        _cell_allowance.reset(token)
+
+
+def afford(cells: int) -> None:
+    if cells > _cell_allowance.get():
+        raise TooCostly
+
+
+class ViewOf(NamedTuple):
+    """Says that a tensor is `apply(parent)`, which any array library does without a copy."""
+
+    parent: Tensor
+    apply: Callable[[Any], Any]
+
+
+class Tensor:
+    """`function` maps broadcastable int64 coordinates to values, and `axes` say where it repeats.
+
+    The core, its values at each class's first index, is kept when it is small. Otherwise the
+    function is evaluated in blocks, as values are needed.
+    """
+
+    def __init__(self, axes: Sequence[Axis], dtype: DType, function: Callable[..., Any]) -> None:
+        self.axes = tuple(axes)
+        self.dtype = dtype
+        self.shape = tuple(axis.length for axis in self.axes)
+        self.ndim = len(self.axes)
+        self.size = math.prod(self.shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.cells = math.prod(axis.classes for axis in self.axes)
+        self.ramps = any(axis.ramps for axis in self.axes)
+        self.view_of: ViewOf | None = None
+        # A tensor of another shape that starts with the same elements, and repeats more plainly.
+        self.same_stream: Tensor | None = None
+        self.uninitialised = False
+        self._function = function
+        self._core: Array | None = None
+        if self.size > LARGEST_SIZE:
+            raise UsageError(f"shape {self.shape} is absurd: the limit is 2^62 elements")
+        if self.cells <= _EAGER_CELLS:
+            self._keep_core()
+
+    @staticmethod
+    def from_core(axes: Sequence[Axis], core: Array) -> Tensor:
+        def function(*coords: Array) -> Any:
+            return core[tuple(axis.class_of(c) for axis, c in zip(axes, coords, strict=True))]
+
+        tensor = Tensor(axes, core.dtype, function)
+        tensor._core = core
+        return tensor
+
+    @staticmethod
+    def from_array(values: Any) -> Tensor:
+        array = np.asarray(values)
+        return Tensor.from_core([Axis(length) for length in array.shape], array)
+
+    @staticmethod
+    def constant(shape: Sequence[int], value: Array) -> Tensor:
+        return Tensor([Axis(length, 1) for length in shape], value.dtype, lambda *_: value)
+
+    @property
+    def root(self) -> Tensor:
+        return self.view_of.parent.root if self.view_of else self
+
+    def _keep_core(self) -> None:
+        small = self.cells * self.dtype.itemsize <= _LARGEST_KEPT_CORE
+        if self._core is None and small and self.size and not self.ramps:
+            self._core = self.grid(*(axis.firsts for axis in self.axes), keep_core=False)
+
+    def _evaluate(self, coords: Sequence[Array]) -> Array:
+        shape = np.broadcast_shapes(*(c.shape for c in coords))
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        with np.errstate(all="ignore"):
+            values = np.asarray(self._function(*coords)).astype(self.dtype, copy=False)
+        return np.broadcast_to(values, shape) if coords else values.reshape(())
+
+    def at(self, *coords: Array) -> Array:
+        """Values at in-range coordinates: int64 arrays that broadcast, of at least one dimension."""
+        if coords and 8 * np.broadcast(*coords).size >= self.cells:
+            self._keep_core()
+        if self._core is None:
+            return self._evaluate(coords)
+        classes = tuple(axis.class_of(c) for axis, c in zip(self.axes, coords, strict=True))
+        return np.asarray(self._core[classes])
+
+    def at_flat(self, offsets: Array) -> Array:
+        if self.ndim == 0:
+            return np.broadcast_to(self.at(), offsets.shape)
+        return self.at(*unravel(offsets, self.shape))
+
+    def grid(self, *indices: Array | range, keep_core: bool = True) -> Array:
+        """The values at every combination of the indices, given for each axis. Not to be changed."""
+        shape = tuple(len(each) for each in indices)
+        if keep_core and 8 * math.prod(shape) >= self.cells:
+            self._keep_core()
+        if self._core is None:
+            afford(math.prod(shape))
+            values = np.empty(shape, self.dtype)
+            for block in blocks(shape, BLOCK_CELLS):
+                chosen = (_as_array(each[part]) for each, part in zip(indices, block, strict=True))
+                values[block] = self._evaluate(np.ix_(*chosen))
+            return values
+        values = self._core
+        # Shrinking axes go first, so that no step is larger than the core or the result.
+        for d in sorted(range(self.ndim), key=lambda d: shape[d] / max(1, values.shape[d])):
+            if isinstance(each := indices[d], range) and self.axes[d].dense:
+                values = values[(*[slice(None)] * d, slice(each.start, each.stop))]
+            else:
+                values = values.take(self.axes[d].class_of(_as_array(each)), axis=d)
+        return values
+
+    def core(self) -> Array:
+        self._require_small(self.cells, "the core")
+        return self.grid(*(axis.firsts for axis in self.axes))
+
+    def dense(self) -> Array:
+        self._require_small(self.size, "a dense copy")
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        return np.array(self.grid(*map(range, self.shape)), order="C")
+
+    def sample(self, count: int) -> Array:
+        """Values of every class, or of `count` classes spread over the core."""
+        cells = np.unique(np.linspace(0, self.cells - 1, min(count, self.cells)).astype(np.int64))
+        classes = unravel(np.minimum(cells, self.cells - 1), [axis.classes for axis in self.axes])
+        coords = [axis.members(each)[0] for axis, each in zip(self.axes, classes, strict=True)]
+        return self.at(*coords).reshape(-1) if self.size else np.empty(0, self.dtype)
+
+    def _require_small(self, cells: int, what: str) -> None:
+        if cells * self.dtype.itemsize > _LARGEST_DENSE:
+            raise UsageError(
+                f"this needs {what} of a {self.shape} tensor, which takes "
+                f"{format_bytes(cells * self.dtype.itemsize)}; the limit is "
+                f"{format_bytes(_LARGEST_DENSE)}"
+            )
+
+
+def _as_array(indices: Array | range) -> Array:
+    return np.arange(indices.start, indices.stop) if isinstance(indices, range) else indices
+
+
+def blocks(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, ...]]:
+    """Slices of at most `cells` elements that cover `shape` in row-major order."""
+    if not shape:
+        yield ()
+        return
+    inner = math.prod(shape[1:])
+    rows = max(1, cells // max(1, inner))
+    for start in range(0, shape[0], rows):
+        for rest in blocks(shape[1:], cells):
+            yield (slice(start, start + rows), *rest)
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[d + 1 :]) for d in range(len(shape))]
+
+
+def ravel(coords: Sequence[Any], shape: Sequence[int]) -> Any:
+    return sum(c * stride for c, stride in zip(coords, strides_of(shape), strict=True))
+
+
+def unravel(offsets: Any, shape: Sequence[int]) -> list[Any]:
+    """Plain arithmetic, since NumPy's own is among the operators under test."""
+    coords = []
+    for length in reversed(shape[1:]):
+        offsets, coordinate = divmod(offsets, max(1, length))
+        coords.append(coordinate)
+    return [offsets, *reversed(coords)][: len(shape)]
+
+
+def axis_number(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise UsageError(f"axis {axis} is out of bounds for a tensor of {ndim} dimensions")
+    return int(axis) % ndim
