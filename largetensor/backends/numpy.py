@@ -13,8 +13,12 @@ _LARGEST_POOLED, _POOL_DEPTH = 1024, 8
 class _Operators:
     concat = staticmethod(np.concatenate)
 
+    @staticmethod
+    def astype(x: Array, dtype: str) -> Array:
+        return x.astype(dtype)
+
     def __getattr__(self, name: str) -> Any:
-        if not hasattr(np, name):
+        if not hasattr(np, name) and not name.startswith("_"):
             raise Unsupported(f"NumPy {np.__version__} has no operator {name}")
         return getattr(np, name)
 

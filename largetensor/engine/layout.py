@@ -32,17 +32,6 @@ def _merged_axes(array: Array) -> Array:
     return np.lib.stride_tricks.as_strided(array, shape or [1], strides or [array.itemsize])
 
 
-def _flat(array: Array, start: int, stop: int) -> Array:
-    if array.ndim == 1:
-        return np.ascontiguousarray(array[start:stop])
-    row = array[0].size
-    first, last = start // row, (stop - 1) // row
-    if first == last:
-        return _flat(array[first], start - first * row, stop - first * row)
-    head, tail = _flat(array[first], start % row, row), _flat(array[last], 0, stop - last * row)
-    return np.concatenate((head, array[first + 1 : last].reshape(-1), tail))
-
-
 class Layout:
     def __init__(self, array: Array) -> None:
         strides = [0 if length <= 1 else s for length, s in zip(array.shape, array.strides, strict=True)]
@@ -53,6 +42,7 @@ class Layout:
         self.array = (np.flip(array, self._flipped) if self._flipped else array).transpose(self._order)
         self._rows = _merged_axes(self.array)
         self._address = self.array.__array_interface__["data"][0]
+        self._contiguous = mocked.peek if mocked.describe(self._address) else np.ascontiguousarray
 
     @property
     def is_reordered(self) -> bool:
@@ -70,7 +60,18 @@ class Layout:
         return tuple(length - 1 - i if d in self._flipped else i for d, i, length in sorted(own))
 
     def read(self, start: int, stop: int) -> Array:
-        return _flat(self._rows, start, stop)
+        return self._flat(self._rows, start, stop)
+
+    def _flat(self, array: Array, start: int, stop: int) -> Array:
+        if array.ndim == 1:
+            return self._contiguous(array[start:stop])
+        row = array[0].size
+        first, last = start // row, (stop - 1) // row
+        if first == last:
+            return self._flat(array[first], start - first * row, stop - first * row)
+        head = self._flat(array[first], start % row, row)
+        tail = self._flat(array[last], 0, stop - last * row)
+        return np.concatenate((head, array[first + 1 : last].reshape(-1), tail))
 
     def at(self, offsets: Array) -> Array:
         return self._rows[tuple(unravel(offsets, self._rows.shape))]

@@ -8,6 +8,7 @@ from largetensor.engine.case import Case
 from largetensor.engine.protocol import Failure
 from largetensor.engine.supervisor import borrowed_worker
 from largetensor.engine.job import Job
+from largetensor.engine.tiers import RUNNERS
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 
 
@@ -33,8 +34,8 @@ def _run(job: Job, progress: Callable[[str], None]) -> Outcome:
     plan = job.plan()
     if isinstance(plan, Failure):
         return Outcome(plan.verdict, f"{plan.verdict}: {plan.diagnosis}")
-    budget = job.case.settings.budget
-    control = job.run(plan.control, "mocked", budget)
+    tier = RUNNERS[job.case.settings.tier](job, plan, progress)
+    control = tier.run(plan.control)
     if control.verdict.is_size_bug:
         control.diagnosis += (
             f"\nit is {control.verdict} even when small, so this is no size bug: the kernel, "
@@ -44,7 +45,7 @@ def _run(job: Job, progress: Callable[[str], None]) -> Outcome:
     sizes = [control]
     for size in plan.large if control.verdict is Verdict.PASSED else ():
         progress(size.label)
-        sizes.append(job.run(size, "mocked", budget))
+        sizes.append(tier.run(size))
     return _summed_up(sizes)
 
 

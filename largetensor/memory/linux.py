@@ -13,6 +13,7 @@ class Usage(NamedTuple):
     shared: int  # mapped shared memory, once for each mapping
     resident: int
     peak_resident: int
+    page_tables: int
 
 
 def usage(pid: int) -> Usage:
@@ -23,9 +24,9 @@ def usage(pid: int) -> Usage:
             if line.endswith(b" kB"):
                 name, value, _ = line.split()
                 fields[name.decode("latin-1")] = int(value) * 1024
-    resident = fields.get("VmRSS:", 0)
-    private = fields.get("RssAnon:", resident) + fields.get("VmSwap:", 0) + fields.get("VmPTE:", 0)
-    return Usage(private, fields.get("RssShmem:", 0), resident, fields.get("VmHWM:", 0))
+    resident, tables = fields.get("VmRSS:", 0), fields.get("VmPTE:", 0)
+    private = fields.get("RssAnon:", resident) + fields.get("VmSwap:", 0) + tables
+    return Usage(private, fields.get("RssShmem:", 0), resident, fields.get("VmHWM:", 0), tables)
 
 
 def proportional_usage(pid: int) -> int:
@@ -33,7 +34,7 @@ def proportional_usage(pid: int) -> int:
     with contextlib.suppress(OSError):
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
         fields = (line.split() for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
-        return sum(int(value) * 1024 for _, value, _ in fields)
+        return sum(int(value) * 1024 for _, value, _ in fields) + usage(pid).page_tables
     return usage(pid).private
 
 

@@ -206,6 +206,16 @@ def describe(address: int) -> core.RegionInfo | None:
     return info if _started and core.library().lt_describe(address, info) else None
 
 
+def peek(view: Array) -> Array:
+    """A contiguous array of a one-dimensional view, which spares the pager where it can."""
+    span = (view.size - 1) * view.strides[0] + view.itemsize
+    if 0 < span < LARGE_ALLOCATION:
+        copy = np.empty(span, np.uint8)
+        if core.library().lt_read(view.ctypes.data, span, copy.ctypes.data):
+            view = np.ndarray(view.shape, view.dtype, copy.data, strides=view.strides)
+    return np.ascontiguousarray(view)
+
+
 def stretch(address: int, size: int) -> core.Stretch | None:
     """How far, and with what period, the stored bytes from an address are known to repeat."""
     found = core.Stretch()

@@ -200,7 +200,7 @@ def unravel(offsets: Any, shape: Sequence[int]) -> list[Any]:
     """Plain arithmetic, since NumPy's own is among the operators under test."""
     coords = []
     for length in reversed(shape[1:]):
-        offsets, coordinate = divmod(offsets, max(1, length))
+        offsets, coordinate = divmod(offsets, length or 1)
         coords.append(coordinate)
     return [offsets, *reversed(coords)][: len(shape)]
 

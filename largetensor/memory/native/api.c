@@ -132,6 +132,24 @@ EXPORT bool lt_describe(const void *address, RegionInfo *info) {
     return true;
 }
 
+static Region *region_holding(const uint8_t *address, int64_t size) {
+    Region *region = region_at(address);
+    bool inside = region && address >= region->base && size <= region->base + region->length - address;
+    return inside ? region : NULL;
+}
+
+/* Copies stored bytes without paging in their chunks. False unless only they are mocked. */
+EXPORT bool lt_read(const uint8_t *address, int64_t size, uint8_t *out) {
+    Region *region = region_holding(address, size);
+    if (!region || region_at(out)) return false;
+    sigset_t saved;
+    core_lock(&saved);
+    pager_flush(region);
+    region_render(region, address - region->base, out, size);
+    core_unlock(&saved);
+    return true;
+}
+
 typedef struct {
     int64_t size, period;
     int64_t ramps; /* 64-bit words gain a constant each period, instead of repeating */
@@ -139,8 +157,8 @@ typedef struct {
 
 /* How the memory from `address` is known to repeat, for at most `size` bytes. */
 EXPORT bool lt_stretch(const uint8_t *address, int64_t size, Stretch *stretch) {
-    Region *region = region_at(address);
-    if (!region || address < region->base || address >= region->base + region->length) return false;
+    Region *region = region_holding(address, size);
+    if (!region) return false;
     int64_t offset = address - region->base;
     sigset_t saved;
     core_lock(&saved);

@@ -9,7 +9,9 @@
 #define QUICK_SEARCH_WORDS 256
 #define FULL_SEARCHES_PER_CHUNK 8
 #define LONGEST_SKIP (4 * KIB)
-#define LONGEST_SEARCH_PAUSE 256
+#define CHEAP_CHUNK 128 /* bytes stored */
+#define FIRST_SEARCH 4
+#define FARTHEST_EARLIER_DATA (256 * MIB)
 
 typedef struct {
     Region *region;
@@ -126,14 +128,16 @@ static View encode(Region *region, int64_t offset, const uint8_t *data, int64_t 
     return (View){form, -offset};
 }
 
-/* Periods too long to show within a chunk. The search is slow, so each failure defers the next. */
+/* A period too long to show within a chunk shows as one costly chunk after another, and is no
+ * longer than they are. The search is slow, so each failure defers the next. */
 static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t *data) {
     Hints *hints = &region->hints;
-    if (hints->chunks_until_search-- > 0) return false;
-    Form *form = find_earlier_data(region, offset, data, region_chunk_length(region, offset));
-    hints->search_pause = form ? 0 : min64(hints->search_pause * 5 / 4 + 1, LONGEST_SEARCH_PAUSE);
-    hints->chunks_until_search = hints->search_pause / 2 * (HUGE_CHUNK / region->chunk);
+    if (++hints->costly_chunks < max64(hints->next_search, FIRST_SEARCH)) return false;
+    int64_t farthest = min64((hints->costly_chunks + 1) * region->chunk, FARTHEST_EARLIER_DATA);
+    Form *form = find_earlier_data(region, offset, data, min64(farthest, offset));
+    hints->next_search = form ? 0 : hints->costly_chunks * 3 / 2;
     if (!form) return false;
+    hints->costly_chunks = 0;
     region_set_view(region, offset, (View){form, -offset});
     remember(hints, (View){form, -offset});
     return true;
@@ -142,12 +146,13 @@ static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t 
 void codec_store(Region *region, int64_t offset, const uint8_t *data) {
     int64_t size = region_chunk_length(region, offset), stored_before = status->stored_bytes;
     View view = encode(region, offset, data, size);
-    int64_t cost = status->stored_bytes - stored_before;
+    bool costly = status->stored_bytes - stored_before > CHEAP_CHUNK;
     region_set_view(region, offset, view);
-    if (cost > KIB && view.form->one_off && store_as_earlier_data(region, offset, data)) return;
+    if (!costly || !view.form->one_off) region->hints.costly_chunks = 0;
+    else if (store_as_earlier_data(region, offset, data)) return;
     if (status->stored_bytes <= settings.budget / 2) return;
 
-    Form *spilled = cost > 256 ? spill_write(data, size) : NULL;
+    Form *spilled = costly ? spill_write(data, size) : NULL;
     if (spilled) region_set_view(region, offset, (View){spilled, -offset});
     if (status->stored_bytes > settings.budget / 4 * 3) core_stop(STOP_INCOMPRESSIBLE);
 }

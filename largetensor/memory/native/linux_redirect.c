@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <link.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -99,6 +100,8 @@ static int overwrite(const Object *object, uintptr_t *slot, uintptr_t value) {
 /* Stops at the first object that defines the function, as the loader does. */
 static int redirect_definition(Object *object, size_t size, void *data) {
     (void)size;
+    /* The vDSO defines getrandom too, but no object binds to it. */
+    if (segment_of(object, PT_LOAD, getauxval(AT_SYSINFO_EHDR))) return 0;
     Redirection *job = data;
     Tables tables = tables_of(object);
     uint32_t index, end;

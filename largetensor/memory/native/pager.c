@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     Frame *frames;
     const uint8_t *evicted;
-    int64_t evicted_at;
+    int64_t evicted_from, evicted_at;
 } Bucket;
 
 static Frame huge_frames[HUGE_FRAMES], small_frames[SMALL_FRAMES];
@@ -124,6 +124,7 @@ static void evict_oldest(Pool *pool) {
     while ((frame = pool->resident.next)->spared-- > 0) move_after(frame, pool->resident.previous);
     Bucket *bucket = bucket_of(address_of(frame));
     bucket->evicted = address_of(frame);
+    bucket->evicted_from = frame->region->serial;
     bucket->evicted_at = pool->evictions++;
     evict(frame);
 }
@@ -180,7 +181,7 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     Pool *pool = pool_of(region);
     Bucket *bucket = bucket_of(region->base + offset);
     int64_t most = min64(pool->capacity, settings.budget / pool->frame_size);
-    bool missed = bucket->evicted == region->base + offset &&
+    bool missed = bucket->evicted == region->base + offset && bucket->evicted_from == region->serial &&
                   (uint64_t)(pool->evictions - bucket->evicted_at) <= (uint64_t)most;
     if (missed && pool->target < most) pool->target++;
     if (++pool->faults % FAULTS_PER_SHRINK == 0 && pool->target > pool->least_target) pool->target--;

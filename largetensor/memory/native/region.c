@@ -12,6 +12,7 @@
 #define LEAF_BYTES (LEAF_VIEWS * (int64_t)sizeof(View))
 
 static Region *owners[GRANULES];
+static int64_t regions_created;
 Region *regions;
 
 Region *region_at(const void *address) {
@@ -53,6 +54,7 @@ Region *region_create(int64_t size, View initial, int64_t guard) {
     if (!start) return guard > GRANULE ? region_create(size, initial, GRANULE) : NULL;
 
     Region *region = store_allocate(sizeof *region);
+    region->serial = ++regions_created;
     region->base = start + guard;
     region->size = size;
     region->length = length;
@@ -114,6 +116,14 @@ View region_extent(const Region *region, int64_t offset, int64_t *size) {
     } while (end < limit && view_equal(region_view(region, end), view));
     *size = min64(end, limit) - offset;
     return view;
+}
+
+void region_render(const Region *region, int64_t offset, uint8_t *out, int64_t size) {
+    for (int64_t done = 0, part; done < size; done += part) {
+        part = size - done;
+        View view = region_extent(region, offset + done, &part);
+        view_render(view, offset + done, out + done, part);
+    }
 }
 
 Form *region_slice(const Region *region, int64_t offset, int64_t size) {

@@ -10,11 +10,12 @@
 /* What the codecs remember about a region. */
 typedef struct {
     View recent[RECENT_VIEWS];
-    int64_t chunks_until_search;
-    int64_t search_pause;
+    int64_t costly_chunks; /* stored one after another */
+    int64_t next_search;   /* at this many of them */
 } Hints;
 
 typedef struct Region {
+    int64_t serial; /* unlike its address, never used again */
     uint8_t *base;
     int64_t size;   /* as requested */
     int64_t length; /* in whole pages */
@@ -48,6 +49,7 @@ View region_view(const Region *region, int64_t offset);
 void region_set_view(Region *region, int64_t offset, View view);
 /* The stored view at `offset`; lowers `*size` to how far that view reaches. */
 View region_extent(const Region *region, int64_t offset, int64_t *size);
+void region_render(const Region *region, int64_t offset, uint8_t *out, int64_t size);
 /* A new form whose period is the region's stored bytes from `offset`. */
 Form *region_slice(const Region *region, int64_t offset, int64_t size);
 void region_rechunk(Region *region, int64_t chunk);

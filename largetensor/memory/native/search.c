@@ -7,7 +7,6 @@
 #include "codec.h"
 
 #define SHORTEST_REPEAT_WORDS 8
-#define FARTHEST_EARLIER_DATA (128 * MIB)
 #define MOST_FALSE_LEADS 48
 #define DEEPEST_FORM 8
 #define PROBE 32
@@ -34,14 +33,6 @@ Repeat find_repeat(const Word *words, int64_t count, int64_t longest) {
     return best;
 }
 
-static void render_stored(const Region *region, int64_t offset, uint8_t *out, int64_t size) {
-    for (int64_t done = 0, part; done < size; done += part) {
-        part = size - done;
-        View view = region_extent(region, offset + done, &part);
-        view_render(view, offset + done, out + done, part);
-    }
-}
-
 /* The least distance, from `least` on, at which the bytes at `offset` stood before; or 0. */
 static int64_t distance_to_copy(const Region *region, int64_t offset, const uint8_t *probe,
                                 int64_t least, int64_t most) {
@@ -49,7 +40,7 @@ static int64_t distance_to_copy(const Region *region, int64_t offset, const uint
     uint64_t ending = *(const Word *)(probe + PROBE - WORD);
     for (; least <= most; least += SMALL_CHUNK) {
         int64_t count = min64(SMALL_CHUNK, most - least + 1);
-        render_stored(region, offset - least - (count - 1), window, count - 1 + PROBE);
+        region_render(region, offset - least - (count - 1), window, count - 1 + PROBE);
         for (int64_t at = count - 1; at >= 0; at--)
             if (*(const Word *)(window + at + PROBE - WORD) == ending &&
                 memcmp(window + at, probe, PROBE) == 0)
@@ -58,8 +49,9 @@ static int64_t distance_to_copy(const Region *region, int64_t offset, const uint
     return 0;
 }
 
-Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data, int64_t size) {
-    int64_t farthest = min64(offset, FARTHEST_EARLIER_DATA), distance = 0, probe = 0;
+Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
+                        int64_t farthest) {
+    int64_t size = region_chunk_length(region, offset), distance = 0, probe = 0;
     for (int lead = 0; lead < MOST_FALSE_LEADS; lead++) {
         distance = distance_to_copy(region, offset + probe, data + probe, distance + 1, farthest);
         if (!distance) break;

@@ -1,0 +1,5 @@
+import sys
+
+from largetensor.cli import main
+
+sys.exit(main())

@@ -1,0 +1,141 @@
+"""The `largetensor` command."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import largetensor
+from largetensor.model.errors import UsageError
+from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX
+
+FAILED, BAD_USAGE, NOTHING_RAN, INTERRUPTED = 1, 2, 5, 130
+_FROM_PYTEST = {2: INTERRUPTED, 3: FAILED, 4: BAD_USAGE}
+
+
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: getattr(arguments, name.replace("-", "_"), settings.get("default"))
+        for name, settings in OPTIONS.items()
+    }
+
+
+def _emit_json(target: str, content: Any) -> None:
+    from largetensor.report import results
+
+    if target == "-":
+        print(json.dumps(content, indent=1))
+    else:
+        results.require_writable(Path(target))
+        results.write_json(Path(target), content)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    import pytest
+
+    options = _options(arguments)
+    options["tier"] = options["tier"] or "mocked"
+    tests = Path(largetensor.__file__).with_name("suite") / "catalog_tests.py"
+    command = [str(tests), "-v", "-c", os.devnull, f"--rootdir={tests.parent}", "--noconftest"]
+    command += ["-p", "largetensor.plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
+    command += ["-o", f"{ACTIVE_INI}=true", "--dist=worksteal", f"-k={arguments.keyword}"]
+    command += [f"--numprocesses={arguments.workers}"] if arguments.workers != "1" else []
+    for name, value in options.items():
+        if value is True:
+            command.append(PREFIX + name)
+        elif value not in (None, False):
+            command += [f"{PREFIX}{name}={each}" for each in (value if isinstance(value, list) else [value])]
+    # The run is the same whatever plugins and settings the user's own suite has.
+    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="", PYTEST_PLUGINS="")
+    status = int(pytest.main(command))
+    return _FROM_PYTEST.get(status, status)
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    from largetensor.catalog import ALIASES
+    from largetensor.suite.selection import Selection
+
+    cases: dict[str, list[str]] = {}
+    for choice in Selection(_options(arguments)).choices:
+        cases.setdefault(choice.entry.op, []).append(choice.id)
+    rows = [{"op": op, "aliases": list(ALIASES.get(op, ())), "cases": ids} for op, ids in cases.items()]
+    if arguments.json:
+        _emit_json(arguments.json, rows)
+    for op, ids in cases.items() if arguments.json != "-" else ():
+        print(op + "".join(f" (also {alias})" for alias in ALIASES.get(op, ())))
+        print("".join(f"  {case_id}\n" for case_id in ids), end="")
+    return 0
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from largetensor.suite.doctor import examine
+
+    findings, section = examine(), ""
+    if arguments.json:
+        _emit_json(arguments.json, [finding._asdict() for finding in findings])
+    for finding in findings if arguments.json != "-" else ():
+        if finding.section != section:
+            print(section := finding.section)
+        print(f"  {'yes' if finding.ok else 'no':4}{finding.name}: {finding.detail}")
+        if finding.advice:
+            print(f"      {finding.advice}")
+    return 0
+
+
+def _agree(arguments: argparse.Namespace) -> int:
+    from largetensor.engine.agreement import compare_all
+    from largetensor.suite.selection import Selection
+
+    selection = Selection(_options(arguments))
+    print(f"seed {selection.settings.seed}", flush=True)
+    cases = {each.id: selection.case(each, "mocked") for each in selection.choices if each.is_supported}
+    compared, differing = compare_all(cases, lambda line: print(line, flush=True))
+    return FAILED if differing else 0 if compared else NOTHING_RAN
+
+
+def _workers(text: str) -> str:
+    if text not in ("auto", "logical") and not (text.isascii() and text.isdigit() and int(text) <= 1024):
+        raise argparse.ArgumentTypeError(f"{text!r} is not 'auto' or a number up to 1024")
+    return text
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="largetensor", description=largetensor.__doc__)
+    parser.add_argument("--version", action="version", version=largetensor.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: Any, text: str, options: Sequence[str]) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=text, description=text)
+        own.set_defaults(action=action)
+        for option in options:
+            if option == "op":
+                own.add_argument("op", nargs="*", metavar="OP", help="operators or case ids (default: all)")
+            else:
+                own.add_argument(f"--{option}", **OPTIONS[option])
+        return own
+
+    run = command("run", _run, "check a library's operators", list(OPTIONS))
+    run.add_argument("-n", dest="workers", type=_workers, default="1", help="how many at once, or auto")
+    run.add_argument("-k", dest="keyword", default="", help="only the cases that match, as in pytest")
+    for own in (
+        command("list", _list, "list the operators and their cases", ("op", "backend", "profile", "dtype")),
+        command("doctor", _doctor, "say what this machine can run", ()),
+    ):
+        own.add_argument("--json", nargs="?", const="-", metavar="FILE", help="write JSON here, or print it")
+    shared = [name for name in OPTIONS if name not in ("tier", "strict", "known-failures", "json")]
+    command("agree", _agree, "run both tiers, and list the cases on which they differ", shared)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return int(arguments.action(arguments))
+    except UsageError as error:
+        print(f"largetensor: {error}", file=sys.stderr)
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        return INTERRUPTED

@@ -1,0 +1,182 @@
+"""Processes on one host reserve real memory before they allocate it, and wait their turn.
+
+Claims are rows of a ledger file. Each claimant holds a lock file, which the system releases when
+it dies, so the claim of a killed process frees itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import stat
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import psutil
+
+from largetensor.memory import linux, room
+from largetensor.memory.room import Limit
+from largetensor.model.errors import NoRoom, UsageError
+from largetensor.model.quantities import format_bytes
+
+FOLDER_VARIABLE = "LARGETENSOR_RESERVATIONS"
+_POLL_SECONDS = 0.1
+
+
+@dataclass
+class Claim:
+    name: str
+    need: int
+    pid: int
+    thread: int
+    job: str
+    capacity: int = 0  # the most that its claimant could ever be given
+    baseline: int = 0  # its processes' memory when it was granted
+    granted: bool = False
+
+    def used(self) -> int:
+        return min(self.need, max(0, _memory_of(self.pid) - self.baseline))
+
+
+def _memory_of(pid: int) -> int:
+    return sum(linux.usage(each).private for each in room.family(pid))
+
+
+def _folder() -> Path:
+    """Not TMPDIR, which batch systems set for each job: the runs of a host must meet."""
+    folder = Path(os.environ.get(FOLDER_VARIABLE) or f"/tmp/largetensor-{os.getuid()}")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+            raise PermissionError("it is not a folder that only this user can write to")
+    except OSError as error:
+        raise UsageError(
+            f"cannot keep reservations in {folder}: {error}. Set {FOLDER_VARIABLE} to another"
+        ) from error
+    return folder
+
+
+def _is_alive(lock_file: Path) -> bool:
+    try:
+        with filelock.FileLock(lock_file, timeout=0):
+            pass
+    except filelock.Timeout:
+        return True
+    lock_file.unlink(missing_ok=True)
+    return False
+
+
+@contextlib.contextmanager
+def _ledger(folder: Path) -> Iterator[list[Claim]]:
+    """The live claims in order of arrival. Changes to the list are kept."""
+    path = folder / "ledger.json"
+    with filelock.FileLock(folder / "ledger.lock"):
+        rows = json.loads(path.read_bytes() or "[]") if path.exists() else []
+        claims = [Claim(**row) for row in rows if _is_alive(folder / f"{row['name']}.claim")]
+        yield claims
+        kept = [dataclasses.asdict(claim) for claim in claims]
+        if not kept:
+            path.unlink(missing_ok=True)
+        elif kept != rows:
+            path.with_suffix(".new").write_text(json.dumps(kept))
+            path.with_suffix(".new").replace(path)
+
+
+def _job() -> str:
+    return os.environ.get("SLURM_JOB_ID", "")
+
+
+class Gate:
+    """The room that this process has, and its way into the queue for it."""
+
+    def __init__(self, max_memory: int | None = None, gauge: room.Gauge | None = None) -> None:
+        self._gauge = gauge or room.Gauge()
+        self._slurm = room.slurm_request()
+        self._ceiling = None
+        if max_memory:
+            source = f"the memory limit of {format_bytes(max_memory)}"
+            self._ceiling = Limit(source, max_memory, max_memory)
+
+    def _room(self, granted: list[Claim]) -> tuple[Limit, int]:
+        """The room once the holders have left, and what they leave of it now."""
+        before = [claim.used() for claim in granted]
+        shared = self._gauge.tightest()
+        # Whichever way a holder's memory moved meanwhile, the lower figure is the safe one.
+        used = sum(min(earlier, claim.used()) for earlier, claim in zip(before, granted, strict=True))
+        held = sum(claim.need for claim in granted)
+        options = [(shared._replace(free=shared.free + used), held)]
+        if self._ceiling:
+            options.append((self._ceiling, held))
+        if self._slurm:
+            options.append((self._slurm, sum(c.need for c in granted if c.job == _job())))
+        tightest = min((limit for limit, _ in options), key=lambda limit: limit.room)
+        return tightest, min(limit.room - taken for limit, taken in options)
+
+    def room(self) -> Limit:
+        """The most that could be reserved, after waiting."""
+        with _ledger(_folder()) as claims:
+            return self._room([claim for claim in claims if claim.granted])[0]
+
+    def _try(self, own: Claim, claims: list[Claim], lineage: set[int]) -> bool:
+        granted = [claim for claim in claims if claim.granted]
+        limit, free = self._room(granted)
+        if own.need > limit.room:
+            raise no_room(own.need, limit)
+        own.capacity = limit.room
+        # Waiting inside a reservation, as a marked test's lt.check would, could wait for itself.
+        outer = [c for c in granted if c.pid in lineage or (c.pid, c.thread) == (own.pid, own.thread)]
+        if outer:
+            extra = max(0, own.need - sum(claim.need for claim in outer))
+            if extra > max(0, free):
+                raise no_room(own.need, Limit("the enclosing reservation", 0, own.need - extra + free))
+            own.need = extra
+            return True
+        if own.need > free:
+            return False
+        # Passing a waiting claim is fair only if that one can start without waiting for this one.
+        for place, earlier in enumerate(claims[: claims.index(own)]):
+            passed = sum(claim.need for claim in claims[place:] if claim.granted)
+            if not earlier.granted and earlier.need + passed + own.need > earlier.capacity:
+                return False
+        return True
+
+    @contextlib.contextmanager
+    def reserved(self, need: int, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Waits until `need` bytes are this process's. Raises NoRoom if they never can be."""
+        folder, name = _folder(), uuid.uuid4().hex
+        lineage = {parent.pid for parent in psutil.Process().parents()}
+        try:
+            with filelock.FileLock(folder / f"{name}.claim"):
+                with _ledger(folder) as claims:
+                    claims.append(Claim(name, need, os.getpid(), threading.get_ident(), _job()))
+                has_waited = False
+                while not self._granted(folder, name, lineage):
+                    if not has_waited:
+                        has_waited = True
+                        waiting()
+                    time.sleep(_POLL_SECONDS)
+                yield
+        finally:
+            with _ledger(folder) as claims:
+                claims[:] = [claim for claim in claims if claim.name != name]
+
+    def _granted(self, folder: Path, name: str, lineage: set[int]) -> bool:
+        with _ledger(folder) as claims:
+            own = next((claim for claim in claims if claim.name == name), None)
+            if own is None:
+                raise NoRoom(f"its reservation was deleted from {folder} while it waited")
+            own.granted = self._try(own, claims, lineage)
+            own.baseline = _memory_of(own.pid) if own.granted else 0
+            return own.granted
+
+
+def no_room(need: int, limit: Limit) -> NoRoom:
+    return NoRoom(f"needs {format_bytes(need)} of real memory, and the room is {limit}")

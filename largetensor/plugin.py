@@ -1,0 +1,63 @@
+"""The pytest plugin. Every suite loads it, so it imports nothing until something asks."""
+
+from collections.abc import Generator
+
+import pytest
+
+from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("largetensor")
+    for name, settings in OPTIONS.items():
+        group.addoption(PREFIX + name, **settings)
+    parser.addini(ACTIVE_INI, "this suite runs largetensor's catalog", type="bool", default=False)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "needs_memory(size): reserve this much real memory first, or skip without room"
+    )
+    if not config.getini(ACTIVE_INI) or config.option.help:
+        return
+    from largetensor.model.errors import UsageError
+    from largetensor.suite.recorder import Recorder
+    from largetensor.suite.session import SESSION, Session
+
+    try:
+        session = config.stash[SESSION] = Session(config)
+        config.pluginmanager.register(session)
+        if not hasattr(config, "workerinput"):
+            config.pluginmanager.register(Recorder(session, config))
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int, int]:
+    """With psutil installed, xdist counts cores that this process may not run on."""
+    count = yield
+    if not config.getini(ACTIVE_INI):
+        return count
+    from largetensor.memory.linux import usable_cpus
+
+    return min(count, usable_cpus())
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Runs after pytest has applied the skip markers, and before it sets up fixtures."""
+    if marker := item.get_closest_marker("needs_memory"):
+        from largetensor.suite.needs_memory import reserve_for
+
+        reserve_for(item, marker)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        return (yield)
+    finally:
+        if item.get_closest_marker("needs_memory"):
+            from largetensor.suite.needs_memory import release_for
+
+            release_for(item)

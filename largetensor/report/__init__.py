@@ -1,0 +1,1 @@
+"""Results, as files and for the terminal."""

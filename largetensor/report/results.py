@@ -1,0 +1,95 @@
+"""The results file."""
+
+import dataclasses
+import json
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+import largetensor
+from largetensor.engine.case import Settings
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.palette import PATTERN_VERSION
+
+FORMAT = 1
+
+Result = dict[str, Any]
+
+
+def result_of(case_id: str, op: str, dtype: str, settings: Settings, outcome: Outcome) -> Result:
+    """Of plain JSON types, which is also what xdist can carry."""
+    ran = [size for size in outcome.sizes if size.seconds]
+    return {
+        "id": case_id,
+        "op": op,
+        "backend": settings.backend,
+        "device": settings.device or "cpu",
+        "tier": settings.tier,
+        "dtype": dtype,
+        "verdict": outcome.verdict.value,
+        "known": False,
+        "diagnosis": outcome.diagnosis,
+        "cause": outcome.cause,
+        "seed": settings.seed,
+        "seconds": round(outcome.seconds, 3),
+        "peak_bytes": outcome.peak_bytes,
+        "predicted_bytes": max((size.need_bytes or 0 for size in ran), default=0) or None,
+        "sizes": json.loads(json.dumps([dataclasses.asdict(size) for size in outcome.sizes])),
+    }
+
+
+def ran_large(result: Result) -> bool:
+    """Whether a kernel was judged at all."""
+    verdicts = [Verdict(size["verdict"]) for size in result["sizes"][1:]]
+    return Verdict(result["verdict"]).fails() or Verdict.PASSED in verdicts
+
+
+def environment(backend_versions: dict[str, str], seed: int) -> dict[str, Any]:
+    return {
+        "largetensor": largetensor.__version__,
+        "pattern_version": PATTERN_VERSION,
+        "seed": seed,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "libraries": {"numpy": np.__version__, **backend_versions},
+        "cpus": os.cpu_count(),
+        "memory_bytes": psutil.virtual_memory().total,
+    }
+
+
+def require_writable(path: Path) -> None:
+    """Before the run, so that its results are not lost after it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error}") from error
+    if path.is_dir() or not os.access(path if is_stream(path) else path.parent, os.W_OK):
+        raise UsageError(f"cannot write {path}: it is a folder, or its folder is read-only")
+
+
+def is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def write_json(path: Path, content: Any) -> None:
+    """A reader finds the old file or the new one, never half of one."""
+    text = json.dumps(content, indent=1) + "\n"
+    if is_stream(path):
+        path.write_text(text, "utf-8")
+        return
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(text, "utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_results(path: Path, about: dict[str, Any], results: list[Result]) -> None:
+    write_json(path, {"format": FORMAT, "environment": about, "results": results})

@@ -1,0 +1,1 @@
+"""Chooses cases from the catalog, and runs them under pytest."""

@@ -1,0 +1,16 @@
+"""The catalog as pytest tests. The plugin gives each one its cases."""
+
+import pytest
+
+from largetensor.suite.selection import Choice
+from largetensor.suite.session import SESSION
+
+
+@pytest.mark.mocked
+def test_mocked(request: pytest.FixtureRequest, catalog_case: Choice) -> None:
+    request.config.stash[SESSION].run(request.node, catalog_case, "mocked")
+
+
+@pytest.mark.physical
+def test_physical(request: pytest.FixtureRequest, catalog_case: Choice) -> None:
+    request.config.stash[SESSION].run(request.node, catalog_case, "physical")

@@ -1,0 +1,99 @@
+"""What this machine can run, and what to do about what it cannot."""
+
+import importlib.metadata
+import platform
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from largetensor import backends
+from largetensor.engine.check import check
+from largetensor.memory import core, mocked, room
+from largetensor.memory.reservations import Gate
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import CheckFailed
+from largetensor.model.quantities import GIB, format_bytes
+from largetensor.model.symbols import N
+from largetensor.model.virtual import virtual
+
+_OTHER_LIBRARIES = ("torch", "jax", "cupy", "mxnet")
+# An int8 input and output, past 2^32 elements.
+_PHYSICAL_CASE = 9 * GIB
+
+
+class Finding(NamedTuple):
+    section: str
+    name: str
+    ok: bool
+    detail: str
+    advice: str = ""
+
+
+def _memory() -> Iterator[Finding]:
+    try:
+        mocked.start()
+    except core.Unavailable as error:
+        yield Finding("memory", "C core", False, str(error), "Reinstall on Linux, with a C compiler.")
+        return
+    yield Finding("memory", "C core", True, str(core.library_path()))
+    yield Finding("memory", "allocation hooks", *_hooks_catch_numpy())
+    if core.status().huge_frames:
+        yield Finding("memory", "huge-page frames", True, "2 MiB")
+    else:
+        advice = "Linux 6.1 or later with transparent huge pages makes it several times faster."
+        yield Finding("memory", "huge-page frames", False, "frames use small pages", advice)
+    if folder := mocked.spill_folder():
+        yield Finding("memory", "spill file", True, f"up to {format_bytes(mocked.SPILL_LIMIT)} in {folder}")
+    else:
+        advice = "Set TMPDIR to a folder on a disk, for outputs that do not repeat."
+        yield Finding("memory", "spill file", False, "no temporary folder is on a disk", advice)
+
+
+def _hooks_catch_numpy() -> tuple[bool, str, str]:
+    with mocked.mocked_memory():
+        try:
+            probe = np.ones(mocked.LARGE_ALLOCATION, np.uint8)
+        except MemoryError:
+            return False, "there is no address space to reserve", "Lift `ulimit -v`."
+    if mocked.describe(probe.ctypes.data):
+        return True, "NumPy's large arrays land on mocked memory", ""
+    return False, "NumPy's allocations escape", "Use a Python that links the C library dynamically."
+
+
+def _libraries() -> Iterator[Finding]:
+    for name in backends.NAMES:
+        yield Finding("libraries", name, True, backends.get_backend(name).version)
+    installed = importlib.metadata.packages_distributions()
+    for name in _OTHER_LIBRARIES:
+        found = importlib.metadata.version(installed[name][0]) if name in installed else "not installed"
+        advice = "It has no backend yet; wrap its call in a function of NumPy arrays for lt.check."
+        yield Finding("libraries", name, False, found, advice if name in installed else "")
+
+
+def _tiers() -> Iterator[Finding]:
+    try:
+        outcome = check(
+            lambda x: x[-9:].copy(), virtual((N,), "int8"), expect=lambda x: x[-9:], boundaries=[2**32], strict=True
+        )
+        yield Finding("tiers", "mocked", True, f"read past 2^32 elements in {outcome.seconds:.1f} s")
+    except CheckFailed as error:
+        yield Finding("tiers", "mocked", False, str(error), "See the memory section above.")
+    try:
+        limit = Gate().room()
+    except UsageError as error:
+        yield Finding("tiers", "physical", False, str(error))
+        return
+    advice = f"Most cases need {format_bytes(_PHYSICAL_CASE)} or more to pass 2^32, and skip without it."
+    fits = limit.room >= _PHYSICAL_CASE
+    yield Finding("tiers", "physical", fits, f"the room is {limit}", "" if fits else advice)
+    for each in room.Gauge().limits():
+        yield Finding("memory", "limit", True, f"{format_bytes(each.free)} free of {each.source}")
+
+
+def examine() -> list[Finding]:
+    system = Finding("system", "python", True, f"{sys.version.split()[0]} on {platform.platform()}")
+    findings = [system, *_memory(), *_libraries(), *_tiers()]
+    order = ["system", "memory", "libraries", "tiers"]
+    return sorted(findings, key=lambda finding: order.index(finding.section))

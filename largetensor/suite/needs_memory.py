@@ -1,0 +1,37 @@
+"""The `needs_memory` marker: the physical tier's gate and reservation, for any test."""
+
+import contextlib
+
+import pytest
+
+from largetensor.memory.reservations import Gate
+from largetensor.model.errors import NoRoom, UsageError
+from largetensor.model.quantities import parse_bytes
+from largetensor.suite.options import PREFIX
+
+
+def reserve_for(item: pytest.Item, marker: pytest.Mark) -> None:
+    """Holds the memory from before the test's fixtures are set up until they are torn down."""
+    held = contextlib.ExitStack()
+    try:
+        sizes = [*marker.args, *marker.kwargs.values()]
+        if len(sizes) != 1 or set(marker.kwargs) - {"size"}:
+            raise UsageError('it takes one size, as in needs_memory("20GiB")')
+        limit = item.config.getoption(PREFIX + "max-memory")
+        gate = Gate(None if limit is None else parse_bytes(limit, "memory limit"))
+        held.enter_context(gate.reserved(parse_bytes(sizes[0])))
+    except UsageError as error:
+        raise pytest.fail.Exception(f"needs_memory: {error}", pytrace=False) from None
+    except NoRoom as error:
+        if item.config.getoption(PREFIX + "strict"):
+            raise pytest.fail.Exception(f"no_room: {error}", pytrace=False) from None
+        raise pytest.skip.Exception(f"no_room: {error}", _use_item_location=True) from None
+    item.stash[HELD] = held
+
+
+HELD = pytest.StashKey[contextlib.ExitStack]()
+
+
+def release_for(item: pytest.Item) -> None:
+    if HELD in item.stash:
+        item.stash[HELD].close()
