@@ -39,7 +39,7 @@ def _run(arguments: argparse.Namespace) -> int:
     options = _options(arguments)
     options["tier"] = options["tier"] or "mocked"
     tests = Path(largetensor.__file__).with_name("suite") / "catalog_tests.py"
-    command = [str(tests), "-v", "-c", os.devnull, f"--rootdir={tests.parent}", "--noconftest"]
+    command = [str(tests), "-v", "-c", os.devnull, "--rootdir=.", "--noconftest"]
     command += ["-p", "largetensor.plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
     command += ["-o", f"{ACTIVE_INI}=true", "--dist=worksteal", f"-k={arguments.keyword}"]
     command += [f"--numprocesses={arguments.workers}"] if arguments.workers != "1" else []

@@ -51,7 +51,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "lt_allocate": (c_void_p, [c_int64, c_void_p]),
     "lt_free": (None, [c_void_p]),
     "lt_describe": (c_bool, [c_void_p, POINTER(RegionInfo)]),
-    "lt_read": (c_bool, [c_void_p, c_int64, c_void_p]),
+    "lt_read": (c_bool, [c_void_p, c_int64, c_int64, c_int64, c_void_p]),
     "lt_stretch": (c_bool, [c_void_p, c_int64, POINTER(Stretch)]),
 }
 

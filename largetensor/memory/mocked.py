@@ -26,6 +26,7 @@ from largetensor.model.tensor import Tensor
 LARGE_ALLOCATION = 4 * MIB
 SPILL_LIMIT = 2 * GIB
 LARGEST_TENSOR = 2**44
+_FAR_APART = 1024  # bytes between elements, from which they are read one by one
 
 
 class _Settings(NamedTuple):
@@ -208,11 +209,15 @@ def describe(address: int) -> core.RegionInfo | None:
 
 def peek(view: Array) -> Array:
     """A contiguous array of a one-dimensional view, which spares the pager where it can."""
-    span = (view.size - 1) * view.strides[0] + view.itemsize
-    if 0 < span < LARGE_ALLOCATION:
-        copy = np.empty(span, np.uint8)
-        if core.library().lt_read(view.ctypes.data, span, copy.ctypes.data):
-            view = np.ndarray(view.shape, view.dtype, copy.data, strides=view.strides)
+    stride, address = view.strides[0], view.ctypes.data
+    if stride > _FAR_APART:
+        item, count, stride_of_copy = view.itemsize, view.size, view.itemsize
+    else:
+        item, count, stride_of_copy = (view.size - 1) * stride + view.itemsize, 1, stride
+    if stride > 0 and 0 < item * count < LARGE_ALLOCATION:
+        copy = np.empty(item * count, np.uint8)
+        if core.library().lt_read(address, item, stride, count, copy.ctypes.data):
+            view = np.ndarray(view.shape, view.dtype, copy.data, strides=(stride_of_copy,))
     return np.ascontiguousarray(view)
 
 

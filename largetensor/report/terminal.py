@@ -17,7 +17,7 @@ def status_word(result: Result) -> str:
         return verdict
     elements = max((s["elements"] for s in result["sizes"] if s["seconds"]), default=0)
     cost = f"{result['seconds']:.1f} s, {format_bytes(result['peak_bytes'])}"
-    return f"{verdict}: {elements / 1e9:.3g}G elements, {cost}"
+    return f"{verdict}: {elements:,} elements, {cost}"
 
 
 def _lacking_room(results: Sequence[Result]) -> Iterator[str]:

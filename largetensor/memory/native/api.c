@@ -138,14 +138,16 @@ static Region *region_holding(const uint8_t *address, int64_t size) {
     return inside ? region : NULL;
 }
 
-/* Copies stored bytes without paging in their chunks. False unless only they are mocked. */
-EXPORT bool lt_read(const uint8_t *address, int64_t size, uint8_t *out) {
-    Region *region = region_holding(address, size);
+/* Gathers `count` stored items without paging in their chunks. False unless only they are mocked. */
+EXPORT bool lt_read(const uint8_t *address, int64_t item, int64_t stride, int64_t count,
+                    uint8_t *out) {
+    Region *region = region_holding(address, (count - 1) * stride + item);
     if (!region || region_at(out)) return false;
     sigset_t saved;
     core_lock(&saved);
     pager_flush(region);
-    region_render(region, address - region->base, out, size);
+    for (int64_t i = 0; i < count; i++)
+        region_render(region, address - region->base + i * stride, out + i * item, item);
     core_unlock(&saved);
     return true;
 }
@@ -163,7 +165,7 @@ EXPORT bool lt_stretch(const uint8_t *address, int64_t size, Stretch *stretch) {
     sigset_t saved;
     core_lock(&saved);
     pager_flush(region);
-    View view = region_extent(region, offset, &size);
+    View view = region_extent_over_gaps(region, offset, &size);
     while (view.form->kind == FORM_PIECES && size < 2 * view.form->period)
         view = view_piece(view, offset, &size);
     bool ramps = view.form->kind == FORM_AFFINE;

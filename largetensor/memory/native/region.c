@@ -118,6 +118,23 @@ View region_extent(const Region *region, int64_t offset, int64_t *size) {
     return view;
 }
 
+View region_extent_over_gaps(const Region *region, int64_t offset, int64_t *size) {
+    static uint8_t gap[SMALL_CHUNK];
+    int64_t limit = min64(offset + *size, region->length);
+    View view = region_extent(region, offset, size);
+    while (region->chunk == SMALL_CHUNK && !view.form->one_off && offset + *size < limit) {
+        int64_t end = offset + *size, part = limit - end;
+        View next = region_extent(region, end, &part);
+        if (!view_equal(next, view)) {
+            if (!view_equal(next, region->initial)) break;
+            view_render(next, end, gap, part = min64(part, SMALL_CHUNK));
+            if (view_match(view, end, gap, part) < part) break;
+        }
+        *size += part;
+    }
+    return view;
+}
+
 void region_render(const Region *region, int64_t offset, uint8_t *out, int64_t size) {
     for (int64_t done = 0, part; done < size; done += part) {
         part = size - done;

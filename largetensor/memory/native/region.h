@@ -49,6 +49,8 @@ View region_view(const Region *region, int64_t offset);
 void region_set_view(Region *region, int64_t offset, View view);
 /* The stored view at `offset`; lowers `*size` to how far that view reaches. */
 View region_extent(const Region *region, int64_t offset, int64_t *size);
+/* The same, but carries on over small chunks that sparse writes missed, if their bytes fit. */
+View region_extent_over_gaps(const Region *region, int64_t offset, int64_t *size);
 void region_render(const Region *region, int64_t offset, uint8_t *out, int64_t size);
 /* A new form whose period is the region's stored bytes from `offset`. */
 Form *region_slice(const Region *region, int64_t offset, int64_t size);

@@ -1,0 +1,73 @@
+import functools
+import subprocess
+import sys
+import textwrap
+
+import planted
+import pytest
+from hypothesis import HealthCheck, settings
+
+import largetensor as lt
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def planted_library(tmp_path_factory):
+    return functools.cache(functools.partial(planted.build, tmp_path_factory.mktemp("planted")))
+
+
+@pytest.fixture
+def small_check():
+    """The real engine, at boundaries that 16-bit faults meet."""
+    return functools.partial(lt.check, boundaries=[2**15, 2**16])
+
+
+@pytest.fixture
+def outcome_of(small_check):
+    def run(*arguments, **options):
+        try:
+            return small_check(*arguments, **options)
+        except (lt.CheckFailed, lt.CheckSkipped) as error:
+            return error.outcome
+
+    return run
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a process of its own, where mocked memory may do as it likes."""
+
+    def run(source, *, check=True, **options):
+        script = tmp_path / "script.py"
+        header = "import numpy as np, largetensor as lt\nfrom largetensor.memory import core, mocked\n"
+        script.write_text(header + textwrap.dedent(source))
+        done = subprocess.run(
+            [sys.executable, script], capture_output=True, text=True, timeout=120, cwd=tmp_path, **options
+        )
+        assert done.returncode == 0 or not check, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "largetensor", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=300, **options)
+        done.output = done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def own_ledger(tmp_path, monkeypatch):
+    """Keeps a test's reservations apart from those of the machine."""
+    folder = tmp_path / "reservations"
+    monkeypatch.setenv("LARGETENSOR_RESERVATIONS", str(folder))
+    return folder

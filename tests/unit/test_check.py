@@ -1,0 +1,313 @@
+"""lt.check: its sizes, its verdicts, and what it sends to the worker."""
+
+import ctypes
+import mmap
+import os
+import signal
+import subprocess
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import largetensor as lt
+from largetensor.engine import sizing
+from largetensor.engine.case import Case
+from largetensor.engine.check import DEFAULT_BOUNDARIES
+
+X = lt.virtual((lt.N,), "int8")
+
+
+def same(x):
+    return x
+
+
+def when_large(action, size=2**16):
+    def kernel(x):
+        if x.size > size:
+            action(x)
+        return x.copy()
+
+    return kernel
+
+
+def raise_(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expect", "elements"),
+    [
+        ([X], same, lambda n: [n]),
+        ([lt.virtual((lt.N, lt.N, 3), "int8")], same, lambda n: [3 * n * n]),
+        ([lt.virtual((lt.N // 7, 4096), "int8")], same, lambda n: [n // 7 * 4096]),
+        ([lt.virtual((lt.N, 4), "int8")], lambda x: x[:, 0], lambda n: [n, 4 * n]),
+        ([lt.virtual((lt.N, 50), "int8")[:, 0]], same, lambda n: [50 * n]),
+        ([lt.virtual((lt.N, 1), "int8")], lambda x: x + np.ones(999, "i1"), lambda n: [999 * n]),
+        ([lt.indices((999,), "int64", into=lt.N * 50)], same, lambda n: [50 * n]),
+        ([lt.N], same, lambda n: [n]),
+    ],
+)
+def test_sizes_pass_each_boundary_with_little_to_spare(inputs, expect, elements):
+    plan = sizing.plan(Case(same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES))
+    under, signed, unsigned = (size.n for size in plan.large)
+    assert max(elements(under)) < 2**31 <= max(elements(under + 1))
+    for n, boundary in ((signed, 2**31), (unsigned, 2**32)):
+        assert boundary + 2**20 < min(elements(n)) < boundary * 1.02
+    assert 58 < plan.control.n < 2000
+    assert plan.control.elements < 2**24
+
+
+def test_the_design_examples_pass_at_the_default_boundaries():
+    table, ids = lt.virtual((lt.N, 512), "float16"), lt.indices((64,), "int32", into=lt.N)
+    outcome = lt.check(lambda t, i: t.take(i, axis=0), table, ids, expect=lambda t, i: t[i])
+    assert [size.label for size in outcome.sizes] == ["control", "under 2^31", "past 2^31", "past 2^32"]
+    assert outcome.verdict == "passed"
+    assert outcome.peak_bytes < 512 * 2**20
+
+
+def test_exact_sizes():
+    outcome = lt.check(np.copy, X, expect=same, n=[70_000, 1000])
+    assert [size.n for size in outcome.sizes[1:]] == [1000, 70_000]
+
+
+@pytest.mark.parametrize(
+    ("action", "verdict", "words"),
+    [
+        (lambda x: ctypes.string_at(8), "crashed", "SIGSEGV"),
+        (lambda x: os.abort(), "crashed", "SIGABRT"),
+        (lambda x: (print("last words", flush=True), os._exit(0)), "crashed", "status 0\n  | last words"),
+        (lambda x: ctypes.string_at(x.ctypes.data + x.size + 8192, 1), "crashed", "past the end of input 0"),
+        (lambda x: ctypes.memset(x.ctypes.data + x.size, 1, 1), "wrong", "write past the end of input 0"),
+        (lambda x: time.sleep(99), "timeout", "time limit of 1 s"),
+        (lambda x: raise_(ValueError("too big")), "refused", "ValueError: too big"),
+        (lambda x: np.empty(2**62, np.int8), "refused", "absurd allocation of 4 EiB"),
+        (lambda x: x.__setitem__(40_000, 0), "wrong", "input 0 was changed: first wrong element at (40000,)"),
+        (lambda x: os.kill(os.getpid(), signal.SIGKILL), "no_room", "OOM killer"),
+    ],
+)
+def test_what_befalls_the_worker_is_that_sizes_verdict(outcome_of, action, verdict, words):
+    outcome = outcome_of(when_large(action), X, expect=same, timeout=1, boundaries=[2**16, 2**15])
+    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", verdict]
+    assert words in outcome.diagnosis
+    assert outcome_of(np.copy, X, expect=same).verdict == "passed"
+
+
+def test_every_size_runs_and_the_most_severe_verdict_wins(outcome_of):
+    def kernel(x):
+        return os.abort() if 2**15 < x.size < 2**16 else x + np.int8(x.size > 2**16)
+
+    outcome = outcome_of(kernel, X, expect=same)
+    assert [size.verdict for size in outcome.sizes] == ["passed", "crashed", "wrong"]
+    assert outcome.verdict == "wrong"
+
+
+def test_a_failure_reads_like_a_bug_report(small_check):
+    def halve(x, scale):
+        return np.resize(x.reshape(-1)[: 2**16], x.shape) * scale
+
+    with pytest.raises(AssertionError) as caught:
+        small_check(halve, lt.virtual((lt.N, 64), "int32"), 2, expect=lambda x, s: x * s, seed=12)
+    text, rows = str(caught.value), caught.value.outcome.sizes[-1].n
+    for part in (
+        f"call: halve(int32[{rows}, 64], 2)",
+        "first wrong element at (1024, 0), flat offset 65536 (2^16): got ",
+        f"within flat offsets [65536, {rows * 64})",
+        "likely cause: reads wrap at 2^16 elements",
+        "seed: 12",
+        "repeat with: pytest ",
+    ):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    ("fn", "expect", "words"),
+    [
+        (np.negative, same, "no size bug"),
+        (lambda x: x[1:], same, "shape is (130,), expected (131,)"),
+        (lambda x: x.astype("f4"), same, "dtype is float32, expected int8"),
+        (lambda x: "text", same, "is a str"),
+        (lambda x: (x, x), same, "2 outputs"),
+        (lambda x: 1 / 0, same, "ZeroDivisionError"),
+        (lambda x: os.abort(), same, "SIGABRT"),
+        (np.copy, lambda x: 1 / 0, "`expect` raised ZeroDivisionError"),
+        (np.copy, np.sort, "numpy.sort has no closed form"),
+        (np.copy, lambda x: None, "no output to check"),
+        (np.copy, lambda x: X, "use the arguments that it is given"),
+    ],
+)
+def test_failing_when_small_is_an_error(outcome_of, fn, expect, words):
+    outcome = outcome_of(fn, X, expect=expect)
+    assert outcome.verdict == "error"
+    assert words in outcome.diagnosis
+
+
+def test_outputs_are_returned_then_mutated_or_empty(small_check):
+    def kernel(out, x, scratch, *, by):
+        np.negative(x, out=out)
+        x += by
+        scratch[:] = 0
+        return x.sum(), "unchecked"
+
+    def expect(out, x, scratch):
+        return (x + 2).sum(), None, -x, x + 2
+
+    inputs = (lt.empty((lt.N,), "int8"), X, lt.virtual((lt.N,), "int8"))
+    outcome = small_check(kernel, *inputs, expect=expect, mutates=[1], scratch=[2], kwargs={"by": 2})
+    assert outcome.verdict == "passed"
+
+
+def test_arguments_arrive_as_they_were_given(small_check):
+    def kernel(pair, named, view, n, text):
+        assert pair[0] is pair[1] or pair[0].ctypes.data == pair[1].ctypes.data
+        assert (view.strides, n, text) == ((2, 50), len(pair[0]) + 1, "text")
+        return pair[0] + named["y"]
+
+    inputs = ([X, X], {"y": lt.virtual((lt.N,), "int8")}, lt.virtual((lt.N, 50), "int8").T[::2])
+    outcome = small_check(kernel, *inputs, lt.N + 1, "text", expect=lambda p, d, *_: p[0] + d["y"])
+    assert outcome.verdict == "passed"
+
+
+def test_a_changed_dense_input_is_found(outcome_of):
+    def kernel(x, weight):
+        weight[1] += x.size > 2**16
+        return x.copy()
+
+    outcome = outcome_of(kernel, X, np.ones(3), expect=lambda x, weight: x)
+    assert (outcome.verdict, outcome.cause) == ("wrong", "input 1 was modified")
+
+
+def test_poison_avoids_the_expected_values(outcome_of):
+    def kernel(out):
+        out[: 2**16] = 0x7D
+
+    assert outcome_of(kernel, lt.empty((lt.N,), "int8"), expect=lambda out: 0x7D).verdict == "wrong"
+
+
+def test_a_small_output_does_not_inherit_the_right_answer(outcome_of):
+    def kernel(x):
+        return np.ones(9, np.int8) if x.size < 2**15 else np.empty(9, np.int8)
+
+    outcome = outcome_of(kernel, X, expect=lambda x: 1)
+    assert [size.unwritten for size in outcome.sizes] == [[], [(0, 9)], [(0, 9)]]
+
+
+def escape_in_small_blocks(x):
+    return [bytearray(b"x") * 2**13 for _ in range(2**17)]
+
+
+def escape_by_mmap(flags):
+    return lambda x: np.frombuffer(mmap.mmap(-1, 2**30, flags), np.uint8).fill(1)
+
+
+@pytest.mark.parametrize(
+    "escape", [escape_in_small_blocks, escape_by_mmap(mmap.MAP_PRIVATE), escape_by_mmap(mmap.MAP_SHARED)]
+)
+def test_escaping_allocations_are_stopped_at_the_budget(small_check, escape):
+    with pytest.raises(lt.CheckSkipped, match="escaped mocked memory") as caught:
+        small_check(when_large(escape), X, expect=same, budget="128MiB")
+    assert caught.value.outcome.verdict == "no_room"
+    assert "past 2^15 passed" in caught.value.outcome.diagnosis
+    assert caught.value.outcome.peak_bytes < 400 * 2**20
+    with pytest.raises(lt.CheckFailed):
+        small_check(when_large(escape), X, expect=same, budget="128MiB", strict=True)
+
+
+def test_paging_without_progress_is_no_room(outcome_of):
+    square = lt.virtual((lt.N, lt.N), "int8")
+    outcome = outcome_of(lambda x: x.T.copy(), square, expect=lambda x: x.T, boundaries=[2**29], budget="64MiB")
+    assert outcome.verdict == "no_room"
+    assert "paging makes no progress" in outcome.diagnosis
+
+
+class Span(ctypes.Structure):
+    _fields_ = (("start", ctypes.c_int64), ("bounds", ctypes.c_int64 * 2))
+
+
+def test_ctypes_functions_travel_with_their_types(planted_library, small_check):
+    library = ctypes.CDLL(planted_library(16)._name)
+    array = np.ctypeslib.ndpointer(np.int8, flags="C")
+    library.signed_counter_twin.argtypes = [array, array, ctypes.c_int64]
+    library.signed_counter_twin.restype = None
+    inputs = (X, lt.empty((lt.N,), "int8"), lt.N)
+    libc, span = ctypes.CDLL(None), Span(3)
+    libc.memmove.argtypes = [ctypes.POINTER(ctypes.c_int8), ctypes.c_void_p, ctypes.c_size_t]
+
+    def through_closure(x, out, n):
+        libc.memmove(out.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)), x.ctypes.data, n)
+        library.signed_counter_twin(x, out, n + span.start - Span(3).start)
+
+    for fn in (library.signed_counter_twin, through_closure):
+        assert small_check(fn, *inputs, expect=lambda x, out, n: -x).verdict == "passed"
+
+
+def test_a_rebuilt_library_is_not_judged_by_its_old_code(tmp_path, outcome_of):
+    path = tmp_path / "kernel.so"
+    for value, verdict in ((1, "passed"), (2, "error")):
+        source = f"int answer(void) {{ return {value}; }}"
+        subprocess.run(["cc", "-shared", "-xc", "-", "-o", path], input=source, text=True, check=True)
+        outcome = outcome_of(lambda x: ctypes.CDLL(str(path)).answer(), X, expect=lambda x: 1)
+        assert outcome.verdict == verdict
+
+
+def test_what_cannot_be_sent_is_named(small_check):
+    lock, callback = threading.Lock(), ctypes.CFUNCTYPE(None)(lambda: None)
+    with pytest.raises(TypeError, match="fn -> closure variable 'lock' -> a lock"):
+        small_check(lambda x: lock and x, X, expect=same)
+    with pytest.raises(TypeError, match=r"input 1 -> item 'hook'.*no shared library exports"):
+        small_check(same, X, {"hook": callback}, expect=same)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"backend": "tensorflow"}, "unknown backend 'tensorflow'.*numpy"),
+        ({"device": "cuda"}, "unknown numpy device 'cuda'.*cpu"),
+        ({"tier": "real"}, "unknown tier.*mocked, physical"),
+        ({"budget": "1MiB"}, "too small: the least is 64 MiB"),
+        ({"budget": "lots"}, "write it like 512MiB"),
+        ({"boundaries": []}, "no large size"),
+        ({"boundaries": [-1]}, "above zero"),
+        ({"mutates": [3]}, "positions run from 0 to 0"),
+        ({"timeout": 0}, "above zero"),
+        ({"rtol": -1}, "rtol must be"),
+    ],
+)
+def test_bad_options(small_check, options, words):
+    with pytest.raises(lt.UsageError, match=words):
+        small_check(np.copy, X, expect=same, **options)
+
+
+def test_n_must_be_in_an_input(small_check):
+    with pytest.raises(lt.UsageError, match=r"lt\.N is in no input"):
+        small_check(np.copy, lt.virtual((9,), "int8"), expect=same)
+
+
+def test_an_unguarded_script_runs_once(python):
+    done = python("""
+        print("started")
+        def double(x): return x * FACTOR
+        FACTOR = 2
+        lt.check(double, lt.virtual((lt.N,), "int8"), expect=lambda x: x + x, boundaries=[2**16])
+    """)
+    assert done.stdout == "started\n"
+
+
+def test_a_busy_worker_dies_with_its_caller(python, tmp_path):
+    python(
+        """
+        import os, itertools
+        def kernel(x):
+            open("worker", "w").write(str(os.getpid()))
+            os.kill(os.getppid(), 9)
+            sum(itertools.count())  # holds the interpreter's lock for good
+        lt.check(kernel, lt.virtual((lt.N,), "int8"), expect=lambda x: x)
+        """,
+        check=False,
+    )
+    pid, deadline = int((tmp_path / "worker").read_text()), time.monotonic() + 10
+    while psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

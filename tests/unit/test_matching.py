@@ -1,0 +1,107 @@
+"""assert_matches sees every element, in any layout, on either kind of memory."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import largetensor as lt
+from largetensor.engine.comparison import Comparison, Rules
+from largetensor.memory import mocked
+from largetensor.model import closed_forms as closed
+from largetensor.model.sources import POISON
+
+VIEWS = [
+    lambda x: x,
+    lambda x: x.T,
+    lambda x: x[::-1],
+    lambda x: x[3:, ::2],
+    lambda x: x[::7, 1],
+    lambda x: x.T[::-1, 5:-5:3],
+]
+TENSORS = [
+    lambda: lt.virtual((200_003, 50), "int8"),
+    lambda: lt.virtual((301, 40_001), "float32"),
+    lambda: lt.virtual((700_001, 2), "complex64"),
+    lambda: lt.virtual((100_003, 77), "bool"),
+    lambda: closed.cumsum(lt.virtual((400_001, 3), "int8", lt.integers(1, 9))),
+]
+
+
+@given(st.sampled_from(TENSORS), st.sampled_from(VIEWS), st.randoms(), st.booleans())
+def test_damage_is_counted_as_a_dense_comparison_would(make, view, rng, on_mocked):
+    x = make()
+    array = view(x.to("numpy") if on_mocked else x.dense())
+    for _ in range(rng.randrange(3)):
+        start = rng.randrange(len(array))
+        part = array[start : start + rng.choice([1, 1000, 10**6]) : rng.choice([1, 29])]
+        part[...] = np.logical_not(part) if rng.random() < 0.5 else part + np.ones((), part.dtype)
+    differing = np.count_nonzero(array != view(x.dense()))
+    assert Comparison(array, view(x), Rules()).damage.count == differing
+
+
+def test_the_report_reads_in_the_arrays_own_coordinates():
+    x = lt.virtual((1000, 50), "int16")
+    array = x.dense()
+    array[700, 3] = 999
+    words = f"(46, 700), flat offset 46700: got 999, expected {x.at(700, 3)}"
+    with pytest.raises(AssertionError, match=re.escape(words)):
+        lt.assert_matches(array.T[::-1], x.T[::-1])
+
+
+def test_a_repeating_output_is_not_skipped_where_the_expectation_changes():
+    zeros = lt.virtual((2**33,), "int8", lt.constant(0))
+    array = zeros.to("numpy")
+    assert mocked.stretch(array.ctypes.data, array.nbytes).period == 1
+    lt.assert_matches(array, zeros)
+    with pytest.raises(AssertionError, match="flat offset 5000000001"):
+        lt.assert_matches(array, zeros.updated(5_000_000_001, 1))
+
+
+def test_a_ramp_with_the_wrong_step_is_not_skipped():
+    length = 2**22
+    array = closed.arange(0, length).to("numpy")
+    drifting = lt.formula((length,), "int64", lambda i: i + i // 4096, period=4096, step=4097)
+    assert Comparison(array, drifting, Rules()).damage.count == length - 4096
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "words"),
+    [
+        (np.zeros(3), np.zeros(4), r"shape is \(3,\), expected \(4,\)"),
+        (np.zeros(3, "f4"), np.zeros(3), "dtype is float32, expected float64"),
+        (np.zeros(3), np.float64(0), "shape is"),
+        ("text", 0, "is a str"),
+        (np.array([1, 1, 2]), 1, "got 2, expected 1"),
+        (np.array([1]), 1.5, "got 1, expected 1.5"),
+        (np.array([44], "i1"), 300, "got 44, expected 300"),
+        (np.array([2**62 + 1], "u8"), 2**62, "got"),
+        (np.zeros(9, "f4"), np.full(9, 1e-7, "f4"), "9 of 9 elements wrong"),
+        (np.array([np.nan]), np.array([1.0]), "got nan"),
+        (np.array([np.inf]), np.array([-np.inf]), "got inf"),
+        (np.array([1e300]), np.array([np.inf]), "expected inf"),
+        (np.full(2, POISON, "u1").view("f2"), np.array([np.nan], "f2"), "never written"),
+        (np.full(1, POISON, "u1").view(bool), True, "never written"),
+    ],
+)
+def test_differences(actual, expected, words):
+    with pytest.raises(AssertionError, match=words):
+        lt.assert_matches(actual, expected)
+
+
+def test_tolerances():
+    expected = np.array([1, np.nan, np.inf, 0.1], "f4")
+    lt.assert_matches(expected * np.float32(1 + 1e-6), expected)
+    lt.assert_matches(np.full(3, 0.1, "f2"), 0.1)
+    lt.assert_matches(expected * np.float32(1.01), expected, rtol=0.02)
+    with pytest.raises(AssertionError):
+        lt.assert_matches(expected * np.float32(1 + 1e-6), expected, rtol=0, atol=0)
+
+
+def test_checks_that_cannot_fail_are_refused():
+    array, x = np.ones(3), lt.virtual((3,), "int8")
+    for arguments, words in (((array, array[:]), "very buffer"), ((x, x), "no kernel has computed")):
+        with pytest.raises(lt.UsageError, match=words):
+            lt.assert_matches(*arguments)

@@ -1,0 +1,189 @@
+"""Mocked memory reads back what was written, within its budget, beside ordinary programs."""
+
+import signal
+
+import pytest
+
+
+def test_operators_chain_on_five_billion_elements(python):
+    python("""
+        x = lt.virtual((100_000_000, 50), "int8")
+        with lt.mocked_memory(budget="128MiB"):
+            y = np.abs(x.to("numpy")) + 1
+        lt.assert_matches(y, np.abs(x) + 1)
+        assert y[-1, -1] == x.max() + 1
+        assert core.status().frame_bytes + core.status().stored_bytes < 64 * 2**20
+        del y
+        assert core.status().mocked_bytes == core.status().stored_bytes == 0
+    """)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.arange(2**26)",
+        "np.arange(2**27, dtype='int32')",
+        "np.arange(2**26, dtype='float64')",
+        "lt.virtual((2**26 + 1,), 'int8', lt.integers(1, 9)).to('numpy').cumsum()",
+        "np.transpose(np.nonzero(lt.virtual((2**22, 50), 'bool').to('numpy')))",
+        "lt.virtual((2**15 + 1, 4096), 'float32').to('numpy') * np.random.rand(4096).astype('f4')",
+        "lt.virtual((2001, 128256), 'int16').to('numpy') * np.random.randint(9, size=128256, dtype='i2')",
+        "lt.virtual((2**23 + 1, 50), 'int8').to('numpy').T.copy()",
+        "np.eye(2**15, dtype='int8')",
+    ],
+)
+def test_regular_outputs_are_stored_small(python, expression):
+    python(f"""
+        with lt.mocked_memory():
+            y = {expression}
+        mocked.describe(y.ctypes.data)
+        status = core.status()
+        assert y.nbytes >= 2**28 and status.spilled_bytes == 0
+        assert status.stored_bytes < y.nbytes // 25, status.stored_bytes
+    """)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_reads_and_writes_match_plain_memory(python, seed):
+    python(f"""
+        rng, size = np.random.default_rng({seed}), 96 * 2**20 + 12345
+        plain = np.zeros(size, np.uint8)
+        def filler(count):
+            kind, words = rng.integers(4), count // 8 + 1
+            if kind == 0:
+                return rng.integers(256, size=count, dtype=np.uint8)
+            if kind == 1:
+                return np.resize(rng.integers(256, size=int(2 ** rng.uniform(0, 22)), dtype=np.uint8), count)
+            period = int(rng.integers(1, 500))
+            turns = np.arange(words // period + 1)[:, None]
+            ramp = rng.integers(2**62, size=period) + turns * rng.integers(2**40, size=period if kind == 2 else 1)
+            return ramp.reshape(-1).view(np.uint8)[:count]
+        with lt.mocked_memory("64MiB"):
+            paged = np.zeros(size, np.uint8)
+        for _ in range(250):
+            count = int(2 ** rng.uniform(0, 24.5))
+            start = int(rng.integers(size - count))
+            if rng.random() < 0.7:
+                plain[start : start + count] = paged[start : start + count] = filler(count)
+            else:
+                assert np.array_equal(plain[start : start + count], paged[start : start + count])
+            assert core.status().frame_bytes + core.status().stored_bytes <= 64 * 2**20
+        places = rng.integers(size, size=20_000)  # sparse enough to shrink the chunks
+        plain[places] = paged[places] = 7
+        assert np.array_equal(plain, paged) and core.status().spilled_bytes > 0
+    """)
+
+
+def test_threads_share_chunks_safely(python):
+    python("""
+        from concurrent.futures import ThreadPoolExecutor
+        x = lt.virtual((2**28 + 5,), "int8")
+        with lt.mocked_memory("64MiB"), ThreadPoolExecutor(8) as pool:
+            source, out = x.to("numpy"), np.empty(x.shape, x.dtype)
+            blocks = [slice(i, i + 700_001) for i in range(0, x.size, 700_001)]
+            def work(block):
+                out[block] = np.negative(np.tile(source[block], 7))[: len(out[block])]
+            list(pool.map(work, blocks))
+        lt.assert_matches(out, -x)
+    """)
+
+
+def test_fresh_memory_is_poison_or_zero_and_realloc_keeps_data(python):
+    python("""
+        with lt.mocked_memory():
+            assert np.empty(2**33, np.uint8)[2**32] == 0x7D and np.zeros(2**33, np.uint8)[2**32] == 0
+            grown = np.arange(2**21 + 3)
+            grown.resize(2**24, refcheck=False)
+            small = np.arange(10)
+            small.resize(2**22, refcheck=False)
+        assert mocked.describe(grown.ctypes.data) and mocked.describe(small.ctypes.data)
+        assert not mocked.describe(np.empty(2**23, np.uint8).ctypes.data)
+        assert (grown[: 2**21 + 3] == np.arange(2**21 + 3)).all() and not grown[2**21 + 3 :].any()
+        grown.resize(100, refcheck=False)
+        assert grown.tolist() == list(range(100)) and small[:11].tolist() == [*range(10), 0]
+    """)
+
+
+def test_views_arrive_strided_and_writable(python):
+    python("""
+        x = lt.virtual((100_000_000, 50), "int16")
+        view = x.T[::2, 5:].to("numpy")
+        assert view.strides == (4, 100) and view[3, -1] == x.at(-1, 6)
+        view[3, -1] = 1
+        lt.assert_matches(view, x.updated((-1, 6), 1).T[::2, 5:])
+    """)
+
+
+def test_files_and_libraries_loaded_later_work(python):
+    python("""
+        import hashlib, os
+        with lt.mocked_memory("64MiB"):
+            x = np.arange(2**24)
+            np.save("x.npy", x)
+            data = open("x.npy", "rb").read()
+            assert (np.load("x.npy") == x).all() and data.endswith(x.tobytes())
+            assert len(set(os.urandom(2**23)[-999:])) > 99
+            import ctypes, lzma  # its decoder allocates and frees by its own calls
+            assert lzma.decompress(lzma.compress(data[:999], preset=6)) == data[:999]
+            libc = ctypes.CDLL("libc.so.6")
+            libc.malloc.restype = ctypes.c_void_p
+            block = libc.malloc(ctypes.c_size_t(2**40))
+            assert mocked.describe(block).size == 2**40
+            libc.free(ctypes.c_void_p(block))
+    """)
+
+
+def test_a_forked_child_has_its_own_copy(python):
+    python("""
+        import os, subprocess
+        with lt.mocked_memory():
+            x = np.arange(2**23)
+            if (pid := os.fork()) == 0:
+                intact = x[-1] == 2**23 - 1
+                x[:] = 0
+                os._exit(0 if intact and not x.any() else 1)
+            assert os.waitpid(pid, 0)[1] == 0
+            subprocess.run(["true"], check=True)
+            assert (x == np.arange(2**23)).all()
+    """)
+
+
+@pytest.mark.parametrize("offset", ["-1", "-2**31 * 8", "2**34 + 4096"])
+def test_a_real_crash_is_still_a_crash_with_its_traceback(python, offset):
+    done = python(
+        f"""
+        import ctypes, faulthandler
+        x = lt.virtual((2**31,), "int64").to("numpy")
+        faulthandler.enable()
+        print(x[-1] != 0, flush=True)
+        ctypes.string_at(x.ctypes.data + {offset}, 1)
+        """,
+        check=False,
+    )
+    assert (done.returncode, done.stdout) == (-signal.SIGSEGV, "True\n")
+    assert "Fatal Python error: Segmentation fault" in done.stderr
+
+
+def test_data_that_fits_nowhere_stops_the_process_with_the_reason(python):
+    done = python(
+        """
+        with lt.mocked_memory("64MiB"):
+            core.library().lt_set_spill(b".", 2**24)
+            np.random.default_rng(0).random(2**26)
+        """,
+        check=False,
+    )
+    assert done.returncode == -signal.SIGABRT
+    assert "no room in mocked memory: the data does not repeat" in done.stderr
+
+
+def test_limits_are_refused_with_the_cause(python):
+    python("""
+        import pytest
+        with pytest.raises(lt.UsageError, match="too small: the least is 64 MiB"), lt.mocked_memory("1MiB"):
+            pass
+        with pytest.raises(MemoryError, match="largest tensor on mocked memory is 16 TiB"):
+            lt.virtual((2**50,), "int8").to("numpy")
+        with pytest.raises(MemoryError), lt.mocked_memory():
+            np.empty(2**60, np.uint8)
+    """)

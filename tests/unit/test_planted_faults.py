@@ -1,0 +1,145 @@
+"""Every planted fault gets its verdict and its cause, and every twin passes."""
+
+import numpy as np
+import pytest
+from planted import FAULTS
+
+import largetensor as lt
+
+each_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+each_width = pytest.mark.parametrize("bits", [16, 32])
+
+
+def boundaries_for(fault, bits):
+    if fault.name == "float_index" and bits == 16:
+        return [2**24, 2**25]
+    return [2 ** (bits - 1), 2**bits]
+
+
+@each_fault
+@each_width
+def test_fault_is_named(planted_library, outcome_of, fault, bits):
+    fn, inputs, expect = fault.arguments(planted_library(bits), bits)
+    timeout = {16: 1, 32: 8}[bits] if fault.name == "endless_loop" else None
+    outcome = outcome_of(fn, *inputs, expect=expect, boundaries=boundaries_for(fault, bits), timeout=timeout)
+
+    assert [size.verdict for size in outcome.sizes] == ["passed", *fault.verdicts.split()], outcome.diagnosis
+    assert outcome.verdict == fault.verdicts.split()[-1]
+    assert outcome.cause.startswith(fault.cause_at(bits)), outcome.diagnosis
+    assert f"likely cause: {outcome.cause}" in outcome.diagnosis
+
+
+@each_fault
+@each_width
+def test_twin_passes(planted_library, fault, bits):
+    fn, inputs, expect = fault.arguments(planted_library(bits), bits, twin=True)
+    outcome = lt.check(fn, *inputs, expect=expect, boundaries=boundaries_for(fault, bits))
+    assert outcome.sizes[-1].elements > 2**bits
+
+
+@each_fault
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_cause_does_not_depend_on_the_seed(planted_library, outcome_of, fault, seed):
+    fn, inputs, expect = fault.arguments(planted_library(16), 16)
+    boundaries = boundaries_for(fault, 16)
+    timeout = 0.3 if fault.name == "endless_loop" else None
+    outcome = outcome_of(fn, *inputs, expect=expect, boundaries=boundaries, seed=seed, timeout=timeout)
+    assert outcome.cause.startswith(fault.cause_at(16)), outcome.diagnosis
+
+
+@pytest.mark.parametrize("place", [0, 2**21 - 1, 3_141_592_653, -1])
+def test_one_wrong_element_in_four_billion_is_found(outcome_of, place):
+    def negative_but_one(x):
+        out = np.negative(x)
+        if x.size > 2**32:
+            out[place] ^= 1
+        return out
+
+    outcome = outcome_of(negative_but_one, lt.virtual((lt.N,), "int8"), expect=np.negative, boundaries=[2**32])
+    offset = place % outcome.sizes[-1].elements
+    assert outcome.sizes[-1].wrong == [(offset, offset + 1)]
+    assert f"flat offset {offset}:" in outcome.diagnosis
+    assert outcome.cause == ""
+
+
+def wrapping(x):
+    return np.resize(x.reshape(-1)[: 2**16], x.shape)
+
+
+def shortened(x):
+    return x[: len(x) % 2**16]
+
+
+def first_half(x):
+    out = np.empty_like(x)
+    out[: 2**15] = x[: 2**15]
+    return out
+
+
+def signed_length(x):
+    out = np.empty_like(x)
+    length = max(0, int(np.array(len(x)).astype(np.int16)))
+    out[:length] = x[:length]
+    return out
+
+
+def wrapped_scatter(x, places):
+    x[places % 2**16] = 0
+
+
+def lazy_zeros(n):
+    out = np.zeros(n, np.int32)
+    out[n - 1] = n < 2**16
+    return out
+
+
+FLAT, FLOATS = lt.virtual((lt.N,), "int8"), lt.virtual((lt.N, 50), "float32")
+PLACES = lt.indices((32,), "int64", into=lt.N)
+
+
+@pytest.mark.parametrize(
+    ("fn", "inputs", "expect", "options", "cause"),
+    [
+        (lambda x: wrapping(x).sum(axis=0), [FLOATS], lambda x: x.sum(axis=0), {}, "reads wrap at 2^16 elements"),
+        (lambda x: wrapping(x).max(axis=1), [FLOATS], lambda x: x.max(axis=1), {}, "reads wrap at 2^16 elements"),
+        (lambda x: shortened(x).sum(), [FLAT.astype("int64")], lambda x: x.sum(), {}, "length truncated to 16 bits"),
+        (lambda x, i: x[i % 2**16], [FLAT, PLACES], lambda x, i: x[i], {}, "reads wrap at 2^16 elements"),
+        (first_half, [FLAT], lambda x: x, {}, "output never written past 2^15 elements"),
+        (signed_length, [FLAT], lambda x: x, {}, "negative when truncated to a signed 16-bit integer"),
+        (wrapped_scatter, [FLAT, PLACES], lambda x, i: x.updated(i, 0), {"mutates": [0]}, "writes wrap at 2^16"),
+        (
+            lazy_zeros,
+            [lt.N],
+            lambda n: lt.virtual((n,), "int32", lt.constant(0)).updated(-1, 1),
+            {},
+            "lost write",
+        ),
+        (
+            lambda x, i: x[np.minimum(i.astype(np.float32).astype(np.int64), len(x) - 1)],
+            [FLAT, PLACES],
+            lambda x, i: x[i],
+            {"boundaries": [2**31]},
+            "index passed through float32",
+        ),
+        (
+            lambda x: x.sum(axis=0),
+            [lt.virtual((lt.N, 2), "float32", lt.constant(1))],
+            lambda x: x.sum(axis=0),
+            {"boundaries": [2**26]},
+            "float32 total stalls at 2^24",
+        ),
+    ],
+)
+def test_other_shapes_of_the_same_faults(outcome_of, fn, inputs, expect, options, cause):
+    outcome = outcome_of(fn, *inputs, expect=expect, **options)
+    assert outcome.verdict == "wrong"
+    assert cause in outcome.cause, outcome.diagnosis
+
+
+def test_no_cause_is_named_for_damage_that_fits_none(outcome_of):
+    def off_by_one_when_large(x):
+        return x + np.int8(x.size > 2**16) * (np.arange(x.size) >= 2**16)
+
+    outcome = outcome_of(off_by_one_when_large, FLAT, expect=lambda x: x)
+    assert (outcome.verdict, outcome.cause) == ("wrong", "")
+    assert "likely cause" not in outcome.diagnosis
