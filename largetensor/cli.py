@@ -47,7 +47,9 @@ def _run(arguments: argparse.Namespace) -> int:
         if value is True:
             command.append(PREFIX + name)
         elif value not in (None, False):
-            command += [f"{PREFIX}{name}={each}" for each in (value if isinstance(value, list) else [value])]
+            command += [
+                f"{PREFIX}{name}={each}" for each in (value if isinstance(value, list) else [value])
+            ]
     # The run is the same whatever plugins and settings the user's own suite has.
     os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="", PYTEST_PLUGINS="")
     status = int(pytest.main(command))
@@ -61,7 +63,9 @@ def _list(arguments: argparse.Namespace) -> int:
     cases: dict[str, list[str]] = {}
     for choice in Selection(_options(arguments)).choices:
         cases.setdefault(choice.entry.op, []).append(choice.id)
-    rows = [{"op": op, "aliases": list(ALIASES.get(op, ())), "cases": ids} for op, ids in cases.items()]
+    rows = [
+        {"op": op, "aliases": list(ALIASES.get(op, ())), "cases": ids} for op, ids in cases.items()
+    ]
     if arguments.json:
         _emit_json(arguments.json, rows)
     for op, ids in cases.items() if arguments.json != "-" else ():
@@ -91,13 +95,17 @@ def _agree(arguments: argparse.Namespace) -> int:
 
     selection = Selection(_options(arguments))
     print(f"seed {selection.settings.seed}", flush=True)
-    cases = {each.id: selection.case(each, "mocked") for each in selection.choices if each.is_supported}
+    cases = {
+        each.id: selection.case(each, "mocked") for each in selection.choices if each.is_supported
+    }
     compared, differing = compare_all(cases, lambda line: print(line, flush=True))
     return FAILED if differing else 0 if compared else NOTHING_RAN
 
 
 def _workers(text: str) -> str:
-    if text not in ("auto", "logical") and not (text.isascii() and text.isdigit() and int(text) <= 1024):
+    if text not in ("auto", "logical") and not (
+        text.isascii() and text.isdigit() and int(text) <= 1024
+    ):
         raise argparse.ArgumentTypeError(f"{text!r} is not 'auto' or a number up to 1024")
     return text
 
@@ -107,24 +115,39 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=largetensor.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, action: Any, text: str, options: Sequence[str]) -> argparse.ArgumentParser:
+    def command(
+        name: str, action: Any, text: str, options: Sequence[str]
+    ) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=text, description=text)
         own.set_defaults(action=action)
         for option in options:
             if option == "op":
-                own.add_argument("op", nargs="*", metavar="OP", help="operators or case ids (default: all)")
+                own.add_argument(
+                    "op", nargs="*", metavar="OP", help="operators or case ids (default: all)"
+                )
             else:
                 own.add_argument(f"--{option}", **OPTIONS[option])
         return own
 
     run = command("run", _run, "check a library's operators", list(OPTIONS))
-    run.add_argument("-n", dest="workers", type=_workers, default="1", help="how many at once, or auto")
-    run.add_argument("-k", dest="keyword", default="", help="only the cases that match, as in pytest")
+    run.add_argument(
+        "-n", dest="workers", type=_workers, default="1", help="how many at once, or auto"
+    )
+    run.add_argument(
+        "-k", dest="keyword", default="", help="only the cases that match, as in pytest"
+    )
     for own in (
-        command("list", _list, "list the operators and their cases", ("op", "backend", "profile", "dtype")),
+        command(
+            "list",
+            _list,
+            "list the operators and their cases",
+            ("op", "backend", "profile", "dtype"),
+        ),
         command("doctor", _doctor, "say what this machine can run", ()),
     ):
-        own.add_argument("--json", nargs="?", const="-", metavar="FILE", help="write JSON here, or print it")
+        own.add_argument(
+            "--json", nargs="?", const="-", metavar="FILE", help="write JSON here, or print it"
+        )
     shared = [name for name in OPTIONS if name not in ("tier", "strict", "known-failures", "json")]
     command("agree", _agree, "run both tiers, and list the cases on which they differ", shared)
     return parser

@@ -32,5 +32,5 @@ class Backend(abc.ABC):
         """A result as a NumPy array over the same memory. Other values stay as they are."""
 
     @abc.abstractmethod
-    def poison_pool(self, size: int, poison: int) -> None:
+    def poison_pool(self, poison: int) -> None:
         """Keeps an old right answer from coming back in a buffer that the library recycles."""

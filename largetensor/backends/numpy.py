@@ -43,8 +43,8 @@ class _NumPy(Backend):
     def to_numpy(self, value: Any) -> Any:
         return value
 
-    def poison_pool(self, size: int, poison: int) -> None:
-        if size <= _LARGEST_POOLED:
+    def poison_pool(self, poison: int) -> None:
+        for size in range(1, _LARGEST_POOLED):
             for buffer in [np.empty(size, np.uint8) for _ in range(_POOL_DEPTH)]:
                 buffer.fill(poison)
 

@@ -17,7 +17,9 @@ PICK_ROWS, PICK_COLUMNS = 8960, 2**20
 Inputs = Callable[[str], tuple[Any, ...]]
 
 
-def _like(op: str, variant: str, inputs: Inputs, classic_n: int | None = None, **options: Any) -> Entry:
+def _like(
+    op: str, variant: str, inputs: Inputs, classic_n: int | None = None, **options: Any
+) -> Entry:
     """An operator whose closed form has its name and its options."""
     return Entry(
         op,
@@ -54,7 +56,10 @@ def _take_or_refuse(xp: Any, x: Any, inside: Any, outside: Any) -> tuple[Any, An
 
 
 def _wide(low: int, high: int) -> Inputs:
-    return lambda dtype: (virtual((N, PICK_COLUMNS), dtype), virtual((N,), "int64", integers(low, high)))
+    return lambda dtype: (
+        virtual((N, PICK_COLUMNS), dtype),
+        virtual((N,), "int64", integers(low, high)),
+    )
 
 
 def _write(xp: Any, x: Any, where: Any, values: Any) -> None:
@@ -62,7 +67,9 @@ def _write(xp: Any, x: Any, where: Any, values: Any) -> None:
 
 
 def _read(variant: str, inputs: Inputs) -> Entry:
-    return Entry("advanced_index", variant, inputs, lambda xp, x, key: x[key], lambda x, key: x[key])
+    return Entry(
+        "advanced_index", variant, inputs, lambda xp, x, key: x[key], lambda x, key: x[key]
+    )
 
 
 def _put(variant: str, inputs: Inputs) -> Entry:
@@ -86,7 +93,11 @@ ENTRIES = [
         "take",
         "raise",
         # Cut to 32 bits, the last two would be in range.
-        lambda d: (_table(d), _some(N) - N, closed.concat([closed.arange(N, N + 1), [2**32, -(2**32)]])),
+        lambda d: (
+            _table(d),
+            _some(N) - N,
+            closed.concat([closed.arange(N, N + 1), [2**32, -(2**32)]]),
+        ),
         _take_or_refuse,
         lambda x, inside, outside: (x[inside], np.ones(len(outside), bool)),
         classic_n=ROWS,
@@ -105,7 +116,10 @@ ENTRIES = [
     _like(
         "pick",
         "first_axis",
-        lambda d: (virtual((N, PICK_COLUMNS), d), virtual((PICK_COLUMNS,), "int64", integers(0, N))),
+        lambda d: (
+            virtual((N, PICK_COLUMNS), d),
+            virtual((PICK_COLUMNS,), "int64", integers(0, N)),
+        ),
         PICK_ROWS,
         axis=0,
     ),

@@ -9,7 +9,12 @@ from largetensor.model.virtual import virtual
 
 
 def _reduction(
-    op: str, variant: str, shape: Any, axis: int | None, pattern: Integers | None = None, **rest: Any
+    op: str,
+    variant: str,
+    shape: Any,
+    axis: int | None,
+    pattern: Integers | None = None,
+    **rest: Any,
 ) -> Entry:
     return Entry(
         op,
@@ -42,7 +47,10 @@ ENTRIES = [
         dtypes=("float32", "float64"),
         rounds=True,
     ),
-    *(_reduction(op, "flat", (N,), None, dtypes=REALS) for op in ("min", "max", "argmin", "argmax")),
+    *(
+        _reduction(op, "flat", (N,), None, dtypes=REALS)
+        for op in ("min", "max", "argmin", "argmax")
+    ),
     *(_reduction(op, "columns", (N, 1001), 0, dtypes=REALS) for op in ("min", "max")),
     *(_reduction(op, "rows", (N, 1001), 1, dtypes=REALS) for op in ("argmin", "argmax")),
 ]

@@ -33,7 +33,7 @@ def holds_only(values: Array, byte: int | None) -> Array:
         return np.zeros(values.shape, bool)
     width = math.gcd(values.itemsize, 8)
     words = np.ascontiguousarray(values).view(f"u{width}").reshape(*values.shape, -1)
-    return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)  # type: ignore[return-value]
+    return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)
 
 
 def _is_python_scalar(value: Any) -> bool:
@@ -55,13 +55,19 @@ def _operands(actual: Any, expected: Any, any_index_dtype: bool) -> tuple[Array,
     if _is_python_scalar(expected):
         value = _numeric(expected, "the expectation", UsageError)
         if is_inexact(array.dtype):
-            value = value.astype(np.result_type(array.dtype, np.complex64 if value.dtype.kind == "c" else bool))
+            value = value.astype(
+                np.result_type(array.dtype, np.complex64 if value.dtype.kind == "c" else bool)
+            )
         return array, Tensor.constant(array.shape, value)
     if isinstance(expected, Virtual):
         tensor = expected.tensor
     else:
         wanted = _numeric(expected, "the expectation", UsageError)
-        if isinstance(actual, np.ndarray) and array.size and wanted.__array_interface__ == array.__array_interface__:
+        if (
+            isinstance(actual, np.ndarray)
+            and array.size
+            and wanted.__array_interface__ == array.__array_interface__
+        ):
             raise UsageError("the expectation is the very buffer that it checks, which cannot fail")
         tensor = Tensor.from_array(wanted)
     if array.shape != tensor.shape:
@@ -134,7 +140,9 @@ class Comparison:
                 damage.add(found, offset)
 
     def accepts(self, got: Array, wanted: Array) -> Array:
-        accepted = self.tolerance.accepts(got.view(np.uint8) != 0 if got.dtype == bool else got, wanted)
+        accepted = self.tolerance.accepts(
+            got.view(np.uint8) != 0 if got.dtype == bool else got, wanted
+        )
         if self.blank and (got.dtype == bool or is_inexact(got.dtype)):
             # Poison can read as True or as a NaN, and is still not an answer.
             accepted &= ~holds_only(got, self.blank) | holds_only(wanted, self.blank)
@@ -160,7 +168,10 @@ class Comparison:
             f"got {got[0]!s}{blank}, expected {wanted[0]!s}"
         ]
         order = " in memory order" if self.layout.is_reordered else ""
-        for state, extent in (("wrong", self.damage.wrong), ("never written", self.damage.unwritten)):
+        for state, extent in (
+            ("wrong", self.damage.wrong),
+            ("never written", self.damage.unwritten),
+        ):
             if extent.count:
                 ranges = [f"[{start}, {stop})" for start, stop in extent.ranges]
                 if len(ranges) > _SHOWN_RANGES:

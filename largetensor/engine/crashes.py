@@ -66,7 +66,9 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
         return Failure(Verdict.NO_ROOM, f"{core.stop_message(status)}. {advice}")
     if code == -signal.SIGKILL:
         killer = "the OOM killer" if death.saw_oom_kill else "SIGKILL, as the OOM killer sends"
-        return Failure(Verdict.NO_ROOM, f"the worker was killed by {killer}: not the library's crash")
+        return Failure(
+            Verdict.NO_ROOM, f"the worker was killed by {killer}: not the library's crash"
+        )
 
     if code is None:
         lines = ["the worker closed its connection"]

@@ -45,7 +45,9 @@ class Extent:
                 start = self.ranges.pop()[0]
             self.ranges.append((start, stop))
             if len(self.ranges) > _MOST_RANGES:
-                i = min(range(_MOST_RANGES), key=lambda i: self.ranges[i + 1][0] - self.ranges[i][1])
+                i = min(
+                    range(_MOST_RANGES), key=lambda i: self.ranges[i + 1][0] - self.ranges[i][1]
+                )
                 self.ranges[i : i + 2] = [(self.ranges[i][0], self.ranges[i + 1][1])]
 
 

@@ -20,7 +20,7 @@ class Job:
         settings = self.case.settings
         request = Request(self._packed, None, settings.tier, settings.budget)
         watchdog = Watchdog(settings.timeout, settings.budget, is_mocked=True)
-        return self._worker.ask(request, watchdog, self.case.limits)  # type: ignore[no-any-return]
+        return self._worker.ask(request, watchdog, self.case.limits)
 
     def run(self, size: Size, tier: str, allowed: int) -> SizeOutcome:
         """`allowed` is the real memory beyond the imported library at which it is stopped."""

@@ -34,12 +34,16 @@ def _merged_axes(array: Array) -> Array:
 
 class Layout:
     def __init__(self, array: Array) -> None:
-        strides = [0 if length <= 1 else s for length, s in zip(array.shape, array.strides, strict=True)]
+        strides = [
+            0 if length <= 1 else s for length, s in zip(array.shape, array.strides, strict=True)
+        ]
         self._flipped = [d for d, stride in enumerate(strides) if stride < 0]
         moving = [d for d, stride in enumerate(strides) if stride]
         by_stride = iter(sorted(moving, key=lambda d: -abs(strides[d])))
         self._order = [next(by_stride) if d in moving else d for d in range(array.ndim)]
-        self.array = (np.flip(array, self._flipped) if self._flipped else array).transpose(self._order)
+        self.array = (np.flip(array, tuple(self._flipped)) if self._flipped else array).transpose(
+            self._order
+        )
         self._rows = _merged_axes(self.array)
         self._address = self.array.__array_interface__["data"][0]
         self._contiguous = mocked.peek if mocked.describe(self._address) else np.ascontiguousarray
@@ -81,7 +85,9 @@ class Layout:
         row, stride = math.prod(rows.shape[1:]), rows.strides[0]
         if stride == 0:
             return Repetition(stop, row)
-        span = rows.itemsize + sum((n - 1) * s for n, s in zip(rows.shape[1:], rows.strides[1:], strict=True))
+        span = rows.itemsize + sum(
+            (n - 1) * s for n, s in zip(rows.shape[1:], rows.strides[1:], strict=True)
+        )
         first, last = start // row, (stop - 1) // row
         found = mocked.stretch(self._address + first * stride, (last - first) * stride + span)
         if found is None:
@@ -91,4 +97,6 @@ class Layout:
         in_words = is_integer(rows.dtype) and rows.itemsize == 8 and rows.dtype.isnative
         if found.ramps and not (in_words and math.gcd(8, self._address, *rows.strides) == 8):
             return Repetition(stop, None)
-        return Repetition(stop, found.period // math.gcd(found.period, stride) * row, bool(found.ramps))
+        return Repetition(
+            stop, found.period // math.gcd(found.period, stride) * row, bool(found.ramps)
+        )

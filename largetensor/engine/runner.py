@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from largetensor.engine.case import Case
+from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure
 from largetensor.engine.supervisor import borrowed_worker
-from largetensor.engine.job import Job
 from largetensor.engine.tiers import RUNNERS
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import inspect
 import io
+import operator
 import os
 import sys
 import threading
@@ -36,7 +37,9 @@ def _path_of(name: bytes | str | None) -> str | None:
     return os.path.abspath(path) if path and os.sep in path else path
 
 
-def _load_library(kind: type[ctypes.CDLL], path: str | None, functions: dict[str, Any]) -> ctypes.CDLL:
+def _load_library(
+    kind: type[ctypes.CDLL], path: str | None, functions: dict[str, Any]
+) -> ctypes.CDLL:
     library = kind(path)
     vars(library).update(functions)
     return library
@@ -57,7 +60,11 @@ def _reduce_function(function: Any) -> Any:
         info.name = getattr(function, "__name__", "").encode()
     if not info.path or not info.name:
         raise TypeError("a ctypes function pointer that no shared library exports")
-    attributes = {"restype": function.restype, "argtypes": function.argtypes, "errcheck": function.errcheck}
+    attributes = {
+        "restype": function.restype,
+        "argtypes": function.argtypes,
+        "errcheck": function.errcheck,
+    }
     attributes = {k: v for k, v in attributes.items() if v is not None or k == "restype"}
     return _load_function, (_path_of(info.path), info.name.decode(), function._flags_, attributes)
 
@@ -72,11 +79,15 @@ def _reduce_ctypes_class(kind: Any) -> Any:
     if issubclass(kind, ctypes._Pointer) and hasattr(kind, "_type_"):
         return ctypes.POINTER, (kind._type_,)
     if issubclass(kind, ctypes.Array) and hasattr(kind, "_length_"):
-        return type(kind).__mul__, (kind._type_, kind._length_)
+        return operator.mul, (kind._type_, kind._length_)
     if issubclass(kind, _FUNCTION_POINTER) and hasattr(kind, "_argtypes_"):
         return ctypes.CFUNCTYPE, (kind._restype_, *kind._argtypes_)
     if issubclass(kind, ctypes.Structure | ctypes.Union) and "_fields_" in vars(kind):
-        own = {k: v for k, v in vars(kind).items() if k in ("_pack_", "_fields_") or inspect.isfunction(v)}
+        own = {
+            k: v
+            for k, v in vars(kind).items()
+            if k in ("_pack_", "_fields_") or inspect.isfunction(v)
+        }
         return _make_record, (kind.__name__, kind.__base__, own)
     return None
 
@@ -163,7 +174,9 @@ def pack(case: Case) -> bytes:
         try:
             return _dumps(case)
         except Exception as error:
-            inputs = ((f"input {key}", v) for key, v in (*enumerate(case.inputs), *case.kwargs.items()))
+            inputs = (
+                (f"input {key}", v) for key, v in (*enumerate(case.inputs), *case.kwargs.items())
+            )
             fields = ((k, v) for k, v in vars(case).items() if k not in ("inputs", "kwargs"))
             path = " -> ".join(_culprit(iter([*fields, *inputs]), set())) or "the case"
             raise TypeError(

@@ -79,8 +79,10 @@ def _first_reaching(measure: Callable[[int], int], target: int, low: int, slack:
         # Sizes are powers of N, or near enough that a few secant steps find the answer.
         before, now = measure(previous), measure(current)
         if attempt % 6 and before and (now - before) * (current - previous) > 0 < now:
-            power = math.log1p((now - before) / before) / math.log1p((current - previous) / previous)
-            guess = math.ceil(current * math.exp(min(40, math.log(target / now) / power)))
+            power = math.log1p((now - before) / before) / math.log1p(
+                (current - previous) / previous
+            )
+            guess = math.ceil(current * math.exp(min(7, math.log(target / now) / power)))
         previous, current = current, min(max(guess, low + 1), (high or _LARGEST_N) - 1)
         if current == low:
             break
@@ -131,7 +133,9 @@ class Sizer:
             return False
 
     def _spans_periods(self, n: int) -> bool:
-        lengths = zip(self._extents(n).lengths, self._before.lengths, self._after.lengths, strict=False)
+        lengths = zip(
+            self._extents(n).lengths, self._before.lengths, self._after.lengths, strict=False
+        )
         return all(length >= _CONTROL_N // 2 for length, small, large in lengths if large > small)
 
     def control(self) -> Size:

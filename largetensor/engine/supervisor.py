@@ -95,7 +95,9 @@ class Worker:
 
     def _ready_process(self) -> _Process:
         process = self._process
-        if process and (process.surroundings != _surroundings() or process.popen.poll() is not None):
+        if process and (
+            process.surroundings != _surroundings() or process.popen.poll() is not None
+        ):
             self.retire()
         if self._process is None:
             self._process = _Process()
@@ -119,10 +121,15 @@ class Worker:
             self.retire()
         return answer
 
-    def _converse(self, process: _Process, request: Request, watchdog: Watchdog, limits: list[int]) -> Any:
+    def _converse(
+        self, process: _Process, request: Request, watchdog: Watchdog, limits: list[int]
+    ) -> Any:
         watchdog.attach(process.popen.pid, process.status)
         output, calling, answer = b"", None, None
-        with selectors.DefaultSelector() as selector, contextlib.suppress(EOFError, ConnectionError):
+        with (
+            selectors.DefaultSelector() as selector,
+            contextlib.suppress(EOFError, ConnectionError),
+        ):
             selector.register(process.connection, selectors.EVENT_READ)
             selector.register(process.output, selectors.EVENT_READ)
             process.connection.send(request)
@@ -148,7 +155,9 @@ class Worker:
                 process.popen.wait(5)
         text = (output + process.read_output()).decode(errors="replace")
         if answer is None:
-            death = crashes.Death(process.popen.returncode, process.status, text, watchdog.saw_oom_kill)
+            death = crashes.Death(
+                process.popen.returncode, process.status, text, watchdog.saw_oom_kill
+            )
             return crashes.explain(death, calling, limits)
         sys.stdout.write(text)
         return answer

@@ -57,7 +57,9 @@ class PhysicalTier:
 
     def _reserved_run(self, size: Size, tier: str, need: int) -> SizeOutcome:
         try:
-            with self._gate.reserved(need, lambda: self._progress(f"waiting for {format_bytes(need)}")):
+            with self._gate.reserved(
+                need, lambda: self._progress(f"waiting for {format_bytes(need)}")
+            ):
                 return self._job.run(size, tier, need)
         except NoRoom as error:
             return _skipped(size, error)
@@ -67,17 +69,23 @@ class PhysicalTier:
         wanted = self._job.case.settings.budget
         if tier == "physical":
             wanted = max(wanted, 2 * size.tensor_bytes)
-        return self._reserved_run(size, tier, max(LEAST_BUDGET, min(wanted, self._gate.room().room * 9 // 10)))
+        return self._reserved_run(
+            size, tier, max(LEAST_BUDGET, min(wanted, self._gate.room().room * 9 // 10))
+        )
 
     @functools.cached_property
     def _probed(self) -> list[tuple[int, int]]:
         runs = ((size, self._small_run(size, "physical")) for size in self._plan.probes)
-        return [(_footprint(size), run.peak_bytes) for size, run in runs if run.verdict is not Verdict.NO_ROOM]
+        return [
+            (_footprint(size), run.peak_bytes)
+            for size, run in runs
+            if run.verdict is not Verdict.NO_ROOM
+        ]
 
     def _estimate(self, size: Size) -> int:
         if len(self._probed) < 2:
             return size.tensor_bytes
-        estimate = extrapolated(*self._probed[:2], _footprint(size))
+        estimate = extrapolated(self._probed[0], self._probed[1], _footprint(size))
         # Within the noise of the tensors' own size, that size is the better figure.
         if 0.8 < estimate / max(1, size.tensor_bytes) < 1.1:
             return size.tensor_bytes

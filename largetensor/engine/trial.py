@@ -53,6 +53,7 @@ def _tensor_arguments(inputs: Sequence[Any], kwargs: dict[str, Any]) -> Iterator
 def _poison_for(expectations: Sequence[Any]) -> int:
     tensors = (as_tensor(tensors_in(each)) for each in expectations if each is not None)
     samples = [tensor.sample(2**16) for tensor in tensors if tensor.dtype.kind in "biufc"]
+    samples += [np.array([each % 256], np.uint8) for each in expectations if isinstance(each, int)]
     unused = (p for p in _POISONS if not any(holds_only(each, p).any() for each in samples))
     return next(unused, POISON)
 
@@ -77,7 +78,10 @@ class Trial:
         # The kernel gets copies, so the expectation and the check for changes keep the originals.
         dense = (each.value for each in self._arguments if isinstance(each.value, np.ndarray))
         self._copies = {id(array): array.copy(order="K") for array in dense}
-        shown = [*map(_described, self._inputs), *(f"{k}={_described(v)}" for k, v in self._kwargs.items())]
+        shown = [
+            *map(_described, self._inputs),
+            *(f"{k}={_described(v)}" for k, v in self._kwargs.items()),
+        ]
         call = f"{case.name}({', '.join(shown)})"
         self._outcome = SizeOutcome(size.label, size.n, size.elements, Verdict.PASSED, call)
 
@@ -92,8 +96,7 @@ class Trial:
         inputs, kwargs = replaced((self._inputs, self._kwargs), self._for_kernel)
 
         self._announce(Calling(self._buffers()))
-        for expected in self._expected:
-            self._backend.poison_pool(getattr(expected, "nbytes", 8), self._poison)
+        self._backend.poison_pool(self._poison)
         started = time.perf_counter()
         try:
             with self._capturing():
@@ -121,7 +124,7 @@ class Trial:
 
     def _array(self, value: Virtual | Array) -> Array:
         if isinstance(value, Virtual):
-            return viewed(value.tensor, self._root_array)  # type: ignore[no-any-return]
+            return viewed(value.tensor, self._root_array)
         return self._copies[id(value)]
 
     def _for_kernel(self, leaf: Any) -> Any:
@@ -132,11 +135,17 @@ class Trial:
     def _buffers(self) -> list[Buffer]:
         buffers = []
         for name, _, value in self._arguments:
-            array = self._root_array(value.tensor.root) if isinstance(value, Virtual) else self._array(value)
+            array = (
+                self._root_array(value.tensor.root)
+                if isinstance(value, Virtual)
+                else self._array(value)
+            )
             buffers.append(Buffer(name, array.ctypes.data, array.nbytes, array.itemsize))
         for i, expected in enumerate(self._expected):
             if is_tensor(expected):
-                buffers.append(Buffer(f"output {i}", None, expected.nbytes, expected.dtype.itemsize))
+                buffers.append(
+                    Buffer(f"output {i}", None, expected.nbytes, expected.dtype.itemsize)
+                )
         return buffers
 
     def _raised(self, error: BaseException) -> SizeOutcome:
@@ -171,13 +180,18 @@ class Trial:
                 f"then {len(arrays)} in `mutates` or lt.empty), but `expect` gave "
                 f"{len(self._expected)}. Give one for each, or None to leave one unchecked"
             )
-        outputs = [*((each, None) for each in returned), *zip(arrays, written.values(), strict=True)]
+        outputs = [
+            *((each, None) for each in returned),
+            *zip(arrays, written.values(), strict=True),
+        ]
         return [
             (f"output {i}" + (f" ({argument.name})" if argument else ""), value, argument)
             for i, (value, argument) in enumerate(outputs)
         ]
 
-    def _fail(self, lines: list[str], cause: str = "", name: str = "", compared: Comparison | None = None) -> None:
+    def _fail(
+        self, lines: list[str], cause: str = "", name: str = "", compared: Comparison | None = None
+    ) -> None:
         outcome = self._outcome
         outcome.verdict = Verdict.WRONG
         outcome.diagnosis = "\n".join(filter(None, [outcome.diagnosis, *lines]))
@@ -198,7 +212,10 @@ class Trial:
                 self._verify_output(index, name, value, argument)
         self._verify_inputs()
         named = [(each.name, self._array(each.value)) for each in self._arguments]
-        for name, value in [*named, *((name, value) for name, value, given in outputs if not given)]:
+        for name, value in [
+            *named,
+            *((name, value) for name, value, given in outputs if not given),
+        ]:
             region = mocked.describe(value.ctypes.data) if isinstance(value, np.ndarray) else None
             if region and region.overrun:
                 self._fail(
@@ -221,7 +238,9 @@ class Trial:
             self._fail([f"{name}: {difference}"])
             return
         if comparison.damage.count:
-            origin = Origin(self._inputs, lambda faulty: self._case.expectations(faulty)[index], before)
+            origin = Origin(
+                self._inputs, lambda faulty: self._case.expectations(faulty)[index], before
+            )
             first, *rest = comparison.report()
             cause = find_cause(comparison, self._case.limits, origin)
             self._fail([f"{name}: {first}", *rest], cause, name, comparison)

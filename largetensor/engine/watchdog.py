@@ -59,7 +59,9 @@ class Watchdog:
         outside = max(0, own.private + other_shared + children - self._baseline)
         used = outside + int(status.frame_bytes)
         if self._phase is not None:
-            self.peak = max(self.peak, used, int(max(0, own.peak_resident - self._resident_baseline)))
+            self.peak = max(
+                self.peak, used, int(max(0, own.peak_resident - self._resident_baseline))
+            )
             self.peak_outside_pager = max(self.peak_outside_pager, outside)
         return used
 
@@ -95,7 +97,9 @@ class Watchdog:
     def _overtime(self, seconds: float) -> Failure | None:
         if not isinstance(self._phase, Calling):
             limit = max(_LEAST_OWN_SECONDS, _PAGING_ALLOWANCE * self._timeout)
-            message = f"loading, preparing or verifying took over {limit:g} s, apart from the kernel"
+            message = (
+                f"loading, preparing or verifying took over {limit:g} s, apart from the kernel"
+            )
             return Failure(Verdict.ERROR, message) if seconds > limit else None
         paging = (self._status.paging_ns - self._paging_start) / 1e9
         if seconds - paging > self._timeout:

@@ -37,7 +37,9 @@ class _LoadedCode:
         return None
 
     def record(self) -> None:
-        modules = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
+        modules = (
+            getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())
+        )
         for path in {*modules, *linux.loaded_libraries()} - self._versions.keys():
             if isinstance(path, str):
                 self._versions[path] = self._version(path)
@@ -50,7 +52,9 @@ def _load(request: Request) -> Case:
     try:
         case: Case = pickle.loads(request.case)
     except Exception as error:
-        raise UsageError(f"the worker could not load the case: {type(error).__name__}: {error}") from error
+        raise UsageError(
+            f"the worker could not load the case: {type(error).__name__}: {error}"
+        ) from error
     case.settings = dataclasses.replace(case.settings, tier=request.tier, budget=request.budget)
     get_backend(case.settings.backend, case.settings.device)
     return case
@@ -70,7 +74,9 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
     except UsageError as error:
         return Failure(Verdict.ERROR, str(error))
     except Exception:
-        return Failure(Verdict.ERROR, f"the case could not be evaluated:\n{traceback.format_exc(-3)}")
+        return Failure(
+            Verdict.ERROR, f"the case could not be evaluated:\n{traceback.format_exc(-3)}"
+        )
 
 
 def main(channel: int, lifeline: int, status_file: int) -> None:

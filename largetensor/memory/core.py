@@ -83,7 +83,7 @@ def library() -> ctypes.CDLL:
 
 
 def status() -> Status:
-    return library().lt_status().contents  # type: ignore[no-any-return]
+    return library().lt_status().contents
 
 
 def stop_message(stopped: Status) -> str:

@@ -87,7 +87,9 @@ def set_budget(budget: int) -> None:
 
 
 @contextlib.contextmanager
-def capturing(budget: int, threshold: int = LARGE_ALLOCATION, poison: int = POISON) -> Iterator[None]:
+def capturing(
+    budget: int, threshold: int = LARGE_ALLOCATION, poison: int = POISON
+) -> Iterator[None]:
     settings = _Settings(budget, threshold, poison)
     with _lock:
         set_budget(budget)
@@ -145,7 +147,11 @@ class _FormBuilder(contextlib.ExitStack):
             raise _TooIrregular
         tile = run.tile
         if id(tile) not in self._forms:
-            form = self.of_runs(tile.runs, tile.size) if isinstance(tile, Nested) else self.of_bytes(tile)
+            form = (
+                self.of_runs(tile.runs, tile.size)
+                if isinstance(tile, Nested)
+                else self.of_bytes(tile)
+            )
             self._forms[id(tile)] = tile, form
         shift = (run.phase - run.offset) * self._itemsize
         return run.offset * self._itemsize, self._forms[id(tile)][1], shift

@@ -110,7 +110,9 @@ class Gate:
         before = [claim.used() for claim in granted]
         shared = self._gauge.tightest()
         # Whichever way a holder's memory moved meanwhile, the lower figure is the safe one.
-        used = sum(min(earlier, claim.used()) for earlier, claim in zip(before, granted, strict=True))
+        used = sum(
+            min(earlier, claim.used()) for earlier, claim in zip(before, granted, strict=True)
+        )
         held = sum(claim.need for claim in granted)
         options = [(shared._replace(free=shared.free + used), held)]
         if self._ceiling:
@@ -132,11 +134,15 @@ class Gate:
             raise no_room(own.need, limit)
         own.capacity = limit.room
         # Waiting inside a reservation, as a marked test's lt.check would, could wait for itself.
-        outer = [c for c in granted if c.pid in lineage or (c.pid, c.thread) == (own.pid, own.thread)]
+        outer = [
+            c for c in granted if c.pid in lineage or (c.pid, c.thread) == (own.pid, own.thread)
+        ]
         if outer:
             extra = max(0, own.need - sum(claim.need for claim in outer))
             if extra > max(0, free):
-                raise no_room(own.need, Limit("the enclosing reservation", 0, own.need - extra + free))
+                raise no_room(
+                    own.need, Limit("the enclosing reservation", 0, own.need - extra + free)
+                )
             own.need = extra
             return True
         if own.need > free:

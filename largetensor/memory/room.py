@@ -66,7 +66,9 @@ def cgroup_folders(root: Path = Path("/")) -> list[tuple[str, Path]]:
         # In a container, the mount can be the process's own cgroup under another name.
         inside = own[kind].is_relative_to(mounted) and ".." not in own[kind].parts
         below = own[kind].relative_to(mounted) if inside else Path()
-        folders += [(kind, root / point.relative_to("/") / each) for each in (below, *below.parents)]
+        folders += [
+            (kind, root / point.relative_to("/") / each) for each in (below, *below.parents)
+        ]
     return folders
 
 

@@ -58,7 +58,9 @@ class Axis:
 
     def _unmarked_class_of(self, indices: Array) -> Array:
         segment = np.searchsorted(self.cuts, indices, side="right") if len(self.cuts) else 0
-        classes: Array = self._first_class[segment] + (indices - self._bounds[segment]) % self.period
+        classes: Array = (
+            self._first_class[segment] + (indices - self._bounds[segment]) % self.period
+        )
         return classes
 
     def class_of(self, indices: Array) -> Array:

@@ -42,7 +42,10 @@ def wrapped(tensor: Tensor, modulus: int, row: int = 1) -> Tensor:
 def without_tail(tensor: Tensor, kept: int) -> Tensor:
     """Zeros from the flat offset `kept` on."""
     edge = unravel(kept, tensor.shape)
-    axes = [Axis.common([a, Axis(a.length, 1, [i], [i])]) for a, i in zip(tensor.axes, edge, strict=True)]
+    axes = [
+        Axis.common([a, Axis(a.length, 1, [i], [i])])
+        for a, i in zip(tensor.axes, edge, strict=True)
+    ]
     zero = np.zeros((), tensor.dtype)
     return Tensor(
         axes, tensor.dtype, lambda *c: np.where(ravel(c, tensor.shape) < kept, tensor.at(*c), zero)

@@ -56,7 +56,9 @@ def _band(period: int, low: int, rng: random.Random) -> list[int]:
     while True:
         signs = np.array(shuffled([0, 0, *itertools.islice(itertools.cycle((1, -1)), period)], rng))
         while imbalance := int(signs @ magnitudes):
-            changes = (signs[None, :] - signs[:, None]) * (magnitudes[:, None] - magnitudes[None, :])
+            changes = (signs[None, :] - signs[:, None]) * (
+                magnitudes[:, None] - magnitudes[None, :]
+            )
             i, j = divmod(int(np.abs(imbalance + changes).argmin()), len(signs))
             if abs(imbalance + changes[i, j]) >= abs(imbalance):
                 break
@@ -67,7 +69,7 @@ def _band(period: int, low: int, rng: random.Random) -> list[int]:
 
 def _opposites(band: list[int]) -> list[int]:
     """For each value, the negative of another one with its sign."""
-    partner = {}
+    partner: dict[int, int] = {}
     for group in ([v for v in band if v > 0], [v for v in band if v < 0]):
         partner.update(zip(group, group[1:] + group[:1], strict=True))
     return [-partner[value] for value in band]

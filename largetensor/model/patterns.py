@@ -69,7 +69,9 @@ class Integers(Pattern):
             most = 2 ** (np.finfo(dtype).nmant + 1)
             least = -most
         else:
-            least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_integer(dtype) else (0, 1)
+            least, most = (
+                (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_integer(dtype) else (0, 1)
+            )
         if self.low >= self.high:
             raise UsageError(f"integers({self.low}, {self.high}) is empty: high is excluded")
         if self.low < least or self.high - 1 > most:

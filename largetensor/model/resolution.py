@@ -18,6 +18,7 @@ class Resolution:
     def __init__(self, arguments: Any, n: int, seed: int, boundaries: Sequence[int]) -> None:
         self._n, self._seed = n, seed
         self._boundaries = tuple(sorted({*boundaries, *sources.BOUNDARIES}))
+        self._seen: set[int] = set()
         self._derived: dict[int, Any] = {}
         self._sources: dict[int, Source] = {}
         self._resolved: dict[int, Virtual] = {}
@@ -36,10 +37,11 @@ class Resolution:
             if isinstance(leaf, Derived) and id(leaf) not in self._derived:
                 self._derived[id(leaf)] = leaf.function(self._n)
                 self._discover(self._derived[id(leaf)])
-            elif isinstance(leaf, Virtual) and isinstance(leaf.recipe, Step):
-                self._discover((leaf.recipe.arguments, leaf.recipe.options))
-            elif isinstance(leaf, Virtual) and isinstance(leaf.recipe, Source):
-                if id(leaf) not in self._sources:
+            elif isinstance(leaf, Virtual) and id(leaf) not in self._seen:
+                self._seen.add(id(leaf))
+                if isinstance(leaf.recipe, Step):
+                    self._discover((leaf.recipe.arguments, leaf.recipe.options))
+                elif isinstance(leaf.recipe, Source):
                     self._discover(leaf.recipe.arguments)
                     self._sources[id(leaf)] = self._sized(leaf.recipe)
 
@@ -72,7 +74,7 @@ class Resolution:
             return recipe
         if isinstance(recipe, Step):
             arguments, options = tensors_in(self._resolve((recipe.arguments, recipe.options)))
-            return recipe.law(*arguments, **options)  # type: ignore[no-any-return]
+            return recipe.law(*arguments, **options)
         source = self._sources[id(virtual)]
         neighbours = tuple((each.shape, each.dtype) for each in self._sources.values())
         setting = sources.Setting(self._period, source.seed or 0, self._boundaries, neighbours)

@@ -104,7 +104,11 @@ def _period_run(tensor: Tensor, prefix: tuple[int, ...], start: int, stop: int) 
         step = _rows(tensor, prefix, start + period, start + 2 * period) - tile
         return Run(0, 0, tile, step=step if step.any() else None)
     cells = period * math.prod(each.classes for each in inner_axes)
-    if tensor.ramps or cells * tensor.dtype.itemsize > _LARGEST_NESTED_TILE or row <= BLOCK_CELLS // 64:
+    if (
+        tensor.ramps
+        or cells * tensor.dtype.itemsize > _LARGEST_NESTED_TILE
+        or row <= max(1, BLOCK_CELLS // 64)
+    ):
         return None
     parts = (_runs(tensor, (*prefix, start + i), i * row) for i in range(period))
     return Run(0, 0, Nested(period * row, tuple(run for each in parts for run in each)))
@@ -115,9 +119,9 @@ def _runs(tensor: Tensor, prefix: tuple[int, ...], origin: int) -> Iterator[Run]
     # Stretches between the same cuts share a tile, at different phases.
     shared, shared_segment, shared_start = None, None, 0
     for start, stop, segment in axis.stretches():
-        if segment is not None and segment != shared_segment and stop - start > axis.period:
-            if (found := _period_run(tensor, prefix, start, stop)) is not None:
-                shared, shared_segment, shared_start = found, segment, start
+        is_new = segment not in (None, shared_segment) and stop - start > axis.period
+        if is_new and (found := _period_run(tensor, prefix, start, stop)):
+            shared, shared_segment, shared_start = found, segment, start
         if shared is not None and segment == shared_segment:
             offset, phase = origin + start * row, (start - shared_start) * row
             yield replace(shared, offset=offset, length=(stop - start) * row, phase=phase)

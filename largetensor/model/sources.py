@@ -59,7 +59,7 @@ def patterned(
 ) -> Tensor:
     if isinstance(pattern, Constant):
         return Tensor.constant(shape, _exactly(pattern.value, dtype))
-    pattern = pattern or (Mask(0.1) if dtype == bool else ZeroSum())
+    pattern = pattern or (Mask(0.1) if dtype.kind == "b" else ZeroSum())
     period = setting.period
     palette = pattern.palette(dtype, period, setting.seed)
     if not shape:
@@ -97,7 +97,9 @@ def patterned(
 def _exactly(value: Any, dtype: DType) -> Array:
     try:
         with np.errstate(over="raise"):
-            held = np.asarray(value).astype(dtype, casting="same_kind" if np.iscomplexobj(value) else "unsafe")
+            held = np.asarray(value).astype(
+                dtype, casting="same_kind" if np.iscomplexobj(value) else "unsafe"
+            )
         if is_inexact(dtype) or held.item() == value:
             return held
     except (ArithmeticError, TypeError):
@@ -135,7 +137,9 @@ def indices(setting: Setting, shape: Shape, dtype: DType, into: int) -> Tensor:
     # Too many to hold: one index from each stride, and the notable ones in place of their own.
     stride, period = into // count, setting.period
     jitter = np.array([between(0, stride, rng) for _ in range(period)])
-    ramp = Tensor([Axis(count, period, ramps=True)], dtype, lambda i: i * stride + jitter[i % period])
+    ramp = Tensor(
+        [Axis(count, period, ramps=True)], dtype, lambda i: i * stride + jitter[i % period]
+    )
     places: dict[int, int] = {}
     for index in notable:
         place = min(index // stride, count - 1)
@@ -162,9 +166,16 @@ def formula(
     breaks: Any,
     step: Any,
 ) -> Tensor:
-    if len(shape) == 1 and breaks is not None and all(np.isscalar(b) for b in np.atleast_1d(breaks)):
+    if (
+        len(shape) == 1
+        and breaks is not None
+        and all(np.isscalar(b) for b in np.atleast_1d(breaks))
+    ):
         breaks = [np.atleast_1d(breaks)]
-    periods, steps = _for_each_axis("period", period, len(shape)), _for_each_axis("step", step, len(shape))
+    periods, steps = (
+        _for_each_axis("period", period, len(shape)),
+        _for_each_axis("step", step, len(shape)),
+    )
     axes = []
     for d, edges in enumerate(_for_each_axis("breaks", breaks, len(shape))):
         if periods[d] is None and steps[d]:

@@ -16,7 +16,7 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": ope
 def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Size, Any], Size]:
     def method(self: Size, other: Any) -> Size:
         if not isinstance(other, Size | numbers.Integral):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         other = other if isinstance(other, Size) else int(other)
         return Size((other, sign, self) if reflected else (self, sign, other))
 

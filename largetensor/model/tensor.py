@@ -112,7 +112,7 @@ class Tensor:
         return np.broadcast_to(values, shape) if coords else values.reshape(())
 
     def at(self, *coords: Array) -> Array:
-        """Values at in-range coordinates: int64 arrays that broadcast, of at least one dimension."""
+        """Values at in-range coordinates: int64 arrays of one or more axes, which broadcast."""
         if coords and 8 * np.broadcast(*coords).size >= self.cells:
             self._keep_core()
         if self._core is None:
@@ -126,7 +126,7 @@ class Tensor:
         return self.at(*unravel(offsets, self.shape))
 
     def grid(self, *indices: Array | range, keep_core: bool = True) -> Array:
-        """The values at every combination of the indices, given for each axis. Not to be changed."""
+        """The values, to be read only, at every combination of each axis's indices."""
         shape = tuple(len(each) for each in indices)
         if keep_core and 8 * math.prod(shape) >= self.cells:
             self._keep_core()

@@ -260,7 +260,20 @@ class Virtual(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 # A virtual tensor never changes, so `x += 1` rebinds the name.
-for _name in "add sub mul truediv floordiv mod pow lshift rshift and xor or".split():
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "xor",
+    "or",
+):
     setattr(Virtual, f"__i{_name}__", getattr(Virtual, f"__{_name}__"))
 
 

@@ -8,6 +8,7 @@ from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import GIB, format_bytes
 from largetensor.report.results import Result, ran_large
 
+_WITH_MARGIN = 1.1
 NOTHING_RAN = "NOTHING RAN: every case was skipped, so no kernel was checked at a large size"
 
 
@@ -26,12 +27,19 @@ def _lacking_room(results: Sequence[Result]) -> Iterator[str]:
         sizes = result["sizes"][1:]
         passed = [size["label"] for size in sizes if size["verdict"] == Verdict.PASSED]
         lacking = [size for size in result["sizes"] if size["verdict"] == Verdict.NO_ROOM]
-        reason = f"{lacking[-1]['label']}: {lacking[-1]['diagnosis']}" if lacking else result["diagnosis"]
-        yield f"no room: {result['id']} {reason}" + (f"; passed {', '.join(passed)}" if passed else "")
+        reason = (
+            f"{lacking[-1]['label']}: {lacking[-1]['diagnosis']}"
+            if lacking
+            else result["diagnosis"]
+        )
+        yield f"no room: {result['id']} {reason}" + (
+            f"; passed {', '.join(passed)}" if passed else ""
+        )
         if result["tier"] == "physical":
             needs += [size["need_bytes"] for size in lacking if size["need_bytes"]]
     if needs:
-        yield f"a machine with {math.ceil(max(needs) * 1.1 / GIB)} GiB of free memory would run them all"
+        enough = math.ceil(max(needs) * _WITH_MARGIN / GIB)
+        yield f"a machine with {enough} GiB of free memory would run them all"
 
 
 def summary(results: Sequence[Result], seed: int, peak_bytes: int) -> Iterator[str]:

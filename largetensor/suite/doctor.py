@@ -35,7 +35,9 @@ def _memory() -> Iterator[Finding]:
     try:
         mocked.start()
     except core.Unavailable as error:
-        yield Finding("memory", "C core", False, str(error), "Reinstall on Linux, with a C compiler.")
+        yield Finding(
+            "memory", "C core", False, str(error), "Reinstall on Linux, with a C compiler."
+        )
         return
     yield Finding("memory", "C core", True, str(core.library_path()))
     yield Finding("memory", "allocation hooks", *_hooks_catch_numpy())
@@ -45,7 +47,9 @@ def _memory() -> Iterator[Finding]:
         advice = "Linux 6.1 or later with transparent huge pages makes it several times faster."
         yield Finding("memory", "huge-page frames", False, "frames use small pages", advice)
     if folder := mocked.spill_folder():
-        yield Finding("memory", "spill file", True, f"up to {format_bytes(mocked.SPILL_LIMIT)} in {folder}")
+        yield Finding(
+            "memory", "spill file", True, f"up to {format_bytes(mocked.SPILL_LIMIT)} in {folder}"
+        )
     else:
         advice = "Set TMPDIR to a folder on a disk, for outputs that do not repeat."
         yield Finding("memory", "spill file", False, "no temporary folder is on a disk", advice)
@@ -67,7 +71,9 @@ def _libraries() -> Iterator[Finding]:
         yield Finding("libraries", name, True, backends.get_backend(name).version)
     installed = importlib.metadata.packages_distributions()
     for name in _OTHER_LIBRARIES:
-        found = importlib.metadata.version(installed[name][0]) if name in installed else "not installed"
+        found = (
+            importlib.metadata.version(installed[name][0]) if name in installed else "not installed"
+        )
         advice = "It has no backend yet; wrap its call in a function of NumPy arrays for lt.check."
         yield Finding("libraries", name, False, found, advice if name in installed else "")
 
@@ -75,9 +81,15 @@ def _libraries() -> Iterator[Finding]:
 def _tiers() -> Iterator[Finding]:
     try:
         outcome = check(
-            lambda x: x[-9:].copy(), virtual((N,), "int8"), expect=lambda x: x[-9:], boundaries=[2**32], strict=True
+            lambda x: x[-9:].copy(),
+            virtual((N,), "int8"),
+            expect=lambda x: x[-9:],
+            boundaries=[2**32],
+            strict=True,
         )
-        yield Finding("tiers", "mocked", True, f"read past 2^32 elements in {outcome.seconds:.1f} s")
+        yield Finding(
+            "tiers", "mocked", True, f"read past 2^32 elements in {outcome.seconds:.1f} s"
+        )
     except CheckFailed as error:
         yield Finding("tiers", "mocked", False, str(error), "See the memory section above.")
     try:
@@ -85,7 +97,9 @@ def _tiers() -> Iterator[Finding]:
     except UsageError as error:
         yield Finding("tiers", "physical", False, str(error))
         return
-    advice = f"Most cases need {format_bytes(_PHYSICAL_CASE)} or more to pass 2^32, and skip without it."
+    advice = (
+        f"Most cases need {format_bytes(_PHYSICAL_CASE)} or more to pass 2^32, and skip without it."
+    )
     fits = limit.room >= _PHYSICAL_CASE
     yield Finding("tiers", "physical", fits, f"the room is {limit}", "" if fits else advice)
     for each in room.Gauge().limits():

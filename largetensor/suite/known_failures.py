@@ -72,9 +72,15 @@ class _File:
             self._content = tomllib.loads(self._text)
         except UnicodeDecodeError as error:
             line = error.object[: error.start].count(b"\n") + 1
-            raise UsageError(f"{path}, line {line}: this is not UTF-8; save the file as that") from error
+            raise UsageError(
+                f"{path}, line {line}: this is not UTF-8; save the file as that"
+            ) from error
         except (OSError, ValueError) as error:
-            last_line = f"at line {self._text.count(chr(10)) + 1}, the end" if "end of doc" in str(error) else ""
+            last_line = (
+                f"at line {self._text.count(chr(10)) + 1}, the end"
+                if "end of doc" in str(error)
+                else ""
+            )
             cause = str(error).replace("at end", last_line) if last_line else error
             raise UsageError(f"cannot read the known failures in {path}: {cause}") from error
 
@@ -113,9 +119,13 @@ class _File:
         if missing := [key for key in _REQUIRED if not fields.get(key)]:
             raise UsageError(f"{place}: this entry has no {' and no '.join(missing)}")
         try:
-            fields["versions"] = SpecifierSet("" if fields["versions"] == "*" else fields["versions"])
+            fields["versions"] = SpecifierSet(
+                "" if fields["versions"] == "*" else fields["versions"]
+            )
         except InvalidSpecifier:
-            cause = f"{fields['versions']!r} is not a version range like '>=2.0,<2.3', '==2.1.0' or '*'"
+            cause = (
+                f"{fields['versions']!r} is not a version range like '>=2.0,<2.3', '==2.1.0' or '*'"
+            )
             raise self._error("versions", start, cause) from None
         return KnownFailure(place, **fields)
 

@@ -11,7 +11,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "device": {"help": "the device (default: cpu)"},
     "tier": {"help": "mocked or physical"},
     "profile": {"default": "quick", "help": "which cases to run (default: quick)"},
-    "dtype": {"action": "append", "help": "run this dtype instead of each case's own; may be repeated"},
+    "dtype": {
+        "action": "append",
+        "help": "run this dtype instead of each case's own; may be repeated",
+    },
     "seed": {"help": "the seed of all values and coordinates (default: a new one)"},
     "boundaries": {
         "metavar": "LIST",

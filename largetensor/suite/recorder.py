@@ -104,7 +104,9 @@ class Recorder:
         self._meter.stop()
         if not self._is_listing:
             self._save()
-        self._nothing_ran = bool(self._results) and not any(map(results.ran_large, self._results.values()))
+        self._nothing_ran = bool(self._results) and not any(
+            map(results.ran_large, self._results.values())
+        )
         if self._nothing_ran and not self._other_tests and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 

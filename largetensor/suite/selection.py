@@ -51,11 +51,13 @@ def _number(text: Any, kind: type, what: str) -> Any:
 
 
 def _boundaries(text: str) -> tuple[int, ...]:
-    matches = [re.fullmatch(r"\s*(2(?:\^|\*\*))?([0-9]{1,14})\s*", part) for part in text.split(",")]
+    matches = [
+        re.fullmatch(r"\s*(2(?:\^|\*\*))?([0-9]{1,14})\s*", part) for part in text.split(",")
+    ]
     counts = [2 ** min(int(m[2]), 64) if m[1] else int(m[2]) for m in matches if m]
     if not all(matches) or not all(2**8 <= count <= 2**40 for count in counts):
         raise UsageError(
-            f"cannot use {text!r} as boundaries: give element counts from 2^8 to 2^40, like 2^31,2^32"
+            f"cannot use {text!r} as boundaries: give counts from 2^8 to 2^40, like 2^31,2^32"
         )
     return tuple(sorted(set(counts)))
 

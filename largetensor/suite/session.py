@@ -31,7 +31,9 @@ class Session:
         self._config = config
         self.options = {name: config.getoption(PREFIX + name) for name in OPTIONS}
         # The controller's seed, so that every worker runs the same cases.
-        self.options["seed"] = getattr(config, "workerinput", {}).get("lt_seed", self.options["seed"])
+        self.options["seed"] = getattr(config, "workerinput", {}).get(
+            "lt_seed", self.options["seed"]
+        )
         self.selection = Selection(self.options)
         self.backend = get_backend(self.selection.settings.backend)
         self._known = known_failures.load(self.backend.name, self.options["known-failures"] or ())
@@ -74,7 +76,9 @@ class Session:
         items[:] = filter(is_wanted, items)
 
     def _show_progress(self, step: str) -> None:
-        reporter, capture = map(self._config.pluginmanager.getplugin, ("terminalreporter", "capturemanager"))
+        reporter, capture = map(
+            self._config.pluginmanager.getplugin, ("terminalreporter", "capturemanager")
+        )
         if reporter and capture and self._config.get_verbosity() > 0 and reporter.isatty:
             with capture.global_and_fixture_disabled():
                 reporter.write(f"{step}... ", flush=True)

@@ -10,7 +10,11 @@ from hypothesis import HealthCheck, settings
 import largetensor as lt
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -43,10 +47,17 @@ def python(tmp_path):
 
     def run(source, *, check=True, **options):
         script = tmp_path / "script.py"
-        header = "import numpy as np, largetensor as lt\nfrom largetensor.memory import core, mocked\n"
+        header = (
+            "import numpy as np, largetensor as lt\nfrom largetensor.memory import core, mocked\n"
+        )
         script.write_text(header + textwrap.dedent(source))
         done = subprocess.run(
-            [sys.executable, script], capture_output=True, text=True, timeout=120, cwd=tmp_path, **options
+            [sys.executable, script],
+            capture_output=True,
+            text=True,
+            timeout=120,
+            cwd=tmp_path,
+            **options,
         )
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done
@@ -58,7 +69,9 @@ def python(tmp_path):
 def cli(tmp_path):
     def run(*arguments, **options):
         command = [sys.executable, "-m", "largetensor", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=300, **options)
+        done = subprocess.run(
+            command, capture_output=True, text=True, cwd=tmp_path, timeout=300, **options
+        )
         done.output = done.stdout + done.stderr
         return done
 

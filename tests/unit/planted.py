@@ -81,9 +81,16 @@ FAULTS = [
         "passed wrong",
         "reads wrap at {unsigned} elements: the row offset (row * stride) overflows",
     ),
-    Fault("byte_offset", _negation((lt.N,), "int16"), "wrong wrong", "reads wrap at {unsigned} bytes"),
+    Fault(
+        "byte_offset",
+        _negation((lt.N,), "int16"),
+        "wrong wrong",
+        "reads wrap at {signed} elements ({unsigned} bytes)",
+    ),
     Fault("wrapped_write", _flat, "passed wrong", "writes wrap at {unsigned} elements"),
-    Fault("returned_index", _argmax, "wrong wrong", "returned index or count truncated to {bits} bits"),
+    Fault(
+        "returned_index", _argmax, "wrong wrong", "returned index or count truncated to {bits} bits"
+    ),
     Fault("float_index", _argmax, "wrong wrong", "index passed through float32"),
     Fault("dropped_block", _flat, "passed wrong", "last block dropped"),
     Fault("lost_write", _one_hot, "wrong wrong", "lost write"),

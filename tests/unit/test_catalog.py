@@ -44,7 +44,9 @@ def outputs(case, inputs):
 
 def differs(case, true, faulty):
     """Judged as a run is, at places that include both ends."""
-    places = np.unique([*np.linspace(0, true.size - 1, 5000).astype(np.int64), *range(true.size)[-5000:]])
+    places = np.unique(
+        [*np.linspace(0, true.size - 1, 5000).astype(np.int64), *range(true.size)[-300_000:]]
+    )
     if faulty.shape != true.shape:
         return True
     tolerance = Tolerance.of(true, case.rtol, case.atol)
@@ -59,22 +61,27 @@ def test_sensitive_to_a_wrap_and_to_a_dropped_tail(choice, seed):
         assert size.elements > boundary
         inputs = case.resolved(size.n).arguments[0]
         true = outputs(case, inputs)
-        large = [each for each in leaves(inputs) if isinstance(each, Virtual) and each.size > boundary]
+        large = [
+            each for each in leaves(inputs) if isinstance(each, Virtual) and each.size > boundary
+        ]
 
         for fault in (faults.wrapped, faults.without_tail):
             for victim in large:
                 changed = Virtual(fault(victim.tensor, boundary))
-                faulty = outputs(case, replaced(inputs, lambda x, a=victim, b=changed: b if x is a else x))
+                faulty = outputs(
+                    case, replaced(inputs, lambda x, a=victim, b=changed: b if x is a else x)
+                )
                 assert any(differs(case, *pair) for pair in zip(true, faulty, strict=True)), fault
             for output in (each for each in true if each.size > boundary):
                 assert differs(case, output, fault(output, boundary)), fault
 
         if not large and all(each.size <= boundary for each in true):
             # Only the index space is large, so it is the offsets themselves that must not wrap.
-            offsets = [each for each in (*true, *leaves(tensors_in(inputs))) if getattr(each, "ndim", 0)]
-            spans = (size.n, 50) if len(true) == 2 else None
+            offsets = [
+                each for each in (*true, *leaves(tensors_in(inputs))) if getattr(each, "ndim", 0)
+            ]
             if choice.id.startswith("unravel_index-round_trip"):
-                offsets = [apply(lambda row, column: row * spans[1] + column, *true)]
+                offsets = [apply(lambda row, column: row * 50 + column, *true)]
             assert max(each.dense().max() for each in offsets) == size.elements - 1
             assert any((each.dense() > boundary).sum() > 9 for each in offsets)
 

@@ -63,7 +63,12 @@ def test_sizes_pass_each_boundary_with_little_to_spare(inputs, expect, elements)
 def test_the_design_examples_pass_at_the_default_boundaries():
     table, ids = lt.virtual((lt.N, 512), "float16"), lt.indices((64,), "int32", into=lt.N)
     outcome = lt.check(lambda t, i: t.take(i, axis=0), table, ids, expect=lambda t, i: t[i])
-    assert [size.label for size in outcome.sizes] == ["control", "under 2^31", "past 2^31", "past 2^32"]
+    assert [size.label for size in outcome.sizes] == [
+        "control",
+        "under 2^31",
+        "past 2^31",
+        "past 2^32",
+    ]
     assert outcome.verdict == "passed"
     assert outcome.peak_bytes < 512 * 2**20
 
@@ -78,13 +83,29 @@ def test_exact_sizes():
     [
         (lambda x: ctypes.string_at(8), "crashed", "SIGSEGV"),
         (lambda x: os.abort(), "crashed", "SIGABRT"),
-        (lambda x: (print("last words", flush=True), os._exit(0)), "crashed", "status 0\n  | last words"),
-        (lambda x: ctypes.string_at(x.ctypes.data + x.size + 8192, 1), "crashed", "past the end of input 0"),
-        (lambda x: ctypes.memset(x.ctypes.data + x.size, 1, 1), "wrong", "write past the end of input 0"),
+        (
+            lambda x: (print("last words", flush=True), os._exit(0)),
+            "crashed",
+            "status 0\n  | last words",
+        ),
+        (
+            lambda x: ctypes.string_at(x.ctypes.data + x.size + 8192, 1),
+            "crashed",
+            "past the end of input 0",
+        ),
+        (
+            lambda x: ctypes.memset(x.ctypes.data + x.size, 1, 1),
+            "wrong",
+            "write past the end of input 0",
+        ),
         (lambda x: time.sleep(99), "timeout", "time limit of 1 s"),
         (lambda x: raise_(ValueError("too big")), "refused", "ValueError: too big"),
         (lambda x: np.empty(2**62, np.int8), "refused", "absurd allocation of 4 EiB"),
-        (lambda x: x.__setitem__(40_000, 0), "wrong", "input 0 was changed: first wrong element at (40000,)"),
+        (
+            lambda x: x.__setitem__(40_000, 0),
+            "wrong",
+            "input 0 was changed: first wrong element at (40000,)",
+        ),
         (lambda x: os.kill(os.getpid(), signal.SIGKILL), "no_room", "OOM killer"),
     ],
 )
@@ -155,7 +176,9 @@ def test_outputs_are_returned_then_mutated_or_empty(small_check):
         return (x + 2).sum(), None, -x, x + 2
 
     inputs = (lt.empty((lt.N,), "int8"), X, lt.virtual((lt.N,), "int8"))
-    outcome = small_check(kernel, *inputs, expect=expect, mutates=[1], scratch=[2], kwargs={"by": 2})
+    outcome = small_check(
+        kernel, *inputs, expect=expect, mutates=[1], scratch=[2], kwargs={"by": 2}
+    )
     assert outcome.verdict == "passed"
 
 
@@ -203,7 +226,8 @@ def escape_by_mmap(flags):
 
 
 @pytest.mark.parametrize(
-    "escape", [escape_in_small_blocks, escape_by_mmap(mmap.MAP_PRIVATE), escape_by_mmap(mmap.MAP_SHARED)]
+    "escape",
+    [escape_in_small_blocks, escape_by_mmap(mmap.MAP_PRIVATE), escape_by_mmap(mmap.MAP_SHARED)],
 )
 def test_escaping_allocations_are_stopped_at_the_budget(small_check, escape):
     with pytest.raises(lt.CheckSkipped, match="escaped mocked memory") as caught:
@@ -217,7 +241,14 @@ def test_escaping_allocations_are_stopped_at_the_budget(small_check, escape):
 
 def test_paging_without_progress_is_no_room(outcome_of):
     square = lt.virtual((lt.N, lt.N), "int8")
-    outcome = outcome_of(lambda x: x.T.copy(), square, expect=lambda x: x.T, boundaries=[2**29], budget="64MiB")
+    outcome = outcome_of(
+        lambda x: x.T.copy(),
+        square,
+        expect=lambda x: x.T,
+        boundaries=[2**29],
+        budget="64MiB",
+        timeout=15,
+    )
     assert outcome.verdict == "no_room"
     assert "paging makes no progress" in outcome.diagnosis
 
@@ -247,7 +278,9 @@ def test_a_rebuilt_library_is_not_judged_by_its_old_code(tmp_path, outcome_of):
     path = tmp_path / "kernel.so"
     for value, verdict in ((1, "passed"), (2, "error")):
         source = f"int answer(void) {{ return {value}; }}"
-        subprocess.run(["cc", "-shared", "-xc", "-", "-o", path], input=source, text=True, check=True)
+        subprocess.run(
+            ["cc", "-shared", "-xc", "-", "-o", path], input=source, text=True, check=True
+        )
         outcome = outcome_of(lambda x: ctypes.CDLL(str(path)).answer(), X, expect=lambda x: 1)
         assert outcome.verdict == verdict
 

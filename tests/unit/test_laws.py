@@ -30,8 +30,12 @@ def tensors(draw, shape=None, dtype=None, ramps=True):
     dtype = np.dtype(dtype or draw(st.sampled_from([*DTYPES, "int64", "int64"])))
     chosen = [draw(axes(length)) for length in shape]
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    core = rng.integers(0 if dtype.kind in "bu" else -4, 2 if dtype == bool else 5, [a.classes for a in chosen])
-    tensor = Tensor.from_core(chosen, np.asarray(core * (1 + 1j if dtype.kind == "c" else 1)).astype(dtype))
+    core = rng.integers(
+        0 if dtype.kind in "bu" else -4, 2 if dtype.kind == "b" else 5, [a.classes for a in chosen]
+    )
+    tensor = Tensor.from_core(
+        chosen, np.asarray(core * (1 + 1j if dtype.kind == "c" else 1)).astype(dtype)
+    )
     if ramps and shape and dtype == np.int64 and draw(st.booleans()):
         return ramp.cumsum(tensor, draw(st.integers(0, len(shape) - 1)))
     return tensor
@@ -71,7 +75,9 @@ def test_classes_partition_an_axis(axis):
 
 @given(st.data(), st.sampled_from([np.add, np.multiply, np.maximum, np.less, np.logical_xor]))
 def test_map_with_broadcasting(data, ufunc):
-    pair = data.draw(hnp.mutually_broadcastable_shapes(num_shapes=2, min_dims=1, max_dims=3, max_side=17))
+    pair = data.draw(
+        hnp.mutually_broadcastable_shapes(num_shapes=2, min_dims=1, max_dims=3, max_side=17)
+    )
     x, y = (data.draw(tensors(shape)) for shape in pair.input_shapes)
     assert_is(elementwise.apply(ufunc, x, y), ufunc(x.dense(), y.dense()))
 
@@ -85,7 +91,9 @@ def test_astype(x, dtype):
 @given(st.data(), shapes())
 def test_where(data, shape):
     operands = [data.draw(tensors(shape, dtype)) for dtype in ("bool", None, None)]
-    assert_is(elementwise.apply(np.where, *operands), np.where(*(each.dense() for each in operands)))
+    assert_is(
+        elementwise.apply(np.where, *operands), np.where(*(each.dense() for each in operands))
+    )
 
 
 @st.composite
@@ -120,7 +128,9 @@ def test_indexing_by_tensors(data, x):
 def test_patch(data, x):
     key, expected = data.draw(keys(x.shape)), x.dense()
     shape = expected[key].shape
-    values = data.draw(tensors(shape[data.draw(st.integers(0, len(shape))) :], x.dtype, ramps=0 not in shape))
+    values = data.draw(
+        tensors(shape[data.draw(st.integers(0, len(shape))) :], x.dtype, ramps=0 not in shape)
+    )
     expected[key] = values.dense()
     assert_is(patch.updated(x, key, values), expected)
 
@@ -137,8 +147,12 @@ def test_transpose_flip_and_flatten(data, x):
 def test_concat(data, x):
     axis = axis_of(data, x) % x.ndim
     lengths = data.draw(st.lists(st.integers(0, 20), max_size=2))
-    others = [data.draw(tensors((*x.shape[:axis], n, *x.shape[axis + 1 :]), ramps=n > 0)) for n in lengths]
-    assert_is(move.concat([x, *others], axis), np.concatenate([t.dense() for t in (x, *others)], axis))
+    others = [
+        data.draw(tensors((*x.shape[:axis], n, *x.shape[axis + 1 :]), ramps=n > 0)) for n in lengths
+    ]
+    assert_is(
+        move.concat([x, *others], axis), np.concatenate([t.dense() for t in (x, *others)], axis)
+    )
 
 
 @given(st.data(), shapes(1, 2).flatmap(tensors))
@@ -164,7 +178,10 @@ def test_pick(data, x, mode, keepdims):
     expected = np.empty(places.shape, x.dtype)
     for at, place in np.ndenumerate(places.dense()):
         expected[at] = lanes[at].take(place, mode=mode)
-    assert_is(move.pick(x, places, axis, keepdims, mode), np.expand_dims(expected, axis) if keepdims else expected)
+    assert_is(
+        move.pick(x, places, axis, keepdims, mode),
+        np.expand_dims(expected, axis) if keepdims else expected,
+    )
 
 
 @given(shapes(1, 2).flatmap(tensors), st.integers(-25, 25))

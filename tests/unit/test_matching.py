@@ -102,6 +102,9 @@ def test_tolerances():
 
 def test_checks_that_cannot_fail_are_refused():
     array, x = np.ones(3), lt.virtual((3,), "int8")
-    for arguments, words in (((array, array[:]), "very buffer"), ((x, x), "no kernel has computed")):
+    for arguments, words in (
+        ((array, array[:]), "very buffer"),
+        ((x, x), "no kernel has computed"),
+    ):
         with pytest.raises(lt.UsageError, match=words):
             lt.assert_matches(*arguments)

@@ -27,7 +27,7 @@ def test_operators_chain_on_five_billion_elements(python):
         "lt.virtual((2**26 + 1,), 'int8', lt.integers(1, 9)).to('numpy').cumsum()",
         "np.transpose(np.nonzero(lt.virtual((2**22, 50), 'bool').to('numpy')))",
         "lt.virtual((2**15 + 1, 4096), 'float32').to('numpy') * np.random.rand(4096).astype('f4')",
-        "lt.virtual((2001, 128256), 'int16').to('numpy') * np.random.randint(9, size=128256, dtype='i2')",
+        "lt.virtual((2001, 128256), 'i2').to('numpy') ^ np.random.randint(9, 99, 128256, 'i2')",
         "lt.virtual((2**23 + 1, 50), 'int8').to('numpy').T.copy()",
         "np.eye(2**15, dtype='int8')",
     ],
@@ -53,10 +53,12 @@ def test_random_reads_and_writes_match_plain_memory(python, seed):
             if kind == 0:
                 return rng.integers(256, size=count, dtype=np.uint8)
             if kind == 1:
-                return np.resize(rng.integers(256, size=int(2 ** rng.uniform(0, 22)), dtype=np.uint8), count)
+                tile = rng.integers(256, size=int(2 ** rng.uniform(0, 22)), dtype=np.uint8)
+                return np.tile(tile, count // tile.size + 1)[:count]
             period = int(rng.integers(1, 500))
             turns = np.arange(words // period + 1)[:, None]
-            ramp = rng.integers(2**62, size=period) + turns * rng.integers(2**40, size=period if kind == 2 else 1)
+            step = rng.integers(2**40, size=period if kind == 2 else 1)
+            ramp = rng.integers(2**62, size=period) + turns * step
             return ramp.reshape(-1).view(np.uint8)[:count]
         with lt.mocked_memory("64MiB"):
             paged = np.zeros(size, np.uint8)
@@ -91,7 +93,8 @@ def test_threads_share_chunks_safely(python):
 def test_fresh_memory_is_poison_or_zero_and_realloc_keeps_data(python):
     python("""
         with lt.mocked_memory():
-            assert np.empty(2**33, np.uint8)[2**32] == 0x7D and np.zeros(2**33, np.uint8)[2**32] == 0
+            assert np.empty(2**33, np.uint8)[2**32] == 0x7D
+            assert np.zeros(2**33, np.uint8)[2**32] == 0
             grown = np.arange(2**21 + 3)
             grown.resize(2**24, refcheck=False)
             small = np.arange(10)
@@ -180,8 +183,8 @@ def test_data_that_fits_nowhere_stops_the_process_with_the_reason(python):
 def test_limits_are_refused_with_the_cause(python):
     python("""
         import pytest
-        with pytest.raises(lt.UsageError, match="too small: the least is 64 MiB"), lt.mocked_memory("1MiB"):
-            pass
+        with pytest.raises(lt.UsageError, match="too small: the least is 64 MiB"):
+            lt.mocked_memory("1MiB").__enter__()
         with pytest.raises(MemoryError, match="largest tensor on mocked memory is 16 TiB"):
             lt.virtual((2**50,), "int8").to("numpy")
         with pytest.raises(MemoryError), lt.mocked_memory():

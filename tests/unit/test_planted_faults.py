@@ -12,7 +12,7 @@ each_width = pytest.mark.parametrize("bits", [16, 32])
 
 def boundaries_for(fault, bits):
     if fault.name == "float_index" and bits == 16:
-        return [2**24, 2**25]
+        return [2**25, 2**26]
     return [2 ** (bits - 1), 2**bits]
 
 
@@ -20,10 +20,14 @@ def boundaries_for(fault, bits):
 @each_width
 def test_fault_is_named(planted_library, outcome_of, fault, bits):
     fn, inputs, expect = fault.arguments(planted_library(bits), bits)
-    timeout = {16: 1, 32: 8}[bits] if fault.name == "endless_loop" else None
-    outcome = outcome_of(fn, *inputs, expect=expect, boundaries=boundaries_for(fault, bits), timeout=timeout)
+    timeout = {16: 1, 32: 5}[bits] if fault.name == "endless_loop" else None
+    outcome = outcome_of(
+        fn, *inputs, expect=expect, boundaries=boundaries_for(fault, bits), timeout=timeout
+    )
 
-    assert [size.verdict for size in outcome.sizes] == ["passed", *fault.verdicts.split()], outcome.diagnosis
+    assert [size.verdict for size in outcome.sizes] == ["passed", *fault.verdicts.split()], (
+        outcome.diagnosis
+    )
     assert outcome.verdict == fault.verdicts.split()[-1]
     assert outcome.cause.startswith(fault.cause_at(bits)), outcome.diagnosis
     assert f"likely cause: {outcome.cause}" in outcome.diagnosis
@@ -43,7 +47,9 @@ def test_cause_does_not_depend_on_the_seed(planted_library, outcome_of, fault, s
     fn, inputs, expect = fault.arguments(planted_library(16), 16)
     boundaries = boundaries_for(fault, 16)
     timeout = 0.3 if fault.name == "endless_loop" else None
-    outcome = outcome_of(fn, *inputs, expect=expect, boundaries=boundaries, seed=seed, timeout=timeout)
+    outcome = outcome_of(
+        fn, *inputs, expect=expect, boundaries=boundaries, seed=seed, timeout=timeout
+    )
     assert outcome.cause.startswith(fault.cause_at(16)), outcome.diagnosis
 
 
@@ -55,7 +61,9 @@ def test_one_wrong_element_in_four_billion_is_found(outcome_of, place):
             out[place] ^= 1
         return out
 
-    outcome = outcome_of(negative_but_one, lt.virtual((lt.N,), "int8"), expect=np.negative, boundaries=[2**32])
+    outcome = outcome_of(
+        negative_but_one, lt.virtual((lt.N,), "int8"), expect=np.negative, boundaries=[2**32]
+    )
     offset = place % outcome.sizes[-1].elements
     assert outcome.sizes[-1].wrong == [(offset, offset + 1)]
     assert f"flat offset {offset}:" in outcome.diagnosis
@@ -100,13 +108,49 @@ PLACES = lt.indices((32,), "int64", into=lt.N)
 @pytest.mark.parametrize(
     ("fn", "inputs", "expect", "options", "cause"),
     [
-        (lambda x: wrapping(x).sum(axis=0), [FLOATS], lambda x: x.sum(axis=0), {}, "reads wrap at 2^16 elements"),
-        (lambda x: wrapping(x).max(axis=1), [FLOATS], lambda x: x.max(axis=1), {}, "reads wrap at 2^16 elements"),
-        (lambda x: shortened(x).sum(), [FLAT.astype("int64")], lambda x: x.sum(), {}, "length truncated to 16 bits"),
-        (lambda x, i: x[i % 2**16], [FLAT, PLACES], lambda x, i: x[i], {}, "reads wrap at 2^16 elements"),
+        (
+            lambda x: wrapping(x).sum(axis=0),
+            [FLOATS],
+            lambda x: x.sum(axis=0),
+            {},
+            "reads wrap at 2^16 elements",
+        ),
+        (
+            lambda x: wrapping(x).max(axis=1),
+            [FLOATS],
+            lambda x: x.max(axis=1),
+            {},
+            "reads wrap at 2^16 elements",
+        ),
+        (
+            lambda x: shortened(x).sum(),
+            [FLAT.astype("int64")],
+            lambda x: x.sum(),
+            {},
+            "length truncated to 16 bits",
+        ),
+        (
+            lambda x, i: x[i % 2**16],
+            [FLAT, PLACES],
+            lambda x, i: x[i],
+            {},
+            "reads wrap at 2^16 elements",
+        ),
         (first_half, [FLAT], lambda x: x, {}, "output never written past 2^15 elements"),
-        (signed_length, [FLAT], lambda x: x, {}, "negative when truncated to a signed 16-bit integer"),
-        (wrapped_scatter, [FLAT, PLACES], lambda x, i: x.updated(i, 0), {"mutates": [0]}, "writes wrap at 2^16"),
+        (
+            signed_length,
+            [FLAT],
+            lambda x: x,
+            {},
+            "negative when truncated to a signed 16-bit integer",
+        ),
+        (
+            wrapped_scatter,
+            [FLAT, PLACES],
+            lambda x, i: x.updated(i, 0),
+            {"mutates": [0]},
+            "writes wrap at 2^16",
+        ),
         (
             lazy_zeros,
             [lt.N],

@@ -18,7 +18,9 @@ seeds = st.integers(0, 10**9)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
-@pytest.mark.parametrize("shape", [(LONG,), (LONG // 50, 50), (3, LONG // 3), (65_555, 65_557), (LONG // 4096, 4096)])
+@pytest.mark.parametrize(
+    "shape", [(LONG,), (LONG // 50, 50), (3, LONG // 3), (65_555, 65_557), (LONG // 4096, 4096)]
+)
 def test_offsets_a_boundary_apart_never_agree(dtype, shape):
     x = lt.virtual(shape, dtype, seed=5)
     offsets = np.arange(40_000)
@@ -36,7 +38,9 @@ def test_marks_stand_at_the_boundaries_and_the_extremes_at_the_end(seed, dtype):
     assert (x.argmax(), x.argmin()) == (LONG - 1, LONG - 2)
 
 
-@given(seeds, st.sampled_from([2, 50, 4096]), st.sampled_from(["float32", "int32", "int8", "float16"]))
+@given(
+    seeds, st.sampled_from([2, 50, 4096]), st.sampled_from(["float32", "int32", "int8", "float16"])
+)
 def test_rows_differ(seed, width, dtype):
     rows = lt.virtual((10**8 + 1, width), dtype, seed=seed)[:29].dense()
     assert len(set(rows.max(axis=1))) == len(set(rows.min(axis=1))) == 29
@@ -69,7 +73,12 @@ def test_integers_stay_inside_and_reach_both_ends(seed, low, count):
     assert len(np.unique(x[:29, 0].dense())) >= min(count // 3, 29)
 
 
-@given(seeds, st.floats(-100, 100), st.floats(0.5, 100), st.sampled_from(["float16", "float32", "float64"]))
+@given(
+    seeds,
+    st.floats(-100, 100),
+    st.floats(0.5, 100),
+    st.sampled_from(["float16", "float32", "float64"]),
+)
 def test_uniform_stays_inside(seed, low, width, dtype):
     x = lt.virtual((LONG,), dtype, lt.uniform(low, low + width), seed)
     assert low <= float(x.min()) < float(x.max()) < low + width
@@ -77,15 +86,22 @@ def test_uniform_stays_inside(seed, low, width, dtype):
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.9, 1])
 def test_mask_has_its_share(share):
-    assert lt.virtual((10**8, 50), "bool", lt.mask(share)).mean() == pytest.approx(share, abs=1 / 57)
+    assert lt.virtual((10**8, 50), "bool", lt.mask(share)).mean() == pytest.approx(
+        share, abs=1 / 57
+    )
 
 
 def test_values_are_pinned():
     """Saved results name the pattern's version, so new values need a new version."""
-    patterns = {"int8": None, "float32": None, "uint16": lt.integers(3, 999), "float64": lt.uniform(0, 1)}
+    patterns = {
+        "int8": None,
+        "float32": None,
+        "uint16": lt.integers(3, 999),
+        "float64": lt.uniform(0, 1),
+    }
     values = b"".join(lt.virtual((99, 50), d, p).dense().tobytes() for d, p in patterns.items())
     values += lt.indices((64,), "int64", LONG).dense().tobytes()
-    assert hashlib.sha256(values).hexdigest()[:16] == "PINNED"
+    assert hashlib.sha256(values).hexdigest()[:16] == "5810b38b5da4c476"
 
 
 def test_seeds():
@@ -139,7 +155,12 @@ def test_operations_read_as_numpy():
 
 def test_a_chain_on_five_billion_elements_is_exact():
     x = lt.virtual((10**8, 50), "int8", lt.constant(3)).updated(([7, -1], [0, 49]), [5, 100])
-    assert (x.size, x.nbytes, x.sum(), x.argmax()) == (5 * 10**9, 5 * 10**9, 15 * 10**9 + 99, 5 * 10**9 - 1)
+    assert (x.size, x.nbytes, x.sum(), x.argmax()) == (
+        5 * 10**9,
+        5 * 10**9,
+        15 * 10**9 + 99,
+        5 * 10**9 - 1,
+    )
 
 
 def test_a_declared_formula_is_not_evaluated_everywhere():
@@ -165,7 +186,10 @@ def test_a_declared_formula_is_not_evaluated_everywhere():
         (lambda: lt.mask(2), "from 0 to 1"),
         (lambda: lt.indices((3,), "int32", into=LONG), "int32 cannot hold"),
         (lambda: lt.indices((30,), "int32", into=10), "does not have 30 distinct"),
-        (lambda: lt.formula((999,), "int64", lambda i: i % 7, period=5), "does not repeat as declared"),
+        (
+            lambda: lt.formula((999,), "int64", lambda i: i % 7, period=5),
+            "does not repeat as declared",
+        ),
         (lambda: lt.virtual((lt.N,), "int8").to("numpy"), "only inside lt.check"),
         (lambda: lt.virtual((3,), "int8").to("nunpy"), "unknown backend.*numpy"),
         (lambda: lt.virtual((LONG,), "int8").dense(), "the limit is"),
@@ -177,7 +201,18 @@ def test_bad_input_names_its_cause(make, words):
 
 
 @pytest.mark.parametrize(
-    "operation", [np.sort, np.cumsum, np.asarray, np.nonzero, np.where, np.add.reduce, list, bool, lambda x: x @ x]
+    "operation",
+    [
+        np.sort,
+        np.cumsum,
+        np.asarray,
+        np.nonzero,
+        np.where,
+        np.add.reduce,
+        list,
+        bool,
+        lambda x: x @ x,
+    ],
 )
 def test_other_functions_are_refused(operation):
     with pytest.raises(TypeError, match="virtual tensor"):
@@ -186,6 +221,11 @@ def test_other_functions_are_refused(operation):
 
 def test_out_of_range_coordinates_are_refused():
     x = lt.virtual((LONG,), "int8")
-    for read in (lambda: x.at(LONG), lambda: x[[0, -LONG - 1]], lambda: x.at(1, 2), lambda: x.at(1.5)):
+    for read in (
+        lambda: x.at(LONG),
+        lambda: x[[0, -LONG - 1]],
+        lambda: x.at(1, 2),
+        lambda: x.at(1.5),
+    ):
         with pytest.raises(IndexError):
             read()

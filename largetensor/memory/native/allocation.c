@@ -152,8 +152,8 @@ int install_allocation_hooks(void) {
     /* Whatever takes pointers back comes first. Where aligned_alloc is an alias of memalign,
      * the more lenient of the two must win. */
     static const Hook hooks[] = {
-        HOOK(free),           HOOK(realloc),  HOOK(malloc_usable_size), HOOK(malloc), HOOK(calloc),
-        HOOK(posix_memalign), HOOK(memalign), HOOK(aligned_alloc),
+        HOOK(free),   HOOK(realloc),        HOOK(malloc_usable_size), HOOK(malloc),
+        HOOK(calloc), HOOK(posix_memalign), HOOK(memalign),           HOOK(aligned_alloc),
     };
     return os_redirect(hooks, COUNT(hooks));
 }

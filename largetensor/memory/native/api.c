@@ -33,16 +33,6 @@ static void after_fork_in_child(void) {
 /* Records where a crash happened, and mocks nothing. */
 EXPORT int lt_watch_crashes(void) { return install_fault_handler(); }
 
-/* Call once. Returns an errno or 0. */
-EXPORT int lt_start(void) {
-    int error = pager_open();
-    if (!error) error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    if (!error) error = install_fault_handler();
-    if (!error) error = install_signal_hooks();
-    if (!error) error = install_io_hooks();
-    return error ? error : install_allocation_hooks();
-}
-
 EXPORT void lt_set_spill(const char *folder, int64_t limit) {
     snprintf(settings.spill_folder, sizeof settings.spill_folder, "%s", folder);
     settings.spill_limit = limit;
@@ -93,6 +83,28 @@ EXPORT void lt_form_release(Form *form) {
     core_unlock(&saved);
 }
 
+/* Faults with no work between them show what a bare fault costs on this system. */
+static void time_bare_faults(void) {
+    Form *zeros = lt_form_of_bytes(&(uint8_t){0}, 1);
+    Region *region = allocate_region(8 * SMALL_CHUNK, (View){zeros, 0}, GIB);
+    lt_form_release(zeros);
+    if (!region) return;
+    for (int64_t offset = 0; offset < region->length; offset += SMALL_CHUNK)
+        (void)*(volatile uint8_t *)(region->base + offset);
+    free_region(region);
+}
+
+/* Call once. Returns an errno or 0. */
+EXPORT int lt_start(void) {
+    int error = pager_open();
+    if (!error) error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    if (!error) error = install_fault_handler();
+    if (!error) time_bare_faults();
+    if (!error) error = install_signal_hooks();
+    if (!error) error = install_io_hooks();
+    return error ? error : install_allocation_hooks();
+}
+
 /* A region that holds `form`, and that physical memory would have had to fill. */
 EXPORT void *lt_allocate(int64_t size, Form *form) {
     Region *region = allocate_region(size, (View){form, 0}, WIDEST_GUARD);
@@ -134,11 +146,13 @@ EXPORT bool lt_describe(const void *address, RegionInfo *info) {
 
 static Region *region_holding(const uint8_t *address, int64_t size) {
     Region *region = region_at(address);
-    bool inside = region && address >= region->base && size <= region->base + region->length - address;
+    bool inside =
+        region && address >= region->base && size <= region->base + region->length - address;
     return inside ? region : NULL;
 }
 
-/* Gathers `count` stored items without paging in their chunks. False unless only they are mocked. */
+/* Gathers `count` stored items without paging in their chunks. False unless only they are mocked.
+ */
 EXPORT bool lt_read(const uint8_t *address, int64_t item, int64_t stride, int64_t count,
                     uint8_t *out) {
     Region *region = region_holding(address, (count - 1) * stride + item);

@@ -37,8 +37,7 @@ EXPORT const char *lt_stop_message(int reason) {
     case STOP_THRASHING:
         return "paging makes no progress: the access pattern jumps between more places than "
                "the budget holds";
-    default:
-        return "the system refused the pager memory or a mapping";
+    default: return "the system refused the pager memory or a mapping";
     }
 }
 
@@ -46,10 +45,12 @@ static void say(const char *text) {
     if (write(STDERR_FILENO, text, strlen(text)) < 0) return;
 }
 
+bool core_is_supervised(void) { return status != &private_status; }
+
 void core_stop(StopReason reason) {
     status->stop_errno = reason == STOP_SYSTEM ? errno : 0;
     status->stop_reason = reason;
-    if (status != &private_status) _exit(STOPPED_EXIT_STATUS);
+    if (core_is_supervised()) _exit(STOPPED_EXIT_STATUS);
     say("largetensor: no room in mocked memory: ");
     say(lt_stop_message(reason));
     say("\n");

@@ -20,22 +20,22 @@ typedef enum { ACCESS_UNKNOWN, ACCESS_READ, ACCESS_WRITE, ACCESS_EXECUTE } Acces
 
 /* Mirrored by Status in core.py. A supervisor maps it too, so it outlives a crash. */
 typedef struct {
-    int64_t frame_bytes;    /* real memory in frames */
-    int64_t mapped_bytes;   /* the part of it that regions map just now */
-    int64_t huge_frames;    /* frames that ever got a huge page */
-    int64_t stored_bytes;   /* real memory in stored forms and their tables */
+    int64_t frame_bytes;  /* real memory in frames */
+    int64_t mapped_bytes; /* the part of it that regions map just now */
+    int64_t huge_frames;  /* frames that ever got a huge page */
+    int64_t stored_bytes; /* real memory in stored forms and their tables */
     int64_t spilled_bytes;
-    int64_t mocked_bytes;   /* the size of all live regions */
-    int64_t touched_bytes;  /* what those would occupy in physical memory */
+    int64_t mocked_bytes;  /* the size of all live regions */
+    int64_t touched_bytes; /* what those would occupy in physical memory */
     int64_t peak_touched_bytes;
     int64_t faults;
     int64_t paging_ns;
-    int64_t refused_bytes;  /* the last allocation that was turned down */
+    int64_t refused_bytes; /* the last allocation that was turned down */
     int64_t stop_reason;
     int64_t stop_errno;
-    int64_t crash_access;   /* 1 + Access of the last fault that was not the pager's */
+    int64_t crash_access; /* 1 + Access of the last fault that was not the pager's */
     int64_t crash_address;
-    int64_t crash_base;     /* the region whose guard it hit, if any */
+    int64_t crash_base; /* the region whose guard it hit, if any */
     int64_t crash_size;
 } Status;
 
@@ -58,6 +58,7 @@ void core_unlock_in_handler(void);
 
 /* Ends the process: a fault cannot fail, and going on would mean serving wrong bytes. */
 _Noreturn void core_stop(StopReason reason);
+bool core_is_supervised(void);
 void core_unshare_status(void);
 
 /* Zeroed memory that counts against the budget. */

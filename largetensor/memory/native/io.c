@@ -69,11 +69,13 @@ static ssize_t hooked_write(int descriptor, const void *memory, size_t size) {
 }
 
 static ssize_t hooked_pread(int descriptor, void *memory, size_t size, off_t at) {
-    return transfer((Transfer){.call = PREAD, .descriptor = descriptor, .offset = at}, memory, size);
+    return transfer((Transfer){.call = PREAD, .descriptor = descriptor, .offset = at}, memory,
+                    size);
 }
 
 static ssize_t hooked_pwrite(int descriptor, const void *memory, size_t size, off_t at) {
-    return transfer((Transfer){.call = PWRITE, .descriptor = descriptor, .offset = at}, memory, size);
+    return transfer((Transfer){.call = PWRITE, .descriptor = descriptor, .offset = at}, memory,
+                    size);
 }
 
 static ssize_t hooked_recv(int socket, void *memory, size_t size, int flags) {
@@ -130,8 +132,8 @@ static ssize_t hooked_writev(int descriptor, const struct iovec *parts, int coun
 
 int install_io_hooks(void) {
     static const Hook hooks[] = {
-        HOOK(read),  HOOK(write),  HOOK(pread), HOOK(pwrite), HOOK(pread64),
-        HOOK(readv), HOOK(writev), HOOK(recv),  HOOK(send),   HOOK(pwrite64),
+        HOOK(read),  HOOK(write),  HOOK(pread),     HOOK(pwrite), HOOK(pread64),
+        HOOK(readv), HOOK(writev), HOOK(recv),      HOOK(send),   HOOK(pwrite64),
         HOOK(fread), HOOK(fwrite), HOOK(getrandom),
     };
     return os_redirect(hooks, COUNT(hooks));

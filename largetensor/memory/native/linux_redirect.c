@@ -15,10 +15,10 @@
 typedef struct dl_phdr_info Object;
 
 typedef struct {
-    ElfW(Sym) *symbols;
+    ElfW(Sym) * symbols;
     const char *names;
     const uint32_t *gnu_hash, *hash;
-    const ElfW(Rela) *relocations[2];
+    const ElfW(Rela) * relocations[2];
     size_t relocation_bytes[2];
 } Tables;
 
@@ -34,7 +34,7 @@ bool os_inside_libc(const void *code) {
     return (uintptr_t)code >= libc_start && (uintptr_t)code < libc_end;
 }
 
-static const ElfW(Phdr) *segment_of(const Object *object, uint32_t type, uintptr_t address) {
+static const ElfW(Phdr) * segment_of(const Object *object, uint32_t type, uintptr_t address) {
     for (int i = 0; i < object->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
         uintptr_t start = object->dlpi_addr + segment->p_vaddr;

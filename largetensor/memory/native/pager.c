@@ -83,10 +83,15 @@ int pager_open(void) {
         return errno;
     os_keep_out_of_dumps(frame_memory, FILE_SIZE);
 
-    pools[0] = (Pool){.frame_size = HUGE_CHUNK, .capacity = HUGE_FRAMES, .least_target = 5,
+    pools[0] = (Pool){.frame_size = HUGE_CHUNK,
+                      .capacity = HUGE_FRAMES,
+                      .least_target = 5,
                       .frames = huge_frames};
-    pools[1] = (Pool){.frame_size = SMALL_CHUNK, .capacity = SMALL_FRAMES, .least_target = 64,
-                      .frames = small_frames, .file_offset = HUGE_FRAMES * HUGE_CHUNK};
+    pools[1] = (Pool){.frame_size = SMALL_CHUNK,
+                      .capacity = SMALL_FRAMES,
+                      .least_target = 64,
+                      .frames = small_frames,
+                      .file_offset = HUGE_FRAMES * HUGE_CHUNK};
     for (Pool *pool = pools; pool < pools + 2; pool++) {
         make_alone(&pool->resident);
         make_alone(&pool->idle);
@@ -145,8 +150,10 @@ static void make_room(Pool *pool) {
         int64_t growth = first_of(&pool->idle) ? 0 : pool->frame_size;
         if (status->frame_bytes + status->stored_bytes + growth <= settings.budget) return;
         if (release_idle_frame(other) || release_idle_frame(pool)) continue;
-        Pool *larger = other->resident_count * other->frame_size >
-                               pool->resident_count * pool->frame_size ? other : pool;
+        Pool *larger =
+            other->resident_count * other->frame_size > pool->resident_count * pool->frame_size
+                ? other
+                : pool;
         if (larger->resident_count == 0) core_stop(STOP_INCOMPRESSIBLE);
         evict_oldest(larger);
     }
@@ -173,7 +180,8 @@ static void map(Frame *frame, bool writable) {
         frame->region->written = true;
         region_touch(frame->region, frame->offset, 1);
     }
-    if (!os_map_frame(address_of(frame), length_of(frame), writable, frame_file, frame->file_offset))
+    if (!os_map_frame(address_of(frame), length_of(frame), writable, frame_file,
+                      frame->file_offset))
         core_stop(STOP_SYSTEM);
 }
 
@@ -181,10 +189,12 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     Pool *pool = pool_of(region);
     Bucket *bucket = bucket_of(region->base + offset);
     int64_t most = min64(pool->capacity, settings.budget / pool->frame_size);
-    bool missed = bucket->evicted == region->base + offset && bucket->evicted_from == region->serial &&
+    bool missed = bucket->evicted == region->base + offset &&
+                  bucket->evicted_from == region->serial &&
                   (uint64_t)(pool->evictions - bucket->evicted_at) <= (uint64_t)most;
     if (missed && pool->target < most) pool->target++;
-    if (++pool->faults % FAULTS_PER_SHRINK == 0 && pool->target > pool->least_target) pool->target--;
+    if (++pool->faults % FAULTS_PER_SHRINK == 0 && pool->target > pool->least_target)
+        pool->target--;
 
     Frame *frame = take_frame(pool);
     frame->region = region;

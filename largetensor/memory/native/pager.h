@@ -19,6 +19,7 @@ void pager_discard(const Region *region);
 void pager_trim(void);
 
 /* Hears of each fault, changes chunk sizes to suit, and stops a process that only pages. */
-void progress_note_fault(Region *region, int64_t started_ns, int64_t finished_ns);
+void progress_note_fault(Region *region, int64_t arrived_ns);
+int64_t progress_clock(void);
 
 #endif

@@ -1,19 +1,30 @@
 /* Tells a program that works through its chunks from one that only touches them. */
 #include <pthread.h>
+#include <time.h>
 
 #include "pager.h"
 
 #define WINDOW_FAULTS 512
 /* No program reads a huge chunk this fast, so with less time between faults it skips most of it. */
 #define LEAST_WORK_NS 10000
-#define PATIENCE_NS 8000000000
 #define PATIENCE_PASSES 8
 #define THREAD_SLOTS 251
+#define SECOND ((int64_t)1000000000)
+/* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
+#define PATIENCE_NS (core_is_supervised() ? 8 * SECOND : 120 * SECOND)
 
-static int64_t last_fault_ns[THREAD_SLOTS];
+static int64_t resumed_ns[THREAD_SLOTS];
+static int64_t bare_fault_ns = SECOND;
 static int64_t window_faults, window_work_ns, window_paging_ns;
 static int64_t stalled_faults, stalled_ns;
 static bool last_chance;
+
+/* The thread's own time, so that a busy machine does not look like work. */
+int64_t progress_clock(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
 
 static void rechunk(Region *region, int64_t chunk) {
     pager_evict(region);
@@ -40,19 +51,30 @@ static void answer_stall(void) {
     /* Fast passes over small chunks look like a stall too. Over huge ones they do not. */
     last_chance = true;
     for (Region *region = regions; region; region = region->next)
-        if (region->chunk == SMALL_CHUNK && region->length >= HUGE_CHUNK) rechunk(region, HUGE_CHUNK);
+        if (region->chunk == SMALL_CHUNK && region->length >= HUGE_CHUNK)
+            rechunk(region, HUGE_CHUNK);
 }
 
-void progress_note_fault(Region *region, int64_t started_ns, int64_t finished_ns) {
-    int64_t *last = &last_fault_ns[(uintptr_t)pthread_self() % THREAD_SLOTS];
-    window_work_ns += min64(max64(0, started_ns - *last), WINDOW_FAULTS * LEAST_WORK_NS);
-    window_paging_ns += finished_ns - started_ns;
-    *last = finished_ns;
-    region->window_faults++;
-    if (++window_faults < WINDOW_FAULTS) return;
+/* One good window may be noise, so a stall is forgotten by degrees. */
+static void note_work(void) {
+    stalled_faults -= stalled_faults / 32;
+    stalled_ns -= stalled_ns / 32;
+    last_chance = false;
+}
 
-    if (window_work_ns < WINDOW_FAULTS * LEAST_WORK_NS) answer_stall();
-    else stalled_faults = stalled_ns = 0, last_chance = false;
-    window_faults = window_work_ns = window_paging_ns = 0;
-    for (Region *each = regions; each; each = each->next) each->window_faults = 0;
+void progress_note_fault(Region *region, int64_t arrived_ns) {
+    int64_t *resumed = &resumed_ns[(uintptr_t)pthread_self() % THREAD_SLOTS];
+    int64_t gap = arrived_ns - *resumed;
+    if (gap > 0) bare_fault_ns = min64(bare_fault_ns, gap);
+    int64_t least = WINDOW_FAULTS * (LEAST_WORK_NS + bare_fault_ns * 5 / 4);
+    window_work_ns += min64(max64(0, gap), least);
+    region->window_faults++;
+    if (++window_faults == WINDOW_FAULTS) {
+        if (window_work_ns < least) answer_stall();
+        else note_work();
+        window_faults = window_work_ns = window_paging_ns = 0;
+        for (Region *each = regions; each; each = each->next) each->window_faults = 0;
+    }
+    *resumed = progress_clock();
+    window_paging_ns += *resumed - arrived_ns;
 }

@@ -158,7 +158,8 @@ Form *region_slice(const Region *region, int64_t offset, int64_t size) {
 
 int64_t region_table_cost(const Region *region, int64_t chunk) {
     int64_t leaves = 0;
-    for (int64_t leaf = 0; leaf < leaf_count(region); leaf++) leaves += region->leaves[leaf] != NULL;
+    for (int64_t leaf = 0; leaf < leaf_count(region); leaf++)
+        leaves += region->leaves[leaf] != NULL;
     return leaves * LEAF_BYTES * region->chunk / chunk;
 }
 
@@ -178,7 +179,8 @@ void region_rechunk(Region *region, int64_t chunk) {
         }
         int64_t end = offset + max64(length, reach - reach % chunk);
         if (!view_equal(view, region->initial))
-            for (; offset < end; offset += chunk) region_set_view(region, offset, view_retain(view));
+            for (; offset < end; offset += chunk)
+                region_set_view(region, offset, view_retain(view));
         offset = end;
     }
     free_table(&old);

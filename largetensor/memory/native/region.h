@@ -21,7 +21,7 @@ typedef struct Region {
     int64_t length; /* in whole pages */
     int64_t guard;
     int64_t chunk;
-    View initial;   /* what chunks hold until they are first stored */
+    View initial; /* what chunks hold until they are first stored */
     View **leaves;
     uint8_t *touched; /* a bit for each huge page that physical memory would have backed */
     int64_t touched_bytes;

@@ -21,16 +21,15 @@ static int64_t now_ns(void) {
 }
 
 static bool serve(uint8_t *address, Access access) {
-    int64_t arrived = now_ns();
+    int64_t arrived = progress_clock();
     core_lock_in_handler();
     int64_t started = now_ns();
     Region *region = region_at(address);
     bool served = region && pager_serve(region, address - region->base, access);
     if (served) {
-        int64_t finished = now_ns();
+        progress_note_fault(region, arrived);
         status->faults++;
-        status->paging_ns += finished - started;
-        progress_note_fault(region, arrived, finished);
+        status->paging_ns += now_ns() - started;
     } else {
         status->crash_access = 1 + access;
         status->crash_address = (int64_t)(uintptr_t)address;

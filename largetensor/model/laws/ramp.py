@@ -40,7 +40,7 @@ def cumsum(tensor: Tensor, axis: int = 0, dtype: Any = None) -> Tensor:
         return firsts.at(*coords) + steps.at(*coords) * turns.astype(core.dtype)
 
     ramped = along.marks_as_cuts(ramps=bool(step.any()))
-    if result == bool and ramped.ramps:
+    if result.kind == "b" and ramped.ramps:
         ramped = ramped.without_ramp()
     return Tensor([*axes[:axis], ramped, *axes[axis + 1 :]], result, function)
 

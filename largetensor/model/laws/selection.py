@@ -28,7 +28,11 @@ class Selection:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(
-            len(self.ranges[d]) if kind == "range" else self.points_shape[d] if kind == "points" else 1
+            len(self.ranges[d])
+            if kind == "range"
+            else self.points_shape[d]
+            if kind == "points"
+            else 1
             for kind, d in self.sources
         )
 

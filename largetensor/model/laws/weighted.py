@@ -60,7 +60,9 @@ def _reduce(
     # Narrow ramps wrap, and then their classes are no longer arithmetic progressions.
     lane = [tensor.axes[d] for d in reduced]
     lane = [
-        each.marks_as_cuts(True) if each.ramps and tensor.dtype.itemsize == 8 else each.without_ramp()
+        each.marks_as_cuts(True)
+        if each.ramps and tensor.dtype.itemsize == 8
+        else each.without_ramp()
         for each in lane
     ]
     lane_shape, lane_classes = [a.length for a in lane], [a.classes for a in lane]
