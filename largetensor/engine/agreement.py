@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from largetensor.engine.case import TIERS, Case
+from largetensor.engine.case import Case
 from largetensor.engine.runner import run_case
 from largetensor.model.outcome import Outcome, Verdict
 
@@ -39,8 +39,15 @@ class Agreement(NamedTuple):
 
 
 def compare_tiers(case: Case) -> Agreement:
-    settings = (dataclasses.replace(case.settings, tier=tier) for tier in TIERS)
-    return Agreement(*(run_case(dataclasses.replace(case, settings=each)) for each in settings))
+    def run_on(tier: str) -> Outcome:
+        settings = dataclasses.replace(case.settings, tier=tier)
+        return run_case(dataclasses.replace(case, settings=settings))
+
+    physical = run_on("physical")
+    fits = any(size.verdict is not Verdict.NO_ROOM for size in physical.sizes[1:])
+    return Agreement(
+        run_on("mocked") if fits or physical.verdict.fails() else Outcome(Verdict.NOT_RUN), physical
+    )
 
 
 def compare_all(cases: Mapping[str, Case], say: Callable[[str], None]) -> tuple[int, int]:

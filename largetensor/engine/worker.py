@@ -105,5 +105,6 @@ def main(channel: int, lifeline: int, status_file: int) -> None:
             answer = Stale() if code.has_changed() else _answer(request, send)
             gc.collect()
             mocked.trim()
+            linux.return_free_memory()
             code.record()
             send(answer)

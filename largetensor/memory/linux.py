@@ -1,6 +1,7 @@
 """The seam: all that the Python side asks of Linux alone."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import signal
@@ -64,6 +65,12 @@ def die_when_closed(descriptor: int) -> None:
     fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def return_free_memory() -> None:
+    """Else the next run would reuse it unseen, and its need would be measured too low."""
+    with contextlib.suppress(AttributeError):  # musl keeps none
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def loaded_libraries() -> set[str]:

@@ -1,7 +1,11 @@
 """The planted faults: how each kernel in planted.c is checked, and what must be said of it."""
 
 import ctypes
+import functools
+import itertools
 import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 import largetensor as lt
+from largetensor.engine.agreement import compare_all
+from largetensor.engine.case import Case, Settings
+from largetensor.model.quantities import parse_bytes
 
 
 def build(folder, bits):
@@ -96,3 +103,19 @@ FAULTS = [
     Fault("lost_write", _one_hot, "wrong wrong", "lost write"),
     Fault("endless_loop", _flat, "passed timeout", "a loop that never ends"),
 ]
+
+
+def compare_tiers_at_full_size(max_memory):
+    """Each 32-bit fault and its twin, on both tiers. True when they all agree."""
+    with tempfile.TemporaryDirectory() as folder:
+        library, cases = build(folder, 32), {}
+        for fault, twin in itertools.product(FAULTS, (False, True)):
+            fn, inputs, expect = fault.arguments(library, 32, twin)
+            settings = Settings(max_memory=parse_bytes(max_memory), timeout=60)
+            cases[fault.name + "_twin" * twin] = Case(fn, inputs, expect, settings=settings)
+        compared, differing = compare_all(cases, functools.partial(print, flush=True))
+    return compared == len(cases) and not differing
+
+
+if __name__ == "__main__":
+    sys.exit(not compare_tiers_at_full_size(sys.argv[1]))

@@ -1,0 +1,83 @@
+import json
+
+import pytest
+
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Verdict
+from largetensor.suite import known_failures
+
+ENTRY = '[[failure]]\ncases = "take-*"\nversions = ">=1.2,<2"\nreason = "It wraps."\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(content):
+        path = tmp_path / "own.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return known_failures.load("none", [path])
+
+    return read
+
+
+def test_an_entry_applies_by_case_version_device_and_tier(load):
+    (entry,) = load(ENTRY + 'device = "cuda"\ntier = "physical"\n')
+    where = ["take-flat-int8-x", "1.9.0rc1+cpu", "cuda:1", "physical"]
+    assert entry.applies(*where)
+    for i, other in enumerate(["pick-rows-int8-x", "2.0", "cpu", "mocked"]):
+        assert not entry.applies(*where[:i], other, *where[i + 1 :])
+
+
+def test_wrong_and_crashed_match_each_other_and_nothing_else(load):
+    wrong, refused = load(ENTRY + ENTRY + 'verdict = "refused"\n')
+    assert [verdict for verdict in Verdict if wrong.expects(verdict)] == ["wrong", "crashed"]
+    assert [verdict for verdict in Verdict if refused.expects(verdict)] == ["refused"]
+
+
+def test_a_file_as_people_save_it_reads_like_a_clean_one(load):
+    messy = (
+        ENTRY.replace("failure", "Failure")
+        .replace('cases = "take', 'CASES = " Take')
+        .replace("\n", "\r\n")
+    )
+    assert load(b"\xef\xbb\xbf" + messy.encode()) == load(ENTRY)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (ENTRY + "link = nothing\n", "Invalid value .at line 5"),
+        (ENTRY + 'link = "open', "line 5"),
+        (ENTRY + ENTRY + 'resaon = "x"\n', "line 9: unknown key 'resaon'. Did you mean 'reason'"),
+        (ENTRY + "\n" + ENTRY.replace(">=1.2,<2", "new"), "line 8: 'new' is not a version range"),
+        (ENTRY + ENTRY.replace('reason = "It wraps."\n', ""), "line 5: this entry has no reason"),
+        (ENTRY + 'tier = "gpu"\n', "line 5: unknown tier 'gpu'"),
+        (ENTRY + "link = 5\n", "line 5: link must be given once, as text"),
+        (
+            "# mine\n" + ENTRY.replace("[[failure]]", "[failure]"),
+            r"line 2: each entry starts with \[\[failure",
+        ),
+        (ENTRY.encode("utf-16"), "line 1: this is not UTF-8"),
+        ("#" * 2**21, "limit of 1 MiB"),
+    ],
+    ids=range(10),
+)
+def test_a_malformed_file_gets_its_line_and_cause(load, content, words):
+    with pytest.raises(UsageError, match=f"own.toml.*{words}"):
+        load(content)
+
+
+def test_the_catalog_finds_numpys_stalled_mean(cli, tmp_path):
+    done = cli("run", "mean-columns_dense", "--json", "out.json")
+    (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert (done.returncode, result["verdict"], result["known"]) == (0, "wrong", True)
+    assert "float32 total stalls at 2^24" in result["cause"]
+    assert "1 xfailed" in done.output
+
+
+def test_a_listed_case_that_passes_fails_the_run(cli, tmp_path):
+    listed = ENTRY.replace(">=1.2,<2", "*")
+    (tmp_path / "own.toml").write_text(listed + listed.replace("take-*", "tkae-*"))
+    done = cli("run", "take-flat", "--known-failures", "own.toml")
+    assert done.returncode == 1
+    assert "but is listed as a known failure in own.toml, line 1" in done.output
+    assert "own.toml, line 5: the known failure 'tkae-*' matches no case" in done.output
