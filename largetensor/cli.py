@@ -41,6 +41,7 @@ def _run(arguments: argparse.Namespace) -> int:
     tests = Path(largetensor.__file__).with_name("suite") / "catalog_tests.py"
     command = [str(tests), "-v", "-c", os.devnull, "--rootdir=.", "--noconftest"]
     command += ["-p", "largetensor.plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
+    command += ["-p", "no:tmpdir"]  # xdist would leave a temporary folder behind
     command += ["-o", f"{ACTIVE_INI}=true", "--dist=worksteal", f"-k={arguments.keyword}"]
     command += [f"--numprocesses={arguments.workers}"] if arguments.workers != "1" else []
     for name, value in options.items():

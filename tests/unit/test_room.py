@@ -10,7 +10,7 @@ from largetensor.memory.reservations import Gate
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import GIB, MIB, parse_bytes
 
-V2 = "35 24 0:30 {} /sys/fs/cgroup{} rw,nosuid,nodev,noexec,relatime shared:9 - cgroup2 cgroup2 rw,nsdelegate"
+V2 = "35 24 0:30 {} /sys/fs/cgroup{} rw,nosuid,relatime shared:9 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = "41 32 0:36 {} /sys/fs/cgroup/{kind} rw,nosuid,relatime shared:17 - cgroup cgroup rw,{kind}"
 V1_UNLIMITED = 9223372036854771712
 
