@@ -1,25 +1,39 @@
 """One module for each array library. Nothing is imported until its backend is asked for."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from largetensor.backends.base import Backend
 from largetensor.memory import mocked, physical
 from largetensor.model.dtypes import Array
-from largetensor.model.errors import unknown_choice
+from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.tensor import Tensor
 
-NAMES = ("numpy",)
+NAMES = ("numpy", "torch", "jax")
 
 
 def get_backend(name: str, device: str | None = None) -> Backend:
     if not isinstance(name, str) or name.lower() not in NAMES:
         raise unknown_choice("backend", name, NAMES)
-    backend: Backend = importlib.import_module(f"{__name__}.{name.lower()}").BACKEND
+    name = name.lower()
+    try:
+        backend: Backend = importlib.import_module(f"{__name__}.{name}").BACKEND
+    except ImportError as error:
+        trouble = "is not installed" if error.name == name else f"cannot be imported ({error})"
+        raise UsageError(
+            f"the {name} backend needs {name}, which {trouble}. Run `pip install {name}`, or "
+            f"install largetensor with its [{name}] extra"
+        ) from error
     if device is not None and device not in backend.devices:
         raise unknown_choice(f"{backend.name} device", device, backend.devices)
     return backend
+
+
+def imported_backends() -> list[Backend]:
+    """Those whose library this process already uses. No other's arrays can be about."""
+    return [get_backend(name) for name in NAMES if sys.modules.get(name)]
 
 
 def viewed(tensor: Tensor, array_of_root: Callable[[Tensor], Any]) -> Any:

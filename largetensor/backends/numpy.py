@@ -1,10 +1,11 @@
 """NumPy."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Backend, Unsupported
+from largetensor.backends.base import Backend, Pullback, Trainable, Unsupported
 from largetensor.model.dtypes import Array
 
 _LARGEST_POOLED, _POOL_DEPTH = 1024, 8
@@ -37,11 +38,25 @@ class _NumPy(Backend):
     version = np.__version__
     operators = _Operators()
 
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray)
+
     def from_numpy(self, array: Array) -> Array:
-        return array
+        return np.asarray(array) if isinstance(array, Trainable) else array
 
     def to_numpy(self, value: Any) -> Any:
         return value
+
+    def vjp(
+        self,
+        fn: Callable[..., Any],
+        inputs: Sequence[Any],
+        wrt: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> tuple[list[Any], Pullback]:
+        raise Unsupported(
+            "NumPy computes no gradients. Check them with backend='torch' or backend='jax'"
+        )
 
     def poison_pool(self, poison: int) -> None:
         for size in range(1, _LARGEST_POOLED):

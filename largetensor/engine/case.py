@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import get_backend
+from largetensor.backends.foreign import as_numpy, as_numpy_arguments
 from largetensor.memory.budget import DEFAULT_BUDGET, parse_budget
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.nesting import leaves
+from largetensor.model.nesting import leaves, replaced
 from largetensor.model.quantities import parse_bytes
 from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
@@ -89,6 +90,7 @@ class Case:
         for name in ("fn", "expect"):
             if not callable(function := getattr(self, name)):
                 raise TypeError(f"{name} must be a function of the inputs, not {function!r}")
+        self.inputs, self.kwargs = as_numpy_arguments((self.inputs, self.kwargs))
         if not waits_for_n((self.inputs, self.kwargs)):
             raise UsageError(
                 "lt.N is in no input, so nothing can grow. Put it in a shape, as in "
@@ -125,11 +127,13 @@ class Case:
         return sorted({*own, *BOUNDARIES})
 
     def resolved(self, n: int) -> Resolution:
-        return Resolution((self.inputs, self.kwargs), n, self.settings.seed, self.limits)
+        resolution = Resolution((self.inputs, self.kwargs), n, self.settings.seed, self.limits)
+        resolution.arguments = as_numpy_arguments(resolution.arguments)  # those from lt.derived
+        return resolution
 
     def expectations(self, inputs: Sequence[Any]) -> list[Any]:
         try:
-            return several(self.expect(*inputs))
+            return [as_numpy(each) for each in several(self.expect(*replaced(inputs, as_numpy)))]
         except (UsageError, MemoryError):
             raise
         except Exception as error:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.engine.damage import Damage
+from largetensor.backends.foreign import as_numpy
+from largetensor.engine.damage import Damage, Worst
 from largetensor.engine.layout import Layout
-from largetensor.model.dtypes import Array, is_inexact
+from largetensor.model.dtypes import Array, is_float, is_inexact, is_integer, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import format_count
 from largetensor.model.runs import Nested, Run, runs
@@ -42,12 +43,25 @@ def _is_python_scalar(value: Any) -> bool:
 
 def _numeric(value: Any, what: str, error: type[Exception]) -> Array:
     try:
-        array = np.asarray(value)
+        array = np.asarray(as_numpy(value))
     except (TypeError, ValueError):
         array = np.empty((), object)
-    if array.dtype.kind not in "biufc":
+    if not is_numeric(array.dtype):
         raise error(f"{what} is a {type(value).__name__}, not a number or an array of numbers")
     return array
+
+
+def _rounded_like(array: Array, value: Array) -> Array:
+    """A scalar in the array's precision, unless it would overflow and so match an infinity."""
+    dtype = np.result_type(array.dtype, np.complex64) if value.dtype.kind == "c" else array.dtype
+    with np.errstate(all="ignore"):
+        rounded = value.astype(dtype)
+    return rounded if np.isfinite(rounded) == np.isfinite(value) else value
+
+
+def _placement(array: Array) -> tuple[Any, ...]:
+    strides = [s for s, length in zip(array.strides, array.shape, strict=True) if length > 1]
+    return array.ctypes.data, array.shape, strides, array.dtype
 
 
 def _operands(actual: Any, expected: Any, any_index_dtype: bool) -> tuple[Array, Tensor]:
@@ -55,25 +69,20 @@ def _operands(actual: Any, expected: Any, any_index_dtype: bool) -> tuple[Array,
     if _is_python_scalar(expected):
         value = _numeric(expected, "the expectation", UsageError)
         if is_inexact(array.dtype):
-            value = value.astype(
-                np.result_type(array.dtype, np.complex64 if value.dtype.kind == "c" else bool)
-            )
+            value = _rounded_like(array, value)
         return array, Tensor.constant(array.shape, value)
     if isinstance(expected, Virtual):
         tensor = expected.tensor
     else:
         wanted = _numeric(expected, "the expectation", UsageError)
-        if (
-            isinstance(actual, np.ndarray)
-            and array.size
-            and wanted.__array_interface__ == array.__array_interface__
-        ):
+        if array.size and _placement(wanted) == _placement(array):
             raise UsageError("the expectation is the very buffer that it checks, which cannot fail")
         tensor = Tensor.from_array(wanted)
     if array.shape != tensor.shape:
         raise Unlike(f"shape is {array.shape}, expected {tensor.shape}")
     # An index or a count is judged by its value, whatever type a library returns it in.
-    is_index = any_index_dtype and tensor.dtype == np.int64 and array.dtype.kind in "iuf"
+    is_real = is_integer(array.dtype) or is_float(array.dtype)
+    is_index = any_index_dtype and tensor.dtype in (np.int64, np.uint64) and is_real
     has_no_dtype = _is_python_scalar(actual) or isinstance(expected, list | tuple)
     if array.dtype.name != tensor.dtype.name and not is_index and not has_no_dtype:
         raise Unlike(f"dtype is {array.dtype}, expected {tensor.dtype}")
@@ -153,10 +162,28 @@ class Comparison:
         if self._same_dtype and (got.view(bits) == wanted.view(bits)).all():
             return None
         accepted = self.accepts(got, wanted)
-        return None if accepted.all() else Damage.of(~accepted, holds_only(got, self.blank))
+        if accepted.all():
+            return None
+        blank = holds_only(got, self.blank)
+        found = Damage.of(~accepted, blank)
+        if found.wrong.count:
+            wrong = np.flatnonzero(~accepted & ~blank)
+            found.worst = Worst.among(wrong, *self.tolerance.errors(got[wrong], wanted[wrong]))
+        return found
+
+    def _worst_line(self, worst: Worst) -> str:
+        place = np.array([worst.offset])
+        error = f"{worst.error:.16g}" if is_integer(self.expected.dtype) else f"{worst.error:.3g}"
+        bound = "where none is allowed"
+        if worst.bound:
+            bound = f"{worst.ratio:.3g} times its bound of {worst.bound:.3g}"
+        return (
+            f"worst error {error}, {bound}, at {self.layout.coordinates(worst.offset)}: "
+            f"got {self.layout.at(place)[0]!s}, expected {self.expected.at_flat(place)[0]!s}"
+        )
 
     def report(self) -> list[str]:
-        """The first damaged element and the extent of the damage."""
+        """The first damaged element, the extent of the damage, and the worst of it."""
         first = np.array(self.damage.edges[:1])
         got, wanted = self.layout.at(first), self.expected.at_flat(first)
         coordinates = self.layout.coordinates(int(first[0]))
@@ -180,6 +207,8 @@ class Comparison:
                     f"{extent.count:,} of {self.expected.size:,} elements {state}, within flat "
                     f"offsets {', '.join(ranges)}{order}"
                 )
+        if self.damage.worst:
+            lines.append(self._worst_line(self.damage.worst))
         if self.tolerance != Tolerance():
             lines.append(f"tolerance: rtol {self.tolerance.rtol:g}, atol {self.tolerance.atol:g}")
         return lines

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,11 +52,28 @@ class Extent:
                 self.ranges[i : i + 2] = [(self.ranges[i][0], self.ranges[i + 1][1])]
 
 
+class Worst(NamedTuple):
+    """The element that is furthest beyond its bound. These order by badness."""
+
+    ratio: float  # infinite where the bound is zero
+    error: float
+    bound: float
+    offset: int
+
+    @staticmethod
+    def among(offsets: Array, errors: Array, bounds: Array) -> Worst:
+        with np.errstate(all="ignore"):
+            ratios = np.where(bounds > 0, errors / bounds, np.inf)
+        i = np.argmax(np.where(ratios == ratios.max(), errors, -1))
+        return Worst(float(ratios[i]), float(errors[i]), float(bounds[i]), int(offsets[i]))
+
+
 @dataclass
 class Damage:
     wrong: Extent = field(default_factory=Extent)
     unwritten: Extent = field(default_factory=Extent)
     samples: list[int] = field(default_factory=list)  # damaged offsets, the first among them
+    worst: Worst | None = None  # of the elements that were written
     _sampled_every: int = 1
     _additions: int = 0
 
@@ -81,6 +99,8 @@ class Damage:
             return
         self.wrong.add(later.wrong, shift, times, period)
         self.unwritten.add(later.unwritten, shift, times, period)
+        if later.worst and (self.worst is None or later.worst[:2] > self.worst[:2]):
+            self.worst = later.worst._replace(offset=later.worst.offset + shift)
         if self._additions % self._sampled_every == 0:
             middle = shift + times // 2 * period
             self.samples += [offset + middle for offset in later.samples]

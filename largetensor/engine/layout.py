@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from largetensor.memory import mocked
-from largetensor.model.dtypes import Array, is_integer
+from largetensor.model.dtypes import Array, as_bits, is_integer
 from largetensor.model.laws import move
 from largetensor.model.tensor import Tensor, unravel
 
@@ -29,7 +30,8 @@ def _merged_axes(array: Array) -> Array:
             length, _ = length * shape.pop(), strides.pop()
         shape.append(length)
         strides.append(stride)
-    return np.lib.stride_tricks.as_strided(array, shape or [1], strides or [array.itemsize])
+    merged = as_strided(as_bits(array), shape or [1], strides or [array.itemsize])
+    return merged.view(array.dtype)
 
 
 class Layout:

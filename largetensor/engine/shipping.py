@@ -7,6 +7,7 @@ import inspect
 import io
 import operator
 import os
+import pickle
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from largetensor.backends import get_backend, imported_backends
 from largetensor.engine.case import Case
 
 _FUNCTION_POINTER: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
@@ -95,6 +97,10 @@ def _reduce_ctypes_class(kind: Any) -> Any:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends a ctypes library by its path, and a function by its symbol and types."""
 
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._backends = imported_backends()
+
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, ctypes.CDLL):
             functions = {k: v for k, v in vars(obj).items() if isinstance(v, _FUNCTION_POINTER)}
@@ -103,6 +109,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_function(obj)
         if isinstance(obj, type) and (reduced := _reduce_ctypes_class(obj)):
             return reduced
+        for backend in self._backends:
+            if reduced := backend.reduce(obj):
+                return reduced
         return super().reducer_override(obj)
 
 
@@ -169,10 +178,25 @@ def _culprit(parts: Iterator[tuple[str, Any]], seen: set[int]) -> list[str]:
     return []
 
 
+def unpack(packed: bytes) -> Case:
+    """Sets the libraries up as the caller has them, which loading the case may depend on."""
+    stream = io.BytesIO(packed)
+    name, settings = pickle.load(stream)
+    get_backend(name).prepare(pickle.loads(settings.pop(name)))
+    case: Case = pickle.load(stream)
+    for backend in imported_backends():  # a kernel may use another library than its arrays'
+        if backend.name in settings:
+            backend.prepare(pickle.loads(settings[backend.name]))
+    return case
+
+
 def pack(case: Case) -> bytes:
+    # Each is pickled alone, since loading it imports its library.
+    backends = {get_backend(case.settings.backend), *imported_backends()}
+    settings = {each.name: pickle.dumps(each.settings()) for each in backends}
     with _local_modules_by_value():
         try:
-            return _dumps(case)
+            return pickle.dumps((case.settings.backend, settings)) + _dumps(case)
         except Exception as error:
             inputs = (
                 (f"input {key}", v) for key, v in (*enumerate(case.inputs), *case.kwargs.items())

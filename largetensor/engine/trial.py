@@ -10,6 +10,7 @@ import numpy as np
 
 from largetensor.backends import get_backend, viewed
 from largetensor.backends.base import Unsupported
+from largetensor.backends.foreign import as_numpy
 from largetensor.engine.case import Case, is_tensor, several
 from largetensor.engine.causes import Origin, find_cause
 from largetensor.engine.comparison import Comparison, Rules, Unlike, holds_only
@@ -17,7 +18,7 @@ from largetensor.engine.matching import filler_of
 from largetensor.engine.protocol import Buffer, Calling, Preparing, Verifying
 from largetensor.engine.sizing import Size
 from largetensor.memory import core, mocked, physical
-from largetensor.model.dtypes import Array
+from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.laws.elementwise import as_tensor
 from largetensor.model.nesting import leaves, replaced
@@ -52,7 +53,7 @@ def _tensor_arguments(inputs: Sequence[Any], kwargs: dict[str, Any]) -> Iterator
 
 def _poison_for(expectations: Sequence[Any]) -> int:
     tensors = (as_tensor(tensors_in(each)) for each in expectations if each is not None)
-    samples = [tensor.sample(2**16) for tensor in tensors if tensor.dtype.kind in "biufc"]
+    samples = [tensor.sample(2**16) for tensor in tensors if is_numeric(tensor.dtype)]
     samples += [np.array([each % 256], np.uint8) for each in expectations if isinstance(each, int)]
     unused = (p for p in _POISONS if not any(holds_only(each, p).any() for each in samples))
     return next(unused, POISON)
@@ -77,7 +78,7 @@ class Trial:
         self._roots: dict[Tensor, Array] = {}
         # The kernel gets copies, so the expectation and the check for changes keep the originals.
         dense = (each.value for each in self._arguments if isinstance(each.value, np.ndarray))
-        self._copies = {id(array): array.copy(order="K") for array in dense}
+        self._copies = {id(array): physical.copy(array) for array in dense}
         shown = [
             *map(_described, self._inputs),
             *(f"{k}={_described(v)}" for k, v in self._kwargs.items()),
@@ -101,7 +102,7 @@ class Trial:
         try:
             with self._capturing():
                 result = self._case.fn(*inputs, **kwargs)
-                returned = [self._backend.to_numpy(each) for each in several(result)]
+                returned = [as_numpy(each) for each in several(result)]
         except (Exception, SystemExit) as error:
             return self._raised(error)
         finally:
@@ -128,9 +129,7 @@ class Trial:
         return self._copies[id(value)]
 
     def _for_kernel(self, leaf: Any) -> Any:
-        if isinstance(leaf, Virtual):
-            return self._backend.from_numpy(self._array(leaf))
-        return self._array(leaf) if is_tensor(leaf) else leaf
+        return self._backend.from_numpy(self._array(leaf)) if is_tensor(leaf) else leaf
 
     def _buffers(self) -> list[Buffer]:
         buffers = []
@@ -210,6 +209,9 @@ class Trial:
         for index, (name, value, argument) in enumerate(outputs):
             if self._expected[index] is not None:
                 self._verify_output(index, name, value, argument)
+        if self._outcome.verdict is Verdict.WRONG:
+            dtypes = {each.dtype for each in self._expected if hasattr(each, "dtype")}
+            self._fail([line for dtype in dtypes for line in self._backend.caveats(dtype)])
         self._verify_inputs()
         named = [(each.name, self._array(each.value)) for each in self._arguments]
         for name, value in [
@@ -253,7 +255,7 @@ class Trial:
         changeable = {*self._case.mutates, *self._case.scratch}
         settled = {buffer_of(a) for a in self._arguments if a.position in changeable or a.is_buffer}
         for argument in self._arguments:
-            if buffer_of(argument) in settled or argument.value.dtype.kind not in "biufc":
+            if buffer_of(argument) in settled or not is_numeric(argument.value.dtype):
                 continue
             settled.add(buffer_of(argument))
             original: Virtual | Array = argument.value

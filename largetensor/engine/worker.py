@@ -5,7 +5,6 @@ import dataclasses
 import faulthandler
 import gc
 import os
-import pickle
 import resource
 import sys
 import traceback
@@ -13,8 +12,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from largetensor.backends import get_backend
-from largetensor.engine import sizing
+from largetensor.backends.base import Unsupported
+from largetensor.engine import shipping, sizing
 from largetensor.engine.case import Case
 from largetensor.engine.protocol import Failure, Preparing, Request, Stale
 from largetensor.engine.trial import Trial
@@ -50,13 +49,12 @@ class _LoadedCode:
 
 def _load(request: Request) -> Case:
     try:
-        case: Case = pickle.loads(request.case)
+        case = shipping.unpack(request.case)
     except Exception as error:
         raise UsageError(
             f"the worker could not load the case: {type(error).__name__}: {error}"
         ) from error
     case.settings = dataclasses.replace(case.settings, tier=request.tier, budget=request.budget)
-    get_backend(case.settings.backend, case.settings.device)
     return case
 
 
@@ -67,7 +65,7 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
             return Trial(case, request.size, announce).run()
         announce(Preparing.now(case.name))
         return sizing.plan(case)
-    except core.Unavailable as error:
+    except (core.Unavailable, Unsupported) as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except MemoryError as error:
         return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from largetensor.model.errors import unknown_choice
@@ -13,24 +14,50 @@ DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
 )
+# NumPy has these only through ml_dtypes, and its `kind`, `finfo` and `typestr` misjudge them.
+ML_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+_ML_TYPES = frozenset(getattr(ml_dtypes, name) for name in ML_FLOATS)
 
 
 def parse_dtype(dtype: Any) -> DType:
+    """From a name, or from a dtype of NumPy, PyTorch or JAX."""
+    given = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
     try:
-        name = None if dtype is None else np.dtype(dtype).name
+        name = None if given is None else np.dtype(given).name
     except (TypeError, ValueError, SyntaxError):
         name = None
-    if name not in DTYPES:
-        raise unknown_choice("dtype", dtype, DTYPES)
+    if name not in DTYPES + ML_FLOATS:
+        raise unknown_choice("dtype", dtype, DTYPES + ML_FLOATS)
     return np.dtype(name)
+
+
+def is_ml_float(dtype: DType) -> bool:
+    return dtype.type in _ML_TYPES
 
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or is_ml_float(dtype)
+
+
 def is_inexact(dtype: DType) -> bool:
-    return dtype.kind in "fc"
+    return dtype.kind == "c" or is_float(dtype)
+
+
+def is_numeric(dtype: DType) -> bool:
+    return dtype.kind in "biu" or is_inexact(dtype)
+
+
+def float_info(dtype: DType) -> Any:
+    return ml_dtypes.finfo(dtype) if is_ml_float(dtype) else np.finfo(dtype)
+
+
+def as_bits(array: Array) -> Array:
+    """An array of an ml_dtypes float as integers, which pass where its own type cannot."""
+    return array.view(f"i{array.itemsize}") if is_ml_float(array.dtype) else array
 
 
 def widest(dtype: DType) -> DType:

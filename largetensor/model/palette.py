@@ -88,6 +88,25 @@ def integer_palette(period: int, seed: int, purpose: str, spread: int = 1) -> Pa
     return Palette(np.array(table), np.array([-low, low + 7]))
 
 
+def float8_palette(period: int, seed: int, purpose: str, fraction_bits: int) -> Palette:
+    """The integer palette's order, in values that so few bits hold and that still sum to zero."""
+    rng, steps = generator(seed, purpose + " float8"), 2**fraction_bits
+
+    def balanced(low: float, octaves: int) -> Array:
+        triple = [low, 1.5 * low, -2.5 * low]
+        held = (
+            low * 2**octave * (1 + i / steps) for octave in range(octaves) for i in range(steps)
+        )
+        others = shuffled((m for m in held if m not in map(abs, triple)), rng)
+        pairs = list(itertools.islice(itertools.cycle(others), (period - 3) // 2))
+        return np.sort([*triple, *pairs, *(-m for m in pairs)])
+
+    ranks = integer_palette(period, seed, purpose).table.argsort().argsort()
+    levels = [balanced(2**-5, 5), *(balanced(1, 3) for _ in range(1, LEVELS))]
+    table = [values[each] for values, each in zip(levels, ranks, strict=True)]
+    return Palette(np.array(table), np.array([-10.0, 12.0]))
+
+
 def with_fractions(palette: Palette) -> tuple[Palette, int]:
     """The palette times a factor, with low bits in each lane's last value that no other has.
 

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.model.dtypes import DType, is_inexact, is_integer
+from largetensor.model.dtypes import DType, float_info, is_inexact, is_integer
 from largetensor.model.errors import UsageError
 from largetensor.model.palette import (
     PLAIN,
     Palette,
     between,
+    float8_palette,
     generator,
     integer_palette,
     with_fractions,
@@ -47,6 +48,8 @@ class ZeroSum(Pattern):
     """The default: small, exact values whose period sums to zero, where the dtype has signs."""
 
     def _real_palette(self, dtype: DType, period: int, seed: int, purpose: str) -> Palette:
+        if is_inexact(dtype) and dtype.itemsize == 1:
+            return _cast(float8_palette(period, seed, purpose, float_info(dtype).nmant), dtype)
         palette, factor = integer_palette(period, seed, purpose), 1
         if dtype.itemsize >= 4 and dtype.kind != "u":
             palette, factor = with_fractions(palette)
@@ -66,7 +69,7 @@ class Integers(Pattern):
 
     def _require_fit(self, dtype: DType) -> None:
         if is_inexact(dtype):
-            most = 2 ** (np.finfo(dtype).nmant + 1)
+            most = 2 ** (float_info(dtype).nmant + 1)
             least = -most
         else:
             least, most = (
@@ -117,7 +120,7 @@ class Uniform(Pattern):
         """Scales the zero-sum palette by a short binary fraction, so that its sums stay exact."""
         if not is_inexact(dtype):
             raise UsageError(f"uniform() needs a float dtype, not {dtype}: use integers()")
-        largest = float(np.finfo(dtype).max)
+        largest = float(float_info(dtype).max)
         if not -largest <= self.low < self.high <= largest:
             raise UsageError(f"uniform({self.low}, {self.high}) is empty, or does not fit {dtype}")
         palette, bits = integer_palette(period, seed, purpose, _UNIFORM_SPREAD), 1
@@ -135,8 +138,8 @@ class Uniform(Pattern):
             most = np.nextafter(most, dtype.type(-largest))
         if least > most:
             raise UsageError(f"{dtype} has no value in uniform({self.low}, {self.high})")
-        scaled = _cast(Palette(*(middle + each * scale for each in palette)), dtype)
-        return Palette(*(np.clip(each, least, most) for each in scaled))
+        scaled = (np.clip(middle + each * scale, float(least), float(most)) for each in palette)
+        return _cast(Palette(*scaled), dtype)
 
 
 @dataclass(frozen=True)

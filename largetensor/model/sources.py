@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.model.axis import Axis
-from largetensor.model.dtypes import Array, DType, is_inexact, is_integer
+from largetensor.model.dtypes import Array, DType, float_info, is_inexact, is_integer, widest
 from largetensor.model.errors import UsageError
 from largetensor.model.laws import move, patch
 from largetensor.model.palette import BEFORE_LAST, LAST, LEVELS, between, generator, shuffled
@@ -100,7 +100,9 @@ def _exactly(value: Any, dtype: DType) -> Array:
             held = np.asarray(value).astype(
                 dtype, casting="same_kind" if np.iscomplexobj(value) else "unsafe"
             )
-        if is_inexact(dtype) or held.item() == value:
+        # ml_dtypes overflows in silence.
+        fits = np.isfinite(held) == np.isfinite(complex(value)) if is_inexact(dtype) else False
+        if fits or held.item() == value:
             return held
     except (ArithmeticError, TypeError):
         pass
@@ -210,9 +212,10 @@ def _require_repeat(setting: Setting, whole: Tensor, d: int, axis: Axis, step: A
     with np.errstate(all="ignore"):
         declared = origin + (turns * step).astype(whole.dtype) if step else origin
         if is_inexact(whole.dtype):
-            slack = 8 * float(np.finfo(whole.dtype).eps)
-            scale = np.abs(origin[np.isfinite(origin)]).max(initial=0)
-            agrees = np.isclose(got, declared, max(slack, 1e-6), max(slack, 1e-5) * scale, True)
+            slack = min(8 * float(float_info(whole.dtype).eps), 1 / 16)
+            scale = float(np.abs(origin[np.isfinite(origin)]).max(initial=0))
+            a, b = (each.astype(widest(whole.dtype)) for each in (got, declared))
+            agrees = np.isclose(a, b, max(slack, 1e-6), max(slack, 1e-5) * scale, True)
         else:
             agrees = got == declared
     if not agrees.all():

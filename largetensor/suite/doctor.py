@@ -1,6 +1,7 @@
 """What this machine can run, and what to do about what it cannot."""
 
 import importlib.metadata
+import importlib.util
 import platform
 import sys
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from largetensor.model.quantities import GIB, format_bytes
 from largetensor.model.symbols import N
 from largetensor.model.virtual import virtual
 
-_OTHER_LIBRARIES = ("torch", "jax", "cupy", "mxnet")
+_OTHER_LIBRARIES = ("cupy", "mxnet")
 # An int8 input and output, past 2^32 elements.
 _PHYSICAL_CASE = 9 * GIB
 
@@ -68,7 +69,11 @@ def _hooks_catch_numpy() -> tuple[bool, str, str]:
 
 def _libraries() -> Iterator[Finding]:
     for name in backends.NAMES:
-        yield Finding("libraries", name, True, backends.get_backend(name).version)
+        try:
+            yield Finding("libraries", name, True, backends.get_backend(name).version)
+        except UsageError as error:
+            state = "broken" if importlib.util.find_spec(name) else "not installed"
+            yield Finding("libraries", name, False, state, f"For lt.check, {error}.")
     installed = importlib.metadata.packages_distributions()
     for name in _OTHER_LIBRARIES:
         found = (

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from largetensor.backends import get_backend
 from largetensor.catalog import ALIASES, ENTRIES
 from largetensor.catalog.entry import Entry
 from largetensor.engine.case import Case, Settings
@@ -82,6 +83,7 @@ class Selection:
             _number(options["timeout"], float, "the timeout"),
             secrets.randbelow(10**6) if seed is None else seed,
         )
+        _ = get_backend(self.settings.backend).operators  # a usage error where it has none
         given = options["boundaries"]
         self.boundaries = BOUNDARIES if given is None else _boundaries(given)
         self._dtypes = [parse_dtype(name).name for name in _split(options["dtype"])]

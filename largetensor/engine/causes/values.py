@@ -6,7 +6,7 @@ import numpy as np
 
 from largetensor.engine.causes.evidence import Evidence, bits, word_sizes
 from largetensor.model import faults
-from largetensor.model.dtypes import Array, is_integer
+from largetensor.model.dtypes import Array, float_info, is_float, is_integer
 from largetensor.model.quantities import format_count
 
 
@@ -31,9 +31,9 @@ def narrow_results(e: Evidence) -> Iterator[str]:
 
 def stalled_total(e: Evidence, largest_input: int) -> Iterator[str]:
     """A float total stops at the power of two whose spacing its addends no longer reach."""
-    if e.got.dtype not in (np.float16, np.float32):
+    if not is_float(e.got.dtype) or e.got.itemsize not in (2, 4):
         return
-    exact, terms = 2 ** (np.finfo(e.got.dtype).nmant + 1), largest_input // e.size
+    exact, terms = 2 ** (float_info(e.got.dtype).nmant + 1), largest_input // e.size
     got, wanted = (np.abs(each[e.damaged]).astype(np.float64) for each in (e.got, e.wanted))
     if terms > exact and ((got > 0) & (got < wanted)).all():
         for total in (got, got * terms):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.model.axis import Axis
-from largetensor.model.dtypes import Array, is_integer, parse_dtype
+from largetensor.model.dtypes import Array, DType, is_float, is_integer, is_ml_float, parse_dtype
 from largetensor.model.tensor import Tensor
 
 _ADDITIVE = (np.add, np.subtract, np.negative, np.positive)
@@ -56,6 +56,13 @@ def _operand(value: Any) -> Any:
     return value if np.ndim(value) == 0 else Tensor.from_array(value)
 
 
+def _unpromoted(result: DType, operands: Sequence[Any]) -> DType:
+    """NumPy computes what ml_dtypes lacks, such as `clip`, in a wider float. Libraries do not."""
+    given = {each.dtype for each in operands if hasattr(each, "dtype")} - {np.dtype(bool)}
+    only = given.pop() if len(given) == 1 else result
+    return only if is_ml_float(only) and is_float(result) else result
+
+
 def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Tensor:
     values = [_operand(each) for each in operands]
     shape = broadcast_shape([each.shape for each in values if isinstance(each, Tensor)])
@@ -67,6 +74,8 @@ def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Tenso
 
     with np.errstate(all="ignore"):
         dtype = np.asarray(call(lambda tensor: np.empty(0, tensor.dtype))).dtype
+    if options.get("dtype") is None:
+        dtype = _unpromoted(dtype, values)
     axes = common_axes(tensors)
     ramps = [tensor for tensor in tensors if tensor.ramps]
     linear = function in _ADDITIVE or (function is np.multiply and len(ramps) == 1)

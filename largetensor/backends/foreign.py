@@ -1,0 +1,31 @@
+"""Arrays of any library that is in use, as the NumPy arrays that the engine works with."""
+
+from typing import Any
+
+import numpy as np
+
+from largetensor.backends import imported_backends
+from largetensor.backends.base import Trainable
+from largetensor.model.nesting import replaced
+
+
+def as_numpy(value: Any) -> Any:
+    """A plain NumPy array over the same memory. What is no array stays as it is."""
+    if isinstance(value, Trainable):
+        return np.asarray(value)
+    owner = next((each for each in imported_backends() if each.owns(value)), None)
+    return owner.to_numpy(value) if owner else value
+
+
+def as_numpy_arguments(arguments: Any) -> Any:
+    """One array passed twice stays one, and one that requires a gradient becomes `Trainable`."""
+    backends, converted = imported_backends(), dict[int, Any]()
+
+    def convert(leaf: Any) -> Any:
+        owner = next((each for each in backends if each.owns(leaf)), None)
+        if owner and id(leaf) not in converted:
+            array = owner.to_numpy(leaf)
+            converted[id(leaf)] = array.view(Trainable) if owner.requires_grad(leaf) else array
+        return converted[id(leaf)] if owner else leaf
+
+    return replaced(arguments, convert)

@@ -1,0 +1,133 @@
+"""JAX."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from largetensor.backends.base import Backend, Pullback, Unsupported, call_with
+from largetensor.memory import mocked, physical
+from largetensor.model.dtypes import Array, DType, is_inexact, is_ml_float, is_numeric
+from largetensor.model.errors import UsageError
+from largetensor.model.quantities import MIB
+
+# An ordinary array up to this size is copied where it cannot be shared. JAX never writes to it.
+_LARGEST_COPY = 64 * MIB
+_SETTINGS = (
+    *("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_jit"),
+    *("jax_numpy_dtype_promotion", "jax_numpy_rank_promotion", "jax_debug_nans", "jax_debug_infs"),
+    *("jax_default_prng_impl", "jax_threefry_partitionable"),
+)
+_ENABLE_X64 = 'call jax.config.update("jax_enable_x64", True) first'
+
+
+def _held_as(dtype: DType) -> DType:
+    return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def _obstacle(array: Array) -> str:
+    """Why JAX would copy the array, if it would."""
+    by_stride = sorted(range(array.ndim), key=lambda d: -array.strides[d])
+    if not array.transpose(by_stride).flags.c_contiguous:
+        return "it has gaps or runs backwards, and JAX arrays have no strides"
+    if array.ctypes.data % physical.ALIGNMENT:
+        return f"it does not start at a multiple of {physical.ALIGNMENT} bytes"
+    if not array.flags.c_contiguous and is_ml_float(array.dtype):
+        return f"it is transposed, and NumPy cannot export {array.dtype} through DLPack"
+    return ""
+
+
+@functools.cache
+def _cpu() -> Any:
+    """The first computation loads the compiler and starts the thread pools."""
+    device = jax.devices("cpu")[0]
+    jnp.sum(jnp.ones(2**16, "float32", device=device)).block_until_ready()
+    return device
+
+
+class _Jax(Backend):
+    name = "jax"
+    version = jax.__version__
+
+    def owns(self, value: Any) -> bool:
+        is_array = isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype)
+        return is_array and is_numeric(value.dtype)
+
+    def from_numpy(self, array: Array) -> Any:
+        if not is_numeric(array.dtype):
+            return array
+        if not array.dtype.isnative or array.dtype.type in (np.longdouble, np.clongdouble):
+            raise Unsupported(f"JAX has no dtype {array.dtype}")
+        if (held := _held_as(array.dtype)) != array.dtype:
+            raise UsageError(
+                f"JAX is in 32-bit mode, and would narrow this {array.dtype} array to {held}. "
+                f"Give it as {held}, or {_ENABLE_X64}"
+            )
+        array = np.asarray(array)
+        if array.size and (obstacle := _obstacle(array)):
+            if array.nbytes > _LARGEST_COPY or mocked.describe(array.ctypes.data):
+                raise Unsupported(
+                    f"JAX cannot share this view: {obstacle}. Take the view inside the function; "
+                    "or pass `view.astype(view.dtype)`, the same values in a buffer of their own"
+                )
+            return jax.device_put(array.copy(order="C"), _cpu())
+        if array.flags.c_contiguous:
+            shared = jax.device_put(array, _cpu(), may_alias=True)
+        else:
+            shared = jax.dlpack.from_dlpack(array, copy=False)
+        if array.size and shared.unsafe_buffer_pointer() != array.ctypes.data:
+            raise Unsupported(f"JAX {self.version} copied an array instead of sharing it")
+        return shared
+
+    def to_numpy(self, value: Any) -> Any:
+        return np.asarray(value.block_until_ready()) if self.owns(value) else value
+
+    def vjp(
+        self,
+        fn: Callable[..., Any],
+        inputs: Sequence[Any],
+        wrt: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> tuple[list[Any], Pullback]:
+        distinct = {id(each): each for each in wrt}
+        primals = list(distinct.values())
+        outputs, transposed = jax.vjp(
+            lambda *traced: call_with(fn, inputs, kwargs, primals, traced), *primals
+        )
+
+        def seed(output: Any, cotangent: Any) -> Any:
+            if output is None:
+                return None
+            if not is_inexact(output.dtype):
+                return np.zeros(output.shape, jax.dtypes.float0)
+            return jnp.zeros_like(output) if cotangent is None else cotangent
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            seeds = [seed(*pair) for pair in zip(outputs, cotangents, strict=True)]
+            gradients = dict(zip(distinct, jax.block_until_ready(transposed(seeds)), strict=True))
+            return [gradients[id(each)] for each in wrt]
+
+        return jax.block_until_ready(outputs), pullback
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(jax.config, name) for name in _SETTINGS}
+
+    def prepare(self, settings: Mapping[str, Any]) -> None:
+        config: Any = jax.config
+        for name, value in settings.items():
+            config.update(name, value)
+        config.update("jax_default_device", _cpu())
+
+    def caveats(self, expected: DType) -> list[str]:
+        if not is_numeric(expected) or (held := _held_as(expected)) == expected:
+            return []
+        return [
+            f"JAX is in 32-bit mode, where it computes {expected} results as {held}. If the "
+            f"kernel is meant for 64-bit mode, {_ENABLE_X64}"
+        ]
+
+
+BACKEND = _Jax()

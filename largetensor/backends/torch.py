@@ -1,0 +1,140 @@
+"""PyTorch."""
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from largetensor.backends.base import Backend, Pullback, Trainable, Unsupported, call_with
+from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, as_bits, is_numeric
+
+_NAMES = {getattr(torch, name): name for name in DTYPES + ML_FLOATS if hasattr(torch, name)}
+_BITS = {1: torch.int8, 2: torch.int16}
+_PARALLEL_ELEMENTS = 2**17  # enough for an operator to start its threads
+
+
+def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
+
+
+_SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
+    "threads": (torch.get_num_threads, torch.set_num_threads),
+    "default dtype": (torch.get_default_dtype, torch.set_default_dtype),
+    "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
+    "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
+    "matmul precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    "oneDNN": _attribute(torch.backends.mkldnn, "enabled"),
+    "autocast": (
+        functools.partial(torch.is_autocast_enabled, "cpu"),
+        functools.partial(torch.set_autocast_enabled, "cpu"),
+    ),
+    "autocast dtype": (
+        functools.partial(torch.get_autocast_dtype, "cpu"),
+        functools.partial(torch.set_autocast_dtype, "cpu"),
+    ),
+}
+
+
+def _intermediate(leaf: Any) -> Any:
+    """The same memory one step into the graph, since autograd forbids overwriting a leaf."""
+    methods = {
+        "forward": staticmethod(lambda _, tensor: tensor.data),
+        "backward": staticmethod(lambda _, gradient: gradient),
+    }
+    alias: Any = type("Alias", (torch.autograd.Function,), methods)
+    return alias.apply(leaf)
+
+
+def _compiled(fn: Any, options: dict[str, Any]) -> Any:
+    importlib.import_module("torch._inductor.compile_fx")  # now, before the budget counts
+    return torch.compile(fn, **options)
+
+
+class _Torch(Backend):
+    name = "torch"
+    version = str(torch.__version__)
+
+    def owns(self, value: Any) -> bool:
+        return (
+            isinstance(value, torch.Tensor)
+            and value.dtype in _NAMES
+            and value.layout == torch.strided
+            and not (value.is_nested or value.is_meta)
+        )
+
+    def from_numpy(self, array: Array) -> Any:
+        if not is_numeric(array.dtype):
+            return array
+        if array.dtype.name not in _NAMES.values() or not array.dtype.isnative:
+            raise Unsupported(f"PyTorch {self.version} has no dtype {array.dtype}")
+        if any(stride < 0 for stride in array.strides):
+            raise Unsupported(
+                "PyTorch has no negative strides, so it cannot share a reversed view. "
+                "`view.astype(view.dtype)` has the same values in a buffer of its own"
+            )
+        tensor = torch.from_numpy(as_bits(np.asarray(array)))
+        if array.dtype.name in ML_FLOATS:
+            tensor = tensor.view(getattr(torch, array.dtype.name))
+        if array.size and tensor.data_ptr() != array.ctypes.data:
+            raise Unsupported(f"PyTorch {self.version} copied an array instead of sharing it")
+        return tensor.requires_grad_(isinstance(array, Trainable))
+
+    def to_numpy(self, value: Any) -> Any:
+        if not self.owns(value):
+            return value
+        tensor, name = value.detach().cpu().resolve_conj().resolve_neg(), _NAMES[value.dtype]
+        if name in ML_FLOATS:
+            return tensor.view(_BITS[tensor.element_size()]).numpy().view(name)
+        return tensor.numpy()
+
+    def vjp(
+        self,
+        fn: Callable[..., Any],
+        inputs: Sequence[Any],
+        wrt: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> tuple[list[Any], Pullback]:
+        leaves = {id(each): each.detach().requires_grad_() for each in wrt}
+        with torch.enable_grad():
+            aliases = {key: _intermediate(leaf) for key, leaf in leaves.items()}
+            outputs = call_with(fn, inputs, kwargs, wrt, [aliases[id(each)] for each in wrt])
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            pairs = [
+                (output, cotangent)
+                for output, cotangent in zip(outputs, cotangents, strict=True)
+                if cotangent is not None and self.requires_grad(output)
+            ]
+            found: Sequence[Any] = [None] * len(wrt)
+            if pairs and wrt:
+                roots, seeds = zip(*pairs, strict=True)
+                sources = [leaves[id(each)] for each in wrt]
+                found = torch.autograd.grad(roots, sources, seeds, allow_unused=True)
+            return [
+                each.new_zeros(()).expand(each.shape) if gradient is None else gradient
+                for each, gradient in zip(wrt, found, strict=True)
+            ]
+
+        return outputs, pullback
+
+    def requires_grad(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.requires_grad
+
+    def settings(self) -> dict[str, Any]:
+        return {name: read() for name, (read, _) in _SETTINGS.items()}
+
+    def prepare(self, settings: Mapping[str, Any]) -> None:
+        for name, value in settings.items():
+            read, write = _SETTINGS[name]
+            if read() != value:
+                write(value)
+        torch.ones(_PARALLEL_ELEMENTS).add_(1)
+
+    def reduce(self, value: Any) -> Any:
+        return None
+
+
+BACKEND = _Torch()
