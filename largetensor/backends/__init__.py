@@ -1,5 +1,7 @@
 """One module for each array library. Nothing is imported until its backend is asked for."""
 
+import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -20,8 +22,9 @@ def get_backend(name: str, device: str | None = None) -> Backend:
     name = name.lower()
     try:
         backend: Backend = importlib.import_module(f"{__name__}.{name}").BACKEND
-    except ImportError as error:
-        trouble = "is not installed" if error.name == name else f"cannot be imported ({error})"
+    except (ImportError, AttributeError) as error:  # the latter from too old a version
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == name
+        trouble = "is not installed" if is_absent else f"cannot be used ({error})"
         raise UsageError(
             f"the {name} backend needs {name}, which {trouble}. Run `pip install {name}`, or "
             f"install largetensor with its [{name}] extra"
@@ -31,9 +34,18 @@ def get_backend(name: str, device: str | None = None) -> Backend:
     return backend
 
 
-def imported_backends() -> list[Backend]:
+@functools.cache
+def _usable(names: tuple[str, ...]) -> tuple[Backend, ...]:
+    found = []
+    for name in names:
+        with contextlib.suppress(UsageError):  # it matters only to those who ask for it
+            found.append(get_backend(name))
+    return tuple(found)
+
+
+def imported_backends() -> tuple[Backend, ...]:
     """Those whose library this process already uses. No other's arrays can be about."""
-    return [get_backend(name) for name in NAMES if sys.modules.get(name)]
+    return _usable(tuple(name for name in NAMES if sys.modules.get(name)))
 
 
 def viewed(tensor: Tensor, array_of_root: Callable[[Tensor], Any]) -> Any:

@@ -81,6 +81,9 @@ class Backend(abc.ABC):
         """What besides the kernel may explain a wrong output that should have this dtype."""
         return []
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, MemoryError)
+
     def poison_pool(self, poison: int) -> None:  # noqa: B027
         """Keeps an old right answer from coming back in a buffer that the library recycles."""
 

@@ -112,6 +112,9 @@ class _Jax(Backend):
 
         return jax.block_until_ready(outputs), pullback
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return super().is_out_of_memory(error) or "Out of memory" in str(error)
+
     def settings(self) -> dict[str, Any]:
         return {name: getattr(jax.config, name) for name in _SETTINGS}
 

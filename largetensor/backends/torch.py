@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -48,8 +49,33 @@ def _intermediate(leaf: Any) -> Any:
     return alias.apply(leaf)
 
 
+def _dynamo_context(value: Any) -> Any:
+    """What `torch.compile` wrapped a function or a module in, if this is such a wrapper."""
+    if isinstance(value, torch.nn.Module):
+        return vars(value).get("dynamo_ctx")
+    # functools.wraps copies the attributes to a user's own wrapper, but not the code.
+    if inspect.isfunction(value) and "torch/_dynamo/" in value.__code__.co_filename:
+        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+        if "self" in cells and hasattr(value, "get_compiler_config"):
+            return cells["self"].cell_contents
+    return None
+
+
+def _compile_options(context: Any) -> dict[str, Any]:
+    compiler = context.callback
+    while inner := getattr(compiler, "_torchdynamo_orig_backend", None):
+        compiler = inner
+    options = {"fullgraph": context.fullgraph, "dynamic": compiler.dynamic}
+    if hasattr(compiler, "config"):
+        return {**options, "options": compiler.config or None}
+    is_named = compiler.compiler_name in torch.compiler.list_backends(exclude_tags=())
+    backend = compiler.compiler_name if is_named else compiler.compiler_fn
+    return {**options, **compiler.kwargs, "backend": backend}
+
+
 def _compiled(fn: Any, options: dict[str, Any]) -> Any:
-    importlib.import_module("torch._inductor.compile_fx")  # now, before the budget counts
+    if "backend" not in options:
+        importlib.import_module("torch._inductor.compile_fx")  # now, before the budget counts
     return torch.compile(fn, **options)
 
 
@@ -123,6 +149,9 @@ class _Torch(Backend):
     def requires_grad(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.requires_grad
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return super().is_out_of_memory(error) or "can't allocate memory" in str(error)
+
     def settings(self) -> dict[str, Any]:
         return {name: read() for name, (read, _) in _SETTINGS.items()}
 
@@ -134,7 +163,12 @@ class _Torch(Backend):
         torch.ones(_PARALLEL_ELEMENTS).add_(1)
 
     def reduce(self, value: Any) -> Any:
-        return None
+        """A compiled function travels as its source, and is compiled again with its options."""
+        if (context := _dynamo_context(value)) is None:
+            return None
+        is_module = isinstance(value, torch.nn.Module)
+        source = value._orig_mod if is_module else value._torchdynamo_orig_callable
+        return _compiled, (source, _compile_options(context))
 
 
 BACKEND = _Torch()

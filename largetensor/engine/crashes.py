@@ -4,6 +4,7 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from largetensor.engine import native_stack
 from largetensor.engine.protocol import Buffer, Calling, Failure
 from largetensor.memory import core
 from largetensor.model.outcome import Verdict
@@ -84,4 +85,5 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
     if calling is None:
         lines[0] += " before it called the kernel"
     verdict = Verdict.CRASHED if calling else Verdict.ERROR
-    return Failure(verdict, "\n".join(lines + _last_words(death.output)), cause)
+    stack, output = native_stack.split(death.output)
+    return Failure(verdict, "\n".join(lines + _last_words(output) + stack), cause)

@@ -158,7 +158,7 @@ class Trial:
             outcome.verdict, outcome.diagnosis = Verdict.UNSUPPORTED, str(error)
         elif request > max(mocked.LARGEST_TENSOR, 64 * self._size.tensor_bytes):
             outcome.cause = f"absurd allocation of {format_bytes(request)}: a size overflowed"
-        elif isinstance(error, MemoryError) and (request or not self._is_mocked):
+        elif self._backend.is_out_of_memory(error) and (request or not self._is_mocked):
             outcome.verdict = Verdict.NO_ROOM
         return outcome
 

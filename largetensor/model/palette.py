@@ -94,9 +94,7 @@ def float8_palette(period: int, seed: int, purpose: str, fraction_bits: int) -> 
 
     def balanced(low: float, octaves: int) -> Array:
         triple = [low, 1.5 * low, -2.5 * low]
-        held = (
-            low * 2**octave * (1 + i / steps) for octave in range(octaves) for i in range(steps)
-        )
+        held = (low * 2**e * (1 + i / steps) for e in range(octaves) for i in range(steps))
         others = shuffled((m for m in held if m not in map(abs, triple)), rng)
         pairs = list(itertools.islice(itertools.cycle(others), (period - 3) // 2))
         return np.sort([*triple, *pairs, *(-m for m in pairs)])

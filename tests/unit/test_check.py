@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -344,3 +345,23 @@ def test_a_busy_worker_dies_with_its_caller(python, tmp_path):
     while psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def test_a_crash_shows_the_native_stack(outcome_of, tmp_path):
+    source, library = tmp_path / "faulty.c", tmp_path / "libfaulty.so"
+    source.write_text(
+        "void store(char *p) { *p = 1; }\n"
+        "void kernel(long n) { if (n > 65536) store(0); }\n"
+        "void give_up(long n) { if (n > 65536) __builtin_abort(); }\n"
+    )
+    subprocess.run(["cc", "-O0", "-shared", "-fPIC", source, "-o", library], check=True)
+    faulty = ctypes.CDLL(str(library))
+    for name, frames in (
+        ("kernel", r"#0 store in libfaulty.so\n +#1 kernel in libfaulty.so"),
+        ("give_up", r"abort in libc.*\n +#\d give_up in libfaulty.so"),
+    ):
+        call = getattr(faulty, name)
+        outcome = outcome_of(lambda x, call=call: (call(x.size), x)[1], X, expect=same)
+        assert outcome.verdict == "crashed"
+        assert re.search(frames, outcome.diagnosis), outcome.diagnosis
+        assert "in <lambda>" in outcome.diagnosis

@@ -12,6 +12,7 @@ from largetensor.engine.comparison import Comparison, Rules
 from largetensor.memory import mocked
 from largetensor.model import closed_forms as closed
 from largetensor.model.sources import POISON
+from largetensor.model.tolerance import Tolerance, finite_difference
 
 VIEWS = [
     lambda x: x,
@@ -108,3 +109,48 @@ def test_checks_that_cannot_fail_are_refused():
     ):
         with pytest.raises(lt.UsageError, match=words):
             lt.assert_matches(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "options", "words"),
+    [
+        (
+            np.array([[1003, 1.5], [3, 4.25]]),
+            np.array([[1000.0, 1], [3, 4]]),
+            {"rtol": 1e-3, "atol": 0},
+            "3 of 4 elements wrong.*worst error 0.5, 500 times its bound of 0.001, at .0, 1.",
+        ),
+        (np.array([2**62 + 1, 2**62 - 3]), 2**62, {}, "worst error 3, where none is allowed"),
+        (np.array([9, np.nan]), 1.0, {}, "worst error inf, .* at .1,.: got nan"),
+        (np.array([np.inf], "f2"), 1e10, {}, "got inf"),
+        (np.array([np.nan], "float8_e4m3fn"), 1000, {}, "got nan"),
+    ],
+)
+def test_the_worst_error_is_reported_against_its_bound(actual, expected, options, words):
+    with pytest.raises(AssertionError, match=f"(?s){words}"):
+        lt.assert_matches(actual, expected, **options)
+
+
+def test_the_worst_error_is_found_beyond_skipped_repeats():
+    x = lt.virtual((2**33,), "int8")
+    with pytest.raises(AssertionError, match=r"worst error 5, .* at \(5000000001,\)"):
+        lt.assert_matches((x + 1).updated(5_000_000_001, x.at(5_000_000_001) + 5).to("numpy"), x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "near", "far"),
+    [("bfloat16", 1.015625, 1.03125), ("float8_e4m3fn", 1.125, 1.25), ("float8_e5m2", 1.25, 1.5)],
+)
+def test_narrow_floats_have_their_own_tolerance(dtype, near, far):
+    expected = np.array([1, np.nan], dtype)
+    lt.assert_matches(np.array([near, np.nan], dtype), expected)
+    with pytest.raises(AssertionError, match="1 of 2 elements wrong"):
+        lt.assert_matches(np.array([far, np.nan], dtype), expected)
+
+
+def test_implementations_compare_at_the_looser_dtype():
+    assert Tolerance.between_implementations("float64", "float16") == Tolerance(1e-2, 1e-1)
+    assert Tolerance.between_implementations("int8", "complex64") == Tolerance(1e-4, 1e-3)
+    assert finite_difference("float32") == (2**-9, Tolerance(1e-4, 1e-3))
+    with pytest.raises(lt.UsageError, match="too coarse"):
+        finite_difference("float8_e5m2")

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import largetensor as lt
-from largetensor.model.dtypes import DTYPES
+from largetensor.model.dtypes import DTYPES, ML_FLOATS
 from largetensor.model.resolution import Resolution
 
 LONG = 2**32 + 2**20 + 3
@@ -229,3 +229,27 @@ def test_out_of_range_coordinates_are_refused():
     ):
         with pytest.raises(IndexError):
             read()
+
+
+@pytest.mark.parametrize("dtype", ML_FLOATS)
+def test_narrow_floats_keep_the_rules_of_the_default_pattern(dtype):
+    x = lt.virtual((LONG,), dtype, seed=3)
+    period = x.at(np.arange(29)).astype(np.float64)
+    assert (period.sum(), len(set(period)), 0 in period) == (0, 29, False)
+    assert (x.argmin(), x.argmax()) == (LONG - 2, LONG - 1)
+    assert abs(float(x.at(2**32))) > abs(period).max()
+
+
+@pytest.mark.parametrize("dtype", ML_FLOATS)
+def test_narrow_floats_stay_in_their_domain_and_their_dtype(dtype):
+    for pattern, low, high in ((lt.uniform(0.3, 1), 0.3, 1), (lt.integers(-3, 8), -3, 8)):
+        values = lt.virtual((500, 7), dtype, pattern).dense().astype(np.float64)
+        assert low <= values.min() < values.max() < high
+    x = lt.virtual((500, 7), dtype)
+    values = x.dense().astype(np.float64)
+    lt.assert_matches(np.clip(values, -1, 0.5).astype(dtype), np.clip(x, -1, 0.5))
+    lt.assert_matches(values.sum(axis=0).astype(dtype), x.sum(axis=0), rtol=0, atol=0)
+    lt.assert_matches(values.mean(axis=1).astype(dtype), x.mean(axis=1), rtol=0, atol=0)
+    assert lt.formula((99,), dtype, lambda i: i % 3, period=3).at(98) == 2
+    with pytest.raises(lt.UsageError, match="does not fit"):
+        lt.virtual((3,), dtype, lt.constant(1e39))

@@ -31,7 +31,10 @@ static void after_fork_in_child(void) {
 }
 
 /* Records where a crash happened, and mocks nothing. */
-EXPORT int lt_watch_crashes(void) { return install_fault_handler(); }
+EXPORT int lt_watch_crashes(void) {
+    int error = install_fault_handler();
+    return error ? error : install_crash_reports();
+}
 
 EXPORT void lt_set_spill(const char *folder, int64_t limit) {
     snprintf(settings.spill_folder, sizeof settings.spill_folder, "%s", folder);

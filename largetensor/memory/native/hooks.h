@@ -5,6 +5,7 @@
 #include "region.h"
 
 int install_fault_handler(void);
+int install_crash_reports(void);
 int install_signal_hooks(void);
 int install_allocation_hooks(void);
 int install_io_hooks(void);

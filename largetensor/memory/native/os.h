@@ -15,6 +15,9 @@ bool os_map_frame(void *address, int64_t size, bool writable, int descriptor, in
 void os_keep_out_of_dumps(void *address, int64_t size);
 Access os_fault_access(const void *context);
 size_t os_allocation_size(void *pointer);
+/* One line a frame, as `library(symbol+offset)[address]`. Once prepared, a handler may call it. */
+void os_prepare_stack(void);
+void os_write_stack(int descriptor);
 
 typedef struct {
     const char *name;

@@ -1,6 +1,8 @@
 /* The fault handler. It stays in front of any other, and passes real crashes on to that one. */
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -8,11 +10,11 @@
 #include "os.h"
 #include "pager.h"
 
-static struct sigaction next_actions[2];
+static struct sigaction next_actions[NSIG];
 static pid_t handler_process;
 
 static bool is_fault(int number) { return number == SIGSEGV || number == SIGBUS; }
-static struct sigaction *next_action(int number) { return &next_actions[number == SIGBUS]; }
+static struct sigaction *next_action(int number) { return &next_actions[number]; }
 
 static int64_t now_ns(void) {
     struct timespec now;
@@ -40,9 +42,24 @@ static bool serve(uint8_t *address, Access access) {
     return served;
 }
 
+static void mark(const char *line) {
+    if (write(STDERR_FILENO, line, strlen(line)) < 0) return;
+}
+
+/* For native_stack.py. Only once, since the next handler may raise the signal again. */
+static void report_stack(void) {
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    if (!core_is_supervised() || atomic_flag_test_and_set(&reported)) return;
+    mark("<native stack>\n");
+    os_write_stack(STDERR_FILENO);
+    mark("</native stack>\n");
+}
+
 static void pass_on(int number, siginfo_t *info, ucontext_t *context, bool sent) {
     struct sigaction next = *next_action(number);
     if (next.sa_handler == SIG_IGN && sent) return;
+    /* After a wild jump the unwinder would fault too, and Python's traceback would be lost. */
+    if (sent || !is_fault(number) || os_fault_access(context) != ACCESS_EXECUTE) report_stack();
     if (next.sa_handler == SIG_DFL || next.sa_handler == SIG_IGN) {
         signal(number, SIG_DFL);
         raise(number);
@@ -60,6 +77,19 @@ static void on_fault(int number, siginfo_t *info, void *context) {
     bool served = !sent && serve(info->si_addr, os_fault_access(context));
     errno = saved_errno;
     if (!served) pass_on(number, info, context, sent);
+}
+
+static void on_fatal(int number, siginfo_t *info, void *context) {
+    pass_on(number, info, context, info->si_code <= 0);
+}
+
+int install_crash_reports(void) {
+    static const int fatal[] = {SIGABRT, SIGFPE, SIGILL};
+    struct sigaction action = {.sa_sigaction = on_fatal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    os_prepare_stack();
+    for (int i = 0; i < COUNT(fatal); i++)
+        if (sigaction(fatal[i], &action, next_action(fatal[i])) != 0) return errno;
+    return 0;
 }
 
 int install_fault_handler(void) {

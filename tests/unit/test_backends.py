@@ -1,0 +1,307 @@
+"""PyTorch and JAX run on the very memory that is placed for them, set up as the caller has them."""
+
+import contextlib
+import ctypes
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import largetensor as lt
+from largetensor.backends import get_backend
+from largetensor.backends.base import Unsupported
+from largetensor.backends.foreign import as_numpy
+from largetensor.engine import shipping, sizing
+from largetensor.engine.case import Case, Settings
+from largetensor.engine.trial import Trial
+from largetensor.memory import mocked
+from largetensor.model.dtypes import DTYPES, ML_FLOATS
+
+X = lt.virtual((lt.N, 64), "float32")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def jax():
+    return pytest.importorskip("jax")
+
+
+@pytest.fixture(params=["torch", "jax"])
+def backend(request):
+    pytest.importorskip(request.param)
+    return request.param
+
+
+def address_of(array):
+    return array.data_ptr() if hasattr(array, "data_ptr") else array.unsafe_buffer_pointer()
+
+
+def wide_mode(backend):
+    return sys.modules["jax"].enable_x64(True) if backend == "jax" else contextlib.nullcontext()
+
+
+def trial_here(backend, fn, *inputs, expect):
+    """One run past 2^16 in this process, since a failure costs a worker its imported library."""
+    settings = Settings(backend, tier="physical")
+    case = Case(fn, inputs, expect, boundaries=[2**16], settings=settings)
+    return Trial(case, sizing.plan(case).large[0], lambda _: None).run()
+
+
+@pytest.mark.parametrize("dtype", DTYPES + ML_FLOATS)
+def test_a_large_array_lies_on_the_mapping(backend, dtype):
+    x = lt.virtual((2**17 + 3, 50), dtype)
+    with wide_mode(backend):
+        array = x.to(backend)
+    assert str(array.dtype).removeprefix("torch.") == dtype
+    assert mocked.describe(address_of(array)).base == address_of(array)
+    assert as_numpy(array).ctypes.data == address_of(array)
+    lt.assert_matches(array, x)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "bfloat16"])
+def test_torch_shares_strided_views(torch, dtype):
+    x = lt.virtual((2**17, 50), dtype)
+    view = x[3::2, 5:].T.to("torch")
+    assert view.stride() == (1, 100)
+    assert view.data_ptr() == mocked.describe(view.data_ptr()).base + 155 * 2
+    assert view[7, 11].item() == x.at(25, 12)
+    with pytest.raises(Unsupported, match="no negative strides"):
+        x[::-1].to("torch")
+
+
+def test_jax_shares_the_views_that_it_can_and_refuses_to_copy_others(jax):
+    x = lt.virtual((2**17, 64), "int16")
+    for view, offset in ((x.T, 0), (x[2:], 256)):
+        array = view.to("jax")
+        assert address_of(array) == mocked.describe(address_of(array)).base + offset
+        lt.assert_matches(array + 1, view + 1)
+    for view, words in (
+        (x[::2], "no strides"),
+        (lt.virtual((2**23,), "int8")[1:], "multiple of 64 bytes"),
+        (x.astype("bfloat16").T, "DLPack"),
+    ):
+        with pytest.raises(Unsupported, match=words):
+            view.to("jax")
+        lt.assert_matches(view.astype(view.dtype).to("jax"), view)
+
+
+def test_a_view_that_cannot_be_shared_is_a_skip(torch, outcome_of):
+    outcome = outcome_of(torch.neg, X[::-1], expect=np.negative, backend="torch")
+    assert outcome.verdict == "unsupported"
+    assert "negative strides" in outcome.diagnosis
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_a_wrap_is_found_and_named(backend, dtype):
+    def wraps(x):
+        return x[np.arange(len(x), dtype=np.int32) % 2**16]
+
+    x = lt.virtual((lt.N,), dtype)
+    assert trial_here(backend, lambda x: x, x, expect=lambda x: x).verdict == "passed"
+    if backend == "torch" and "float8" in dtype:
+        wraps = lambda x, index=wraps: index(x.float()).to(x.dtype)  # noqa: E731
+    outcome = trial_here(backend, wraps, x, expect=lambda x: x)
+    assert outcome.verdict == "wrong"
+    assert "reads wrap at 2^16 elements" in outcome.cause
+
+
+def test_plain_arrays_arrive_as_the_backends_own(torch, jax, small_check):
+    weight = torch.nn.Parameter(torch.arange(64, dtype=torch.bfloat16))
+    others = {"scale": jax.numpy.full(64, 2.0), "bias": np.ones(64, "float32")}
+
+    def in_torch(x, weight, others):
+        assert weight.requires_grad
+        assert not others["scale"].requires_grad
+        return torch.addcmul(others["bias"], x * weight, others["scale"])
+
+    def in_jax(x, weight, others):
+        assert all(isinstance(each, jax.Array) for each in (weight, *others.values()))
+        return jax.jit(lambda x, w, o: x * w * o["scale"] + o["bias"])(x, weight, others)
+
+    def expect(x, weight, others):
+        assert {type(each) for each in (weight, *others.values())} == {np.ndarray}
+        return x * weight * others["scale"] + others["bias"]
+
+    small_check(in_torch, X, weight, others, expect=expect, backend="torch")
+    small_check(in_jax, X, weight, others, expect=expect, backend="jax")
+
+
+def test_a_changed_weight_is_noticed_and_the_callers_own_is_kept(torch):
+    weight = torch.ones(64, dtype=torch.bfloat16, requires_grad=True)
+    outcome = trial_here(
+        "torch", lambda x, w: (w.data.add_(1), x)[1], X, weight, expect=lambda x, w: x
+    )
+    assert outcome.cause == "input 1 was modified"
+    assert weight.tolist() == [1] * 64
+
+
+def test_torch_writes_to_the_buffers_that_it_is_given(torch, small_check):
+    small_check(
+        lambda x, out: torch.neg(x.mul_(2), out=out),
+        lt.virtual((lt.N, 64), torch.bfloat16),
+        lt.empty((lt.N, 64), torch.bfloat16),
+        expect=lambda x, out: (x * 2, x * -2),
+        mutates=[0],
+        backend="torch",
+    )
+
+
+def test_torch_settings_follow_the_caller_into_a_warm_worker(torch, small_check):
+    def state():
+        names = torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled()
+        return (*names, torch.backends.mkldnn.enabled)
+
+    def check_state():
+        callers = state()
+        small_check(
+            lambda x: x * (state() == callers), X, expect=lambda x: x, backend="torch", n=[999]
+        )
+
+    threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(threads + 1)
+        torch.set_default_dtype(torch.float64)
+        torch.backends.mkldnn.enabled = False
+        with torch.no_grad():
+            check_state()
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(torch.float32)
+        torch.backends.mkldnn.enabled = True
+    check_state()
+
+
+def test_jax_never_narrows_in_silence(jax, small_check, outcome_of):
+    wide = lt.virtual((lt.N,), "int64")
+    with jax.enable_x64(True):
+        huge = jax.numpy.asarray(2**40)
+        small_check(lambda x: x + huge, wide, expect=lambda x: x + 2**40, backend="jax")
+    outcome = outcome_of(lambda x: x, wide, expect=lambda x: x, backend="jax")
+    assert outcome.verdict == "error"
+    assert "would narrow this int64 array to int32" in outcome.diagnosis
+    with pytest.raises(lt.UsageError, match="jax_enable_x64"):
+        lt.virtual((3,), "float64").to("jax")
+
+    counts = lt.virtual((lt.N,), "int32", lt.integers(2**20, 2**21))
+    outcome = trial_here("jax", lambda x: x.sum(), counts, expect=lambda x: x.sum())
+    assert "32-bit mode, where it computes int64 results as int32" in outcome.diagnosis
+
+
+def test_a_compiled_function_is_compiled_in_the_worker(torch, small_check):
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def kernel(x):
+        return x * 2 if torch.compiler.is_compiling() else x
+
+    small_check(kernel, X, expect=lambda x: x * 2, backend="torch")
+
+
+def test_compile_options_travel(torch):
+    compiled = torch.compile(torch.nn.ReLU(), dynamic=True, options={"cpp.threads": 1})
+    case = shipping.unpack(shipping.pack(Case(compiled, (X,), abs, settings=Settings("torch"))))
+    _, (source, options) = get_backend("torch").reduce(case.fn)
+    assert isinstance(source, torch.nn.ReLU)
+    assert options == {"fullgraph": False, "dynamic": True, "options": {"cpp.threads": 1}}
+
+
+def test_past_2_to_the_32_on_a_budget_smaller_than_the_library(backend):
+    library = sys.modules[backend]
+    negative = library.neg if backend == "torch" else library.jit(lambda x: -x)
+    x = lt.virtual((lt.N, 50), "int8")
+    outcome = lt.check(
+        negative, x, expect=np.negative, backend=backend, boundaries=[2**32], budget="128MiB"
+    )
+    assert outcome.sizes[-1].elements > 2**32
+
+
+def test_mocked_memory_after_the_threads_have_started(torch, jax, python):
+    python(
+        """
+        import jax, torch
+        assert torch.ones(2**22).sum() == jax.numpy.ones(2**22).sum().item() == 2**22
+        x = lt.virtual((2**21 + 1, 50), "bfloat16")
+        with lt.mocked_memory("128MiB"):
+            for y in (x.to("torch").abs() + 1, jax.jit(lambda x: abs(x) + 1)(x.to("jax"))):
+                lt.assert_matches(y, abs(x) + 1)
+                address = y.data_ptr() if torch.is_tensor(y) else y.unsafe_buffer_pointer()
+                assert mocked.describe(address)
+        """
+    )
+
+
+def test_assert_matches_takes_either_library_on_either_side(torch, jax):
+    tensor = torch.tensor([1.0, 2.0], dtype=torch.bfloat16, requires_grad=True)
+    array = jax.numpy.array([1.0, 2.0], "bfloat16")
+    lt.assert_matches(tensor, array)
+    lt.assert_matches(array, tensor)
+    lt.assert_matches(torch.tensor([1j]).conj(), np.array([-1j], "complex64"))
+    with pytest.raises(AssertionError, match="got 2, expected 1"):
+        lt.assert_matches(tensor * 2, array)
+    for pair in ((tensor, tensor.detach()), (array, array), (array, np.asarray(array))):
+        with pytest.raises(lt.UsageError, match="very buffer"):
+            lt.assert_matches(*pair)
+
+
+def test_vjp_reaches_nested_arrays(backend):
+    library = get_backend(backend)
+    x, w, unused, seed = (
+        library.from_numpy(np.array(each, "float32")) for each in ([1, 2], [3, 4], [0], [5, 6])
+    )
+
+    def fn(x, rest, *, unused):
+        return x * rest["w"], (x * x).sum(), x.argmax()
+
+    outputs, pullback = library.vjp(fn, [x, {"w": w}], [w, x, unused], {"unused": unused})
+    assert [as_numpy(each).tolist() for each in outputs] == [[3, 8], 5, 1]
+    gradients = pullback([seed, None, None])
+    assert [as_numpy(each).tolist() for each in gradients] == [[5, 12], [15, 24], [0]]
+
+
+@pytest.mark.parametrize("how", ["pointer", "data", "dirty"])
+def test_vjp_of_a_function_that_overwrites_its_input(torch, how):
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            result, slope = x * x, 2 * x
+            if how == "pointer":
+                ctypes.memmove(x.data_ptr(), slope.data_ptr(), x.nbytes)
+            else:
+                (x.data if how == "data" else x).copy_(slope)
+            if how == "dirty":
+                ctx.mark_dirty(x)
+            ctx.save_for_backward(x)
+            return (result, x) if how == "dirty" else (result,)
+
+        @staticmethod
+        def backward(ctx, cotangent, *_):
+            return ctx.saved_tensors[0].data.mul_(cotangent)
+
+    x = torch.tensor([1.0, 3.0])
+    outputs, pullback = get_backend("torch").vjp(lambda x: Square.apply(x)[0], [x], [x])
+    assert (outputs[0].tolist(), x.tolist()) == ([1, 9], [2, 6])
+    (gradient,) = pullback([torch.tensor([10.0, 100.0])])
+    assert gradient.tolist() == [20, 600]
+    assert gradient.data_ptr() == x.data_ptr()
+
+
+def test_numpy_has_no_gradients():
+    with pytest.raises(Unsupported, match="NumPy computes no gradients"):
+        get_backend("numpy").vjp(abs, [np.ones(1)], [])
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_a_missing_library_says_how_to_install_it(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, f"largetensor.backends.{name}", raising=False)
+    with pytest.raises(lt.UsageError, match=re.escape(f"not installed. Run `pip install {name}`")):
+        lt.check(abs, X, expect=abs, backend=name)
+
+
+def test_the_catalog_refuses_a_backend_that_it_has_no_cases_for(jax, cli):
+    done = cli("run", "--backend", "jax")
+    assert done.returncode == 2
+    assert "the catalog has no cases for jax" in done.output
