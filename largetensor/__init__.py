@@ -10,7 +10,13 @@ if TYPE_CHECKING:
     from largetensor.engine.matching import assert_matches
     from largetensor.memory.mocked import mocked_memory
     from largetensor.model.errors import UsageError
-    from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict
+    from largetensor.model.outcome import (
+        CheckFailed,
+        CheckSkipped,
+        Outcome,
+        Verdict,
+        WeakCheckWarning,
+    )
     from largetensor.model.patterns import constant, integers, mask, uniform
     from largetensor.model.symbols import N, derived, under
     from largetensor.model.virtual import Virtual, empty, formula, indices, virtual
@@ -21,7 +27,7 @@ _HOMES = {
     "engine.matching": "assert_matches",
     "memory.mocked": "mocked_memory",
     "model.errors": "UsageError",
-    "model.outcome": "CheckFailed CheckSkipped Outcome Verdict",
+    "model.outcome": "CheckFailed CheckSkipped Outcome Verdict WeakCheckWarning",
     "model.patterns": "constant integers mask uniform",
     "model.symbols": "N derived under",
     "model.virtual": "Virtual empty formula indices virtual",
@@ -29,6 +35,7 @@ _HOMES = {
 
 __all__ = [
     "CheckFailed", "CheckSkipped", "N", "Outcome", "UsageError", "Verdict", "Virtual",
+    "WeakCheckWarning",
     "assert_matches", "check", "constant", "derived", "empty", "formula", "indices", "integers",
     "mask", "mocked_memory", "under", "uniform", "virtual",
 ]  # fmt: skip

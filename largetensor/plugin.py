@@ -4,6 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
+from largetensor.engine.switch import SKIP_VARIABLE
 from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX
 
 
@@ -11,6 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("largetensor")
     for name, settings in OPTIONS.items():
         group.addoption(PREFIX + name, **settings)
+    group.addoption(PREFIX + "skip", action="store_true", help="skip every large check")
     parser.addini(ACTIVE_INI, "this suite runs largetensor's catalog", type="bool", default=False)
 
 
@@ -18,6 +20,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "needs_memory(size): reserve this much real memory first, or skip without room"
     )
+    if config.getoption(PREFIX + "skip"):
+        environment = pytest.MonkeyPatch()
+        environment.setenv(SKIP_VARIABLE, "1")
+        config.add_cleanup(environment.undo)
     if not config.getini(ACTIVE_INI) or config.option.help:
         return
     from largetensor.model.errors import UsageError

@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from largetensor.catalog.entry import INTEGERS, REALS, Entry
+from largetensor.catalog.entry import INTEGERS, NUMBERS, REALS, Entry
 from largetensor.model.patterns import Integers, integers
 from largetensor.model.symbols import N
 from largetensor.model.virtual import virtual
+
+_ZERO_SUM = tuple(name for name in NUMBERS if name != "float16" and "uint" not in name)
+# The extremes of a bool tensor stand in its first period already.
+_ORDERED = tuple(name for name in REALS if name != "bool")
 
 
 def _reduction(
@@ -36,7 +40,8 @@ ENTRIES = [
     _reduction("sum", "flat_dense", (N,), None, integers(1, 100), dtypes=INTEGERS),
     _reduction("sum", "columns", (N, 50), 0, dtype="float32", rounds=True),
     _reduction("sum", "rows", (N, 1001), 1, rounds=True),
-    _reduction("mean", "flat", (N,), None, dtype="float32", rounds=True),
+    # Only a mean near zero shows a wrap above its tolerance, and in float16 that underflows.
+    _reduction("mean", "flat", (N,), None, dtype="float32", dtypes=_ZERO_SUM, rounds=True),
     Entry(
         "mean",
         "columns_dense",
@@ -48,9 +53,9 @@ ENTRIES = [
         rounds=True,
     ),
     *(
-        _reduction(op, "flat", (N,), None, dtypes=REALS)
+        _reduction(op, "flat", (N,), None, dtypes=_ORDERED)
         for op in ("min", "max", "argmin", "argmax")
     ),
-    *(_reduction(op, "columns", (N, 1001), 0, dtypes=REALS) for op in ("min", "max")),
-    *(_reduction(op, "rows", (N, 1001), 1, dtypes=REALS) for op in ("argmin", "argmax")),
+    *(_reduction(op, "columns", (N, 1001), 0, dtypes=_ORDERED) for op in ("min", "max")),
+    *(_reduction(op, "rows", (N, 1001), 1, dtypes=_ORDERED) for op in ("argmin", "argmax")),
 ]

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import get_backend
-from largetensor.backends.foreign import as_numpy, as_numpy_arguments
+from largetensor.backends.foreign import as_numpy_arguments
 from largetensor.memory.budget import DEFAULT_BUDGET, parse_budget
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.nesting import leaves, replaced
+from largetensor.model.nesting import leaves
 from largetensor.model.quantities import parse_bytes
 from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
@@ -22,6 +22,7 @@ from largetensor.model.tolerance import require_tolerances
 from largetensor.model.virtual import Virtual, waits_for_n
 
 TIERS = ("mocked", "physical")
+COMBINATIONS = ("sum", "mean", "min", "max")
 DEFAULT_TIMEOUT = 300.0
 
 
@@ -74,12 +75,18 @@ def _listed(values: Any) -> tuple[Any, ...]:
 class Case:
     fn: Callable[..., Any]
     inputs: tuple[Any, ...]
-    expect: Callable[..., Any]
+    expect: Callable[..., Any] | None = None
+    reference: Callable[..., Any] | None = None
+    combine: str | tuple[str | None, ...] | None = None
+    halo: int = 0
+    verify: Callable[..., Any] | None = None
+    raises: type[BaseException] | tuple[type[BaseException], ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     mutates: Sequence[int] = ()
     scratch: Sequence[int] = ()
     boundaries: Sequence[int | Under] = BOUNDARIES
     n: Sequence[int] = ()
+    follows_hidden_buffers: bool = False
     rtol: float | None = None
     atol: float | None = None
     settings: Settings = field(default_factory=Settings)
@@ -87,9 +94,8 @@ class Case:
     command: str = ""  # repeats the case
 
     def __post_init__(self) -> None:
-        for name in ("fn", "expect"):
-            if not callable(function := getattr(self, name)):
-                raise TypeError(f"{name} must be a function of the inputs, not {function!r}")
+        self._require_functions()
+        self._require_oracle_options()
         self.inputs, self.kwargs = as_numpy_arguments((self.inputs, self.kwargs))
         if not waits_for_n((self.inputs, self.kwargs)):
             raise UsageError(
@@ -109,6 +115,25 @@ class Case:
         require_tolerances(rtol=self.rtol, atol=self.atol)
         function = getattr(self.fn, "func", self.fn)
         self.name = self.name or getattr(function, "__name__", type(function).__name__)
+
+    def _require_functions(self) -> None:
+        for name in ("fn", "expect", "reference", "verify"):
+            function = getattr(self, name)
+            if not callable(function) and (name == "fn" or function is not None):
+                raise TypeError(f"{name} must be a function, not {function!r}")
+        self.raises = _listed(self.raises)
+        if not all(isinstance(each, type) and issubclass(each, Exception) for each in self.raises):
+            raise UsageError(f"`raises` takes exception classes, not {self.raises!r}")
+
+    def _require_oracle_options(self) -> None:
+        for how in _listed(self.combine):
+            if how is not None and how not in COMBINATIONS:
+                raise unknown_choice("way to combine", how, COMBINATIONS)
+        self.halo = self.halo and positive_integer(self.halo, "a halo")
+        if self.expect and (self.reference or self.combine or self.halo):
+            raise UsageError("`reference`, `combine` and `halo` are for a check without `expect`")
+        if self.combine and self.halo:
+            raise UsageError("slices that overlap by a `halo` cannot be merged by `combine`")
 
     def _positions(self, name: str) -> list[int]:
         positions = _listed(getattr(self, name))
@@ -130,14 +155,6 @@ class Case:
         resolution = Resolution((self.inputs, self.kwargs), n, self.settings.seed, self.limits)
         resolution.arguments = as_numpy_arguments(resolution.arguments)  # those from lt.derived
         return resolution
-
-    def expectations(self, inputs: Sequence[Any]) -> list[Any]:
-        try:
-            return [as_numpy(each) for each in several(self.expect(*replaced(inputs, as_numpy)))]
-        except (UsageError, MemoryError):
-            raise
-        except Exception as error:
-            raise UsageError(f"`expect` raised {type(error).__name__}: {error}") from error
 
 
 def several(result: Any) -> list[Any]:

@@ -3,13 +3,14 @@
 import os
 import shlex
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.runner import run_case
-from largetensor.model.errors import UsageError
-from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict
+from largetensor.engine.switch import reason_to_skip
+from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict, WeakCheckWarning
 from largetensor.model.symbols import Under, under
 
 DEFAULT_BOUNDARIES = (under(2**31), 2**31, 2**32)
@@ -22,14 +23,19 @@ def _calling_command() -> str:
     return shlex.join(["python", *sys.orig_argv[1:]]) if is_script else ""
 
 
-def check(
+def case_of(
     fn: Callable[..., Any],
     *inputs: Any,
     expect: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    combine: str | Sequence[str | None] | None = None,
+    halo: int = 0,
+    verify: Callable[..., Any] | None = None,
     mutates: Sequence[int] = (),
     scratch: Sequence[int] = (),
     boundaries: Sequence[int | Under] | None = None,
     n: Sequence[int] | None = None,
+    raises: type[BaseException] | tuple[type[BaseException], ...] | None = None,
     kwargs: dict[str, Any] | None = None,
     backend: str = "numpy",
     device: str | None = None,
@@ -40,33 +46,55 @@ def check(
     max_memory: str | int | None = None,
     timeout: float | None = None,
     seed: int | None = None,
+) -> Case:
+    """The keywords that `check` and its kin share. Raises CheckSkipped if they are switched off."""
+    if reason := reason_to_skip():
+        raise CheckSkipped(Outcome(Verdict.NOT_RUN, reason))
+    return Case(
+        fn,
+        inputs,
+        expect,
+        reference=reference,
+        combine=combine if isinstance(combine, str | None) else tuple(combine),
+        halo=halo,
+        verify=verify,
+        raises=raises or (),
+        kwargs=dict(kwargs or {}),
+        mutates=mutates,
+        scratch=scratch,
+        boundaries=(DEFAULT_BOUNDARIES if n is None else ()) if boundaries is None else boundaries,
+        n=() if n is None else n,
+        follows_hidden_buffers=n is None,
+        rtol=rtol,
+        atol=atol,
+        settings=Settings.parse(backend, device, tier, budget, max_memory, timeout, seed),
+        command=_calling_command(),
+    )
+
+
+def passed_or_raised(outcome: Outcome, strict: bool) -> Outcome:
+    __tracebackhide__ = True
+    if outcome.verdict is not Verdict.PASSED:
+        raise (CheckFailed if strict or outcome.verdict.fails() else CheckSkipped)(outcome)
+    for note in dict.fromkeys(size.note for size in outcome.sizes if size.note):
+        warnings.warn(note, WeakCheckWarning, stacklevel=3)
+    return outcome
+
+
+def check(
+    fn: Callable[..., Any],
+    *inputs: Any,
+    expect: Callable[..., Any] | None = None,
     strict: bool = False,
+    **options: Any,
 ) -> Outcome:
     """Runs `fn` in a worker, at a control size and at each boundary, and checks every element.
+
+    Without `expect`, rows along N are taken as independent, and `reference`, or else `fn` itself,
+    on small slices is the oracle. The other keywords are those of `case_of`.
 
     Returns only if it passed. Otherwise raises `CheckFailed`, or `CheckSkipped` when this machine
     could not make the check.
     """
     __tracebackhide__ = True
-    if expect is None:
-        raise UsageError("lt.check needs expect=, a function of the inputs that gives the outputs")
-    if boundaries is None:
-        boundaries = DEFAULT_BOUNDARIES if n is None else ()
-    case = Case(
-        fn,
-        inputs,
-        expect,
-        dict(kwargs or {}),
-        mutates,
-        scratch,
-        boundaries,
-        () if n is None else n,
-        rtol,
-        atol,
-        Settings.parse(backend, device, tier, budget, max_memory, timeout, seed),
-        command=_calling_command(),
-    )
-    outcome = run_case(case)
-    if outcome.verdict is Verdict.PASSED:
-        return outcome
-    raise (CheckFailed if strict or outcome.verdict.fails() else CheckSkipped)(outcome)
+    return passed_or_raised(run_case(case_of(fn, *inputs, expect=expect, **options)), strict)

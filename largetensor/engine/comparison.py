@@ -13,7 +13,7 @@ import numpy as np
 from largetensor.backends.foreign import as_numpy
 from largetensor.engine.damage import Damage, Worst
 from largetensor.engine.layout import Layout
-from largetensor.model.dtypes import Array, is_float, is_inexact, is_integer, is_numeric
+from largetensor.model.dtypes import Array, DType, is_float, is_inexact, is_integer, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import format_count
 from largetensor.model.runs import Nested, Run, runs
@@ -64,11 +64,11 @@ def _placement(array: Array) -> tuple[Any, ...]:
     return array.ctypes.data, array.shape, strides, array.dtype
 
 
-def _operands(actual: Any, expected: Any, any_index_dtype: bool) -> tuple[Array, Tensor]:
+def _operands(actual: Any, expected: Any, rules: "Rules") -> tuple[Array, Tensor]:
     array = _numeric(actual, "it", Unlike)
     if _is_python_scalar(expected):
         value = _numeric(expected, "the expectation", UsageError)
-        if is_inexact(array.dtype):
+        if is_inexact(array.dtype) and not is_integer(value.dtype):
             value = _rounded_like(array, value)
         return array, Tensor.constant(array.shape, value)
     if isinstance(expected, Virtual):
@@ -82,9 +82,12 @@ def _operands(actual: Any, expected: Any, any_index_dtype: bool) -> tuple[Array,
         raise Unlike(f"shape is {array.shape}, expected {tensor.shape}")
     # An index or a count is judged by its value, whatever type a library returns it in.
     is_real = is_integer(array.dtype) or is_float(array.dtype)
-    is_index = any_index_dtype and tensor.dtype in (np.int64, np.uint64) and is_real
+    is_index = rules.any_index_dtype and tensor.dtype in (np.int64, np.uint64) and is_real
     has_no_dtype = _is_python_scalar(actual) or isinstance(expected, list | tuple)
-    if array.dtype.name != tensor.dtype.name and not is_index and not has_no_dtype:
+    is_approximate = (
+        rules.between_implementations and is_float(array.dtype) and is_float(tensor.dtype)
+    )
+    if array.dtype.name != tensor.dtype.name and not (is_index or has_no_dtype or is_approximate):
         raise Unlike(f"dtype is {array.dtype}, expected {tensor.dtype}")
     return array, tensor
 
@@ -95,15 +98,36 @@ class Rules:
     atol: float | None = None
     blank: int | None = None  # the byte that unwritten memory holds
     any_index_dtype: bool = False
+    # Where the expectation is itself approximate: the defaults, whatever float dtype it has.
+    between_implementations: Tolerance | None = None
+
+
+def _tolerance(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:
+    if given := rules.between_implementations:
+        # Two dtypes compare at the looser one.
+        looser = Tolerance.between_implementations(actual).fitted(tensor)
+        default = (
+            given
+            if actual == tensor.dtype
+            else Tolerance(max(given.rtol, looser.rtol), max(given.atol, looser.atol))
+        )
+    elif not _is_python_scalar(expected):
+        return Tolerance.of(tensor, rules.rtol, rules.atol)
+    else:
+        default = Tolerance.for_values(actual).fitted(tensor)
+        if isinstance(expected, numbers.Integral):  # a count: rounding never excuses another one
+            default = Tolerance(min(default.rtol, 0.25 / max(1, abs(int(expected)))), default.atol)
+    return Tolerance(
+        default.rtol if rules.rtol is None else rules.rtol,
+        default.atol if rules.atol is None else rules.atol,
+    )
 
 
 class Comparison:
     def __init__(self, actual: Any, expected: Any, rules: Rules) -> None:
-        array, tensor = _operands(actual, expected, rules.any_index_dtype)
+        array, tensor = _operands(actual, expected, rules)
         self.shape, self.blank = tensor.shape, rules.blank
-        self.tolerance = Tolerance.of(tensor, rules.rtol, rules.atol)
-        if _is_python_scalar(expected) and not is_inexact(array.dtype):
-            self.tolerance = Tolerance(rules.rtol or 0, rules.atol or 0)
+        self.tolerance = _tolerance(array.dtype, tensor, expected, rules)
         self.layout = Layout(array)
         self.expected = self.layout.aligned(tensor)
         self._same_dtype = array.dtype == tensor.dtype

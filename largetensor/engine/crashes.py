@@ -56,7 +56,7 @@ def _cause(status: core.Status, buffers: Sequence[Buffer], limits: Sequence[int]
 def _last_words(output: str) -> list[str]:
     """Without the frames of the worker itself, or faulthandler's list of modules."""
     lines = output.partition("\nExtension modules:")[0].splitlines()
-    own = [i for i, line in enumerate(lines) if "largetensor/engine/trial.py" in line]
+    own = [i for i, line in enumerate(lines) if "largetensor/engine/arguments.py" in line]
     return [f"| {line}" for line in lines[: own[0] if own else None] if line][-_SHOWN_LINES:]
 
 
@@ -84,6 +84,8 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
         cause = _cause(status, calling.buffers, limits)
     if calling is None:
         lines[0] += " before it called the kernel"
-    verdict = Verdict.CRASHED if calling else Verdict.ERROR
+    elif calling.is_slice:
+        lines[0] += " on a small slice, so this is no size bug"
+    verdict = Verdict.CRASHED if calling and not calling.is_slice else Verdict.ERROR
     stack, output = native_stack.split(death.output)
     return Failure(verdict, "\n".join(lines + _last_words(output) + stack), cause)

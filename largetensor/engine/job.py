@@ -1,6 +1,8 @@
 """A case in a worker: each request goes out under a watchdog, and comes back measured."""
 
+import math
 import time
+from collections.abc import Iterable
 
 from largetensor.engine import shipping
 from largetensor.engine.case import Case
@@ -15,17 +17,19 @@ class Job:
     def __init__(self, case: Case, worker: Worker) -> None:
         self.case, self._worker = case, worker
         self._packed = shipping.pack(case)
+        self._seconds_per_element = math.inf
 
-    def plan(self) -> Plan | Failure:
+    def plan(self, more_sizes: Iterable[tuple[str, int]] = ()) -> Plan | Failure:
         settings = self.case.settings
-        request = Request(self._packed, None, settings.tier, settings.budget)
+        request = Request(self._packed, None, settings.tier, settings.budget, tuple(more_sizes))
         watchdog = Watchdog(settings.timeout, settings.budget, is_mocked=True)
         return self._worker.ask(request, watchdog, self.case.limits)
 
     def run(self, size: Size, tier: str, allowed: int) -> SizeOutcome:
         """`allowed` is the real memory beyond the imported library at which it is stopped."""
         started, is_mocked = time.perf_counter(), tier == "mocked"
-        watchdog = Watchdog(self.case.settings.timeout, allowed, is_mocked)
+        likely = self._seconds_per_element * size.elements if is_mocked else math.inf
+        watchdog = Watchdog(self.case.settings.timeout, allowed, is_mocked, likely)
         request = Request(self._packed, size, tier, allowed)
         answer = self._worker.ask(request, watchdog, self.case.limits)
         if isinstance(answer, Failure):
@@ -35,6 +39,8 @@ class Job:
             outcome = answer
         if outcome.verdict is not Verdict.PASSED:
             self._worker.retire()  # a faulty kernel may have damaged the heap too
+        elif is_mocked and size.elements >= self.case.limits[0] // 2 and not outcome.diagnosis:
+            self._seconds_per_element = outcome.kernel_seconds / size.elements
         outcome.seconds, outcome.peak_bytes = time.perf_counter() - started, watchdog.peak
         if is_mocked:
             outcome.need_bytes = watchdog.physical_need

@@ -13,6 +13,7 @@ class Request(NamedTuple):
     size: Size | None  # None asks for the plan
     tier: str
     budget: int
+    more_sizes: tuple[tuple[str, int], ...] = ()  # labels and values of N, for the plan
 
 
 class Buffer(NamedTuple):
@@ -25,23 +26,24 @@ class Buffer(NamedTuple):
 class Preparing(NamedTuple):
     """The case and its libraries are loaded; the budget counts from here."""
 
-    call: str
     memory: int
     resident: int
 
     @staticmethod
-    def now(call: str) -> "Preparing":
+    def now() -> "Preparing":
         """Measured by the worker, which may have allocated more by the time this is read."""
         usage = linux.usage(os.getpid())
-        return Preparing(call, usage.private, usage.resident)
+        return Preparing(usage.private, usage.resident)
 
 
 class Calling(NamedTuple):
     buffers: list[Buffer]
+    call: str = ""
+    is_slice: bool = False  # a small call for the oracle
 
 
-class Verifying(NamedTuple):
-    pass
+class Resumed(NamedTuple):
+    """The call has ended, and the time is largetensor's own again."""
 
 
 class Stale(NamedTuple):

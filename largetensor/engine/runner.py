@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable
 
 from largetensor.engine.case import Case
+from largetensor.engine.hidden_buffers import HiddenBuffer, find_hidden_buffer
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure
+from largetensor.engine.sizing import Plan
 from largetensor.engine.supervisor import borrowed_worker
 from largetensor.engine.tiers import RUNNERS
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.quantities import format_bytes
 
 
 def _size_report(size: SizeOutcome) -> list[str]:
@@ -42,10 +45,24 @@ def _run(job: Job, progress: Callable[[str], None]) -> Outcome:
             "the call or the expectation is at fault"
         )
         control.verdict = Verdict.ERROR
-    sizes = [control]
-    for size in plan.large if control.verdict is Verdict.PASSED else ():
+    if control.verdict is not Verdict.PASSED:
+        return _summed_up([control])
+
+    sizes, hidden = [control], find_hidden_buffer(job, plan)
+    if isinstance(hidden, SizeOutcome):
+        sizes.append(hidden)
+    elif hidden and isinstance(wider := job.plan(hidden.sizes(job.case)), Plan):
+        plan = wider
+    for size in plan.large:
         progress(size.label)
-        sizes.append(tier.run(size))
+        if isinstance(hidden, HiddenBuffer) and hidden.is_out_of_reach(size.n):
+            reason = (
+                f"a buffer inside the kernel would take {format_bytes(hidden.size_at(size.n))}. "
+                "Pass n=[...] with the sizes that it is meant for"
+            )
+            sizes.append(SizeOutcome(*size[:3], Verdict.NO_ROOM, diagnosis=reason))
+        else:
+            sizes.append(tier.run(size))
     return _summed_up(sizes)
 
 

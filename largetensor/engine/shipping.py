@@ -20,6 +20,7 @@ import numpy as np
 
 from largetensor.backends import get_backend, imported_backends
 from largetensor.engine.case import Case
+from largetensor.memory import physical
 
 _FUNCTION_POINTER: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _registry_lock = threading.Lock()
@@ -109,6 +110,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_function(obj)
         if isinstance(obj, type) and (reduced := _reduce_ctypes_class(obj)):
             return reduced
+        if isinstance(obj, np.ndarray) and (owner := physical.owner_of(obj)) is not None:
+            offset = obj.ctypes.data - owner.ctypes.data
+            return physical.view_into, (owner, offset, obj.shape, obj.strides, obj.dtype)
         for backend in self._backends:
             if reduced := backend.reduce(obj):
                 return reduced

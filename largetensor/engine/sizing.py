@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from largetensor.engine.case import Case
 from largetensor.model.errors import UsageError
@@ -18,6 +20,7 @@ CONTROL = "control"
 _CONTROL_N = 131  # a few periods, and a prime, so that no block size divides it
 _LARGEST_CONTROL = 2**23  # below the first limit that real kernels have, float32's 2^24
 _LARGEST_N = 2**60
+_TOP_OF_LADDER = 2**22
 _PROBE_BYTES = (24 * MIB, 72 * MIB)
 
 
@@ -27,12 +30,19 @@ class Size(NamedTuple):
     elements: int  # of the largest tensor or index space
     input_bytes: int
     tensor_bytes: int  # outputs included
+    itemsize: int  # of the largest tensor
+    is_largest: bool = False
 
 
 class Plan(NamedTuple):
     control: Size
     large: list[Size]
     probes: list[Size]  # small sizes, from which a need of physical memory is extrapolated
+    ladder: list[Size]  # small sizes, at which a hidden buffer shows how it grows
+
+
+# From a case's arguments at some N, and that N: its outputs, as far as their sizes are known.
+Shapes = Callable[[Any, int], Sequence[Any]]
 
 
 class _Extents(NamedTuple):
@@ -41,15 +51,16 @@ class _Extents(NamedTuple):
     index_spaces: list[int]
     input_bytes: int
     tensor_bytes: int
+    itemsize: int
 
 
-def _measure(case: Case, n: int) -> _Extents:
+def _measure(case: Case, shapes: Shapes, n: int) -> _Extents:
     resolution = case.resolved(n)
     inputs = [each.tensor for each in leaves(resolution.arguments) if isinstance(each, Virtual)]
-    expected = []
+    expected: Sequence[Any] = []
     # Only shapes matter here, and whatever is costly to evaluate reduces to something small.
     with contextlib.suppress(TooCostly), cell_limit(2**22):
-        expected = case.expectations(resolution.arguments[0])
+        expected = shapes(resolution.arguments, n)
     outputs = {i: each for i, each in enumerate(expected) if hasattr(each, "nbytes")}
     tensors = {("output", i): each.size for i, each in outputs.items()}
     for i, tensor in enumerate(inputs):
@@ -61,6 +72,7 @@ def _measure(case: Case, n: int) -> _Extents:
         resolution.index_spaces,
         input_bytes,
         input_bytes + sum(each.nbytes for each in outputs.values()),
+        max((*inputs, *outputs.values(), np.int8(0)), key=lambda each: each.size).dtype.itemsize,
     )
 
 
@@ -89,10 +101,15 @@ def _first_reaching(measure: Callable[[int], int], target: int, low: int, slack:
     raise UsageError(f"no N makes a tensor reach {format_count(target)} elements")
 
 
+def past(boundary: int) -> int:
+    """A block-wise kernel goes wrong only once a whole block starts past the boundary."""
+    return boundary + max(boundary // 64, min(boundary // 4, 2**13))
+
+
 class Sizer:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, shapes: Shapes) -> None:
         self._case = case
-        self._extents = functools.cache(functools.partial(_measure, case))
+        self._extents = functools.cache(functools.partial(_measure, case, shapes))
         self._start = self._first_valid_n()
         self._before, self._after = self._extents(self._start), self._extents(64 * self._start)
 
@@ -124,7 +141,9 @@ class Sizer:
 
     def size(self, label: str, n: int) -> Size:
         extents = self._extents(n)
-        return Size(label, n, self.largest(n), extents.input_bytes, extents.tensor_bytes)
+        return Size(
+            label, n, self.largest(n), extents.input_bytes, extents.tensor_bytes, extents.itemsize
+        )
 
     def _is_valid(self, n: int) -> bool:
         try:
@@ -150,9 +169,7 @@ class Sizer:
         if isinstance(boundary, Under):
             n = _first_reaching(self.largest, boundary.elements, least) - 1
             return self.size(f"under {format_count(boundary.elements)}", max(n, least))
-        # A block-wise kernel goes wrong only once a whole block starts past the boundary.
-        target = boundary + max(boundary // 64, min(boundary // 4, 2**13))
-        n = _first_reaching(self._least_of_the_large, target, least, slack=1e-4)
+        n = _first_reaching(self._least_of_the_large, past(boundary), least, slack=1e-4)
         # This N leaves a partial last block, and float32 holds neither it nor the last index.
         return self.size(f"past {format_count(boundary)}", (n + 2) | 3)
 
@@ -164,12 +181,22 @@ class Sizer:
         values |= {3 * min(values)} if len(values) == 1 else set()
         return [self.size("probe", n) for n in sorted({min(n, most) for n in values})]
 
+    def ladder(self, least: int) -> list[Size]:
+        most = min(_TOP_OF_LADDER, self._case.limits[0] // 2)
+        rungs = [self.size("probe", least * 8**steps | 1) for steps in range(2)]
+        while self.largest(n := rungs[-1].n * 8 | 1) <= most:
+            rungs.append(self.size("probe", n))
+        return rungs if rungs[1].elements < self._case.limits[0] else []
 
-def plan(case: Case) -> Plan:
-    sizer = Sizer(case)
+
+def plan(case: Case, shapes: Shapes, more_sizes: Sequence[tuple[str, int]] = ()) -> Plan:
+    sizer = Sizer(case, shapes)
     control = sizer.control()
     large = [sizer.at_boundary(boundary, control.n) for boundary in case.boundaries]
     large += [sizer.size(f"at N = {n:,}", n) for n in case.n]
+    large += [sizer.size(label, n) for label, n in more_sizes]
     large.sort(key=lambda size: size.n)
+    large[-1] = large[-1]._replace(is_largest=True)
     probes = sizer.probes(control.n, large[-1].n) if case.settings.tier == "physical" else []
-    return Plan(control, large, probes)
+    ladder = sizer.ladder(control.n) if case.follows_hidden_buffers else []
+    return Plan(control, large, probes, ladder)

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from largetensor.engine import crashes
-from largetensor.engine.protocol import Calling, Failure, Preparing, Request, Stale, Verifying
+from largetensor.engine.protocol import Calling, Failure, Preparing, Request, Resumed, Stale
 from largetensor.engine.watchdog import Watchdog
 from largetensor.memory import core
 from largetensor.model.quantities import KIB, MIB
@@ -138,11 +138,13 @@ class Worker:
                 output = (output + process.read_output())[-_KEPT_OUTPUT:]
                 if process.connection in ready:
                     message = process.connection.recv()
-                    if not isinstance(message, Preparing | Calling | Verifying):
+                    if not isinstance(message, Preparing | Calling | Resumed):
                         watchdog.finish()
                         answer = message
                         break
-                    calling = message if isinstance(message, Calling) else calling
+                    # A crash after the large call, or in a slice while diagnosing it, is its doing.
+                    if isinstance(message, Calling) and (calling is None or calling.is_slice):
+                        calling = message
                     watchdog.enter(message)
                 elif process.popen.poll() is not None:
                     break

@@ -3,27 +3,32 @@
 import math
 import time
 
-from largetensor.engine.protocol import Calling, Failure, Preparing, Verifying
+from largetensor.engine.protocol import Calling, Failure, Preparing, Resumed
 from largetensor.memory import core, linux, room
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import MIB, format_bytes
 
 # Time in the pager is not the kernel's. It may be this many times the limit.
 _PAGING_ALLOWANCE = 4
+_OVERDUE = 20
 _LEAST_OWN_SECONDS = 900
 _FAMILY_REFRESH_SECONDS = 0.1
 _WORTH_STOPPING = 64 * MIB
 
 
 class Watchdog:
-    def __init__(self, timeout: float, allowed: int, is_mocked: bool) -> None:
+    def __init__(
+        self, timeout: float, allowed: int, is_mocked: bool, likely_seconds: float = math.inf
+    ) -> None:
+        """`likely_seconds` is what the call should take, by a smaller size that passed."""
+        self._likely_seconds = likely_seconds
         self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
         self._gauge = room.Gauge()
 
     def attach(self, pid: int, status: core.Status) -> None:
         self._pid, self._status = pid, status
         self._oom_kills = linux.oom_kills()
-        self._phase: Preparing | Calling | Verifying | None = None
+        self._phase: Preparing | Calling | Resumed | None = None
         self._phase_start = self._family_time = time.monotonic()
         self._children: list[int] = []
         self._baseline, self._resident_baseline = 0, math.inf
@@ -41,11 +46,13 @@ class Watchdog:
         """What this mocked run would have taken on physical memory."""
         return int(self._status.peak_touched_bytes) + self.peak_outside_pager
 
-    def enter(self, phase: Preparing | Calling | Verifying) -> None:
+    def enter(self, phase: Preparing | Calling | Resumed) -> None:
         self._phase, self._phase_start = phase, time.monotonic()
         self._paging_start = self._status.paging_ns
+        if isinstance(phase, Calling):
+            self.call = phase.call or self.call
         if isinstance(phase, Preparing):
-            self.call, self._baseline = phase.call, phase.memory
+            self._baseline = phase.memory
             if not self._is_mocked and linux.reset_peak(self._pid):
                 self._resident_baseline = phase.resident
 
@@ -102,9 +109,11 @@ class Watchdog:
             )
             return Failure(Verdict.ERROR, message) if seconds > limit else None
         paging = (self._status.paging_ns - self._paging_start) / 1e9
-        if seconds - paging > self._timeout:
+        # A loop that strides through its tensors for good spends nearly all its time paging.
+        is_overdue = seconds > max(self._timeout, _OVERDUE * self._likely_seconds)
+        if seconds - paging > self._timeout or is_overdue:
             return Failure(
-                Verdict.TIMEOUT,
+                Verdict.ERROR if self._phase.is_slice else Verdict.TIMEOUT,
                 f"the call did not return within the time limit of {self._timeout:g} s",
                 "a loop that never ends, unless the kernel needs a longer timeout",
             )

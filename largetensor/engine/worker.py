@@ -8,13 +8,17 @@ import os
 import resource
 import sys
 import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
+
+import numpy as np
 
 from largetensor.backends.base import Unsupported
 from largetensor.engine import shipping, sizing
 from largetensor.engine.case import Case
+from largetensor.engine.oracle import expectation_of
 from largetensor.engine.protocol import Failure, Preparing, Request, Stale
 from largetensor.engine.trial import Trial
 from largetensor.memory import core, linux, mocked
@@ -58,13 +62,28 @@ def _load(request: Request) -> Case:
     return case
 
 
+@contextlib.contextmanager
+def _process_state_kept() -> Iterator[None]:
+    """What one kernel sets must not become the next one's fault."""
+    folder, variables = os.getcwd(), dict(os.environ)
+    try:
+        with warnings.catch_warnings(), np.errstate(**np.geterr()):
+            yield
+    finally:
+        os.chdir(folder)
+        if os.environ != variables:
+            os.environ.clear()
+            os.environ.update(variables)
+
+
 def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
     try:
         case = _load(request)
-        if request.size is not None:
-            return Trial(case, request.size, announce).run()
-        announce(Preparing.now(case.name))
-        return sizing.plan(case)
+        announce(Preparing.now())
+        with _process_state_kept():
+            if request.size is not None:
+                return Trial(case, request.size, announce).run()
+            return sizing.plan(case, expectation_of(case, announce).shapes, request.more_sizes)
     except (core.Unavailable, Unsupported) as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except MemoryError as error:

@@ -24,7 +24,7 @@ class Status(ctypes.Structure):
     _fields_ = _counters(
         "frame_bytes mapped_bytes huge_frames stored_bytes spilled_bytes mocked_bytes "
         "touched_bytes peak_touched_bytes faults paging_ns refused_bytes stop_reason stop_errno "
-        "crash_access crash_address crash_base crash_size"
+        "crash_access crash_address crash_base crash_size largest_allocation"
     )
 
 

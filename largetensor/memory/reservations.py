@@ -35,11 +35,13 @@ class Claim:
     name: str
     need: int
     pid: int
-    thread: int
+    thread: int | None  # None for a claim that all of the process's threads may draw on
     job: str
     capacity: int = 0  # the most that its claimant could ever be given
     baseline: int = 0  # its processes' memory when it was granted
     granted: bool = False
+    lender: str = ""  # the enclosing claim that it draws on
+    borrowed: int = 0
 
     def used(self) -> int:
         return min(self.need, max(0, _memory_of(self.pid) - self.baseline))
@@ -135,16 +137,12 @@ class Gate:
         own.capacity = limit.room
         # Waiting inside a reservation, as a marked test's lt.check would, could wait for itself.
         outer = [
-            c for c in granted if c.pid in lineage or (c.pid, c.thread) == (own.pid, own.thread)
+            claim
+            for claim in granted
+            if claim.pid in lineage or (claim.pid == own.pid and claim.thread in (None, own.thread))
         ]
         if outer:
-            extra = max(0, own.need - sum(claim.need for claim in outer))
-            if extra > max(0, free):
-                raise no_room(
-                    own.need, Limit("the enclosing reservation", 0, own.need - extra + free)
-                )
-            own.need = extra
-            return True
+            return self._borrow(own, outer[-1], granted, max(0, free))
         if own.need > free:
             return False
         # Passing a waiting claim is fair only if that one can start without waiting for this one.
@@ -154,15 +152,30 @@ class Gate:
                 return False
         return True
 
+    @staticmethod
+    def _borrow(own: Claim, lender: Claim, granted: list[Claim], free: int) -> bool:
+        siblings = [claim for claim in granted if claim.lender == lender.name]
+        spare = lender.need + lender.borrowed - sum(claim.borrowed for claim in siblings)
+        if own.need > spare + free:
+            if siblings:
+                return False
+            raise no_room(own.need, Limit("the enclosing reservation", 0, spare + free))
+        own.lender, own.borrowed = lender.name, min(own.need, spare)
+        own.need -= own.borrowed
+        return True
+
     @contextlib.contextmanager
-    def reserved(self, need: int, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    def reserved(
+        self, need: int, waiting: Callable[[], None] = lambda: None, for_all_threads: bool = False
+    ) -> Iterator[None]:
         """Waits until `need` bytes are this process's. Raises NoRoom if they never can be."""
         folder, name = _folder(), uuid.uuid4().hex
         lineage = {parent.pid for parent in psutil.Process().parents()}
         try:
             with filelock.FileLock(folder / f"{name}.claim"):
                 with _ledger(folder) as claims:
-                    claims.append(Claim(name, need, os.getpid(), threading.get_ident(), _job()))
+                    thread = None if for_all_threads else threading.get_ident()
+                    claims.append(Claim(name, need, os.getpid(), thread, _job()))
                 has_waited = False
                 while not self._granted(folder, name, lineage):
                     if not has_waited:

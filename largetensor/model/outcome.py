@@ -54,6 +54,8 @@ class SizeOutcome:
     seconds: float = 0.0
     kernel_seconds: float = 0.0
     peak_bytes: int = 0
+    note: str = ""  # why a pass says little
+    largest_allocation: int = 0  # by the kernel, on mocked memory
     need_bytes: int | None = None  # what the run takes, or would take, on physical memory
 
 
@@ -69,6 +71,10 @@ class Outcome:
     @property
     def peak_bytes(self) -> int:
         return max((size.peak_bytes for size in self.sizes), default=0)
+
+
+class WeakCheckWarning(UserWarning):
+    """The check passed, but would have passed a kernel with a known fault too."""
 
 
 class _CarriesOutcome(Exception):

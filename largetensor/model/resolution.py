@@ -1,5 +1,6 @@
 """Gives the arguments of a case their values at one N."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ class Resolution:
         self._sources: dict[int, Source] = {}
         self._resolved: dict[int, Virtual] = {}
         self._discover(arguments)
+        self._give_seeds()
         self._period = sources.period_for([each.shape for each in self._sources.values()])
         self.arguments = self._resolve(arguments)
 
@@ -46,12 +48,18 @@ class Resolution:
                     self._sources[id(leaf)] = self._sized(leaf.recipe)
 
     def _sized(self, source: Source) -> Source:
-        by_position = self._seed * _SEEDS_PER_CASE + len(self._sources)
         return source._replace(
             shape=sources.checked_shape(with_n(source.shape, self._n)),
             arguments=replaced(source.arguments, self._number),
-            seed=by_position if source.seed is None else source.seed,
         )
+
+    def _give_seeds(self) -> None:
+        """Two inputs with one seed would hide a kernel that reads the wrong one."""
+        taken = {source.seed for source in self._sources.values()}
+        free = (s for s in itertools.count(self._seed * _SEEDS_PER_CASE) if s not in taken)
+        for key, source in self._sources.items():
+            if source.seed is None:
+                self._sources[key] = source._replace(seed=next(free))
 
     def _number(self, leaf: Any) -> Any:
         return with_n(self._derived[id(leaf)] if isinstance(leaf, Derived) else leaf, self._n)

@@ -163,6 +163,12 @@ class Tensor:
         coords = [axis.members(each)[0] for axis, each in zip(self.axes, classes, strict=True)]
         return self.at(*coords).reshape(-1) if self.size else np.empty(0, self.dtype)
 
+    def typical_magnitude(self) -> float:
+        """The median of the finite values that are not zero, or 1."""
+        sizes = np.abs(self.sample(2**12).astype(np.complex128))
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        return float(np.median(sizes)) if sizes.size else 1.0
+
     def _require_small(self, cells: int, what: str) -> None:
         if cells * self.dtype.itemsize > _LARGEST_DENSE:
             raise UsageError(

@@ -72,9 +72,7 @@ class Tolerance:
     ) -> Tolerance:
         """These defaults, with atol scaled down for small values so that zeros cannot pass."""
         if atol is None and (atol := self.atol):
-            sizes = np.abs(expected.sample(2**12)).astype(np.float64)
-            sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-            atol *= min(1.0, float(np.median(sizes))) if sizes.size else 1.0
+            atol *= min(1.0, expected.typical_magnitude())
         return Tolerance(self.rtol if rtol is None else rtol, atol)
 
     def accepts(self, actual: Array, expected: Array) -> Array:

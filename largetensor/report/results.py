@@ -73,14 +73,15 @@ def require_writable(path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    return path.exists() and not path.is_file()
+    return path == Path("/dev/stdout") or (path.exists() and not path.is_file())
 
 
 def write_json(path: Path, content: Any) -> None:
     """A reader finds the old file or the new one, never half of one."""
     text = json.dumps(content, indent=1) + "\n"
     if is_stream(path):
-        path.write_text(text, "utf-8")
+        with path.open("a", encoding="utf-8") as stream:
+            stream.write(text)
         return
     path = path.resolve()
     partial = path.with_name(f".{path.name}.{os.getpid()}")

@@ -75,14 +75,12 @@ class _File:
             raise UsageError(
                 f"{path}, line {line}: this is not UTF-8; save the file as that"
             ) from error
-        except (OSError, ValueError) as error:
-            last_line = (
-                f"at line {self._text.count(chr(10)) + 1}, the end"
-                if "end of doc" in str(error)
-                else ""
-            )
-            cause = str(error).replace("at end", last_line) if last_line else error
+        except tomllib.TOMLDecodeError as error:
+            last_line = self._text.count("\n") + 1
+            cause = str(error).replace("at end of document", f"at line {last_line}, the end")
             raise UsageError(f"cannot read the known failures in {path}: {cause}") from error
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot read the known failures in {path}: {error}") from error
 
     def _line(self, pattern: str, skip: int = 0, start: int = 1) -> int:
         """TOML parsers keep no positions, so a key's line is looked up in the text."""

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from largetensor.engine.switch import reason_to_skip
 from largetensor.memory.reservations import Gate
 from largetensor.model.errors import NoRoom, UsageError
 from largetensor.model.quantities import parse_bytes
@@ -12,6 +13,8 @@ from largetensor.suite.options import PREFIX
 
 def reserve_for(item: pytest.Item, marker: pytest.Mark) -> None:
     """Holds the memory from before the test's fixtures are set up until they are torn down."""
+    if reason := reason_to_skip():
+        raise pytest.skip.Exception(reason, _use_item_location=True)
     held = contextlib.ExitStack()
     try:
         sizes = [*marker.args, *marker.kwargs.values()]
@@ -19,7 +22,7 @@ def reserve_for(item: pytest.Item, marker: pytest.Mark) -> None:
             raise UsageError('it takes one size, as in needs_memory("20GiB")')
         limit = item.config.getoption(PREFIX + "max-memory")
         gate = Gate(None if limit is None else parse_bytes(limit, "memory limit"))
-        held.enter_context(gate.reserved(parse_bytes(sizes[0])))
+        held.enter_context(gate.reserved(parse_bytes(sizes[0]), for_all_threads=True))
     except UsageError as error:
         raise pytest.fail.Exception(f"needs_memory: {error}", pytrace=False) from None
     except NoRoom as error:

@@ -27,6 +27,7 @@ class Recorder:
         self._next_save = 0.0
         self._nothing_ran = False
         path = session.options["json"]
+        path = "/dev/stdout" if path == "-" else path
         self._path = Path(config.invocation_params.dir, os.path.expanduser(path)) if path else None
         if self._path:
             results.require_writable(self._path)
@@ -102,7 +103,9 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._meter.stop()
-        if not self._is_listing:
+        if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
+            self._results.clear()
+        elif not self._is_listing:
             self._save()
         self._nothing_ran = bool(self._results) and not any(
             map(results.ran_large, self._results.values())

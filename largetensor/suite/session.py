@@ -14,6 +14,7 @@ from largetensor.backends import get_backend
 from largetensor.engine.case import TIERS
 from largetensor.engine.runner import run_case
 from largetensor.engine.supervisor import retire_idle_workers
+from largetensor.engine.switch import reason_to_skip
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.sources import BOUNDARIES
@@ -85,7 +86,9 @@ class Session:
 
     def run(self, item: pytest.Item, choice: Choice, tier: str) -> None:
         __tracebackhide__ = True
-        if choice.is_supported:
+        if reason := reason_to_skip():
+            outcome = Outcome(Verdict.NOT_RUN, reason)
+        elif choice.is_supported:
             outcome = run_case(self.selection.case(choice, tier), self._show_progress)
         else:
             reason = f"{choice.id}: this case takes {', '.join(choice.entry.dtypes)}"

@@ -5,7 +5,9 @@ import pytest
 
 from largetensor.catalog import ALIASES, ENTRIES
 from largetensor.engine import sizing
+from largetensor.engine.case import several
 from largetensor.engine.comparison import Comparison, Rules
+from largetensor.engine.expectation import ClosedForm
 from largetensor.engine.trial import Trial
 from largetensor.model import faults
 from largetensor.model.laws.elementwise import apply, as_tensor
@@ -23,6 +25,10 @@ def case_of(choice, tier="mocked", **options):
     return Selection({**defaults, **options}).case(choice, tier)
 
 
+def plan_of(case):
+    return sizing.plan(case, ClosedForm(case).shapes)
+
+
 def test_ids_are_unique_and_aliases_name_operators():
     ids = [choice.id for choice in every_choice("numpy")]
     assert len(set(ids)) == len(ids)
@@ -33,13 +39,13 @@ def test_ids_are_unique_and_aliases_name_operators():
 def test_every_dtype_passes_at_small_boundaries(entry):
     for seed, dtype in enumerate(entry.dtypes):
         case = case_of(Choice(entry, dtype, "numpy"), "physical", boundaries="2^16", seed=seed)
-        size = sizing.Sizer(case).control() if entry.op == "pick" else sizing.plan(case).large[0]
+        size = plan_of(case).control if entry.op == "pick" else plan_of(case).large[0]
         outcome = Trial(case, size, lambda _: None).run()
         assert outcome.verdict == "passed", f"{dtype}: {outcome.diagnosis}"
 
 
 def outputs(case, inputs):
-    return [as_tensor(each) for each in tensors_in(case.expectations(inputs))]
+    return [as_tensor(each) for each in tensors_in(several(case.expect(*inputs)))]
 
 
 def differs(case, true, faulty):
@@ -56,8 +62,11 @@ def differs(case, true, faulty):
 @pytest.mark.parametrize("seed", [0, 1, 2])
 @pytest.mark.parametrize("choice", CHOICES, ids=lambda choice: choice.id)
 def test_sensitive_to_a_wrap_and_to_a_dropped_tail(choice, seed):
-    case = case_of(choice, seed=seed)
-    for size, boundary in zip(sizing.plan(case).large, (2**31, 2**32), strict=True):
+    others = [name for name in ("float16", "uint8") if name in choice.entry.dtypes]
+    case = case_of(
+        Choice(choice.entry, [choice.dtype, *others][seed % (len(others) + 1)], "numpy"), seed=seed
+    )
+    for size, boundary in zip(plan_of(case).large, (2**31, 2**32), strict=True):
         assert size.elements > boundary
         inputs = case.resolved(size.n).arguments[0]
         true = outputs(case, inputs)

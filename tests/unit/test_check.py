@@ -17,6 +17,7 @@ import largetensor as lt
 from largetensor.engine import sizing
 from largetensor.engine.case import Case
 from largetensor.engine.check import DEFAULT_BOUNDARIES
+from largetensor.engine.expectation import ClosedForm
 
 X = lt.virtual((lt.N,), "int8")
 
@@ -52,7 +53,8 @@ def raise_(error):
     ],
 )
 def test_sizes_pass_each_boundary_with_little_to_spare(inputs, expect, elements):
-    plan = sizing.plan(Case(same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES))
+    case = Case(same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES)
+    plan = sizing.plan(case, ClosedForm(case).shapes)
     under, signed, unsigned = (size.n for size in plan.large)
     assert max(elements(under)) < 2**31 <= max(elements(under + 1))
     for n, boundary in ((signed, 2**31), (unsigned, 2**32)):
@@ -365,3 +367,109 @@ def test_a_crash_shows_the_native_stack(outcome_of, tmp_path):
         assert outcome.verdict == "crashed"
         assert re.search(frames, outcome.diagnosis), outcome.diagnosis
         assert "in <lambda>" in outcome.diagnosis
+
+
+@pytest.mark.parametrize(
+    ("fn", "inputs", "options", "words"),
+    [
+        (
+            lambda x: np.float32(x.size - 1),
+            [X],
+            {"expect": lambda x: x.size - 1, "boundaries": [2**31]},
+            "float32",
+        ),
+        (
+            lambda n: np.ones(n % 2**16, "i1"),
+            [lt.N],
+            {"expect": lambda n: 1},
+            "length truncated to 16 bits",
+        ),
+        (
+            lambda x: x[: x.size * (x.size < 2**15)] * 0,
+            [X],
+            {"expect": lambda x: 0},
+            "its shape is only (0,)",
+        ),
+        (lambda x: x[: x.size % 2**16], [X], {"expect": same}, "length truncated to 16 bits"),
+        (
+            lambda a, b: a + (b if a.size < 2**15 else a),
+            [X, lt.virtual((lt.N,), "int8", seed=0)],
+            {"expect": np.add},
+            "first wrong element",
+        ),
+    ],
+    ids=["count", "scalar", "empty", "shape", "seeds"],
+)
+def test_lenient_expectations_still_catch_faults(outcome_of, fn, inputs, options, words):
+    outcome = outcome_of(fn, *inputs, **options)
+    assert outcome.verdict == "wrong"
+    assert words in outcome.diagnosis
+
+
+@pytest.mark.parametrize("parent", [lt.virtual((lt.N, 2), "int8"), lt.empty((lt.N, 2), "int8")])
+def test_the_rest_of_a_written_views_parent_must_not_change(outcome_of, parent):
+    def kernel(column):
+        column[:] = 1
+        if column.size > 2**15:
+            ctypes.memset(column.ctypes.data + 1, 2, 1)
+
+    outcome = outcome_of(
+        kernel, parent[:, 0], mutates=[0], expect=lambda column: 1, boundaries=[2**13, 2**16]
+    )
+    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", "wrong"]
+    assert "the parent of input 0 was changed: first wrong element at (0, 1)" in outcome.diagnosis
+
+
+def test_a_pass_that_a_wrap_would_earn_too_is_warned_of(small_check):
+    with pytest.warns(lt.WeakCheckWarning, match="would also pass if reads wrapped at 2\\^16"):
+        small_check(np.max, X[1::2], expect=np.max)
+    assert not small_check(np.max, X, expect=np.max).sizes[-1].note
+
+
+def test_derived_arrays_count_against_the_budget(outcome_of):
+    large = lt.derived(lambda n: np.ones(n, "int8"))
+    outcome = outcome_of(
+        lambda x, _: x, X, large, expect=lambda x, _: x, boundaries=[2**28], budget="128MiB"
+    )
+    assert outcome.verdict == "no_room"
+
+
+def test_an_endless_loop_that_only_pages_is_a_timeout(outcome_of):
+    def kernel(x):
+        while (top := x[::65536].max()) and x.size > 2**29:
+            pass
+        return top
+
+    outcome = outcome_of(
+        kernel, X, expect=lambda x: x[::65536].max(), boundaries=[2**28, 2**29], timeout=1
+    )
+    assert outcome.verdict == "timeout"
+
+
+def test_one_kernels_settings_do_not_reach_the_next(small_check):
+    def meddle(x):
+        os.chdir("/")
+        os.environ["MEDDLED"] = "1"
+        np.seterr(all="raise")
+        return x
+
+    def look(x, folder):
+        assert (os.getcwd(), os.environ.get("MEDDLED"), np.geterr()["divide"]) == (
+            folder,
+            None,
+            "warn",
+        )
+        return x
+
+    small_check(meddle, X, expect=same)
+    assert small_check(look, X, os.getcwd(), expect=lambda x, _: x).verdict == "passed"
+
+
+def test_dense_views_keep_their_layout_and_scratch_buffers_are_no_outputs(small_check):
+    def kernel(x, whole, odd, work):
+        assert (odd.strides, np.shares_memory(whole, odd), odd[1]) == ((16,), True, 3)
+        return x
+
+    whole = np.arange(8)
+    inputs = (X, whole, whole[1::2], lt.empty((lt.N,), "int8"))
+    assert small_check(kernel, *inputs, scratch=[3], expect=lambda x, *_: x).verdict == "passed"

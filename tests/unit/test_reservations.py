@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -96,3 +97,19 @@ def test_a_folder_that_others_can_write_to_is_refused(own_ledger):
     own_ledger.chmod(0o777)
     with pytest.raises(UsageError, match="LARGETENSOR_RESERVATIONS"):
         Gate().room()
+
+
+def test_claims_inside_one_reservation_take_turns(claim):
+    with Gate(LIMIT).reserved(250 * MIB):
+        first, second = claim(250, "holding"), claim(250, "waiting")
+        first.leave()
+        assert second.says() == "holding"
+
+
+def test_any_thread_may_draw_on_a_marked_tests_reservation(own_ledger):
+    def inner():
+        with Gate(LIMIT).reserved(250 * MIB):
+            return granted_mib(own_ledger)
+
+    with Gate(LIMIT).reserved(250 * MIB, for_all_threads=True), ThreadPoolExecutor() as pool:
+        assert pool.submit(inner).result(30) == [250, 0]

@@ -14,8 +14,8 @@ from largetensor.model.tensor import Tensor
 class Origin(NamedTuple):
     """Where an output came from."""
 
-    inputs: Sequence[Any]
-    expect: Callable[[Sequence[Any]], Any]  # this output's expectation, from any inputs
+    inputs: Any
+    expect: Callable[[Any], Any]  # this output's expectation, from any inputs
     before: Tensor | None  # what it held, if it was an input
 
 

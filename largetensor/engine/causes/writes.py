@@ -1,5 +1,7 @@
 """Faults that put results in the wrong place, or nowhere."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from largetensor.engine.causes.evidence import Evidence, bits, word_sizes
@@ -50,6 +52,14 @@ def _unwritten_tail(e: Evidence) -> str:
     return f"output never written past {e.first:,} elements" if e.first else "output never written"
 
 
+def truncated_shape(shape: Sequence[int], expected: Sequence[int], limits: Sequence[int]) -> str:
+    for limit in word_sizes(limits):
+        for got, wanted in zip(shape, expected, strict=False):
+            if wanted > limit and got == wanted % limit:
+                return f"length truncated to {bits(limit)} bits: {wanted:,} became {got:,}"
+    return ""
+
+
 def missing_writes(e: Evidence) -> str | None:
     if not e.untouched[e.damaged].all():
         return None
@@ -60,7 +70,7 @@ def missing_writes(e: Evidence) -> str | None:
         which = "an element that was" if count == 1 else f"each of {count:,} elements that were"
         return f"lost write: {which} never written still holds {held}"
     is_blank = was_input or e.comparison.damage.unwritten.count == count
-    if e.untouched[e.places >= e.first].all() and (is_blank or count > 64):
+    if e.untouched[e.places >= e.first].all() and is_blank:
         return _unwritten_tail(e)
     if e.comparison.blank and e.comparison.damage.unwritten.count == count:
         return f"lost write: {count:,} of the elements never written"

@@ -32,6 +32,8 @@ void free_region(Region *region) {
 
 static bool is_large(size_t size, const void *caller) {
     size_t threshold = (size_t)settings.threshold;
+    if (threshold && size > (size_t)status->largest_allocation && size <= INT64_MAX)
+        status->largest_allocation = (int64_t)size;
     return threshold && size >= threshold && (size >= LIBC_THRESHOLD || !os_inside_libc(caller));
 }
 

@@ -37,6 +37,7 @@ typedef struct {
     int64_t crash_address;
     int64_t crash_base; /* the region whose guard it hit, if any */
     int64_t crash_size;
+    int64_t largest_allocation; /* while allocations are captured */
 } Status;
 
 typedef struct {

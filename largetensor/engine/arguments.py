@@ -1,0 +1,134 @@
+"""The arguments of one call, placed in memory, and the call itself."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from largetensor.backends import get_backend, viewed
+from largetensor.backends.foreign import as_numpy
+from largetensor.engine.case import Case, is_tensor, several
+from largetensor.engine.protocol import Buffer
+from largetensor.memory import mocked, physical
+from largetensor.model.dtypes import Array
+from largetensor.model.nesting import leaves, replaced
+from largetensor.model.quantities import KIB
+from largetensor.model.tensor import Tensor
+from largetensor.model.virtual import Virtual
+
+_LEAST_THRESHOLD = 16 * KIB
+_LONGEST_SHOWN = 120
+
+Resolved = tuple[Sequence[Any], dict[str, Any]]  # the inputs and the keywords, at one N
+
+
+class Argument(NamedTuple):
+    name: str
+    position: int | None
+    value: Virtual | Array
+
+    @property
+    def is_buffer(self) -> bool:
+        return isinstance(self.value, Virtual) and self.value.tensor.root.uninitialised
+
+
+class Output(NamedTuple):
+    name: str
+    value: Any
+    argument: Argument | None  # that it was written into
+
+
+def tensor_arguments(resolved: Resolved) -> Iterator[Argument]:
+    for key, argument in (*enumerate(resolved[0]), *resolved[1].items()):
+        tensors = [leaf for leaf in leaves(argument) if is_tensor(leaf)]
+        for i, tensor in enumerate(tensors):
+            name = f"input {key}" + ("" if tensor is argument else f" (tensor {i})")
+            yield Argument(name, key if isinstance(key, int) else None, tensor)
+
+
+class _Unquoted(str):
+    __repr__ = str.__str__
+
+
+def described_call(name: str, resolved: Resolved) -> str:
+    def short(leaf: Any) -> Any:
+        return _Unquoted(f"{leaf.dtype}{list(leaf.shape)}") if is_tensor(leaf) else leaf
+
+    inputs, kwargs = replaced(resolved, short)
+    shown = [*map(repr, inputs), *(f"{key}={value!r}" for key, value in kwargs.items())]
+    clipped = (s if len(s) <= _LONGEST_SHOWN else s[: _LONGEST_SHOWN - 3] + "..." for s in shown)
+    return f"{name}({', '.join(clipped)})"
+
+
+class Arguments:
+    def __init__(self, case: Case, resolved: Resolved, poison: int, on_mocked: bool) -> None:
+        self.case, self.resolved, self.poison = case, resolved, poison
+        self.backend = get_backend(case.settings.backend, case.settings.device)
+        self.tensors = list(tensor_arguments(resolved))
+        self._place = mocked.place if on_mocked else physical.place
+        self._roots: dict[Tensor, Array] = {}
+        # The kernel gets copies, so the expectation and the check for changes keep the originals.
+        dense = [each.value for each in self.tensors if isinstance(each.value, np.ndarray)]
+        self._copies = dict(zip(map(id, dense), physical.copies(dense), strict=True))
+
+    def root_array(self, root: Tensor) -> Array:
+        if root not in self._roots:
+            self._roots[root] = self._place(root, self.poison)
+        return self._roots[root]
+
+    def array(self, value: Virtual | Array) -> Array:
+        if isinstance(value, Virtual):
+            return viewed(value.tensor, self.root_array)
+        return self._copies[id(value)]
+
+    def buffers(self) -> Iterator[Buffer]:
+        for name, _, value in self.tensors:
+            whole = self.array(Virtual(value.tensor.root) if isinstance(value, Virtual) else value)
+            yield Buffer(name, whole.ctypes.data, whole.nbytes, whole.itemsize)
+
+    def for_kernel(self) -> Resolved:
+        converted = {id(each.value): each.value for each in self.tensors}
+        converted = {key: self.backend.from_numpy(self.array(v)) for key, v in converted.items()}
+        return replaced(self.resolved, lambda leaf: converted.get(id(leaf), leaf))
+
+    def capturing(self) -> contextlib.AbstractContextManager[None]:
+        """While open, what the kernel allocates is mocked and poisoned, on the mocked tier."""
+        if self.case.settings.tier != "mocked":
+            return contextlib.nullcontext()
+        # With small boundaries, the tensors that pass them must still be mocked.
+        threshold = min(mocked.LARGE_ALLOCATION, max(_LEAST_THRESHOLD, self.case.limits[0] // 2))
+        return mocked.capturing(self.case.settings.budget, threshold, self.poison)
+
+    def call(self, fn: Callable[..., Any], given: Resolved) -> list[Any]:
+        """What `fn` returns for `for_kernel()`, finished, in the library's own types."""
+        self.backend.poison_pool(self.poison)
+        with self.capturing():
+            returned = several(fn(*given[0], **given[1]))
+            for each in returned:
+                as_numpy(each)  # waits for it
+        return returned
+
+    @property
+    def written(self) -> list[Argument]:
+        """The arguments that are outputs, each once."""
+        chosen = (
+            each
+            for each in self.tensors
+            if each.position in self.case.mutates
+            or (each.is_buffer and each.position not in self.case.scratch)
+        )
+        return list({id(each.value): each for each in chosen}.values())
+
+    def outputs(self, returned: Sequence[Any], count: int | None = None) -> list[Output]:
+        """Like NumPy's `out=`, a kernel may return a buffer that it was given. That is one output,
+        unless `count` says that there are two."""
+        given = [(self.array(each.value), each) for each in self.written]
+        values = [as_numpy(each) for each in returned]
+        if len(values) + len(given) != count:
+            places = [array.__array_interface__ for array, _ in given]
+            values = [v for v in values if getattr(v, "__array_interface__", None) not in places]
+        return [
+            Output(f"output {i}" + (f" ({argument.name})" if argument else ""), value, argument)
+            for i, (value, argument) in enumerate([*((each, None) for each in values), *given])
+        ]

@@ -1,0 +1,79 @@
+"""What the outputs should be, from a closed form. The oracle is the other source."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from largetensor.backends.foreign import as_numpy
+from largetensor.engine.arguments import Resolved
+from largetensor.engine.case import Case, several
+from largetensor.engine.comparison import holds_only
+from largetensor.model.dtypes import is_numeric
+from largetensor.model.errors import UsageError
+from largetensor.model.laws.elementwise import as_tensor
+from largetensor.model.nesting import replaced
+from largetensor.model.sources import POISON
+from largetensor.model.tolerance import Tolerance
+from largetensor.model.virtual import tensors_in
+
+# The first few are NaN in float16, and huge in every wider type.
+_POISONS = (POISON, 0x7E, 0x7F, 0x7C, *range(0x7B, 1, -1), *range(0x80, 0xFF))
+
+
+class Expected(NamedTuple):
+    value: Any  # None leaves the output unchecked
+    tolerance: Tolerance | None = None  # in place of the dtype's, and then any float dtype will do
+
+
+def unused_poison(expected: Sequence[Expected]) -> int:
+    values = [each.value for each in expected if each.value is not None]
+    tensors = (as_tensor(tensors_in(each)) for each in values)
+    samples = [tensor.sample(2**16) for tensor in tensors if is_numeric(tensor.dtype)]
+    samples += [np.array([each % 256], np.uint8) for each in values if isinstance(each, int)]
+    unused = (p for p in _POISONS if not any(holds_only(each, p).any() for each in samples))
+    return next(unused, POISON)
+
+
+class Expectation(abc.ABC):
+    # Says, after a mismatch at the control size, what else than the kernel may be at fault.
+    advice = ""
+
+    @abc.abstractmethod
+    def values(self, resolved: Resolved, n: int) -> list[Expected] | None:
+        """One for each output; None where only `verify` judges them."""
+
+    def shapes(self, resolved: Resolved, n: int) -> list[Any]:
+        """For each output, something with its `size` and `nbytes`, if that is known."""
+        return [each.value for each in self.values(resolved, n) or ()]
+
+    def with_poison(self, resolved: Resolved, n: int) -> tuple[list[Expected] | None, int]:
+        """The values, and a byte for unwritten memory that they lack."""
+        expected = self.values(resolved, n)
+        return expected, unused_poison(expected or ())
+
+
+def _read_only(leaf: Any) -> Any:
+    if not isinstance(array := as_numpy(leaf), np.ndarray):
+        return leaf
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class ClosedForm(Expectation):
+    def __init__(self, case: Case) -> None:
+        assert case.expect
+        self._expect, self._is_verified = case.expect, case.verify is not None
+
+    def values(self, resolved: Resolved, n: int) -> list[Expected]:
+        try:
+            result = several(self._expect(*replaced(resolved[0], _read_only)))
+        except (UsageError, MemoryError):
+            raise
+        except Exception as error:
+            raise UsageError(f"`expect` raised {type(error).__name__}: {error}") from error
+        if all(each is None for each in result) and not self._is_verified:
+            raise UsageError("there is no output to check: `expect` returned nothing but None")
+        return [Expected(as_numpy(each)) for each in result]

@@ -1,0 +1,212 @@
+"""The lanes law: without a closed form, a function on small slices says what each row should be.
+
+Rows of one class have the same inputs, so one period and the marked rows give the whole output.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from largetensor.engine.arguments import Resolved
+from largetensor.engine.case import Case
+from largetensor.engine.comparison import holds_only
+from largetensor.engine.expectation import Expectation, Expected, unused_poison
+from largetensor.engine.oracle.assembly import Assembly, OutputForm
+from largetensor.engine.oracle.combining import Share, combined
+from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Growth, Units
+from largetensor.engine.oracle.slices import Result, Slices, virtuals_of
+from largetensor.memory import mocked, physical
+from largetensor.model.axis import Axis
+from largetensor.model.dtypes import Array, DType, is_inexact, is_numeric
+from largetensor.model.errors import UsageError
+from largetensor.model.quantities import MIB
+from largetensor.model.sources import POISON, poisoned
+from largetensor.model.tensor import Tensor, afford
+from largetensor.model.tolerance import Tolerance
+from largetensor.model.virtual import Virtual
+
+_SLICE_BYTES = 8 * MIB
+_MOST_UNITS = 20_000
+_LARGEST_PLAIN_CORE = 32 * MIB
+_PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
+
+
+def _alike(first: Array, second: Array) -> bool:
+    if first.shape != second.shape or not is_numeric(first.dtype):
+        return first.shape == second.shape
+    tolerance = _tolerance(Tensor.from_array(first)) or Tolerance()
+    return bool(tolerance.accepts(np.atleast_1d(second), np.atleast_1d(first)).all())
+
+
+def _tolerance(expected: Tensor, rounded_terms: float = 0) -> Tolerance | None:
+    """Another batch size may round differently, so these are two implementations."""
+    if not is_inexact(expected.dtype):
+        return None
+    base = Tolerance.between_implementations(expected.dtype)
+    inherited = Tolerance.for_values(expected.dtype).rtol * rounded_terms
+    return Tolerance(base.rtol, max(base.atol * expected.typical_magnitude(), inherited))
+
+
+class RowOracle(Expectation):
+    def __init__(self, case: Case, announce: Callable[[Any], None]) -> None:
+        self._case, self._slices, self._poison = case, Slices(case, announce), POISON
+        suspects = "either it disagrees with `reference`, or " if case.reference else ""
+        self.advice = (
+            f"the whole call does not match its slices: {suspects}rows along N are not "
+            "independent. Pass halo= if a row depends on its neighbours, combine= if the kernel "
+            "reduces over N, and expect= or verify= if a row depends on its position"
+        )
+
+    def _units(self, n: int, outputs: list[OutputForm]) -> Units:
+        growths = [*self._slices.growths, *(each.growth for each in outputs)]
+        return Units(n, [growth for growth in growths if growth], self._case.halo)
+
+    def _most_units(self, units: Units) -> int:
+        """A slice stays far below any boundary, where the kernel is right."""
+        size = min(_SLICE_BYTES, self._case.limits[0] // 8)
+        return int(size / self._slices.bytes_per_row / units.rows)
+
+    @functools.cached_property
+    def forms(self) -> list[OutputForm]:
+        units = self._units(1, [])
+        count = next((n for n in _PROBE_UNITS if n <= self._most_units(units)), _PROBE_UNITS[-1])
+        rows = units.rows * count * (2 * units.halo // count + 1)
+        small, large = (self._slices.run(each, POISON) for each in (rows, 2 * rows))
+        if len(small) != len(large):
+            raise UsageError(f"the number of outputs changes with N, {NOT_ROW_WISE}")
+        return [
+            OutputForm(a.shape, a.dtype, Growth.between(f"output {i}", rows, a.shape, b.shape))
+            for i, ((a, _), (b, _)) in enumerate(zip(small, large, strict=True))
+        ]
+
+    def shapes(self, resolved: Resolved, n: int) -> list[Any]:
+        return [
+            poisoned(form.shape_with(max(0, form.growth.length.at(n))), form.dtype)
+            if form.growth
+            else None
+            for form in self.forms
+        ]
+
+    def with_poison(self, resolved: Resolved, n: int) -> tuple[list[Expected], int]:
+        """What a slice leaves unwritten, the large run must too, so both get the same poison."""
+        expected = self.values(resolved, n)
+        if (poison := unused_poison(expected)) != self._poison:
+            self._poison = poison
+            expected = self.values(resolved, n)
+        tensors = [each.value.tensor for each in expected if each.value is not None]
+        if all(holds_only(each.sample(2**12), self._poison).all() for each in tensors):
+            raise UsageError(
+                f"there is no output to check: {self._slices.name} returns nothing and writes "
+                "nothing. List the inputs that it changes in `mutates`, or pass it lt.empty"
+            )
+        return expected, self._poison
+
+    def _merges(self) -> list[str | None]:
+        combine, forms = self._case.combine, self.forms
+        if not isinstance(combine, tuple):
+            merges = [None if form.growth else combine for form in forms]
+        elif len(merges := list(combine)) != len(forms):
+            raise UsageError(f"`combine` has {len(combine)} entries for {len(forms)} outputs")
+        along_n = [
+            i for i, form in enumerate(forms) if form.growth and (merges[i] or not any(merges))
+        ]
+        if combine and any(combine) and along_n:
+            raise UsageError(
+                f"output {along_n[0]} has an axis along N, so `combine` cannot merge it"
+            )
+        return merges
+
+    def values(self, resolved: Resolved, n: int) -> list[Expected]:
+        units, merges = self._units(n, self.forms), self._merges()
+        tensors = (each.tensor for _, each in virtuals_of(resolved))
+        pairs = zip(self._slices.growths, tensors, strict=True)
+        classes = units.classes(
+            [(g, t.axes[g.axis]) for g, t in pairs if g and not t.root.uninitialised]
+        )
+        if classes.classes > _MOST_UNITS:
+            raise UsageError(
+                f"the inputs do not repeat along N, so the oracle would take {classes.classes:,} "
+                "slices. Give lt.formula a period with no step, or pass expect="
+            )
+        afford(classes.classes)
+
+        def run(start: int, stop: int) -> list[Result]:
+            return self._slices.run(
+                units.rows_in(start, stop), self._poison, resolved, start * units.rows
+            )
+
+        expected = self._from_rows(run, units, classes, merges)
+        if any(merges):
+            firsts, counts = classes.members(np.arange(classes.classes))
+            singles = [
+                (run(i, i + 1), c, units.rows_in(i, i + 1))
+                for i, c in zip(firsts.tolist(), counts.tolist(), strict=True)
+                if c
+            ]
+            for i, how in enumerate(merges):
+                if how:
+                    total, rounded = combined(how, (Share(r[i], *rest) for r, *rest in singles), n)
+                    tensor = Tensor.from_array(total)
+                    expected[i] = Expected(Virtual(tensor), _tolerance(tensor, rounded))
+        return expected
+
+    def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        blank = poisoned(shape, dtype)
+        is_paged = self._case.settings.tier == "mocked" and blank.nbytes > _LARGEST_PLAIN_CORE
+        return (mocked if is_paged else physical).place(blank, self._poison)
+
+    def _from_rows(
+        self,
+        run: Callable[[int, int], list[Result]],
+        units: Units,
+        classes: Axis,
+        merges: list[str | None],
+    ) -> list[Expected]:
+        # At the control size too, a slice must be only a part of the whole.
+        size = max(1, min(classes.period, self._most_units(units), units.count // 3))
+        needed = np.unique(np.append(classes.firsts, units.count - 1)).tolist()
+        windows = list(units.windows(needed, size))
+        last = self._repeatable(lambda: run(*windows[-1][:2]))
+
+        outputs = {
+            i: Assembly(form, units, classes, windows[-1].start, last[i].values, self._new_core)
+            for i, form in enumerate(self.forms)
+            if form.growth
+        }
+        constants = [i for i, form in enumerate(self.forms) if not form.growth and not merges[i]]
+        for window in windows if outputs or constants else ():
+            results = last if window is windows[-1] else run(window.start, window.stop)
+            for i, assembly in outputs.items():
+                assembly.add(window, results[i].values, f"output {i}")
+            for i in (i for i in constants if not _alike(last[i].values, results[i].values)):
+                raise UsageError(
+                    f"output {i} has no axis along N, yet it differs between slices. If the kernel "
+                    "reduces over N, pass combine='sum', 'mean', 'min' or 'max'; else pass expect="
+                )
+        if constants and not outputs and not any(merges):
+            raise UsageError(
+                "there is no output to check: none has an axis along N. Pass combine= if it "
+                "reduces over N, `mutates` if it changes an input, or expect="
+            )
+        found = {i: assembly.tensor for i, assembly in outputs.items()}
+        found |= {
+            i: Tensor.from_array(last[i].values)
+            for i in constants
+            if is_numeric(last[i].values.dtype)
+        }
+        return [
+            Expected(Virtual(found[i]), _tolerance(found[i])) if i in found else Expected(None)
+            for i in range(len(self.forms))
+        ]
+
+    def _repeatable(self, run: Callable[[], list[Result]]) -> list[Result]:
+        first, second = run(), run()
+        for i, (a, b) in enumerate(zip(first, second, strict=True)):
+            if not _alike(a.values, b.values):
+                raise UsageError(
+                    f"two runs of {self._slices.name} on the same slice differ in output {i}, so "
+                    "it cannot be an oracle. Make it deterministic, or pass verify="
+                )
+        return first

@@ -1,0 +1,203 @@
+"""Judges a finished call: its outputs, the inputs that it must not change, and their edges."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from largetensor.backends import viewed
+from largetensor.engine.arguments import Argument, Arguments, Output, Resolved
+from largetensor.engine.causes import Origin, find_cause, truncated_shape
+from largetensor.engine.comparison import Comparison, Rules, Unlike
+from largetensor.engine.expectation import Expectation, Expected
+from largetensor.engine.matching import filler_of
+from largetensor.memory import mocked
+from largetensor.model import faults
+from largetensor.model.dtypes import Array, is_numeric
+from largetensor.model.laws.elementwise import as_tensor
+from largetensor.model.nesting import replaced
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import format_count
+from largetensor.model.sources import poisoned
+from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks, cell_limit
+from largetensor.model.virtual import Virtual, tensors_in
+
+_SMALL_OUTPUT = 2**12
+
+
+class Verification:
+    def __init__(
+        self, arguments: Arguments, expectation: Expectation, outcome: SizeOutcome
+    ) -> None:
+        self._arguments, self._case = arguments, arguments.case
+        self._expectation, self._outcome = expectation, outcome
+
+    def fail(
+        self, lines: list[str], cause: str = "", name: str = "", compared: Comparison | None = None
+    ) -> None:
+        outcome = self._outcome
+        outcome.verdict = Verdict.WRONG
+        outcome.diagnosis = "\n".join(filter(None, [outcome.diagnosis, *lines]))
+        outcome.cause = outcome.cause or cause
+        if compared and not outcome.tensor:
+            outcome.tensor = name
+            outcome.wrong = compared.damage.wrong.ranges
+            outcome.unwritten = compared.damage.unwritten.ranges
+
+    def outputs(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
+        if len(outputs) != len(expected):
+            given = sum(each.argument is not None for each in outputs)
+            self.fail(
+                [
+                    f"the call has {len(outputs)} outputs ({len(outputs) - given} returned, then "
+                    f"{given} in `mutates` or lt.empty), but there are {len(expected)} "
+                    "expectations. `expect` gives one for each, or None to leave one unchecked"
+                ]
+            )
+            return
+        for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
+            if wanted.value is not None:
+                self._output(index, output, wanted)
+        if self._outcome.verdict is Verdict.WRONG:
+            dtypes = {each.value.dtype for each in expected if hasattr(each.value, "dtype")}
+            self.fail([line for dtype in dtypes for line in self._arguments.backend.caveats(dtype)])
+
+    def _rules(self, wanted: Expected, blank: int | None = None) -> Rules:
+        return Rules(self._case.rtol, self._case.atol, blank, True, wanted.tolerance)
+
+    def _expected_of(self, resolved: Resolved) -> list[Expected]:
+        return self._expectation.values(resolved, self._outcome.n) or []
+
+    def _output(self, index: int, output: Output, wanted: Expected) -> None:
+        (name, value, argument), poison, before = output, self._arguments.poison, None
+        if argument is None:
+            blank = filler_of(value, poison if self._case.settings.tier == "mocked" else 0)
+        elif argument.is_buffer:
+            blank = poison
+        else:
+            blank, before = None, as_tensor(tensors_in(argument.value))
+        try:
+            comparison = Comparison(value, wanted.value, self._rules(wanted, blank))
+        except Unlike as difference:
+            got, right = (getattr(each, "shape", ()) for each in (value, wanted.value))
+            self.fail([f"{name}: {difference}"], truncated_shape(got, right, self._case.limits))
+            return
+        if comparison.damage.count:
+            resolved = self._arguments.resolved
+            origin = Origin(resolved, lambda faulty: self._expected_of(faulty)[index].value, before)
+            first, *rest = comparison.report()
+            cause = find_cause(comparison, self._case.limits, origin)
+            self.fail([f"{name}: {first}", *rest], cause, name, comparison)
+        elif argument is None and not hasattr(wanted.value, "shape") and comparison.shape:
+            self._plausible_shape(name, comparison.shape)
+
+    def _plausible_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        """A scalar broadcasts to any shape, so it would accept an output that was cut short."""
+        inputs = [each.value for each in self._arguments.tensors]
+        lengths = {self._outcome.n, *(n for each in inputs for n in (each.size, *each.shape))}
+        odd = [length for length in (math.prod(shape), *shape) if length not in lengths]
+        causes = (truncated_shape((a,), (b,), self._case.limits) for a in odd for b in lengths)
+        if (cause := next(filter(None, causes), "")) or 0 in odd:
+            self.fail([f"{name}: its shape is only {shape}"], cause)
+
+    def edges(self, outputs: Sequence[Output]) -> None:
+        named = [(each.name, self._arguments.array(each.value)) for each in self._arguments.tensors]
+        for name, value in [*named, *(each[:2] for each in outputs if not each.argument)]:
+            region = mocked.describe(value.ctypes.data) if isinstance(value, np.ndarray) else None
+            if region and region.overrun:
+                line = f"{name}: byte {region.overrun - 1} after its end was written"
+                self.fail([line], f"write past the end of {name}")
+
+    def inputs(self) -> None:
+        """Last, since it undoes the writes to views in order to see the rest of their parents."""
+        changeable = {*self._case.mutates, *self._case.scratch}
+        changed = [a for a in self._arguments.tensors if a.position in changeable or a.is_buffer]
+        groups: dict[int, list[Argument]] = {}
+        for argument in self._arguments.tensors:
+            value = argument.value
+            groups.setdefault(
+                id(value.tensor.root if isinstance(value, Virtual) else value), []
+            ).append(argument)
+        for group in groups.values():
+            first, writable = group[0], [a for a in group if any(a is each for each in changed)]
+            if isinstance(first.value, Virtual):
+                self._root(
+                    next((a for a in group if all(a is not w for w in writable)), first), writable
+                )
+            elif is_numeric(first.value.dtype):
+                arrays = [self._arguments.array(each.value) for each in (first, *changed)]
+                if not any(np.may_share_memory(arrays[0], each) for each in arrays[1:]):
+                    self._unchanged(first.name, arrays[0], first.value)
+
+    def _root(self, argument: Argument, writable: Sequence[Argument]) -> None:
+        root = as_tensor(tensors_in(argument.value)).root
+        views = [as_tensor(tensors_in(each.value)) for each in writable]
+        array = self._arguments.root_array(root)
+        region = mocked.describe(array.ctypes.data)
+        if any(view.size == root.size for view in views) or (region and not region.written):
+            return
+        original = (
+            poisoned(root.shape, root.dtype, self._arguments.poison) if root.uninitialised else root
+        )
+        for view in views:
+            _restore(
+                viewed(view, lambda _: array),
+                as_tensor(tensors_in(viewed(view, lambda _: Virtual(original)))),
+            )
+        is_whole = as_tensor(tensors_in(argument.value)) is root
+        self._unchanged(
+            argument.name if is_whole else f"the parent of {argument.name}",
+            array,
+            Virtual(original),
+        )
+
+    def _unchanged(self, name: str, array: Array, original: Any) -> None:
+        comparison = Comparison(array, original, Rules(rtol=0, atol=0))
+        if comparison.damage.count:
+            first, *rest = comparison.report()
+            hint = "if that is meant, list its position in `mutates` or `scratch`"
+            self.fail(
+                [f"{name} was changed: {first}", *rest, hint],
+                f"{name} was modified",
+                name,
+                comparison,
+            )
+
+    def sensitivity(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
+        """Notes a pass that a wrap would have earned too. Large outputs always show one."""
+        tensors = [
+            each.value.tensor.root
+            for each in self._arguments.tensors
+            if isinstance(each.value, Virtual)
+        ]
+        largest = max((each.size for each in tensors if not each.uninitialised), default=0)
+        passed = [limit for limit in self._case.limits if limit < largest]
+        if not passed or any(np.size(each.value) > _SMALL_OUTPUT for each in outputs):
+            return
+
+        def misread(leaf: Any) -> Any:
+            if not isinstance(leaf, Virtual) or leaf.tensor.root.size <= passed[-1]:
+                return leaf
+            return viewed(leaf.tensor, lambda root: Virtual(faults.wrapped(root, passed[-1])))
+
+        # `expect` is the user's code, and owes nothing to inputs that it was not written for.
+        with contextlib.suppress(Exception), cell_limit(2**22):
+            faulty = self._expected_of(replaced(self._arguments.resolved, misread))
+            if not any(
+                Comparison(output.value, other.value, self._rules(wanted)).damage.count
+                for output, wanted, other in zip(outputs, expected, faulty, strict=True)
+                if wanted.value is not None
+            ):
+                self._outcome.note = (
+                    f"this check would also pass if reads wrapped at {format_count(passed[-1])} "
+                    "elements: its result hardly depends on the values past there. Use the default "
+                    "pattern on a whole tensor, a wider dtype or a tighter tolerance"
+                )
+
+
+def _restore(array: Array, tensor: Tensor) -> None:
+    for block in blocks(tensor.shape, 8 * BLOCK_CELLS):
+        ranges = (range(length)[part] for length, part in zip(tensor.shape, block, strict=True))
+        array[block] = tensor.grid(*ranges)

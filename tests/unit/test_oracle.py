@@ -1,0 +1,195 @@
+"""Checks without a closed form: the kernel, or a reference, on small slices is the oracle."""
+
+import numpy as np
+import pytest
+from planted import FAULTS
+
+import largetensor as lt
+
+N = lt.N
+ROWS, FLAT = lt.virtual((N, 50), "float32"), lt.virtual((N,), "int8")
+WEIGHT = np.random.default_rng(0).normal(size=(50, 50)).astype("f4")
+
+
+def with_wrapped_reads(fn):
+    def faulty(x, *others):
+        return fn(np.resize(x.reshape(-1)[: 2**16], x.shape), *others)
+
+    return faulty
+
+
+def smooth(x):
+    padded = np.pad(x, ((2, 2), (0, 0)), mode="edge")
+    return padded[:-4] + padded[2:-2] + padded[4:]
+
+
+def scale_rows(x, out, rows):
+    out[:rows] = x * 2
+
+
+def accumulate(x, total):
+    total += x.sum(axis=0)
+
+
+def quantise(x):
+    blocks = np.pad(x, (0, -len(x) % 16)).reshape(-1, 16)
+    scales = np.abs(blocks).max(axis=1)
+    return (blocks / scales[:, None]).reshape(-1)[: len(x)], scales
+
+
+KERNELS = {
+    "matrix product": (np.matmul, [ROWS, WEIGHT], {}),
+    "several in and out": (lambda x, y: (x * y[:, None], x.argmax(1), 0), [ROWS, FLAT], {}),
+    "N last, then first": (lambda x: np.exp(x).T.copy(), [lt.virtual((7, N), "float64")], {}),
+    "N in the middle": (lambda x: x.cumsum(axis=2), [lt.virtual((3, N, 5), "int16")], {}),
+    "larger output": (lambda x: x.repeat(3), [FLAT], {}),
+    "flattened rows": (
+        lambda x, y: x.reshape(-1, 8).max(1) + y,
+        [lt.virtual((N * 8,), "int8"), FLAT],
+        {},
+    ),
+    "blocks with a ragged end": (quantise, [lt.virtual((N,), "float32")], {}),
+    "strided view": (lambda x: x + 1, [lt.virtual((N, 100), "int8")[:, ::2]], {}),
+    "shorter output": (np.diff, [FLAT], {}),
+    "padded input": (lambda x: x[2:] - x[:-2], [lt.virtual((N + 2,), "int8")], {}),
+    "halo": (smooth, [ROWS], {"halo": 2}),
+    "buffer and count": (scale_rows, [ROWS, lt.empty((N, 50), "float32"), N], {}),
+    "sum": (lambda x: x.sum(axis=0), [ROWS], {"combine": "sum"}),
+    "mixed": (lambda x: (x.max(), -x, x.mean()), [ROWS], {"combine": ("max", None, "mean")}),
+    "accumulator": (accumulate, [ROWS, np.ones(50, "f4")], {"combine": "sum", "mutates": [1]}),
+    "reference": (
+        np.tanh,
+        [lt.virtual((N, 50), "float16")],
+        {"reference": lambda x: np.tanh(x.astype("f8"))},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_correct_kernel_passes_and_its_wrapping_twin_is_named(outcome_of, name):
+    fn, inputs, options = KERNELS[name]
+    outcome = outcome_of(fn, *inputs, **options)
+    assert outcome.verdict == "passed", outcome.diagnosis
+    assert outcome.sizes[-1].elements > 2**16
+
+    if name != "strided view":  # this twin wraps the view's elements, not its parent's
+        outcome = outcome_of(with_wrapped_reads(fn), *inputs, **options)
+        assert outcome.verdict == "wrong"
+        assert "reads wrap at 2^16 elements" in outcome.cause, outcome.diagnosis
+
+
+@pytest.mark.parametrize("fault", FAULTS[:6], ids=lambda fault: fault.name)
+def test_planted_faults_need_no_expectation(planted_library, outcome_of, fault):
+    fn, inputs, _ = fault.arguments(planted_library(16), 16)
+    outcome = outcome_of(fn, *inputs)
+    assert outcome.cause.startswith(fault.cause_at(16)), outcome.diagnosis
+
+
+def test_in_place_at_full_size():
+    def double(x):
+        x *= 2
+
+    outcome = lt.check(double, lt.virtual((N, 128256), "int8"), mutates=[0], boundaries=[2**32])
+    assert outcome.sizes[-1].elements > 2**32
+
+
+@pytest.mark.parametrize(
+    ("fn", "inputs", "options", "words"),
+    [
+        (smooth, [ROWS], {}, "rows along N are not independent. Pass halo="),
+        (smooth, [ROWS], {"halo": 1}, "not independent"),
+        (lambda x: x + np.arange(len(x)), [FLAT], {}, "depends on its position"),
+        (lambda x: x - x.mean(axis=0), [ROWS], {}, "not independent"),
+        (lambda x: x.sum(axis=0), [ROWS], {}, "pass combine="),
+        (lambda x: x.sum(axis=0), [ROWS], {"combine": "max"}, "not independent"),
+        (np.negative, [ROWS], {"combine": "sum"}, "has an axis along N"),
+        (
+            lambda x: x + np.random.rand(*x.shape),
+            [ROWS],
+            {},
+            "two runs of <lambda> on the same slice differ",
+        ),
+        (np.negative, [ROWS], {"reference": np.abs}, "disagrees with `reference`"),
+        (
+            np.negative,
+            [ROWS],
+            {"reference": lambda x: 1 / 0},
+            "`reference` raised ZeroDivisionError",
+        ),
+        (np.negative, [lt.virtual((N, N), "int8")], {}, "does not grow along one axis"),
+        (lambda x: x[x > 0], [FLAT], {}, "expect="),
+        (lambda x: None, [FLAT], {}, "no output to check"),
+        (lambda x: 0, [FLAT], {}, "no output to check"),
+        (lambda x, out: None, [FLAT, lt.empty((N,), "int8")], {}, "no output to check"),
+        (lambda x: "text", [FLAT], {}, "output 0 is a str"),
+        (lambda x: np.ones(x), [N], {}, "no input has an axis along N"),
+    ],
+)
+def test_what_the_oracle_cannot_judge_is_said_and_not_blamed(
+    outcome_of, fn, inputs, options, words
+):
+    outcome = outcome_of(fn, *inputs, **options)
+    assert outcome.verdict == "error"
+    assert words in outcome.diagnosis
+
+
+def test_verify(outcome_of):
+    def is_sorted(outputs, inputs):
+        assert outputs[0].shape == inputs[0].shape
+        assert (outputs[0][1:] >= outputs[0][:-1]).all(), "out of order"
+
+    def sort_some(x):
+        return np.concatenate((np.sort(x[: 2**16]), x[2**16 :]))
+
+    assert outcome_of(np.sort, FLAT, verify=is_sorted).verdict == "passed"
+    outcome = outcome_of(sort_some, FLAT, verify=is_sorted)
+    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", "wrong"]
+    assert "out of order" in outcome.diagnosis
+    assert outcome_of(np.sort, FLAT, verify=lambda *_: np.False_).verdict == "error"
+    assert "`verify` raised TypeError" in outcome_of(np.sort, FLAT, verify=lambda: 0).diagnosis
+
+
+def test_raises(outcome_of):
+    def careful(x):
+        if x.size > 2**16:
+            raise OverflowError("too large")
+        return -x
+
+    assert outcome_of(careful, FLAT, raises=OverflowError).verdict == "passed"
+    assert outcome_of(np.negative, FLAT, raises=OverflowError).verdict == "passed"
+    assert outcome_of(careful, FLAT, raises=KeyError).verdict == "refused"
+    assert (
+        outcome_of(with_wrapped_reads(np.negative), FLAT, raises=OverflowError).verdict == "wrong"
+    )
+
+
+def test_a_hidden_buffer_is_run_at_its_own_boundaries(outcome_of):
+    def kernel(x):
+        columns = np.repeat(x, 64)
+        # Wrong only while the buffer's size reads as negative.
+        return columns[::64] * np.int8(not 2**23 < columns.size < 2**24)
+
+    outcome = outcome_of(kernel, FLAT, boundaries=[2**23, 2**24])
+    assert [(size.label, size.verdict) for size in outcome.sizes[1:]] == [
+        ("with a hidden buffer past 2^23", "wrong"),
+        ("with a hidden buffer past 2^24", "passed"),
+        ("past 2^23", "passed"),
+        ("past 2^24", "passed"),
+    ]
+    assert (
+        len(outcome_of(lambda x: x.astype("i8").astype("i1"), FLAT, boundaries=[2**23]).sizes) == 2
+    )
+
+
+def test_a_quadratic_buffer_is_not_blamed_for_being_absurd(outcome_of):
+    outcome = outcome_of(
+        lambda x: np.empty((len(x), len(x)), "i1")[:, 0] * 0 + x, FLAT, boundaries=[2**28]
+    )
+    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", "no_room"]
+    assert "a buffer inside the kernel would take" in outcome.diagnosis
+
+
+def test_one_switch_skips_every_check(monkeypatch):
+    monkeypatch.setenv("LARGETENSOR_SKIP", "1")
+    with pytest.raises(lt.CheckSkipped, match="switched off"):
+        lt.check(np.negative, FLAT, strict=True)
