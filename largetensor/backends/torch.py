@@ -75,7 +75,9 @@ def _compile_options(context: Any) -> dict[str, Any]:
 
 def _compiled(fn: Any, options: dict[str, Any]) -> Any:
     if "backend" not in options:
-        importlib.import_module("torch._inductor.compile_fx")  # now, before the budget counts
+        # Before the budget counts: Inductor probes the CPU in subprocesses that import torch.
+        importlib.import_module("torch._inductor.compile_fx")
+        importlib.import_module("torch._inductor.cpu_vec_isa").pick_vec_isa()
     return torch.compile(fn, **options)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import inspect
 import io
 import operator
@@ -109,6 +110,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_function(obj)
         if isinstance(obj, type) and (reduced := _reduce_ctypes_class(obj)):
             return reduced
+        # cloudpickle knows only plain modules, and torch.backends.cudnn and its kin are not.
+        if issubclass(type(obj), ModuleType) and type(obj) is not ModuleType:
+            name = next((k for k, v in list(sys.modules.items()) if v is obj), None)
+            if name:
+                return importlib.import_module, (name,)
         for backend in self._backends:
             if reduced := backend.reduce(obj):
                 return reduced

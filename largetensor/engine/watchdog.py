@@ -1,6 +1,7 @@
 """The limits on one request's time and memory, as seen from outside the worker."""
 
 import math
+import re
 import time
 
 from largetensor.engine.protocol import Calling, Failure, Preparing, Verifying
@@ -13,6 +14,8 @@ _PAGING_ALLOWANCE = 4
 _LEAST_OWN_SECONDS = 900
 _FAMILY_REFRESH_SECONDS = 0.1
 _WORTH_STOPPING = 64 * MIB
+# What a just-in-time compiler starts belongs to the library, and does not grow with the tensors.
+_COMPILER = re.compile(r"cc1|cc1plus|lto1|as|ld(\.\w+)?|clang(\+\+)?(-\d+)?")
 
 
 class Watchdog:
@@ -55,7 +58,11 @@ class Watchdog:
         status, own = self._status, linux.usage(self._pid)
         # Frames show twice in shared memory: in the pool, and where a region maps them.
         other_shared = max(0, own.shared - status.frame_bytes - status.mapped_bytes)
-        children = sum(linux.proportional_usage(child) for child in self._children)
+        children = sum(
+            linux.proportional_usage(child)
+            for child in self._children
+            if not _COMPILER.fullmatch(linux.program_name(child))
+        )
         outside = max(0, own.private + other_shared + children - self._baseline)
         used = outside + int(status.frame_bytes)
         if self._phase is not None:

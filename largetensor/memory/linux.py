@@ -38,6 +38,12 @@ def proportional_usage(pid: int) -> int:
     return usage(pid).private
 
 
+def program_name(pid: int) -> str:
+    with contextlib.suppress(OSError):
+        return os.fsdecode(Path(f"/proc/{pid}/comm").read_bytes().strip())
+    return ""
+
+
 def reset_peak(pid: int) -> bool:
     try:
         Path(f"/proc/{pid}/clear_refs").write_text("5")

@@ -153,14 +153,12 @@ def test_torch_writes_to_the_buffers_that_it_is_given(torch, small_check):
 
 def test_torch_settings_follow_the_caller_into_a_warm_worker(torch, small_check):
     def state():
-        names = torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled()
-        return (*names, torch.backends.mkldnn.enabled)
+        general = torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled()
+        return (*general, torch.backends.mkldnn.enabled)
 
     def check_state():
         callers = state()
-        small_check(
-            lambda x: x * (state() == callers), X, expect=lambda x: x, backend="torch", n=[999]
-        )
+        small_check(lambda x: x * (state() == callers), X, expect=lambda x: x, backend="torch")
 
     threads = torch.get_num_threads()
     try:
