@@ -52,7 +52,8 @@ def is_numeric(dtype: DType) -> bool:
 
 
 def float_info(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype) if is_ml_float(dtype) else np.finfo(dtype)
+    finfo: Any = ml_dtypes.finfo if is_ml_float(dtype) else np.finfo
+    return finfo(dtype)
 
 
 def as_bits(array: Array) -> Array:
