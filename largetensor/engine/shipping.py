@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import inspect
 import io
 import operator
@@ -113,6 +114,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, np.ndarray) and (owner := physical.owner_of(obj)) is not None:
             offset = obj.ctypes.data - owner.ctypes.data
             return physical.view_into, (owner, offset, obj.shape, obj.strides, obj.dtype)
+        # cloudpickle knows only plain modules, and torch.backends.cudnn and its kin are not.
+        if issubclass(type(obj), ModuleType) and type(obj) is not ModuleType:
+            name = next((k for k, v in list(sys.modules.items()) if v is obj), None)
+            if name:
+                return importlib.import_module, (name,)
         for backend in self._backends:
             if reduced := backend.reduce(obj):
                 return reduced
