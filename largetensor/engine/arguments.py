@@ -102,7 +102,6 @@ class Arguments:
 
     def call(self, fn: Callable[..., Any], given: Resolved) -> list[Any]:
         """What `fn` returns for `for_kernel()`, finished, in the library's own types."""
-        self.backend.poison_pool(self.poison)
         with self.capturing():
             returned = several(fn(*given[0], **given[1]))
             for each in returned:

@@ -84,6 +84,7 @@ class Trial:
     def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
         if self._is_mocked:
             core.status().largest_allocation = 0
+        arguments.backend.poison_pool(arguments.poison)
         started = time.perf_counter()
         try:
             return arguments.call(self._case.fn, given)

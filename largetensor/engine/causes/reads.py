@@ -1,6 +1,7 @@
 """Faults in reading, confirmed by putting the misread inputs through the expectation."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from largetensor.model.virtual import Virtual, tensors_in
 
 _FLOAT32_INTEGERS = 2**24
 _MOST_CELLS = 2**23
+_MOST_SECONDS = 30
+_TELLING = 1000
 _ROUNDED = "index passed through float32"
 
 
@@ -51,7 +54,7 @@ def _rounded_within(indices: Array, length: int) -> Array:
 
 def _misreadings_of(tensor: Tensor, limits: Sequence[int]) -> Iterator[_Misreading]:
     size, row = tensor.size, tensor.size // tensor.shape[0]
-    for modulus, name in moduli(limits, tensor.dtype.itemsize).items():
+    for modulus, name in sorted(moduli(limits, tensor.dtype.itemsize).items(), reverse=True):
         if modulus < size:
             yield _Misreading(f"reads wrap at {name}", "", partial(_wrapped, modulus, 1))
         if modulus < size and modulus % row:
@@ -105,7 +108,11 @@ def _explains(e: Evidence, origin: Origin, misreading: _Misreading, only: Tensor
 def faulty_reads(e: Evidence, origin: Origin, tensors: Sequence[Tensor]) -> list[str]:
     suspects = (None, *tensors) if len(tensors) > 1 else (None,)  # None stands for all of them
     confirmed: dict[str, str] = {}
+    deadline = time.monotonic() + _MOST_SECONDS
     for each in _misreadings(tensors, e.limits):
+        # Two faults can give one number, but hardly the same thousands of them.
+        if (confirmed and e.comparison.damage.count > _TELLING) or time.monotonic() > deadline:
+            break
         if each.family not in confirmed and any(_explains(e, origin, each, s) for s in suspects):
             confirmed[each.family] = each.family + each.detail
     return list(confirmed.values())
