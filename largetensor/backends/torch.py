@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from largetensor.backends.base import Backend, Pullback, Trainable, Unsupported, call_with
-from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, as_bits, is_numeric
+from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, as_bits, is_numeric, parse_dtype
 
 _NAMES = {getattr(torch, name): name for name in DTYPES + ML_FLOATS if hasattr(torch, name)}
 _BITS = {1: torch.int8, 2: torch.int16}
@@ -115,7 +115,7 @@ class _Torch(Backend):
             return value
         tensor, name = value.detach().cpu().resolve_conj().resolve_neg(), _NAMES[value.dtype]
         if name in ML_FLOATS:
-            return tensor.view(_BITS[tensor.element_size()]).numpy().view(name)
+            return tensor.view(_BITS[tensor.element_size()]).numpy().view(parse_dtype(name))
         return tensor.numpy()
 
     def vjp(

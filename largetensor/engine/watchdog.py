@@ -13,7 +13,8 @@ from largetensor.model.quantities import MIB, format_bytes
 _PAGING_ALLOWANCE = 4
 _OVERDUE = 20
 _LEAST_OWN_SECONDS = 900
-_FAMILY_REFRESH_SECONDS = 0.1
+_FAMILY_REFRESH_SECONDS = 0.2
+_GAUGE_SECONDS = 0.02
 _WORTH_STOPPING = 64 * MIB
 # What a just-in-time compiler starts belongs to the library, and does not grow with the tensors.
 _COMPILER = re.compile(r"cc1|cc1plus|lto1|as|ld(\.\w+)?|clang(\+\+)?(-\d+)?")
@@ -32,7 +33,7 @@ class Watchdog:
         self._pid, self._status = pid, status
         self._oom_kills = linux.oom_kills()
         self._phase: Preparing | Calling | Resumed | None = None
-        self._phase_start = self._family_time = time.monotonic()
+        self._phase_start = self._family_time = self._gauge_time = time.monotonic()
         self._children: list[int] = []
         self._baseline, self._resident_baseline = 0, math.inf
         self.call = ""
@@ -87,13 +88,19 @@ class Watchdog:
         used = self._measure()
         if self._phase is not None and used > self._allowed:
             return Failure(Verdict.NO_ROOM, self._overdrawn(used))
-        if used > _WORTH_STOPPING and (limit := self._gauge.running_short()):
+        if used > _WORTH_STOPPING and (limit := self._running_short()):
             return Failure(
                 Verdict.NO_ROOM,
                 f"stopped at {format_bytes(used)} because memory ran short: "
                 f"{format_bytes(limit.free)} was left of {limit.source}",
             )
         return self._overtime(time.monotonic() - self._phase_start)
+
+    def _running_short(self) -> room.Limit | None:
+        if time.monotonic() - self._gauge_time < _GAUGE_SECONDS:
+            return None
+        self._gauge_time = time.monotonic()
+        return self._gauge.running_short()
 
     def _overdrawn(self, used: int) -> str:
         reached = f"stopped at {format_bytes(used)} of real memory"

@@ -1,8 +1,8 @@
 """The element types that a virtual tensor can have."""
 
+import importlib
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from largetensor.model.errors import unknown_choice
@@ -16,12 +16,18 @@ DTYPES = (
 )
 # NumPy has these only through ml_dtypes, and its `kind`, `finfo` and `typestr` misjudge them.
 ML_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
-_ML_TYPES = frozenset(getattr(ml_dtypes, name) for name in ML_FLOATS)
+
+
+def _ml_dtypes() -> Any:
+    """It takes a second to import, so only those who use its types pay for it."""
+    return importlib.import_module("ml_dtypes")
 
 
 def parse_dtype(dtype: Any) -> DType:
     """From a name, or from a dtype of NumPy, PyTorch or JAX."""
     given = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    if isinstance(given, str) and given in ML_FLOATS:
+        _ml_dtypes()
     try:
         name = None if given is None else np.dtype(given).name
     except (TypeError, ValueError, SyntaxError):
@@ -32,7 +38,7 @@ def parse_dtype(dtype: Any) -> DType:
 
 
 def is_ml_float(dtype: DType) -> bool:
-    return dtype.type in _ML_TYPES
+    return dtype.type.__name__ in ML_FLOATS
 
 
 def is_integer(dtype: DType) -> bool:
@@ -52,7 +58,7 @@ def is_numeric(dtype: DType) -> bool:
 
 
 def float_info(dtype: DType) -> Any:
-    finfo: Any = ml_dtypes.finfo if is_ml_float(dtype) else np.finfo
+    finfo: Any = _ml_dtypes().finfo if is_ml_float(dtype) else np.finfo
     return finfo(dtype)
 
 
