@@ -48,6 +48,11 @@ class Expectation(abc.ABC):
         """For each output, something with its `size` and `nbytes`, if that is known."""
         return [each.value for each in self.values(resolved, n) or ()]
 
+    @property
+    def least_n(self) -> int:
+        """Below this, a control run would not put the expectation itself to the test."""
+        return 1
+
     def with_poison(self, resolved: Resolved, n: int) -> tuple[list[Expected] | None, int]:
         """The values, and a byte for unwritten memory that they lack."""
         expected = self.values(resolved, n)

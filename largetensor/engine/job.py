@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from largetensor.engine import shipping
 from largetensor.engine.case import Case
-from largetensor.engine.protocol import Failure, Request
-from largetensor.engine.sizing import Plan, Size
+from largetensor.engine.protocol import Failure, Request, Size
+from largetensor.engine.sizing import Plan
 from largetensor.engine.supervisor import Worker
 from largetensor.engine.watchdog import Watchdog
 from largetensor.model.outcome import SizeOutcome, Verdict

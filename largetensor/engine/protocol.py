@@ -3,9 +3,18 @@
 import os
 from typing import NamedTuple
 
-from largetensor.engine.sizing import Size
 from largetensor.memory import linux
 from largetensor.model.outcome import Verdict
+
+
+class Size(NamedTuple):
+    label: str
+    n: int
+    elements: int  # of the largest tensor or index space
+    input_bytes: int
+    tensor_bytes: int  # outputs included
+    itemsize: int  # of the largest tensor
+    is_largest: bool = False
 
 
 class Request(NamedTuple):

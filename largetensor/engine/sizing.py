@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from largetensor.engine.case import Case
+from largetensor.engine.expectation import Expectation
+from largetensor.engine.protocol import Size
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import leaves
 from largetensor.model.quantities import MIB, format_count
@@ -24,25 +26,11 @@ _TOP_OF_LADDER = 2**22
 _PROBE_BYTES = (24 * MIB, 72 * MIB)
 
 
-class Size(NamedTuple):
-    label: str
-    n: int
-    elements: int  # of the largest tensor or index space
-    input_bytes: int
-    tensor_bytes: int  # outputs included
-    itemsize: int  # of the largest tensor
-    is_largest: bool = False
-
-
 class Plan(NamedTuple):
     control: Size
     large: list[Size]
     probes: list[Size]  # small sizes, from which a need of physical memory is extrapolated
     ladder: list[Size]  # small sizes, at which a hidden buffer shows how it grows
-
-
-# From a case's arguments at some N, and that N: its outputs, as far as their sizes are known.
-Shapes = Callable[[Any, int], Sequence[Any]]
 
 
 class _Extents(NamedTuple):
@@ -54,13 +42,13 @@ class _Extents(NamedTuple):
     itemsize: int
 
 
-def _measure(case: Case, shapes: Shapes, n: int) -> _Extents:
+def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
     resolution = case.resolved(n)
     inputs = [each.tensor for each in leaves(resolution.arguments) if isinstance(each, Virtual)]
     expected: Sequence[Any] = []
     # Only shapes matter here, and whatever is costly to evaluate reduces to something small.
     with contextlib.suppress(TooCostly), cell_limit(2**22):
-        expected = shapes(resolution.arguments, n)
+        expected = expectation.shapes(resolution.arguments, n)
     outputs = {i: each for i, each in enumerate(expected) if hasattr(each, "nbytes")}
     tensors = {("output", i): each.size for i, each in outputs.items()}
     for i, tensor in enumerate(inputs):
@@ -107,9 +95,9 @@ def past(boundary: int) -> int:
 
 
 class Sizer:
-    def __init__(self, case: Case, shapes: Shapes) -> None:
-        self._case = case
-        self._extents = functools.cache(functools.partial(_measure, case, shapes))
+    def __init__(self, case: Case, expectation: Expectation) -> None:
+        self._case, self._least_n = case, expectation.least_n
+        self._extents = functools.cache(functools.partial(_measure, case, expectation))
         self._start = self._first_valid_n()
         self._before, self._after = self._extents(self._start), self._extents(64 * self._start)
 
@@ -155,7 +143,9 @@ class Sizer:
         lengths = zip(
             self._extents(n).lengths, self._before.lengths, self._after.lengths, strict=False
         )
-        return all(length >= _CONTROL_N // 2 for length, small, large in lengths if large > small)
+        return n >= self._least_n and all(
+            length >= _CONTROL_N // 2 for length, small, large in lengths if large > small
+        )
 
     def control(self) -> Size:
         n, most = self._start, min(_LARGEST_CONTROL, self._case.limits[0] // 2)
@@ -189,8 +179,8 @@ class Sizer:
         return rungs if rungs[1].elements < self._case.limits[0] else []
 
 
-def plan(case: Case, shapes: Shapes, more_sizes: Sequence[tuple[str, int]] = ()) -> Plan:
-    sizer = Sizer(case, shapes)
+def plan(case: Case, expectation: Expectation, more_sizes: Sequence[tuple[str, int]] = ()) -> Plan:
+    sizer = Sizer(case, expectation)
     control = sizer.control()
     large = [sizer.at_boundary(boundary, control.n) for boundary in case.boundaries]
     large += [sizer.size(f"at N = {n:,}", n) for n in case.n]

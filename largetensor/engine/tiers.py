@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 
 from largetensor.engine.job import Job
-from largetensor.engine.sizing import Plan, Size
+from largetensor.engine.protocol import Size
+from largetensor.engine.sizing import Plan
 from largetensor.memory.budget import LEAST_BUDGET
 from largetensor.memory.reservations import Gate, no_room
 from largetensor.model.errors import NoRoom

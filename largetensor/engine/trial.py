@@ -10,8 +10,8 @@ from largetensor.engine.arguments import Arguments, Output, Resolved, described_
 from largetensor.engine.case import Case, is_tensor
 from largetensor.engine.expectation import Expected
 from largetensor.engine.oracle import expectation_of
-from largetensor.engine.protocol import Buffer, Calling, Resumed
-from largetensor.engine.sizing import CONTROL, Size
+from largetensor.engine.protocol import Buffer, Calling, Resumed, Size
+from largetensor.engine.sizing import CONTROL
 from largetensor.engine.verification import Verification
 from largetensor.memory import core, mocked
 from largetensor.model.errors import UsageError

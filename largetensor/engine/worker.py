@@ -83,7 +83,7 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
         with _process_state_kept():
             if request.size is not None:
                 return Trial(case, request.size, announce).run()
-            return sizing.plan(case, expectation_of(case, announce).shapes, request.more_sizes)
+            return sizing.plan(case, expectation_of(case, announce), request.more_sizes)
     except (core.Unavailable, Unsupported) as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except MemoryError as error:

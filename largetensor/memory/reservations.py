@@ -17,6 +17,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 import psutil
@@ -42,6 +43,11 @@ class Claim:
     granted: bool = False
     lender: str = ""  # the enclosing claim that it draws on
     borrowed: int = 0
+
+    @staticmethod
+    def from_row(row: dict[str, Any]) -> Claim:
+        """A newer release may share the ledger, and write more fields."""
+        return Claim(**{f.name: row[f.name] for f in dataclasses.fields(Claim) if f.name in row})
 
     def used(self) -> int:
         return min(self.need, max(0, _memory_of(self.pid) - self.baseline))
@@ -82,7 +88,7 @@ def _ledger(folder: Path) -> Iterator[list[Claim]]:
     path = folder / "ledger.json"
     with filelock.FileLock(folder / "ledger.lock"):
         rows = json.loads(path.read_bytes() or "[]") if path.exists() else []
-        claims = [Claim(**row) for row in rows if _is_alive(folder / f"{row['name']}.claim")]
+        claims = [Claim.from_row(row) for row in rows if _is_alive(folder / f"{row['name']}.claim")]
         yield claims
         kept = [dataclasses.asdict(claim) for claim in claims]
         if not kept:

@@ -26,7 +26,7 @@ def case_of(choice, tier="mocked", **options):
 
 
 def plan_of(case):
-    return sizing.plan(case, ClosedForm(case).shapes)
+    return sizing.plan(case, ClosedForm(case))
 
 
 def test_ids_are_unique_and_aliases_name_operators():

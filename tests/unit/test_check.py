@@ -54,7 +54,7 @@ def raise_(error):
 )
 def test_sizes_pass_each_boundary_with_little_to_spare(inputs, expect, elements):
     case = Case(same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES)
-    plan = sizing.plan(case, ClosedForm(case).shapes)
+    plan = sizing.plan(case, ClosedForm(case))
     under, signed, unsigned = (size.n for size in plan.large)
     assert max(elements(under)) < 2**31 <= max(elements(under + 1))
     for n, boundary in ((signed, 2**31), (unsigned, 2**32)):

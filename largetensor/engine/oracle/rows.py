@@ -81,6 +81,11 @@ class RowOracle(Expectation):
             for i, ((a, _), (b, _)) in enumerate(zip(small, large, strict=True))
         ]
 
+    @property
+    def least_n(self) -> int:
+        units = self._units(1, self.forms)
+        return 4 * units.rows * (1 + units.halo)
+
     def shapes(self, resolved: Resolved, n: int) -> list[Any]:
         return [
             poisoned(form.shape_with(max(0, form.growth.length.at(n))), form.dtype)
