@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import largetensor
+from largetensor.memory.budget import DEFAULT_BUDGET
 from largetensor.model.errors import UsageError
 from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX
 
@@ -102,6 +103,13 @@ def _agree(arguments: argparse.Namespace) -> int:
     return FAILED if differing else 0 if compared else NOTHING_RAN
 
 
+def _exec(arguments: argparse.Namespace) -> int:
+    from largetensor.memory.command import launch
+
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    return launch.run(command, arguments.budget, arguments.ample_memory)
+
+
 def _workers(text: str) -> str:
     if text not in ("auto", "logical") and not (
         text.isascii() and text.isdigit() and int(text) <= 1024
@@ -150,6 +158,17 @@ def _parser() -> argparse.ArgumentParser:
         )
     shared = [name for name in OPTIONS if name not in ("tier", "strict", "known-failures", "json")]
     command("agree", _agree, "run both tiers, and list the cases on which they differ", shared)
+    execute = command("exec", _exec, "run a command with its large allocations mocked", ())
+    execute.add_argument(
+        "--budget",
+        metavar="SIZE",
+        default=DEFAULT_BUDGET,
+        help="real memory for all of its processes together (default: %(default)s)",
+    )
+    execute.add_argument(
+        "--ample-memory", action="store_true", help="make psutil report 1 TiB of free memory to it"
+    )
+    execute.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
     return parser
 
 

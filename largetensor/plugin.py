@@ -18,6 +18,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "needs_memory(size): reserve this much real memory first, or skip without room"
     )
+    config.addinivalue_line(
+        "markers",
+        "mocked_memory(budget='512MiB', ample_memory=False): run this test in a process of its "
+        "own, with its large allocations on mocked memory",
+    )
     if not config.getini(ACTIVE_INI) or config.option.help:
         return
     from largetensor.model.errors import UsageError
@@ -42,6 +47,15 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
     from largetensor.memory.linux import usable_cpus
 
     return min(count, usable_cpus())
+
+
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not (marker := item.get_closest_marker("mocked_memory")):
+        return None
+    from largetensor.suite import mocked_test
+
+    mocked_test.run(item, marker, nextitem)
+    return True
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

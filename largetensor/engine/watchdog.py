@@ -90,8 +90,8 @@ class Watchdog:
             return f"{reached}, while evaluating the inputs or the expectation: keep those virtual"
         return (
             f"{reached}: allocations escaped mocked memory. It catches malloc and its kin from "
-            "4 MiB, but not many small blocks, a library's own allocator, mmap or a subprocess. "
-            "Raise the budget, or use the physical tier"
+            "4 MiB and private anonymous mmap from 64 MiB, but not many small blocks, shared "
+            "memory or a subprocess. Raise the budget, or use the physical tier"
         )
 
     def _overtime(self, seconds: float) -> Failure | None:

@@ -5,6 +5,7 @@ from largetensor.model.quantities import MIB, format_bytes, parse_bytes
 
 DEFAULT_BUDGET = "512MiB"
 LEAST_BUDGET = 64 * MIB
+LARGE_ALLOCATION = 4 * MIB
 
 
 def parse_budget(budget: object) -> int:

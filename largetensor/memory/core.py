@@ -9,6 +9,8 @@ from pathlib import Path
 
 from largetensor.memory.native import build
 
+EXEC_PREFIX = "LARGETENSOR_EXEC_"
+
 
 class Unavailable(OSError):
     """This machine cannot run mocked memory."""
@@ -24,7 +26,8 @@ class Status(ctypes.Structure):
     _fields_ = _counters(
         "frame_bytes mapped_bytes huge_frames stored_bytes spilled_bytes mocked_bytes "
         "touched_bytes peak_touched_bytes faults paging_ns refused_bytes stop_reason stop_errno "
-        "crash_access crash_address crash_base crash_size"
+        "crash_access crash_address crash_base crash_size peak_mocked_bytes inherited_bytes "
+        "frame_limit"
     )
 
 
@@ -59,6 +62,9 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
 def library_path() -> Path:
     """A checkout can shadow the installed package, so its library is looked for there too."""
     name = build.library_name()
+    preloaded = Path(os.environ.get(EXEC_PREFIX + "LIBRARY", ""))
+    if preloaded.name == name and preloaded.is_file():  # a process has room for one core
+        return preloaded
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "largetensor").expanduser()
     installed = (Path(entry, "largetensor", "memory", "native") for entry in sys.path)
     for folder in (build.SOURCES, *installed, cache):

@@ -1,11 +1,15 @@
 """The seam: all that the Python side asks of Linux alone."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
+import re
 import signal
 from pathlib import Path
 from typing import NamedTuple
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Usage(NamedTuple):
@@ -64,6 +68,47 @@ def die_when_closed(descriptor: int) -> None:
     fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes this process's child, and so stays in sight."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def descendants(pid: int) -> list[int] | None:
+    """Without a scan of all processes. None where the kernel does not list children."""
+    if not os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        return None
+    found = [pid]
+    for parent in found:
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with (
+                    contextlib.suppress(OSError),
+                    open(f"/proc/{parent}/task/{thread}/children", "rb") as children,
+                ):
+                    found += map(int, children.read().split())
+    return list(dict.fromkeys(found[1:]))
+
+
+def started_with(variable: str) -> bool:
+    """Whether this process was given the variable, whatever it has set since."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    return any(entry.startswith(os.fsencode(f"{variable}=")) for entry in entries)
+
+
+def memory_report(size: int) -> str:
+    """The system's report of its memory, as it would read with this much, all of it free."""
+    report = Path("/proc/meminfo").read_text()
+    return re.sub(r"(?m)^(Mem(?:Total|Free|Available):\s*)\d+", rf"\g<1>{size // 1024}", report)
 
 
 def loaded_libraries() -> set[str]:

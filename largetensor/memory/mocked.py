@@ -3,28 +3,23 @@
 import contextlib
 import ctypes
 import os
-import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 from largetensor.memory import core
-from largetensor.memory.budget import DEFAULT_BUDGET, pager_share, parse_budget
+from largetensor.memory.budget import DEFAULT_BUDGET, LARGE_ALLOCATION, pager_share, parse_budget
+from largetensor.memory.spill import spill_folder, spill_limit
 from largetensor.model.dtypes import Array
 from largetensor.model.errors import NoRoom
-from largetensor.model.quantities import GIB, MIB, format_bytes
+from largetensor.model.quantities import MIB, format_bytes
 from largetensor.model.runs import Nested, Run, fill, runs
 from largetensor.model.sources import POISON
 from largetensor.model.tensor import Tensor
 
-LARGE_ALLOCATION = 4 * MIB
-SPILL_LIMIT = 2 * GIB
 LARGEST_TENSOR = 2**44
 _FAR_APART = 1024  # bytes between elements, from which they are read one by one
 
@@ -41,16 +36,6 @@ _open: list[_Settings] = []
 _resting = _Settings(parse_budget(DEFAULT_BUDGET), 0, POISON)
 
 
-def spill_folder() -> Path | None:
-    """A temporary folder on a disk: spilling to tmpfs would only hide the memory."""
-    mounts = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
-    for folder in (Path(tempfile.gettempdir()).resolve(), Path("/var/tmp").resolve()):
-        kind = next((mounts[each] for each in (folder, *folder.parents) if each in mounts), "")
-        if kind not in ("tmpfs", "ramfs") and os.access(folder, os.W_OK):
-            return folder
-    return None
-
-
 def _apply_settings() -> None:
     budget, threshold, poison = _open[-1] if _open else _resting
     core.library().lt_configure(pager_share(budget), threshold, poison)
@@ -62,8 +47,7 @@ def start() -> ctypes.CDLL:
     with _lock:
         if not _started:
             if folder := spill_folder():
-                limit = min(SPILL_LIMIT, shutil.disk_usage(folder).free // 4)
-                library.lt_set_spill(os.fsencode(folder), limit)
+                library.lt_set_spill(os.fsencode(folder), spill_limit(folder))
             _apply_settings()
             if error := library.lt_start():
                 raise core.Unavailable(f"mocked memory could not start: {os.strerror(error)}")

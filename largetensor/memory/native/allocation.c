@@ -16,6 +16,7 @@ Region *allocate_region(int64_t size, View initial, int64_t guard) {
     sigset_t saved;
     core_lock(&saved);
     Region *region = region_create(size, initial, guard);
+    core_note_peak();
     core_unlock(&saved);
     return region;
 }
@@ -35,15 +36,38 @@ static bool is_large(size_t size, const void *caller) {
     return threshold && size >= threshold && (size >= LIBC_THRESHOLD || !os_inside_libc(caller));
 }
 
-static void *mock(size_t request, int64_t filler) {
-    int64_t size = request > INT64_MAX ? INT64_MAX : (int64_t)request;
-    sigset_t saved;
-    core_lock(&saved);
+static Region *filled_region(int64_t size, int64_t filler) {
     View initial = {form_of_bytes(&(uint8_t){(uint8_t)filler}, 1), 0};
     int64_t guard = min64(size, WIDEST_GUARD / GUARD_PER_BYTE) * GUARD_PER_BYTE;
     Region *region = region_create(size, initial, guard);
     form_release(initial.form);
+    return region;
+}
+
+Region *allocate_mapping(int64_t size, SpanState state) {
+    if (start_pager() != 0) return NULL;
+    sigset_t saved;
+    core_lock(&saved);
+    Region *region = filled_region(size, 0);
+    if (region) region->is_mapping = true;
+    if (region && state != SPAN_WRITABLE) spans_set(region, 0, region->length, state);
+    core_note_peak();
+    core_unlock(&saved);
+    return region;
+}
+
+static void *mock(size_t request, int64_t filler) {
+    int64_t size = request > INT64_MAX ? INT64_MAX : (int64_t)request;
+    int error = start_pager();
+    sigset_t saved;
+    core_lock(&saved);
+    if (error) {
+        errno = error;
+        core_stop(STOP_SYSTEM);
+    }
+    Region *region = filled_region(size, filler);
     if (!region) status->refused_bytes = size;
+    core_note_peak();
     core_unlock(&saved);
     if (!region) errno = ENOMEM;
     return region ? region->base : NULL;
@@ -51,7 +75,8 @@ static void *mock(size_t request, int64_t filler) {
 
 /* Else a small output could inherit the right answer from memory that was freed. */
 static void *poisoned(void *memory, size_t size) {
-    return memory && settings.threshold ? memset(memory, (int)settings.poison, size) : memory;
+    bool wanted = memory && settings.threshold && !settings.transparent;
+    return wanted ? memset(memory, (int)settings.poison, size) : memory;
 }
 
 static void *allocate(size_t size, const void *caller) {
@@ -99,7 +124,7 @@ static void *hooked_memalign(size_t alignment, size_t size) {
 /* Any other pointer into a region is the program's bug, and the real allocator will say so. */
 static Region *region_starting_at(const void *pointer) {
     Region *region = region_at(pointer);
-    return region && region->base == pointer ? region : NULL;
+    return region && region->base == pointer && !region->is_mapping ? region : NULL;
 }
 
 static void hooked_free(void *pointer) {
@@ -141,7 +166,7 @@ static void *hooked_realloc(void *pointer, size_t size) {
     uint8_t *memory = large ? mock(size, settings.poison) : malloc(size);
     if (!memory) return NULL;
     int64_t kept = min64((int64_t)size, (int64_t)hooked_malloc_usable_size(pointer));
-    bool can_share = old && large && old->length >= HUGE_CHUNK;
+    bool can_share = old && large && old->length >= HUGE_CHUNK && !old->spans;
     int64_t shared = can_share ? share_chunks(old, region_at(memory), kept) : 0;
     memcpy(memory + shared, (uint8_t *)pointer + shared, (size_t)(kept - shared));
     hooked_free(pointer);

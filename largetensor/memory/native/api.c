@@ -6,6 +6,7 @@
 
 #include "hooks.h"
 #include "pager.h"
+#include "preload.h"
 #include "spill.h"
 
 static sigset_t signals_before_fork;
@@ -14,6 +15,7 @@ static void before_fork(void) {
     sigset_t saved;
     core_lock(&saved);
     signals_before_fork = saved;
+    if (!pager_is_open()) return;
     pager_evict(NULL); /* frames are shared memory, while stored forms are copied on write */
     spill_before_fork();
 }
@@ -25,13 +27,23 @@ static void after_fork_in_parent(void) {
 
 static void after_fork_in_child(void) {
     core_unshare_status();
-    pager_reopen_after_fork();
+    if (pager_is_open()) pager_reopen_after_fork();
+    preload_after_fork();
     signals_after_fork();
     after_fork_in_parent();
 }
 
 /* Records where a crash happened, and mocks nothing. */
 EXPORT int lt_watch_crashes(void) { return install_fault_handler(); }
+
+EXPORT int lt_share_status(int descriptor) {
+    sigset_t saved;
+    core_lock(&saved);
+    preload_resign();
+    int error = core_share_status(descriptor);
+    core_unlock(&saved);
+    return error;
+}
 
 EXPORT void lt_set_spill(const char *folder, int64_t limit) {
     snprintf(settings.spill_folder, sizeof settings.spill_folder, "%s", folder);
@@ -44,6 +56,7 @@ EXPORT void lt_configure(int64_t budget, int64_t threshold, int64_t poison) {
     settings.budget = budget;
     settings.threshold = threshold;
     settings.poison = poison;
+    preload_amend_settings();
     core_unlock(&saved);
 }
 
@@ -94,15 +107,46 @@ static void time_bare_faults(void) {
     free_region(region);
 }
 
-/* Call once. Returns an errno or 0. */
-EXPORT int lt_start(void) {
-    int error = pager_open();
-    if (!error) error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+static int hooks_error, pager_error;
+
+static void install_hooks(void) {
+    int error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     if (!error) error = install_fault_handler();
-    if (!error) time_bare_faults();
     if (!error) error = install_signal_hooks();
+    if (!error) error = install_descriptor_hooks();
     if (!error) error = install_io_hooks();
-    return error ? error : install_allocation_hooks();
+    if (!error) error = install_allocation_hooks();
+    hooks_error = error ? error : install_mapping_hooks();
+}
+
+int start_hooks(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, install_hooks);
+    return hooks_error;
+}
+
+static void open_pager(void) {
+    sigset_t saved;
+    core_lock(&saved);
+    if (!pager_is_open()) { /* a fork in the middle of this makes the child start it again */
+        preload_share_status();
+        pager_error = pager_open();
+    }
+    core_unlock(&saved);
+    if (!pager_error) time_bare_faults();
+}
+
+int start_pager(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_pager);
+    return pager_error;
+}
+
+/* Returns an errno or 0. */
+EXPORT int lt_start(void) {
+    int error = install_fault_handler();
+    if (!error) error = start_pager();
+    return error ? error : start_hooks();
 }
 
 /* A region that holds `form`, and that physical memory would have had to fill. */
@@ -148,7 +192,12 @@ static Region *region_holding(const uint8_t *address, int64_t size) {
     Region *region = region_at(address);
     bool inside =
         region && address >= region->base && size <= region->base + region->length - address;
-    return inside ? region : NULL;
+    if (!inside) return NULL;
+    sigset_t saved;
+    core_lock(&saved);
+    bool stored = !spans_include(region, address - region->base, size, SPAN_REAL);
+    core_unlock(&saved);
+    return stored ? region : NULL;
 }
 
 /* Gathers `count` stored items without paging in their chunks. False unless only they are mocked.

@@ -59,8 +59,7 @@ void core_stop(StopReason reason) {
 
 EXPORT Status *lt_status(void) { return status; }
 
-/* Moves the counters into a file that a supervising process has mapped. */
-EXPORT int lt_share_status(int descriptor) {
+int core_share_status(int descriptor) {
     Status *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (shared == MAP_FAILED) return errno;
     *shared = *status;
@@ -71,6 +70,10 @@ EXPORT int lt_share_status(int descriptor) {
 void core_unshare_status(void) {
     private_status = *status;
     status = &private_status;
+}
+
+void core_note_peak(void) {
+    status->peak_mocked_bytes = max64(status->peak_mocked_bytes, status->mocked_bytes);
 }
 
 void *store_allocate(int64_t size) {

@@ -37,6 +37,9 @@ typedef struct {
     int64_t crash_address;
     int64_t crash_base; /* the region whose guard it hit, if any */
     int64_t crash_size;
+    int64_t peak_mocked_bytes;
+    int64_t inherited_bytes; /* mocked before the fork that made this process */
+    int64_t frame_limit;     /* set by a supervisor whose processes share a budget; 0 for none */
 } Status;
 
 typedef struct {
@@ -44,6 +47,8 @@ typedef struct {
     int64_t threshold; /* allocations from this size are mocked; 0 mocks none */
     int64_t spill_limit;
     int64_t poison;
+    bool preloaded;   /* by `largetensor exec` */
+    bool transparent; /* small allocations are left as the allocator gives them */
     char spill_folder[1024];
 } Settings;
 
@@ -59,7 +64,10 @@ void core_unlock_in_handler(void);
 /* Ends the process: a fault cannot fail, and going on would mean serving wrong bytes. */
 _Noreturn void core_stop(StopReason reason);
 bool core_is_supervised(void);
+/* Moves the counters into a file that a supervising process maps. Returns an errno or 0. */
+int core_share_status(int descriptor);
 void core_unshare_status(void);
+void core_note_peak(void);
 
 /* Zeroed memory that counts against the budget. */
 void *store_allocate(int64_t size);

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -48,6 +50,18 @@ Access os_fault_access(const void *context) {
     (void)context;
     return ACCESS_UNKNOWN;
 #endif
+}
+
+bool os_is_plain_memory(const void *address, size_t size) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps) return false;
+    unsigned long start, end, inode, first = (uintptr_t)address;
+    char mode[5];
+    bool plain = false;
+    while (fscanf(maps, "%lx-%lx %4s %*x %*s %lu%*[^\n]", &start, &end, mode, &inode) == 4)
+        if (start <= first && first + size <= end) plain = !inode && strcmp(mode, "rw-p") == 0;
+    fclose(maps);
+    return plain;
 }
 
 size_t os_allocation_size(void *pointer) { return malloc_usable_size(pointer); }

@@ -29,6 +29,7 @@ typedef struct {
 } Redirection;
 
 static uintptr_t libc_start, libc_end;
+static Object allocator;
 
 bool os_inside_libc(const void *code) {
     return (uintptr_t)code >= libc_start && (uintptr_t)code < libc_end;
@@ -41,6 +42,10 @@ static const ElfW(Phdr) * segment_of(const Object *object, uint32_t type, uintpt
         if (segment->p_type == type && address - start < segment->p_memsz) return segment;
     }
     return NULL;
+}
+
+bool os_inside_allocator(const void *code) {
+    return segment_of(&allocator, PT_LOAD, (uintptr_t)code) != NULL;
 }
 
 static Tables tables_of(const Object *object) {
@@ -110,6 +115,7 @@ static int redirect_definition(Object *object, size_t size, void *data) {
         if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) continue;
         if (strcmp(tables.names + symbol->st_name, job->hook->name) != 0) continue;
         job->original = object->dlpi_addr + symbol->st_value;
+        if (strcmp(job->hook->name, "malloc") == 0) allocator = *object;
         uintptr_t relative = (uintptr_t)job->hook->replacement - object->dlpi_addr;
         if (!job->error) job->error = overwrite(object, (uintptr_t *)&symbol->st_value, relative);
     }

@@ -15,6 +15,8 @@ bool os_map_frame(void *address, int64_t size, bool writable, int descriptor, in
 void os_keep_out_of_dumps(void *address, int64_t size);
 Access os_fault_access(const void *context);
 size_t os_allocation_size(void *pointer);
+/* Whether the range is private, anonymous, readable and writable. */
+bool os_is_plain_memory(const void *address, size_t size);
 
 typedef struct {
     const char *name;
@@ -26,5 +28,7 @@ typedef struct {
 /* Redirects every library but this one, now and when loaded later. Returns an errno or 0. */
 int os_redirect(const Hook *hooks, int count);
 bool os_inside_libc(const void *code);
+/* Whether the code belongs to the object that provides malloc. */
+bool os_inside_allocator(const void *code);
 
 #endif

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include "codec.h"
+#include "descriptors.h"
 #include "os.h"
+#include "spans.h"
 
 #define HUGE_FRAMES 2048
 #define SMALL_FRAMES 8192
@@ -72,7 +74,8 @@ static Bucket *bucket_of(const uint8_t *address) {
 }
 
 int pager_open(void) {
-    if ((frame_file = os_frame_file()) < 0 || ftruncate(frame_file, FILE_SIZE) != 0) return errno;
+    frame_file = descriptor_keep(os_frame_file());
+    if (frame_file < 0 || ftruncate(frame_file, FILE_SIZE) != 0) return errno;
     if (!frame_memory) {
         uint8_t *start = os_reserve(NULL, FILE_SIZE + HUGE_CHUNK);
         if (!start) return errno;
@@ -102,8 +105,10 @@ int pager_open(void) {
     return 0;
 }
 
+bool pager_is_open(void) { return pools[0].frames != NULL; }
+
 void pager_reopen_after_fork(void) {
-    close(frame_file);
+    descriptor_close(frame_file);
     if (pager_open() != 0) core_stop(STOP_SYSTEM);
 }
 
@@ -117,9 +122,26 @@ static void retire(Frame *frame) {
     move_after(frame, &pool->idle);
 }
 
+typedef enum { UNMAP, MAP_READ_ONLY, MAP_WRITABLE } Mapping;
+
+/* Pages that the program has protected or replaced keep what it gave them. */
+static void set_mapping(const Frame *frame, Mapping mapping) {
+    for (int64_t done = 0, part; done < length_of(frame); done += part) {
+        part = length_of(frame) - done;
+        SpanState state = span_at(frame->region, frame->offset + done, &part);
+        if (!span_is_paged(state)) continue;
+        uint8_t *address = address_of(frame) + done;
+        bool writable = mapping == MAP_WRITABLE && state == SPAN_WRITABLE;
+        bool changed = mapping == UNMAP ? os_reserve(address, part) != NULL
+                                        : os_map_frame(address, part, writable, frame_file,
+                                                       frame->file_offset + done);
+        if (!changed) core_stop(STOP_SYSTEM);
+    }
+}
+
 static void evict(Frame *frame) {
     /* Unmapped first, so that no other thread writes while it is encoded. */
-    if (!os_reserve(address_of(frame), length_of(frame))) core_stop(STOP_SYSTEM);
+    set_mapping(frame, UNMAP);
     if (frame->dirty) codec_store(frame->region, frame->offset, frame_memory + frame->file_offset);
     retire(frame);
 }
@@ -148,7 +170,9 @@ static void make_room(Pool *pool) {
     while (pool->resident_count >= pool->target) evict_oldest(pool);
     for (;;) {
         int64_t growth = first_of(&pool->idle) ? 0 : pool->frame_size;
-        if (status->frame_bytes + status->stored_bytes + growth <= settings.budget) return;
+        int64_t most = settings.budget - status->stored_bytes;
+        if (status->frame_limit) most = min64(most, status->frame_limit);
+        if (status->frame_bytes + growth <= most) return;
         if (release_idle_frame(other) || release_idle_frame(pool)) continue;
         Pool *larger =
             other->resident_count * other->frame_size > pool->resident_count * pool->frame_size
@@ -180,9 +204,7 @@ static void map(Frame *frame, bool writable) {
         frame->region->written = true;
         region_touch(frame->region, frame->offset, 1);
     }
-    if (!os_map_frame(address_of(frame), length_of(frame), writable, frame_file,
-                      frame->file_offset))
-        core_stop(STOP_SYSTEM);
+    set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
 }
 
 static void page_in(Region *region, int64_t offset, bool writable) {
@@ -213,6 +235,8 @@ static void page_in(Region *region, int64_t offset, bool writable) {
 bool pager_serve(Region *region, int64_t offset, Access access) {
     static int64_t futile_faults;
     if (offset < 0 || offset >= region->length || access == ACCESS_EXECUTE) return false;
+    SpanState state = span_at(region, offset, &(int64_t){1});
+    if (!span_is_paged(state) || (state == SPAN_READ_ONLY && access == ACCESS_WRITE)) return false;
     offset -= offset % region->chunk;
     Frame *frame = bucket_of(region->base + offset)->frames;
     while (frame && address_of(frame) != region->base + offset) frame = frame->same_bucket;
@@ -240,6 +264,16 @@ static void evict_if_dirty(Frame *frame) {
 void pager_flush(const Region *region) { each_frame(region, evict_if_dirty); }
 void pager_evict(const Region *region) { each_frame(region, evict); }
 void pager_discard(const Region *region) { each_frame(region, retire); }
+
+void pager_evict_range(const Region *region, int64_t offset, int64_t size) {
+    Frame *resident = &pool_of(region)->resident;
+    for (Frame *frame = resident->next, *next; frame != resident; frame = next) {
+        next = frame->next;
+        if (frame->region == region && frame->offset < offset + size &&
+            offset < frame->offset + length_of(frame))
+            evict(frame);
+    }
+}
 
 void pager_trim(void) {
     for (Pool *pool = pools; pool < pools + 2; pool++) {

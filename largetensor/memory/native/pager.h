@@ -6,6 +6,7 @@
 
 /* Returns an errno or 0. */
 int pager_open(void);
+bool pager_is_open(void);
 /* Forgets the frames, which the parent process still uses. */
 void pager_reopen_after_fork(void);
 /* False when the access is one that physical memory would have refused too. */
@@ -14,6 +15,7 @@ bool pager_serve(Region *region, int64_t offset, Access access);
 void pager_flush(const Region *region);
 /* Null evicts every region. */
 void pager_evict(const Region *region);
+void pager_evict_range(const Region *region, int64_t offset, int64_t size);
 void pager_discard(const Region *region);
 /* Gives unused frames back to the system. */
 void pager_trim(void);

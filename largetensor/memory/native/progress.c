@@ -11,7 +11,7 @@
 #define THREAD_SLOTS 251
 #define SECOND ((int64_t)1000000000)
 /* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
-#define PATIENCE_NS (core_is_supervised() ? 8 * SECOND : 120 * SECOND)
+#define PATIENCE_NS ((settings.preloaded ? 30 : core_is_supervised() ? 8 : 120) * SECOND)
 
 static int64_t resumed_ns[THREAD_SLOTS];
 static int64_t bare_fault_ns = SECOND;

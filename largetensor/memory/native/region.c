@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "os.h"
+#include "spans.h"
 
 /* Reservations are whole granules of address space, so a table finds an address's region. */
 #define GRANULE GIB
@@ -85,6 +86,7 @@ void region_destroy(Region *region) {
     if (region->next) region->next->previous = region->previous;
     *(region->previous ? &region->previous->next : &regions) = region->next;
     free_table(region);
+    spans_free(region);
     for (int i = 0; i < RECENT_VIEWS; i++) form_release(region->hints.recent[i].form);
     form_release(region->initial.form);
     status->mocked_bytes -= region->size;

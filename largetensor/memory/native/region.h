@@ -26,6 +26,9 @@ typedef struct Region {
     uint8_t *touched; /* a bit for each huge page that physical memory would have backed */
     int64_t touched_bytes;
     bool written;
+    bool is_mapping;    /* made by mmap, so it is no block of malloc's */
+    struct Span *spans; /* null while all pages are writable */
+    int64_t span_count, span_capacity, unpaged_bytes;
     int64_t window_faults;
     Hints hints;
     struct Region *previous, *next;

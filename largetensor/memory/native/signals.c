@@ -77,8 +77,24 @@ void signals_after_fork(void) { handler_process = getpid(); }
 /* A child of vfork shares these variables but not the handlers, so it gets the real call. */
 static bool is_ours(int number) { return is_fault(number) && getpid() == handler_process; }
 
+/* A fault in a thread that blocks it would kill the process. */
+static const sigset_t *without_faults(int how, const sigset_t *set, sigset_t *copy) {
+    if (!set || how == SIG_UNBLOCK) return set;
+    *copy = *set;
+    sigdelset(copy, SIGSEGV);
+    sigdelset(copy, SIGBUS);
+    return copy;
+}
+
 static int hooked_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
-    if (!is_ours(number)) return sigaction(number, action, old);
+    if (!is_ours(number)) {
+        struct sigaction copy;
+        if (action) {
+            copy = *action;
+            without_faults(SIG_BLOCK, &action->sa_mask, &copy.sa_mask);
+        }
+        return sigaction(number, action ? &copy : NULL, old);
+    }
     struct sigaction previous = *next_action(number);
     if (action) *next_action(number) = *action;
     if (old) *old = previous;
@@ -92,15 +108,6 @@ static Handler hooked_signal(int number, Handler handler) {
     struct sigaction action = {.sa_handler = handler}, old;
     hooked_sigaction(number, &action, &old);
     return old.sa_handler;
-}
-
-/* A fault in a thread that blocks it would kill the process. */
-static const sigset_t *without_faults(int how, const sigset_t *set, sigset_t *copy) {
-    if (!set || how == SIG_UNBLOCK) return set;
-    *copy = *set;
-    sigdelset(copy, SIGSEGV);
-    sigdelset(copy, SIGBUS);
-    return copy;
 }
 
 static int hooked_pthread_sigmask(int how, const sigset_t *set, sigset_t *old) {

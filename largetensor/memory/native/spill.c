@@ -1,10 +1,10 @@
 #include "spill.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "descriptors.h"
 #include "os.h"
 
 typedef struct {
@@ -25,16 +25,15 @@ static SpillFile *open_file(void) {
     int descriptor = mkstemp(strcat(strcpy(path, settings.spill_folder), "/largetensor-XXXXXX"));
     if (descriptor < 0) return NULL;
     unlink(path);
-    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
     SpillFile *file = store_allocate(sizeof *file);
-    file->descriptor = descriptor;
+    file->descriptor = descriptor_keep(descriptor);
     return file;
 }
 
 static void close_if_unused(SpillFile *file) {
     if (file->references > 0) return;
     if (file == writable_file) writable_file = NULL;
-    close(file->descriptor);
+    descriptor_close(file->descriptor);
     store_free(file, sizeof *file);
 }
 

@@ -1,0 +1,1 @@
+"""`largetensor exec`: any command, with its large allocations on mocked memory."""

@@ -1,0 +1,72 @@
+"""Holds all the processes of a command to one budget."""
+
+import os
+import time
+
+from largetensor.memory import linux, room
+from largetensor.memory.command.pagers import Pagers
+from largetensor.model.quantities import MIB, format_bytes
+
+_LEAST_FRAMES = 12 * MIB
+_WORTH_STOPPING = 64 * MIB
+_SCAN_SECONDS = 0.1
+
+
+class Guard:
+    def __init__(self, budget: int, pagers: Pagers) -> None:
+        self._budget, self._pagers = budget, pagers
+        self._gauge = room.Gauge()
+        self._scanned: list[int] = []
+        self._scan_time = 0.0
+        self._was_overdrawn = False
+        self.peak = 0
+
+    def _processes(self) -> list[int]:
+        if (known := linux.descendants(os.getpid())) is not None:
+            return known
+        if time.monotonic() - self._scan_time > _SCAN_SECONDS:
+            self._scanned, self._scan_time = room.family(os.getpid())[1:], time.monotonic()
+        return self._scanned
+
+    def _measure(self) -> int:
+        usages = [linux.usage(pid) for pid in self._processes()]
+        frames, mapped = self._pagers.total("frame_bytes"), self._pagers.total("mapped_bytes")
+        # Frames show twice in shared memory: in the pool, and where a region maps them.
+        other_shared = max(0, sum(usage.shared for usage in usages) - frames - mapped)
+        used = sum(usage.private for usage in usages) + other_shared + frames
+        if len(usages) > 1 and used > self.peak:
+            # Only the slower figure counts shared pages once. It is taken twice, since a child
+            # of vfork has all of its parent's memory for a moment.
+            for _ in range(2):
+                used = min(used, sum(map(linux.proportional_usage, self._processes())))
+        return used
+
+    def objection(self) -> str | None:
+        """Why the command must be stopped now, if it must."""
+        self._pagers.refresh()
+        if self._pagers.stop_message:
+            return self._pagers.stop_message
+        used = self._measure()
+        overdrawn, self._was_overdrawn = self._was_overdrawn, used > self._budget
+        if used <= self._budget or overdrawn:
+            self.peak = max(self.peak, used)
+        if used > self._budget and overdrawn:
+            return self._overdraft(used)
+        if used > _WORTH_STOPPING and (limit := self._gauge.running_short()):
+            return f"memory ran short: {format_bytes(limit.free)} was left of {limit.source}"
+        if self._pagers:
+            spare = self._budget * 7 // 8 - (used - self._pagers.total("frame_bytes"))
+            self._pagers.limit_frames(max(_LEAST_FRAMES, spare // len(self._pagers)))
+        return None
+
+    def _overdraft(self, used: int) -> str:
+        reached = f"it reached {format_bytes(used)} of real memory"
+        if self._pagers.total("stored_bytes") > used // 2:
+            return f"{reached}: the data does not repeat, so mocked memory cannot shrink it"
+        if self._pagers.total("frame_bytes") > used // 2:
+            return f"{reached}: the pagers of {len(self._pagers)} processes do not fit together"
+        return (
+            f"{reached}: allocations escaped mocked memory. It catches malloc and its kin from "
+            "4 MiB and private anonymous mmap from 64 MiB, but not many small blocks, shared "
+            "memory, or a program that is statically linked or has lost LD_PRELOAD"
+        )

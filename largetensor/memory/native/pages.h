@@ -1,0 +1,33 @@
+/* Changes to whole pages of a region, as mmap and its kin make them. Call with the lock. */
+#ifndef LT_PAGES_H
+#define LT_PAGES_H
+
+#include "spans.h"
+
+typedef struct {
+    Region *region;
+    int64_t offset, size;
+} Pages;
+
+static inline uint8_t *pages_address(Pages pages) { return pages.region->base + pages.offset; }
+static inline bool pages_include(Pages pages, SpanState state) {
+    return spans_include(pages.region, pages.offset, pages.size, state);
+}
+
+/* The leading pages that share a state. */
+Pages pages_first_span(Pages pages, SpanState *state);
+static inline Pages pages_after(Pages pages, Pages first) {
+    return (Pages){pages.region, pages.offset + first.size, pages.size - first.size};
+}
+
+void pages_clear(Pages pages);
+/* Keeps their contents. None of them may be real. */
+void pages_protect(Pages pages, SpanState state);
+/* Drops their contents, and any real mapping among them. */
+void pages_reset(Pages pages, SpanState state);
+/* Moves their contents into writable memory of the system's. False when it has none. */
+bool pages_make_real(Pages pages);
+/* Starts a fresh region with their contents, by sharing stored forms. */
+void pages_share(Pages pages, Region *fresh);
+
+#endif
