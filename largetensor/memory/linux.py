@@ -83,20 +83,27 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def descendants(pid: int) -> list[int] | None:
-    """Without a scan of all processes. None where the kernel does not list children."""
-    if not os.path.exists(f"/proc/{pid}/task/{pid}/children"):
-        return None
-    found = [pid]
-    for parent in found:
-        with contextlib.suppress(OSError):
-            for thread in os.listdir(f"/proc/{parent}/task"):
-                with (
-                    contextlib.suppress(OSError),
-                    open(f"/proc/{parent}/task/{thread}/children", "rb") as children,
-                ):
-                    found += map(int, children.read().split())
-    return list(dict.fromkeys(found[1:]))
+class Descendants:
+    """Of a process that adopts orphans. Cheap to ask often, as it reads each new process once."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._belongs: dict[int, bool] = {}
+
+    def _judge(self, pid: int) -> bool:
+        if pid and pid not in self._belongs:
+            stat = Path(f"/proc/{pid}/stat").read_bytes()
+            parent = int(stat.rpartition(b")")[2].split()[1])
+            self._belongs[pid] = parent == self._pid or self._judge(parent)
+        return self._belongs.get(pid, False)
+
+    def now(self) -> list[int]:
+        running = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        self._belongs = {pid: self._belongs[pid] for pid in running & self._belongs.keys()}
+        for pid in running - self._belongs.keys():
+            with contextlib.suppress(OSError, IndexError):  # it or its parent has just ended
+                self._judge(pid)
+        return [pid for pid, belongs in self._belongs.items() if belongs]
 
 
 def started_with(variable: str) -> bool:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from largetensor.memory import core
-from largetensor.memory.budget import DEFAULT_BUDGET, LARGE_ALLOCATION, pager_share, parse_budget
+from largetensor.memory.budget import DEFAULT_BUDGET, pager_share, parse_budget
+from largetensor.memory.budget import LARGE_ALLOCATION as LARGE_ALLOCATION
 from largetensor.memory.spill import spill_folder, spill_limit
 from largetensor.model.dtypes import Array
 from largetensor.model.errors import NoRoom

@@ -10,7 +10,7 @@ import numpy as np
 
 from largetensor import backends
 from largetensor.engine.check import check
-from largetensor.memory import core, mocked, room
+from largetensor.memory import core, mocked, room, spill
 from largetensor.memory.reservations import Gate
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import CheckFailed
@@ -46,9 +46,9 @@ def _memory() -> Iterator[Finding]:
     else:
         advice = "Linux 6.1 or later with transparent huge pages makes it several times faster."
         yield Finding("memory", "huge-page frames", False, "frames use small pages", advice)
-    if folder := mocked.spill_folder():
+    if folder := spill.spill_folder():
         yield Finding(
-            "memory", "spill file", True, f"up to {format_bytes(mocked.SPILL_LIMIT)} in {folder}"
+            "memory", "spill file", True, f"up to {format_bytes(spill.SPILL_LIMIT)} in {folder}"
         )
     else:
         advice = "Set TMPDIR to a folder on a disk, for outputs that do not repeat."

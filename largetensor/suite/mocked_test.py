@@ -35,7 +35,7 @@ def _failed(item: pytest.Item, reports: list[pytest.TestReport], message: str) -
     """Fails the phase that was cut short, and completes the reports."""
 
     def report(when: Literal["setup", "call", "teardown"], why: str | None) -> pytest.TestReport:
-        keywords = dict.fromkeys(item.keywords, 1)
+        keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
         return pytest.TestReport(
             item.nodeid, item.location, keywords, "failed" if why else "passed", why, when
         )

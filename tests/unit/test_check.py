@@ -221,14 +221,24 @@ def escape_in_small_blocks(x):
     return [bytearray(b"x") * 2**13 for _ in range(2**17)]
 
 
-def escape_by_mmap(flags):
-    return lambda x: np.frombuffer(mmap.mmap(-1, 2**30, flags), np.uint8).fill(1)
+def escape_in_shared_memory(x):
+    np.frombuffer(mmap.mmap(-1, 2**30, mmap.MAP_SHARED), np.uint8).fill(1)
 
 
-@pytest.mark.parametrize(
-    "escape",
-    [escape_in_small_blocks, escape_by_mmap(mmap.MAP_PRIVATE), escape_by_mmap(mmap.MAP_SHARED)],
-)
+def test_a_private_mapping_is_mocked_and_checked_as_an_output(outcome_of):
+    def through_an_arena(x, lost=0):
+        arena = np.frombuffer(mmap.mmap(-1, 2**30, mmap.MAP_PRIVATE), x.dtype)
+        arena[x.size + 5 :] = 1
+        out = arena[5 : x.size + 5]
+        out[: x.size - lost] = x.reshape(-1)[: x.size - lost]
+        return out.reshape(x.shape)
+
+    assert outcome_of(through_an_arena, X, expect=same, budget="128MiB").verdict == "passed"
+    faulty = outcome_of(lambda x: through_an_arena(x, x.size > 2**15), X, expect=same)
+    assert faulty.verdict == "wrong"
+
+
+@pytest.mark.parametrize("escape", [escape_in_small_blocks, escape_in_shared_memory])
 def test_escaping_allocations_are_stopped_at_the_budget(small_check, escape):
     with pytest.raises(lt.CheckSkipped, match="escaped mocked memory") as caught:
         small_check(when_large(escape), X, expect=same, budget="128MiB")

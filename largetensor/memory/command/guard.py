@@ -1,7 +1,6 @@
 """Holds all the processes of a command to one budget."""
 
 import os
-import time
 
 from largetensor.memory import linux, room
 from largetensor.memory.command.pagers import Pagers
@@ -9,27 +8,18 @@ from largetensor.model.quantities import MIB, format_bytes
 
 _LEAST_FRAMES = 12 * MIB
 _WORTH_STOPPING = 64 * MIB
-_SCAN_SECONDS = 0.1
 
 
 class Guard:
     def __init__(self, budget: int, pagers: Pagers) -> None:
         self._budget, self._pagers = budget, pagers
         self._gauge = room.Gauge()
-        self._scanned: list[int] = []
-        self._scan_time = 0.0
+        self._processes = linux.Descendants(os.getpid())
         self._was_overdrawn = False
         self.peak = 0
 
-    def _processes(self) -> list[int]:
-        if (known := linux.descendants(os.getpid())) is not None:
-            return known
-        if time.monotonic() - self._scan_time > _SCAN_SECONDS:
-            self._scanned, self._scan_time = room.family(os.getpid())[1:], time.monotonic()
-        return self._scanned
-
     def _measure(self) -> int:
-        usages = [linux.usage(pid) for pid in self._processes()]
+        usages = [linux.usage(pid) for pid in self._processes.now()]
         frames, mapped = self._pagers.total("frame_bytes"), self._pagers.total("mapped_bytes")
         # Frames show twice in shared memory: in the pool, and where a region maps them.
         other_shared = max(0, sum(usage.shared for usage in usages) - frames - mapped)
@@ -38,7 +28,7 @@ class Guard:
             # Only the slower figure counts shared pages once. It is taken twice, since a child
             # of vfork has all of its parent's memory for a moment.
             for _ in range(2):
-                used = min(used, sum(map(linux.proportional_usage, self._processes())))
+                used = min(used, sum(map(linux.proportional_usage, self._processes.now())))
         return used
 
     def objection(self) -> str | None:

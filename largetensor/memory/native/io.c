@@ -204,12 +204,12 @@ static size_t hooked___fread_chk(void *memory, size_t room, size_t item, size_t 
 
 static size_t hooked_fread_unlocked(void *memory, size_t item, size_t count, FILE *file) {
     return region_at(memory) ? hooked_fread(memory, item, count, file)
-                             : fread_unlocked(memory, item, count, file);
+                             : (fread_unlocked)(memory, item, count, file);
 }
 
 static size_t hooked_fwrite_unlocked(const void *memory, size_t item, size_t count, FILE *file) {
     return region_at(memory) ? hooked_fwrite(memory, item, count, file)
-                             : fwrite_unlocked(memory, item, count, file);
+                             : (fwrite_unlocked)(memory, item, count, file);
 }
 
 #define hooked_pread64 hooked_pread
