@@ -17,7 +17,7 @@ from largetensor.memory.budget import DEFAULT_BUDGET, parse_budget
 from largetensor.model.errors import UsageError
 from largetensor.suite.mocked_test_child import ORDER, Order
 
-_SHOWN_LINES = 30
+_FIRST_LINES, _LAST_LINES = 20, 5  # a crash's traceback starts with the frames that matter
 _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
 
 
@@ -84,7 +84,9 @@ def _run_elsewhere(item: pytest.Item, options: list[str]) -> list[pytest.TestRep
     if config.getoption("capture", None) == "no":
         print("", *lines, sep="\n")
     if returncode or not reports or reports[-1].when != "teardown":
-        last_words = "\n".join(lines[-_SHOWN_LINES:])
+        if len(lines) > _FIRST_LINES + _LAST_LINES:
+            lines[_FIRST_LINES:-_LAST_LINES] = ["..."]
+        last_words = "\n".join(lines)
         _failed(item, reports, f"the test's process {_ending(returncode)}\n{last_words}")
     else:
         for report in reports:
@@ -97,7 +99,7 @@ def run(item: pytest.Item, marker: pytest.Mark, nextitem: pytest.Item | None) ->
     reports: list[pytest.TestReport] = []
     try:
         reports = _run_elsewhere(item, _exec_options(marker))
-    except UsageError as error:
+    except (UsageError, pytest.fail.Exception) as error:  # the latter from pytest-timeout
         _failed(item, reports, str(error))
     # Earlier tests left wider fixtures standing for this one, and pytest has no public way to them.
     leftovers = pytest.CallInfo.from_call(

@@ -7,6 +7,7 @@
 
 #include "hooks.h"
 #include "os.h"
+#include "pager.h"
 #include "pages.h"
 
 #ifndef MADV_DONTNEED_LOCKED
@@ -64,7 +65,6 @@ static void *map_failure(int error) {
     return MAP_FAILED;
 }
 
-/* Sets errno only when it fails. */
 static void *map_over(Pages pages, size_t size, int protection, int flags, int file, off_t at) {
     void *address = pages_address(pages);
     bool paged = can_be_paged(protection, flags & ~PLACING_FLAGS) &&
@@ -77,12 +77,11 @@ static void *map_over(Pages pages, size_t size, int protection, int flags, int f
         pages_reset(pages, state_for(protection));
         return address;
     }
-    /* Mapped elsewhere first, so that a refusal leaves these pages as they were. */
-    void *real = mmap(NULL, size, protection, flags & ~PLACING_FLAGS, file, at);
-    if (real == MAP_FAILED) return real;
-    pages_reset(pages, SPAN_REAL);
-    if (mremap(real, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) == MAP_FAILED)
-        core_stop(STOP_SYSTEM);
+    pager_evict_range(pages.region, pages.offset, pages.size);
+    if (mmap(address, size, protection, (flags & ~PLACING_FLAGS) | MAP_FIXED, file, at) != address)
+        return MAP_FAILED;
+    spans_set(pages.region, pages.offset, pages.size, SPAN_REAL);
+    pages_clear(pages);
     return address;
 }
 
