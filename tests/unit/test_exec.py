@@ -63,6 +63,18 @@ def test_large_arrays_are_zeroed_and_cost_little(execute):
     assert 10 * MIB < done.used < 128 * MIB
 
 
+def test_freed_arrays_leave_the_budget_to_small_objects(execute):
+    source = """
+        import time
+        data = b"x" * 2**26
+        assert [data.count(b"y") for _ in range(5)] == [0] * 5  # passes that grow the pool
+        del data
+        blocks = [b"x" * n for n in [2**20] * 190]
+        time.sleep(0.5)
+    """
+    assert execute(source, "--budget=256MiB").used > 190 * MIB
+
+
 def test_the_figures_cover_every_process(execute):
     done = execute("""
         import subprocess, sys

@@ -45,7 +45,7 @@ class Guard:
         if used > _WORTH_STOPPING and (limit := self._gauge.running_short()):
             return f"memory ran short: {format_bytes(limit.free)} was left of {limit.source}"
         if self._pagers:
-            spare = self._budget * 7 // 8 - (used - self._pagers.total("frame_bytes"))
+            spare = self._budget * 3 // 4 - (used - self._pagers.total("frame_bytes"))
             self._pagers.limit_frames(max(_LEAST_FRAMES, spare // len(self._pagers)))
         return None
 
@@ -53,7 +53,7 @@ class Guard:
         reached = f"it reached {format_bytes(used)} of real memory"
         if self._pagers.total("stored_bytes") > used // 2:
             return f"{reached}: the data does not repeat, so mocked memory cannot shrink it"
-        if self._pagers.total("frame_bytes") > used // 2:
+        if len(self._pagers) > 1 and self._pagers.total("frame_bytes") > used // 2:
             return f"{reached}: the pagers of {len(self._pagers)} processes do not fit together"
         return (
             f"{reached}: allocations escaped mocked memory. It catches malloc and its kin from "

@@ -27,6 +27,7 @@ void free_region(Region *region) {
     core_lock(&saved);
     pager_discard(region);
     region_destroy(region);
+    if (settings.preloaded) pager_release_surplus(); /* a command never calls lt_trim */
     core_unlock(&saved);
     errno = saved_errno;
 }

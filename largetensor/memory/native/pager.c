@@ -21,6 +21,7 @@
 /* Turns that such a chunk then skips eviction for, so that one slow stream grows no pool. */
 #define SPARED_TURNS 7
 #define MOST_FUTILE_FAULTS 10000
+#define KEPT_IDLE_BYTES (32 * MIB)
 
 typedef struct Frame {
     struct Frame *previous, *next;
@@ -272,6 +273,14 @@ void pager_evict_range(const Region *region, int64_t offset, int64_t size) {
         if (frame->region == region && frame->offset < offset + size &&
             offset < frame->offset + length_of(frame))
             evict(frame);
+    }
+}
+
+void pager_release_surplus(void) {
+    for (Pool *pool = pools; pool < pools + 2; pool++) {
+        while (status->frame_bytes - status->mapped_bytes > KEPT_IDLE_BYTES &&
+               release_idle_frame(pool))
+            pool->target = max64(pool->least_target, pool->target - 1);
     }
 }
 

@@ -19,6 +19,8 @@ void pager_evict_range(const Region *region, int64_t offset, int64_t size);
 void pager_discard(const Region *region);
 /* Gives unused frames back to the system. */
 void pager_trim(void);
+/* The same, but keeps enough for the next region, and evicts nothing. */
+void pager_release_surplus(void);
 
 /* Hears of each fault, changes chunk sizes to suit, and stops a process that only pages. */
 void progress_note_fault(Region *region, int64_t arrived_ns);
