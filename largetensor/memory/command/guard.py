@@ -4,10 +4,12 @@ import os
 
 from largetensor.memory import linux, room
 from largetensor.memory.command.pagers import Pagers
-from largetensor.model.quantities import MIB, format_bytes
+from largetensor.model.quantities import GIB, MIB, format_bytes
 
 _LEAST_FRAMES = 12 * MIB
 _WORTH_STOPPING = 64 * MIB
+_FASTEST_GROWTH = 4 * GIB  # a second
+_SHORTEST_REST, _LONGEST_REST = 0.01, 0.1
 
 
 class Guard:
@@ -16,7 +18,13 @@ class Guard:
         self._gauge = room.Gauge()
         self._processes = linux.Descendants(os.getpid())
         self._was_overdrawn = False
-        self.peak = 0
+        self._used = self.peak = 0
+
+    @property
+    def safe_seconds(self) -> float:
+        """How long the command may go unwatched."""
+        until_spent = (self._budget - self._used) / _FASTEST_GROWTH
+        return min(max(until_spent, _SHORTEST_REST), _LONGEST_REST)
 
     def _measure(self) -> int:
         usages = [linux.usage(pid) for pid in self._processes.now()]
@@ -36,7 +44,7 @@ class Guard:
         self._pagers.refresh()
         if self._pagers.stop_message:
             return self._pagers.stop_message
-        used = self._measure()
+        used = self._used = self._measure()
         overdrawn, self._was_overdrawn = self._was_overdrawn, used > self._budget
         if used <= self._budget or overdrawn:
             self.peak = max(self.peak, used)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,8 +16,7 @@ from largetensor.model.errors import UsageError
 from largetensor.model.quantities import format_bytes
 
 NO_ROOM = 75  # EX_TEMPFAIL, with which the core stops a process too
-_FIRST_POLL_SECONDS, _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.002, 0.02, 0.1
-_REST_PER_WORK = 20
+_FIRST_POLL_SECONDS = 0.002  # so that a short command is measured too
 
 
 def _say(text: str) -> None:
@@ -29,11 +27,9 @@ def _say(text: str) -> None:
 def _watch(child: Child, guard: Guard) -> str | None:
     pause = _FIRST_POLL_SECONDS
     while child.returncode is None:
-        started = time.process_time()
         if objection := guard.objection():
             return objection
-        rest = _REST_PER_WORK * (time.process_time() - started)
-        pause = min(2 * pause, max(_POLL_SECONDS, min(rest, _SLOWEST_POLL_SECONDS)))
+        pause = min(2 * pause, guard.safe_seconds)
         child.wait(pause)
     return None
 

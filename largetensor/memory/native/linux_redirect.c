@@ -90,16 +90,43 @@ static void symbol_range(const Tables *tables, const char *name, uint32_t *first
     while (!(chains[(*end)++ - header[1]] & 1)) continue;
 }
 
-static int overwrite(const Object *object, uintptr_t *slot, uintptr_t value) {
-    uintptr_t page_size = (uintptr_t)getpagesize(), page = (uintptr_t)slot & -page_size;
-    const ElfW(Phdr) *loaded = segment_of(object, PT_LOAD, (uintptr_t)slot);
+/* Pages that are writable only for now. Keeping them so between writes saves most system calls. */
+static struct {
+    uintptr_t start, end;
+    int protection;
+} unsealed;
+
+static int seal_again(void) {
+    size_t size = unsealed.end - unsealed.start;
+    unsealed.end = unsealed.start;
+    return !size || mprotect((void *)unsealed.start, size, unsealed.protection) == 0 ? 0 : errno;
+}
+
+static int unseal(const Object *object, uintptr_t slot) {
+    uintptr_t page_size = (uintptr_t)getpagesize();
+    const ElfW(Phdr) *loaded = segment_of(object, PT_LOAD, slot);
     if (!loaded) return EFAULT;
-    bool sealed = segment_of(object, PT_GNU_RELRO, page + page_size - 1) != NULL;
-    int protection = PROT_READ | (loaded->p_flags & PF_X ? PROT_EXEC : 0) |
-                     (loaded->p_flags & PF_W && !sealed ? PROT_WRITE : 0);
-    if (mprotect((void *)page, page_size, protection | PROT_WRITE) != 0) return errno;
-    __atomic_store_n(slot, value, __ATOMIC_RELEASE);
-    return mprotect((void *)page, page_size, protection) == 0 ? 0 : errno;
+    /* The loader seals only the pages that end within that segment. */
+    const ElfW(Phdr) *sealed = segment_of(object, PT_GNU_RELRO, slot | (page_size - 1));
+    if (!sealed && loaded->p_flags & PF_W) return 0;
+    int error = seal_again();
+    if (error) return error;
+    const ElfW(Phdr) *segment = sealed ? sealed : loaded;
+    uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+    unsealed.start = start & -page_size;
+    unsealed.end = (start + segment->p_memsz + (sealed ? 0 : page_size - 1)) & -page_size;
+    unsealed.protection = PROT_READ | (loaded->p_flags & PF_X ? PROT_EXEC : 0);
+    size_t size = unsealed.end - unsealed.start;
+    if (mprotect((void *)unsealed.start, size, unsealed.protection | PROT_WRITE) == 0) return 0;
+    unsealed.end = unsealed.start;
+    return errno;
+}
+
+static int overwrite(const Object *object, uintptr_t *slot, uintptr_t value) {
+    bool writable = (uintptr_t)slot >= unsealed.start && (uintptr_t)slot < unsealed.end;
+    int error = writable ? 0 : unseal(object, (uintptr_t)slot);
+    if (!error) __atomic_store_n(slot, value, __ATOMIC_RELEASE);
+    return error;
 }
 
 /* Stops at the first object that defines the function, as the loader does. */
@@ -162,7 +189,8 @@ int os_redirect(const Hook *hooks, int count) {
         dl_iterate_phdr(redirect_definition, &jobs[i]);
     }
     dl_iterate_phdr(redirect_slots, &(Redirections){jobs, count});
+    int error = seal_again();
     for (int i = 0; i < count; i++)
         if (jobs[i].error) return jobs[i].error;
-    return 0;
+    return error;
 }
