@@ -106,6 +106,15 @@ class Descendants:
         return [pid for pid, belongs in self._belongs.items() if belongs]
 
 
+def file_systems() -> dict[Path, str]:
+    """The kind of each mount, by its folder."""
+    rows = (line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines())
+    return {
+        Path(os.fsdecode(folder.replace(rb"\040", b" "))): os.fsdecode(kind)
+        for _, folder, kind, *_ in rows
+    }
+
+
 def started_with(variable: str) -> bool:
     """Whether this process was given the variable, whatever it has set since."""
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")

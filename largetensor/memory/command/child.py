@@ -7,7 +7,7 @@ import resource
 import signal
 from collections.abc import Mapping, Sequence
 
-from largetensor.memory import linux, room
+from largetensor.memory import linux
 
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 _RELAYED = signal.valid_signals() - _FAULTS - {signal.SIGKILL, signal.SIGSTOP}
@@ -80,7 +80,8 @@ class Child:
 
     def kill_all(self) -> None:
         """Orphans come to this process, so it has children for as long as any is left."""
-        while processes := room.family(os.getpid())[1:]:
+        descendants = linux.Descendants(os.getpid())
+        while processes := descendants.now():
             killed = False
             for pid in processes:
                 with contextlib.suppress(ProcessLookupError, PermissionError):

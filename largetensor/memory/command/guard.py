@@ -1,10 +1,15 @@
 """Holds all the processes of a command to one budget."""
 
+import functools
 import os
+from typing import TYPE_CHECKING
 
-from largetensor.memory import linux, room
+from largetensor.memory import linux
 from largetensor.memory.command.pagers import Pagers
 from largetensor.model.quantities import GIB, MIB, format_bytes
+
+if TYPE_CHECKING:
+    from largetensor.memory.room import Gauge
 
 _LEAST_FRAMES = 12 * MIB
 _WORTH_STOPPING = 64 * MIB
@@ -15,10 +20,15 @@ _SHORTEST_REST, _LONGEST_REST = 0.01, 0.1
 class Guard:
     def __init__(self, budget: int, pagers: Pagers) -> None:
         self._budget, self._pagers = budget, pagers
-        self._gauge = room.Gauge()
         self._processes = linux.Descendants(os.getpid())
         self._was_overdrawn = False
         self._used = self.peak = 0
+
+    @functools.cached_property
+    def _gauge(self) -> "Gauge":
+        from largetensor.memory.room import Gauge  # slow to import, and small commands need none
+
+        return Gauge()
 
     @property
     def safe_seconds(self) -> float:
