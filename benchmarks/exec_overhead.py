@@ -28,7 +28,7 @@ for _ in range(400_000):
     "small reads and writes": """
 import os, tempfile
 with tempfile.TemporaryFile() as file:
-    for _ in range(2_000_000):
+    for _ in range(1_000_000):
         os.pwrite(file.fileno(), b"x" * 600, 0)
         os.pread(file.fileno(), 600, 0)
 """,
