@@ -24,6 +24,11 @@ def pytest_configure(config: pytest.Config) -> None:
         environment = pytest.MonkeyPatch()
         environment.setenv(SKIP_VARIABLE, "1")
         config.add_cleanup(environment.undo)
+    config.addinivalue_line(
+        "markers",
+        "mocked_memory(budget='512MiB', ample_memory=False): run this test in a process of its "
+        "own, with its large allocations on mocked memory",
+    )
     if not config.getini(ACTIVE_INI) or config.option.help:
         return
     from largetensor.model.errors import UsageError
@@ -48,6 +53,15 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
     from largetensor.memory.linux import usable_cpus
 
     return min(count, usable_cpus())
+
+
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not (marker := item.get_closest_marker("mocked_memory")):
+        return None
+    from largetensor.suite import mocked_test
+
+    mocked_test.run(item, marker, nextitem)
+    return True
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

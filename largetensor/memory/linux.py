@@ -4,9 +4,12 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import re
 import signal
 from pathlib import Path
 from typing import NamedTuple
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Usage(NamedTuple):
@@ -77,6 +80,63 @@ def return_free_memory() -> None:
     """Else the next run would reuse it unseen, and its need would be measured too low."""
     with contextlib.suppress(AttributeError):  # musl keeps none
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes this process's child, and so stays in sight."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+class Descendants:
+    """Of a process that adopts orphans. Cheap to ask often, as it reads each new process once."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._belongs: dict[int, bool] = {}
+
+    def _judge(self, pid: int) -> bool:
+        if pid and pid not in self._belongs:
+            stat = Path(f"/proc/{pid}/stat").read_bytes()
+            parent = int(stat.rpartition(b")")[2].split()[1])
+            self._belongs[pid] = parent == self._pid or self._judge(parent)
+        return self._belongs.get(pid, False)
+
+    def now(self) -> list[int]:
+        running = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        self._belongs = {pid: self._belongs[pid] for pid in running & self._belongs.keys()}
+        for pid in running - self._belongs.keys():
+            with contextlib.suppress(OSError, IndexError):  # it or its parent has just ended
+                self._judge(pid)
+        return [pid for pid, belongs in self._belongs.items() if belongs]
+
+
+def file_systems() -> dict[Path, str]:
+    """The kind of each mount, by its folder."""
+    rows = (line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines())
+    return {
+        Path(os.fsdecode(folder.replace(rb"\040", b" "))): os.fsdecode(kind)
+        for _, folder, kind, *_ in rows
+    }
+
+
+def started_with(variable: str) -> bool:
+    """Whether this process was given the variable, whatever it has set since."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    return any(entry.startswith(os.fsencode(f"{variable}=")) for entry in entries)
+
+
+def memory_report(size: int) -> str:
+    """The system's report of its memory, as it would read with this much, all of it free."""
+    report = Path("/proc/meminfo").read_text()
+    return re.sub(r"(?m)^(Mem(?:Total|Free|Available):\s*)\d+", rf"\g<1>{size // 1024}", report)
 
 
 def loaded_libraries() -> set[str]:

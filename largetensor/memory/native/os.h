@@ -18,6 +18,8 @@ size_t os_allocation_size(void *pointer);
 /* One line a frame, as `library(symbol+offset)[address]`. Once prepared, a handler may call it. */
 void os_prepare_stack(void);
 void os_write_stack(int descriptor);
+/* Whether the range is private, anonymous, readable and writable. */
+bool os_is_plain_memory(const void *address, size_t size);
 
 typedef struct {
     const char *name;
@@ -29,5 +31,7 @@ typedef struct {
 /* Redirects every library but this one, now and when loaded later. Returns an errno or 0. */
 int os_redirect(const Hook *hooks, int count);
 bool os_inside_libc(const void *code);
+/* Whether the code belongs to the object that provides malloc. */
+bool os_inside_allocator(const void *code);
 
 #endif
