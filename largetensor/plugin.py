@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from largetensor.engine.switch import SKIP_VARIABLE
+from largetensor.engine.switch import SKIP_VARIABLE, reason_to_skip
 from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX
 
 
@@ -57,6 +57,9 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
 
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
     if not (marker := item.get_closest_marker("mocked_memory")):
+        return None
+    if reason := reason_to_skip():
+        item.add_marker(pytest.mark.skip(reason))
         return None
     from largetensor.suite import mocked_test
 

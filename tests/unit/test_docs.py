@@ -1,5 +1,6 @@
 """The manual's Python examples run as they are written."""
 
+import importlib.util
 import re
 import subprocess
 import sys
@@ -18,6 +19,9 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example(name, tmp_path):
+    for library in re.findall(r"^import (torch|jax|numba)", EXAMPLES[name], re.MULTILINE):
+        if not importlib.util.find_spec(library):
+            pytest.skip(f"{library} is not installed")
     command = [sys.executable, "-c", EXAMPLES[name]]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

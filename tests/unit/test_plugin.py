@@ -96,3 +96,16 @@ def test_marked_tests_take_turns_across_workers(suite):
         def test_turn(alone, i): pass
     """
     assert "6 passed in" in suite(source, "-n", "2", "--lt-max-memory", "1GiB")
+
+
+def test_one_switch_skips_checks_and_marked_tests(suite):
+    source = """
+        import largetensor as lt
+        def test_check(): lt.check(lambda x: 1 / 0, lt.virtual((lt.N,), "int8"))
+        @pytest.mark.needs_memory("1MB")
+        def test_physical(): raise AssertionError
+        @pytest.mark.mocked_memory
+        def test_mocked(): raise AssertionError
+        def test_small(): pass
+    """
+    assert "1 passed, 3 skipped" in suite(source, "--lt-skip")
