@@ -37,6 +37,11 @@ def holds_only(values: Array, byte: int | None) -> Array:
     return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)
 
 
+def _has_bytes(values: Array, expected: bytes) -> bool:
+    """For as many bytes as the values have. `startswith` is a memcmp that takes any buffer."""
+    return expected.startswith(values.view(np.uint8).data)
+
+
 def _is_python_scalar(value: Any) -> bool:
     return isinstance(value, numbers.Number) and not isinstance(value, np.generic)
 
@@ -164,8 +169,7 @@ class Comparison:
         last_wanted, last_bytes, found = None, b"", None
         for offset, wanted in run.blocks():
             got = self.layout.read(offset, offset + wanted.size)
-            # startswith is a memcmp that takes any buffer.
-            if wanted is not last_wanted or not last_bytes.startswith(got.view(np.uint8).data):
+            if wanted is not last_wanted or not _has_bytes(got, last_bytes):
                 found = self._judge(got, wanted)
                 if run.step is None and offset + wanted.size < run.end:
                     last_wanted, last_bytes = wanted, got.tobytes()
@@ -182,8 +186,7 @@ class Comparison:
         return accepted
 
     def _judge(self, got: Array, wanted: Array) -> Damage | None:
-        bits = f"u{math.gcd(got.itemsize, 8)}"
-        if self._same_dtype and (got.view(bits) == wanted.view(bits)).all():
+        if self._same_dtype and _has_bytes(got, wanted.tobytes()):
             return None
         accepted = self.accepts(got, wanted)
         if accepted.all():

@@ -73,7 +73,7 @@ class Run:
         return ramp.reshape(-1)[first : first + count]
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
-        """Offsets and values. Blocks with equal values are one object, so work can be reused."""
+        """Offsets and values. Whole blocks are one object, which a step changes in place."""
         assert not isinstance(self.tile, Nested)
         turns = max(1, _BLOCK_BYTES // self.tile.nbytes)
         size = min(turns * self.period, self.length)
@@ -82,7 +82,7 @@ class Run:
         for offset in range(self.offset, self.end, size):
             yield offset, block if offset + size <= self.end else block[: self.end - offset]
             if gain is not None:
-                block = block + gain
+                block += gain
 
 
 def _rows(tensor: Tensor, prefix: tuple[int, ...], start: int, stop: int) -> Array:
