@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from largetensor.engine.check import check
+    from largetensor.engine.limits import Limit, find_limit
     from largetensor.engine.matching import assert_matches
     from largetensor.memory.mocked import mocked_memory
     from largetensor.model.errors import UsageError
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # pytest imports this package in every suite, so NumPy waits until a name is used.
 _HOMES = {
     "engine.check": "check",
+    "engine.limits": "Limit find_limit",
     "engine.matching": "assert_matches",
     "memory.mocked": "mocked_memory",
     "model.errors": "UsageError",
@@ -34,10 +36,29 @@ _HOMES = {
 }
 
 __all__ = [
-    "CheckFailed", "CheckSkipped", "N", "Outcome", "UsageError", "Verdict", "Virtual",
+    "CheckFailed",
+    "CheckSkipped",
+    "Limit",
+    "N",
+    "Outcome",
+    "UsageError",
+    "Verdict",
+    "Virtual",
     "WeakCheckWarning",
-    "assert_matches", "check", "constant", "derived", "empty", "formula", "indices", "integers",
-    "mask", "mocked_memory", "under", "uniform", "virtual",
+    "assert_matches",
+    "check",
+    "constant",
+    "derived",
+    "empty",
+    "find_limit",
+    "formula",
+    "indices",
+    "integers",
+    "mask",
+    "mocked_memory",
+    "under",
+    "uniform",
+    "virtual",
 ]  # fmt: skip
 
 

@@ -103,6 +103,21 @@ def _agree(arguments: argparse.Namespace) -> int:
     return FAILED if differing else 0 if compared else NOTHING_RAN
 
 
+def _find_limit(arguments: argparse.Namespace) -> int:
+    from largetensor.suite.limits import print_limits
+    from largetensor.suite.selection import Selection
+
+    searched, failing = print_limits(Selection(_options(arguments)), arguments.strict)
+    return FAILED if failing else 0 if searched else NOTHING_RAN
+
+
+def _repro(arguments: argparse.Namespace) -> int:
+    from largetensor.suite.repro import emit_scripts, scripts_from
+
+    scripts = scripts_from(arguments.source, arguments.id, _options(arguments))
+    return 0 if emit_scripts(scripts, arguments.output) else NOTHING_RAN
+
+
 def _workers(text: str) -> str:
     if text not in ("auto", "logical") and not (
         text.isascii() and text.isdigit() and int(text) <= 1024
@@ -151,6 +166,15 @@ def _parser() -> argparse.ArgumentParser:
         )
     shared = [name for name in OPTIONS if name not in ("tier", "strict", "known-failures", "json")]
     command("agree", _agree, "run both tiers, and list the cases on which they differ", shared)
+    searching = [name for name in OPTIONS if name not in ("known-failures", "json")]
+    command("find-limit", _find_limit, "find the smallest size that fails", searching)
+    running = [name for name in searching if name not in ("op", "profile", "strict", "dump")]
+    repro = command("repro", _repro, "turn a failure into a stand-alone script", running)
+    repro.add_argument("source", metavar="RESULTS|CASE", help="a results file, or a case to run")
+    repro.add_argument("id", nargs="?", metavar="ID", help="only this case of the results file")
+    repro.add_argument(
+        "-o", "--output", metavar="PATH", help="a .py file, or a folder for a script per failure"
+    )
     return parser
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from largetensor.backends import get_backend
+from largetensor.backends.operator_call import OperatorCall
 from largetensor.model.dtypes import DTYPES
 
 NUMBERS = tuple(name for name in DTYPES if name != "bool")
@@ -26,5 +26,4 @@ class Entry:
     classic_n: int | None = None  # a well-known size past 2^32, run in place of that boundary
 
     def kernel(self, backend: str) -> Callable[..., Any]:
-        call = self.call
-        return lambda *inputs: call(get_backend(backend).operators, *inputs)
+        return OperatorCall(self.call, backend)

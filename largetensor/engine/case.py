@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,8 @@ class Case:
     settings: Settings = field(default_factory=Settings)
     name: str = ""
     command: str = ""  # repeats the case
+    id: str = ""  # in the catalog
+    dump: Path | None = None  # the folder for what a failure leaves
 
     def __post_init__(self) -> None:
         self._require_functions()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from largetensor.engine.case import Case, Settings
+from largetensor.engine.repro.dump import dump_folder
 from largetensor.engine.runner import run_case
 from largetensor.engine.switch import reason_to_skip
 from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict, WeakCheckWarning
@@ -45,6 +46,7 @@ def case_of(
     budget: str | int | None = None,
     max_memory: str | int | None = None,
     timeout: float | None = None,
+    dump: str | os.PathLike[str] | None = None,
     seed: int | None = None,
 ) -> Case:
     """The keywords that `check` and its kin share. Raises CheckSkipped if they are switched off."""
@@ -69,6 +71,7 @@ def case_of(
         atol=atol,
         settings=Settings.parse(backend, device, tier, budget, max_memory, timeout, seed),
         command=_calling_command(),
+        dump=dump_folder(dump),
     )
 
 

@@ -2,15 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from largetensor.engine import shipping
 from largetensor.engine.case import Case
 from largetensor.engine.protocol import Failure, Request
-from largetensor.engine.sizing import Plan, Size
+from largetensor.engine.sizing import Plan, Shapes, Size
 from largetensor.engine.supervisor import Worker
 from largetensor.engine.watchdog import Watchdog
 from largetensor.model.outcome import SizeOutcome, Verdict
+
+Answer = TypeVar("Answer")
 
 
 class Job:
@@ -22,6 +25,13 @@ class Job:
     def plan(self, more_sizes: Iterable[tuple[str, int]] = ()) -> Plan | Failure:
         settings = self.case.settings
         request = Request(self._packed, None, settings.tier, settings.budget, tuple(more_sizes))
+        watchdog = Watchdog(settings.timeout, settings.budget, is_mocked=True)
+        return self._worker.ask(request, watchdog, self.case.limits)
+
+    def ask(self, question: Callable[[Case, Shapes], Answer]) -> Answer | Failure:
+        """In the worker, since the outputs' shapes may take calls of the kernel to learn."""
+        settings = self.case.settings
+        request = Request(self._packed, None, settings.tier, settings.budget, question=question)
         watchdog = Watchdog(settings.timeout, settings.budget, is_mocked=True)
         return self._worker.ask(request, watchdog, self.case.limits)
 

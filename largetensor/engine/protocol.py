@@ -1,7 +1,8 @@
 """What a supervisor and its worker say to each other."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from largetensor.engine.sizing import Size
 from largetensor.memory import linux
@@ -14,6 +15,7 @@ class Request(NamedTuple):
     tier: str
     budget: int
     more_sizes: tuple[tuple[str, int], ...] = ()  # labels and values of N, for the plan
+    question: Callable[..., Any] | None = None  # takes the case and its shapes, in place of a plan
 
 
 class Buffer(NamedTuple):

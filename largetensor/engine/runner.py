@@ -2,20 +2,24 @@
 
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from largetensor.engine.case import Case
 from largetensor.engine.hidden_buffers import HiddenBuffer, find_hidden_buffer
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure
-from largetensor.engine.sizing import Plan
+from largetensor.engine.repro.dump import write_dump
+from largetensor.engine.sizing import Plan, Size
 from largetensor.engine.supervisor import borrowed_worker
 from largetensor.engine.tiers import RUNNERS
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 
+# Gives the large sizes to run. The list gains each one's outcome before the next is asked for.
+Chooser = Callable[[Job, Plan, list[SizeOutcome]], Iterable[Size]]
 
-def _size_report(size: SizeOutcome) -> list[str]:
+
+def size_report(size: SizeOutcome) -> list[str]:
     lines = [f"call: {size.call}"] if size.call else []
     lines += [size.diagnosis, *([f"likely cause: {size.cause}"] if size.cause else [])]
     heading = f"{size.verdict} {size.label} (N = {size.n:,}; {size.elements:,} elements)"
@@ -28,12 +32,12 @@ def _summed_up(sizes: list[SizeOutcome]) -> Outcome:
         return Outcome(verdict, sizes=sizes)
     failed = [size for size in sizes if size.verdict is not Verdict.PASSED]
     failed.sort(key=lambda size: size.verdict is not verdict)
-    lines = [line for size in failed for line in _size_report(size)]
+    lines = [line for size in failed for line in size_report(size)]
     lines.append("sizes: " + ", ".join(f"{size.label} {size.verdict}" for size in sizes))
     return Outcome(verdict, "\n".join(lines), next((s.cause for s in failed if s.cause), ""), sizes)
 
 
-def _run(job: Job, progress: Callable[[str], None]) -> Outcome:
+def _run(job: Job, progress: Callable[[str], None], choose: Chooser | None) -> Outcome:
     plan = job.plan()
     if isinstance(plan, Failure):
         return Outcome(plan.verdict, f"{plan.verdict}: {plan.diagnosis}")
@@ -53,7 +57,7 @@ def _run(job: Job, progress: Callable[[str], None]) -> Outcome:
         sizes.append(hidden)
     elif hidden and isinstance(wider := job.plan(hidden.sizes(job.case)), Plan):
         plan = wider
-    for size in plan.large:
+    for size in choose(job, plan, sizes) if choose else plan.large:
         progress(size.label)
         if isinstance(hidden, HiddenBuffer) and hidden.is_out_of_reach(size.n):
             reason = (
@@ -66,11 +70,16 @@ def _run(job: Job, progress: Callable[[str], None]) -> Outcome:
     return _summed_up(sizes)
 
 
-def run_case(case: Case, progress: Callable[[str], None] = lambda _: None) -> Outcome:
+def run_case(
+    case: Case, progress: Callable[[str], None] = lambda _: None, choose: Chooser | None = None
+) -> Outcome:
     started = time.perf_counter()
     with borrowed_worker() as worker:
-        outcome = _run(Job(case, worker), progress)
+        outcome = _run(Job(case, worker), progress, choose)
     outcome.seed, outcome.seconds = case.settings.seed, time.perf_counter() - started
+    outcome.boundaries = case.limits
+    if case.dump and outcome.verdict.fails():
+        outcome.diagnosis += write_dump(case, outcome, case.dump)
     if outcome.verdict is not Verdict.PASSED:
         repeat = f"\nrepeat with: {case.command}" if case.command else ""
         outcome.diagnosis = f"{case.name}: {outcome.diagnosis}\nseed: {outcome.seed}{repeat}"

@@ -76,7 +76,7 @@ def _measure(case: Case, shapes: Shapes, n: int) -> _Extents:
     )
 
 
-def _first_reaching(measure: Callable[[int], int], target: int, low: int, slack: float = 0) -> int:
+def first_reaching(measure: Callable[[int], int], target: int, low: int, slack: float = 0) -> int:
     """The least N from `low` whose measure reaches `target`, or any that is within `slack`."""
     if measure(low) >= target:
         return low
@@ -167,9 +167,9 @@ class Sizer:
 
     def at_boundary(self, boundary: int | Under, least: int) -> Size:
         if isinstance(boundary, Under):
-            n = _first_reaching(self.largest, boundary.elements, least) - 1
+            n = first_reaching(self.largest, boundary.elements, least) - 1
             return self.size(f"under {format_count(boundary.elements)}", max(n, least))
-        n = _first_reaching(self._least_of_the_large, past(boundary), least, slack=1e-4)
+        n = first_reaching(self._least_of_the_large, past(boundary), least, slack=1e-4)
         # This N leaves a partial last block, and float32 holds neither it nor the last index.
         return self.size(f"past {format_count(boundary)}", (n + 2) | 3)
 
@@ -177,7 +177,7 @@ class Sizer:
         def footprint(n: int) -> int:
             return max(self._extents(n).tensor_bytes, self.largest(n))
 
-        values = {_first_reaching(footprint, size, least, slack=0.1) | 1 for size in _PROBE_BYTES}
+        values = {first_reaching(footprint, size, least, slack=0.1) | 1 for size in _PROBE_BYTES}
         values |= {3 * min(values)} if len(values) == 1 else set()
         return [self.size("probe", n) for n in sorted({min(n, most) for n in values})]
 

@@ -13,6 +13,7 @@ from largetensor.engine.causes import Origin, find_cause, truncated_shape
 from largetensor.engine.comparison import Comparison, Rules, Unlike
 from largetensor.engine.expectation import Expectation, Expected
 from largetensor.engine.matching import filler_of
+from largetensor.engine.mismatch import of_elements, of_type
 from largetensor.memory import mocked
 from largetensor.model import faults
 from largetensor.model.dtypes import Array, is_numeric
@@ -45,6 +46,7 @@ class Verification:
             outcome.tensor = name
             outcome.wrong = compared.damage.wrong.ranges
             outcome.unwritten = compared.damage.unwritten.ranges
+            outcome.mismatch = of_elements(name, compared)
 
     def outputs(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
         if len(outputs) != len(expected):
@@ -83,6 +85,7 @@ class Verification:
         except Unlike as difference:
             got, right = (getattr(each, "shape", ()) for each in (value, wanted.value))
             self.fail([f"{name}: {difference}"], truncated_shape(got, right, self._case.limits))
+            self._outcome.mismatch = self._outcome.mismatch or of_type(name, value, wanted.value)
             return
         if comparison.damage.count:
             resolved = self._arguments.resolved

@@ -83,6 +83,8 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
         with _process_state_kept():
             if request.size is not None:
                 return Trial(case, request.size, announce).run()
+            if request.question:
+                return request.question(case, expectation_of(case, announce).shapes)
             return sizing.plan(case, expectation_of(case, announce).shapes, request.more_sizes)
     except (core.Unavailable, Unsupported) as error:
         return Failure(Verdict.UNSUPPORTED, str(error))

@@ -6,6 +6,7 @@ import enum
 import unittest
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 class Verdict(str, enum.Enum):
@@ -57,6 +58,7 @@ class SizeOutcome:
     note: str = ""  # why a pass says little
     largest_allocation: int = 0  # by the kernel, on mocked memory
     need_bytes: int | None = None  # what the run takes, or would take, on physical memory
+    mismatch: dict[str, Any] = field(default_factory=dict)  # values around the first wrong one
 
 
 @dataclass
@@ -67,6 +69,7 @@ class Outcome:
     sizes: list[SizeOutcome] = field(default_factory=list)
     seed: int = 0
     seconds: float = 0.0
+    boundaries: list[int] = field(default_factory=list)  # the inputs' marks depend on them
 
     @property
     def peak_bytes(self) -> int:

@@ -34,6 +34,11 @@ class Resolution:
         found = self._sources.values()
         return [each.arguments[0] for each in found if each.make is sources.indices]
 
+    @property
+    def origins(self) -> list[Source]:
+        """What the virtual tensors are made from, with their shapes and seeds settled."""
+        return list(self._sources.values())
+
     def _discover(self, value: Any) -> None:
         for leaf in leaves(value):
             if isinstance(leaf, Derived) and id(leaf) not in self._derived:

@@ -36,6 +36,7 @@ def result_of(case_id: str, op: str, dtype: str, settings: Settings, outcome: Ou
         "diagnosis": outcome.diagnosis,
         "cause": outcome.cause,
         "seed": settings.seed,
+        "boundaries": outcome.boundaries,
         "seconds": round(outcome.seconds, 3),
         "peak_bytes": outcome.peak_bytes,
         "predicted_bytes": max((size.need_bytes or 0 for size in ran), default=0) or None,

@@ -29,5 +29,6 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "FILE",
         "help": "a TOML file of more known failures; may be repeated",
     },
+    "dump": {"metavar": "DIR", "help": "write each failure's recipe, values and script here"},
     "json": {"metavar": "FILE", "help": "write the results to this file"},
 }

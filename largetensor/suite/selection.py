@@ -14,6 +14,7 @@ from largetensor.backends import get_backend
 from largetensor.catalog import ALIASES, ENTRIES
 from largetensor.catalog.entry import Entry
 from largetensor.engine.case import Case, Settings
+from largetensor.engine.repro.dump import dump_folder
 from largetensor.model.dtypes import parse_dtype
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.sources import BOUNDARIES
@@ -86,6 +87,7 @@ class Selection:
         _ = get_backend(self.settings.backend).operators  # a usage error where it has none
         given = options["boundaries"]
         self.boundaries = BOUNDARIES if given is None else _boundaries(given)
+        self._dump = dump_folder(options.get("dump"))
         self._dtypes = [parse_dtype(name).name for name in _split(options["dtype"])]
         names = _split(options["op"]) or OPERATORS
         self.choices = list({c.id: c for name in names for c in self._named(name)}.values())
@@ -125,4 +127,6 @@ class Selection:
             settings=self.settings_on(tier),
             name=entry.op,
             command=shlex.join(command),
+            id=choice.id,
+            dump=self._dump,
         )

@@ -1,0 +1,132 @@
+"""`lt.find_limit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from largetensor.engine import landmarks
+from largetensor.engine.case import Case
+from largetensor.engine.check import case_of, passed_or_raised
+from largetensor.engine.job import Answer, Job
+from largetensor.engine.landmarks import Landmark
+from largetensor.engine.protocol import Failure
+from largetensor.engine.runner import run_case, size_report
+from largetensor.engine.sizing import Plan, Shapes, Size
+from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+
+
+class Limit(int):
+    """The smallest N that fails. `outcome.sizes` has every run of the search."""
+
+    meaning: str
+    outcome: Outcome
+
+
+def probes(planned: Iterable[int], known: Iterable[Landmark]) -> list[int]:
+    """The planned values of N, and the fewest more that put one in every landmark's window."""
+    chosen, windows = set(planned), sorted((each.window for each in known), key=lambda w: w.stop)
+    for window in windows:
+        if not any(n in window for n in chosen):
+            chosen.add(max(other.start for other in windows if other.start in window))
+    return sorted(chosen)
+
+
+def _bracket(runs: list[SizeOutcome]) -> tuple[int, int | None]:
+    """The smallest N that failed, after the largest below it that passed."""
+    failing = min((run.n for run in runs if run.verdict.is_size_bug), default=None)
+    below = (run.n for run in runs if run.verdict is Verdict.PASSED and run.n < (failing or 0))
+    return max(below, default=0), failing
+
+
+class _Stopped(Exception):
+    """The search cannot go on, for want of a verdict."""
+
+
+class _Search:
+    """Climbs to the first failure, since a kernel may be right again further up. Then narrows."""
+
+    def __init__(self) -> None:
+        self.meaning = ""
+        self.obstacle: Failure | None = None
+
+    def _ask(self, job: Job, question: Callable[[Case, Shapes], Answer]) -> Answer:
+        answer = job.ask(question)
+        if isinstance(answer, Failure):
+            raise _Stopped(answer)
+        return answer
+
+    def __call__(self, job: Job, plan: Plan, runs: list[SizeOutcome]) -> Iterator[Size]:
+        planned = {size.n: size for size in plan.large}
+        try:
+            question = functools.partial(landmarks.landmarks, plan.control.n, max(planned))
+            known = self._ask(job, question)
+            for n in self._values(probes(planned, known), known, runs):
+                yield planned.get(n) or self._ask(job, functools.partial(landmarks.size_at, n))
+                if not (runs[-1].verdict is Verdict.PASSED or runs[-1].verdict.is_size_bug):
+                    raise _Stopped(Failure(runs[-1].verdict, "\n".join(size_report(runs[-1]))))
+            if limit := _bracket(runs)[1]:
+                amounts = self._ask(job, functools.partial(landmarks.quantities, n=limit))
+                self.meaning = landmarks.meaning(limit, amounts, known)
+        except _Stopped as stop:
+            self.obstacle = stop.args[0]
+
+    @staticmethod
+    def _values(climb: list[int], known: list[Landmark], runs: list[SizeOutcome]) -> Iterator[int]:
+        for n in climb:
+            if (failing := _bracket(runs)[1]) and failing <= n:
+                break
+            yield n
+        # To show that N is the limit takes a run at N - 1 too.
+        likely = sorted({n - back for each in known for n in each.limits for back in (0, 1)})
+        while True:
+            passing, failing = _bracket(runs)
+            if failing is None or failing == passing + 1:
+                return
+            between = [n for n in likely if passing < n < failing]
+            yield between[len(between) // 2] if between else (passing + failing) // 2
+
+
+def search(case: Case, progress: Callable[[str], None] = lambda _: None) -> Limit | Outcome:
+    """The limit, or else the outcome that says why there is none."""
+    chooser = _Search()
+    outcome = run_case(case, progress, chooser)
+    passing, failing = _bracket(outcome.sizes)
+    if chooser.obstacle:
+        verdict, reason, _ = chooser.obstacle
+        passed = max(run.n for run in outcome.sizes if run.verdict is Verdict.PASSED)
+        so_far = f"N = {passed:,} passed"
+        if failing:
+            so_far = f"N = {passing:,} passed and N = {failing:,} failed"
+        diagnosis = (
+            f"{case.name}: the search stopped after {so_far}\n{reason}\nseed: {outcome.seed}"
+        )
+        return dataclasses.replace(outcome, verdict=verdict, diagnosis=diagnosis)
+    if failing is None:
+        return outcome
+    run = next(run for run in outcome.sizes if run.n == failing and run.verdict.is_size_bug)
+    lines = [f"{case.name}: {chooser.meaning}", *size_report(run), f"seed: {outcome.seed}"]
+    limit = Limit(failing)
+    limit.meaning = chooser.meaning
+    limit.outcome = dataclasses.replace(
+        outcome, verdict=run.verdict, diagnosis="\n".join(lines), cause=run.cause or outcome.cause
+    )
+    return limit
+
+
+def find_limit(
+    fn: Callable[..., Any], *inputs: Any, strict: bool = False, **options: Any
+) -> Limit | None:
+    """The smallest N that fails, or None if none does up to the largest size `check` would run.
+
+    Takes the arguments of `check`. Raises `CheckFailed` when the call fails at the control size
+    too, and `CheckSkipped` when this machine cannot run a size that the search needs.
+    """
+    __tracebackhide__ = True
+    found = search(case_of(fn, *inputs, **options))
+    if isinstance(found, Limit):
+        return found
+    passed_or_raised(found, strict)
+    return None

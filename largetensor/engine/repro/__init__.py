@@ -1,0 +1,1 @@
+"""Turns a failure into a script that needs only the library under test."""

@@ -1,0 +1,99 @@
+"""Python expressions that build arrays."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from largetensor.backends import viewed
+from largetensor.model.dtypes import Array, is_ml_float, is_numeric
+from largetensor.model.errors import UsageError
+from largetensor.model.tensor import Tensor, strides_of
+
+_MOST_VALUES = 2**16
+_WIDTH = 96
+
+EXPAND = '''\
+def expand(core, *axes):
+    """Repeats a small array. An axis is (length, period, cuts, marks): between two cuts the next
+    `period` rows of `core` repeat, and its last rows go to the marks."""
+    for d, (length, period, cuts, marks) in sorted(enumerate(axes), key=lambda each: each[1][0]):
+        if period < length:
+            rows = core.swapaxes(0, d)
+            core = np.empty((*core.shape[:d], length, *core.shape[d + 1 :]), core.dtype)
+            target = core.swapaxes(0, d)
+            for start, stop in zip([0, *cuts], [*cuts, length]):
+                tile, rows = rows[: min(period, stop - start)], rows[min(period, stop - start) :]
+                tile = tile[np.arange(len(tile) * (1 + 2**18 // tile.size)) % len(tile)]
+                for i in range(start, stop, len(tile)):
+                    target[i : min(i + len(tile), stop)] = tile[: stop - i]
+            target[marks] = rows
+    return core'''
+
+
+class NotPortable(UsageError):
+    """Something in the case cannot be written as a stand-alone script."""
+
+
+def number(value: Any) -> str:
+    """Exact, for a Python number or a NumPy scalar."""
+    if isinstance(value, complex | np.complexfloating):
+        return f"complex({number(value.real)},{number(value.imag)})"
+    text = str(value)
+    return {"nan": "np.nan", "inf": "np.inf", "-inf": "-np.inf"}.get(text, text)
+
+
+def _require_few(count: int, shape: tuple[int, ...]) -> None:
+    if count > _MOST_VALUES:
+        raise NotPortable(
+            f"an array of shape {shape} would take {count:,} literal values; the most is "
+            f"{_MOST_VALUES:,}"
+        )
+
+
+def literal(array: Array) -> str:
+    if not is_numeric(array.dtype):
+        raise NotPortable(f"an array of dtype {array.dtype} has no literal")
+    _require_few(array.size, array.shape)
+    flat = array.reshape(-1)
+    if is_ml_float(flat.dtype) or flat.dtype == bool:
+        flat = flat.astype(np.uint8 if flat.dtype == bool else np.float32)
+    texts = (text if text == "-0.0" else text.removesuffix(".0") for text in map(number, flat))
+    lines = [""]
+    for text in texts:
+        if len(lines[-1]) + len(text) >= _WIDTH:
+            lines.append("")
+        lines[-1] += text + ","
+    values = lines[0].rstrip(",")
+    if len(lines) > 1:
+        values = "\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
+    shaped = "" if array.ndim == 1 else f".reshape({array.shape})"
+    return f'np.array([{values}], "{array.dtype.name}"){shaped}'
+
+
+def expanded(tensor: Tensor) -> str:
+    """A literal where that is about as short, and otherwise a call of `EXPAND`."""
+    if tensor.size <= 2 * tensor.cells or tensor.ramps:
+        _require_few(tensor.size, tensor.shape)
+        return literal(tensor.dense())
+    _require_few(tensor.cells, tensor.shape)
+    axes = (
+        f"    {(axis.length, axis.period, axis.cuts.tolist(), axis.marks.tolist())},\n"
+        for axis in tensor.axes
+    )
+    return f"expand({literal(tensor.core())},\n{''.join(axes)})"
+
+
+def view(tensor: Tensor, root_name: str) -> str:
+    root = tensor.root
+    strides = [stride * root.dtype.itemsize for stride in strides_of(root.shape)]
+    # Only its addresses are looked at, so it needs no memory behind it.
+    whole = np.lib.stride_tricks.as_strided(
+        np.empty(1, f"V{root.dtype.itemsize}"), root.shape, strides
+    )
+    part = viewed(tensor, lambda _: whole)
+    offset = part.ctypes.data - whole.ctypes.data
+    return (
+        f"np.ndarray({tensor.shape}, {root_name}.dtype, {root_name}, offset={offset}, "
+        f"strides={part.strides})"
+    )

@@ -1,0 +1,143 @@
+"""The imports, functions and arrays of a script, gathered as its values are spelled."""
+
+import builtins
+import functools
+import itertools
+import keyword
+import sys
+import sysconfig
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from largetensor.backends.operator_call import OperatorCall
+from largetensor.engine.repro import arrays
+from largetensor.engine.repro.arrays import NotPortable
+from largetensor.engine.repro.functions import source_of
+from largetensor.model.dtypes import is_ml_float
+from largetensor.model.tensor import Tensor
+from largetensor.model.virtual import Virtual
+
+_OWN_PACKAGE = __name__.partition(".")[0]
+_RESERVED = ("np", "sys", "call", "main", "expand", "result", "output", *dir(builtins))
+
+
+def _is_installed(module: str) -> bool:
+    """Whether whoever runs the script can be expected to import it."""
+    if module.partition(".")[0] in (_OWN_PACKAGE, "__main__") or module not in sys.modules:
+        return False
+    path = getattr(sys.modules[module], "__file__", None)
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    return path is None or path.startswith(tuple(folders)) or "-packages" in path
+
+
+class Namespace:
+    def __init__(self) -> None:
+        self.imports = {"import sys", "import numpy as np"}
+        self.functions: list[str] = []
+        self.assignments: list[str] = []
+        self.array_bytes = 0
+        self._names: dict[int, tuple[Any, str]] = {}  # the value is kept, so that its id stays its
+        self._taken = set(_RESERVED)
+
+    def _named(self, value: Any, wish: str) -> str:
+        wish = wish if wish.isidentifier() and not keyword.iskeyword(wish) else "function"
+        numbered = (f"{wish}_{i}" for i in itertools.count(2))
+        name = next(n for n in itertools.chain([wish], numbered) if n not in self._taken)
+        self._taken.add(name)
+        self._names[id(value)] = value, name
+        return name
+
+    def module(self, name: str) -> str:
+        if not _is_installed(name):
+            raise NotPortable(f"the call uses the module {name}, which a script cannot import")
+        if name.partition(".")[0] == "numpy":
+            return "np" + name.removeprefix("numpy")
+        self.imports.add(f"import {name}")
+        return name
+
+    def define_call(self, fn: Any) -> None:
+        """As the script's `call`."""
+        if isinstance(fn, OperatorCall):
+            assert isinstance(fn.call, FunctionType)
+            self.functions.insert(0, source_of(fn.call, "call", self.spell, fn.operators))
+        else:
+            body = f"    return {self.spell(fn)}(*inputs, **options)"
+            self.functions.insert(0, f"def call(*inputs, **options):\n{body}")
+
+    def _dtype(self, dtype: Any) -> str:
+        if is_ml_float(dtype):
+            self.module("ml_dtypes")
+        return repr(dtype.name)
+
+    def array(self, value: Tensor | np.ndarray[Any, Any], wish: str = "data") -> str:
+        """The name of a variable that holds it."""
+        if id(value) in self._names:
+            return self._names[id(value)][1]
+        self._dtype(value.dtype)
+        if isinstance(value, np.ndarray):
+            text = arrays.literal(value)
+        elif value.view_of:
+            text = arrays.view(value, self.array(value.root, f"{wish}_parent"))
+        else:
+            text = arrays.expanded(value)
+        if text.startswith("expand") and arrays.EXPAND not in self.functions:
+            self.functions.append(arrays.EXPAND)
+        self.array_bytes += 0 if getattr(value, "view_of", None) else value.nbytes
+        name = self._named(value, wish)
+        self.assignments.append(f"{name} = {text}")
+        return name
+
+    def _callable(self, value: Any) -> str:
+        if isinstance(value, functools.partial):
+            listed = self.arguments((value.func, *value.args), value.keywords)
+            return f"{self.module('functools')}.partial({listed})"
+        name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or "numpy"
+        for module in (home.partition(".")[0], home):
+            if _is_installed(module) and getattr(sys.modules[module], name, None) is value:
+                return name if module == "builtins" else f"{self.module(module)}.{name}"
+        if not isinstance(value, FunctionType):
+            raise NotPortable(f"the call uses a {type(value).__name__}, which has no source")
+        name = self._named(value, name)
+        self.functions.insert(0, source_of(value, name, self.spell))
+        return name
+
+    def spell(self, value: Any) -> str:
+        """An expression for it."""
+        if id(value) in self._names:
+            return self._names[id(value)][1]
+        if isinstance(value, Virtual | np.ndarray):
+            return self.array(value.tensor if isinstance(value, Virtual) else value)
+        if isinstance(value, np.generic):
+            return arrays.literal(np.asarray([value])) + "[0]"
+        if isinstance(value, np.dtype):
+            return f"np.dtype({self._dtype(value)})"
+        if type(value) in (bool, int, float, complex):
+            return arrays.number(value)
+        if value is None or value is ... or type(value) in (str, bytes, range):
+            return repr(value)
+        if isinstance(value, slice):
+            return f"slice({self.arguments((value.start, value.stop, value.step), {})})"
+        if type(value) is list:
+            return f"[{self.arguments(value, {})}]"
+        if type(value) is tuple:
+            return f"({self.arguments(value, {})}{',' * (len(value) == 1)})"
+        if type(value) is dict:
+            pairs = (f"{self.spell(key)}: {self.spell(each)}" for key, each in value.items())
+            return "{" + ", ".join(pairs) + "}"
+        if isinstance(value, ModuleType):
+            return self.module(value.__name__)
+        if callable(value):
+            return self._callable(value)
+        raise NotPortable(f"the call uses a {type(value).__name__}, which has no literal")
+
+    def arguments(self, inputs: Any, options: dict[str, Any]) -> str:
+        return ", ".join(
+            [*map(self.spell, inputs), *([f"**{self.spell(options)}"] if options else [])]
+        )
+
+    def converted(self, value: Any, expression: str) -> None:
+        """From here on, `value` is spelled as a new variable with this value."""
+        name = self._named(value, f"{self.spell(value)}_tensor")
+        self.assignments.append(f"{name} = {expression}")

@@ -1,0 +1,146 @@
+"""Writes the script for one failed run."""
+
+import contextlib
+import re
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+from largetensor.backends import get_backend
+from largetensor.engine.arguments import Argument, tensor_arguments
+from largetensor.engine.case import Case
+from largetensor.engine.repro.arrays import NotPortable, number
+from largetensor.engine.repro.namespace import Namespace
+from largetensor.model.dtypes import is_ml_float
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import format_bytes
+from largetensor.model.virtual import Virtual
+
+_CHECK_ELEMENTS = """\
+for index, expected in {elements}:
+    got = output[index] if index else output
+    got = got.item() if hasattr(got, "item") else got
+    if not ({agrees}):
+        sys.exit(f"wrong at {{index}}: got {{got}}, expected {{expected}}")"""
+
+_CHECK_SHAPE = """\
+if tuple(np.shape(output)) != {shape}:
+    sys.exit(f"wrong shape: got {{np.shape(output)}}, expected {shape}")"""
+
+_CHECK_DTYPE = """\
+if str(output.dtype).rpartition(".")[2] != {dtype!r}:
+    sys.exit(f"wrong dtype: got {{output.dtype}}, expected " + {dtype!r})"""
+
+
+def smallest_failure(sizes: Iterable[SizeOutcome]) -> SizeOutcome:
+    failed = [size for size in sizes if size.verdict.is_size_bug]
+    if not failed:
+        raise NotPortable("it failed at no large size, so it shows no size bug in the library")
+    return min(failed, key=lambda size: size.n)
+
+
+def _comment(text: str) -> str:
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return textwrap.fill(printable, 100, initial_indent="# ", subsequent_indent="#   ")
+
+
+def _value(text: str) -> str:
+    if text in ("True", "False"):
+        return text
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(kind(text))
+    return number(complex(text))
+
+
+def _place(names: Namespace, argument: Argument, backend: str) -> None:
+    value = argument.value
+    wish = re.sub(r"\W+", "_", argument.name.replace("input ", "x").replace("tensor ", ""))
+    name = names.array(value.tensor if isinstance(value, Virtual) else value, wish.strip("_"))
+    if backend == "torch":
+        names.module("torch")
+        expression = f"torch.from_numpy({name})"
+        if is_ml_float(value.dtype):
+            bits = f"int{8 * value.dtype.itemsize}"
+            expression = f"torch.from_numpy({name}.view({bits!r})).view(torch.{value.dtype.name})"
+        names.converted(value, expression)
+    elif backend != "numpy":
+        names.converted(value, f"{names.module(f'{backend}.numpy')}.asarray({name})")
+
+
+def _output(names: Namespace, tensor: str, case: Case, arguments: list[Argument]) -> list[str]:
+    """Statements that set `output` to the tensor of this name."""
+    for name, _, value in arguments:
+        if tensor == name or tensor.endswith(f" ({name})"):
+            return [f"output = {names.spell(value)}"]
+        if tensor == f"the parent of {name}" and isinstance(value, Virtual):
+            return [f"output = {names.array(value.tensor.root)}"]
+    index = int(tensor.removeprefix("output "))
+    lines = ["result = result if isinstance(result, (tuple, list)) else [result]"]
+    # A buffer that the kernel hands back counts as an argument, and not as a returned value.
+    if given := [a.value for a in arguments if a.is_buffer or a.position in case.mutates]:
+        lines += [f"result = [r for r in result if all(r is not x for x in {names.spell(given)})]"]
+    return [*lines, f"output = result[{index}]"]
+
+
+def _checks(mismatch: dict[str, Any]) -> list[str]:
+    lines = [_CHECK_SHAPE.format(shape=tuple(map(int, mismatch["shape"])))]
+    if "dtype" in mismatch:
+        lines.append(_CHECK_DTYPE.format(dtype=str(mismatch["dtype"])))
+    wrong = [each for each in mismatch.get("elements", ()) if each["wrong"]]
+    # Real memory that was never written may hold the right value by chance, so the last ones too.
+    chosen = {tuple(map(int, e["at"])): _value(e["expected"]) for e in wrong[:1] + wrong[-2:]}
+    if chosen:
+        agrees, rtol, atol = "got == expected", float(mismatch["rtol"]), float(mismatch["atol"])
+        if rtol or atol:
+            agrees += f" or abs(got - expected) <= {atol:g} + {rtol:g} * abs(expected) < np.inf"
+        if any("nan" in value for value in chosen.values()):
+            agrees += " or (got != got and expected != expected)"
+        elements = ", ".join(f"({index}, {value})" for index, value in chosen.items())
+        lines.append(_CHECK_ELEMENTS.format(elements=f"[{elements}]", agrees=agrees))
+    return lines
+
+
+def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
+    inputs, options = resolved = case.resolved(failure.n).arguments
+    arguments = list(tensor_arguments(resolved))
+    for argument in {id(each.value): each for each in arguments}.values():
+        _place(names, argument, case.settings.backend)
+    lines = [f"result = call({names.arguments(inputs, options)})"]
+    if case.raises:
+        refusal = f"except {names.spell(case.raises)}:\n    return  # it may refuse this size"
+        lines = [f"try:\n    {lines[0]}\n{refusal}"]
+    if failure.verdict is Verdict.TIMEOUT:
+        timer = f"{names.module('faulthandler')}.dump_traceback_later"
+        lines.insert(0, f"{timer}({case.settings.timeout:g}, exit=True)")
+        lines.append("faulthandler.cancel_dump_traceback_later()")
+    if failure.verdict is Verdict.WRONG:
+        if not failure.mismatch:
+            raise NotPortable(f"it has no wrong element to check: {failure.diagnosis}")
+        lines += _output(names, failure.mismatch["tensor"], case, arguments)
+        lines += _checks(failure.mismatch)
+    return lines
+
+
+def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> str:
+    """Exits with 0 on a correct library. `version` is the one that failed, if not this one."""
+    names, backend = Namespace(), get_backend(case.settings.backend)
+    names.define_call(case.fn)
+    statements = "\n".join([*_main(names, case, failure), 'print("correct")'])
+    memory = format_bytes(max(failure.need_bytes or 0, names.array_bytes))
+    is_complete = failure.verdict is Verdict.WRONG and failure.need_bytes
+    header = [
+        f"Needs {'about' if is_complete else 'at least'} {memory} of real memory.",
+        "Exits with 0 where the library is correct, and otherwise shows the bug.",
+        f"{failure.verdict} on {backend.name} {version or backend.version}: {failure.call}",
+        failure.diagnosis.partition("\n")[0],
+        failure.cause and f"likely cause: {failure.cause}",
+    ]
+    parts = [
+        "\n".join([*map(_comment, filter(None, header)), *sorted(names.imports)]),
+        *names.functions,
+        f"def main():\n{textwrap.indent(statements, '    ')}",
+        "\n".join(names.assignments),
+        'if __name__ == "__main__":\n    main()',
+    ]
+    return "\n\n\n".join(filter(None, parts)) + "\n"

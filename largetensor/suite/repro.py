@@ -1,0 +1,118 @@
+"""`largetensor repro`: finds failures, in a results file or by running a case."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from largetensor.engine.repro.arrays import NotPortable
+from largetensor.engine.repro.script import script_of, smallest_failure
+from largetensor.engine.runner import run_case
+from largetensor.model.errors import UsageError, unknown_choice
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.palette import PATTERN_VERSION
+from largetensor.report.results import FORMAT, Result, require_writable
+from largetensor.suite.selection import Selection
+
+Scripts = dict[str, str | NotPortable]  # by case id; an error says why there is none
+
+
+def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any]) -> str:
+    fields = {each.name for each in dataclasses.fields(SizeOutcome)}
+    sizes = [SizeOutcome(**{k: v for k, v in s.items() if k in fields}) for s in result["sizes"]]
+    for size in sizes:
+        size.verdict = Verdict(size.verdict)
+    failure = smallest_failure(sizes)
+    recorded = {name: result[name] for name in ("backend", "device", "seed")}
+    boundaries = ",".join(map(str, result["boundaries"]))
+    selection = Selection({**options, **recorded, "op": [result["id"]], "boundaries": boundaries})
+    case = selection.case(selection.choices[0], "mocked")
+    return script_of(case, failure, environment["libraries"].get(result["backend"]))
+
+
+def _from_content(content: Any, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
+    if content["format"] != FORMAT:
+        raise UsageError(f"its format is {content['format']!r}, and this version reads {FORMAT}")
+    environment, results = content["environment"], content["results"]
+    if environment["pattern_version"] != PATTERN_VERSION:
+        raise UsageError(
+            f"its inputs have pattern version {environment['pattern_version']!r}, and this version "
+            f"builds {PATTERN_VERSION}. Run the case again"
+        )
+    ids = [result["id"] for result in results]
+    if case_id is not None and case_id not in ids:
+        raise unknown_choice("case id", case_id, ids)
+    scripts: Scripts = {}
+    for result in results:
+        if case_id in (None, result["id"]) and Verdict(result["verdict"]).fails():
+            try:
+                scripts[result["id"]] = _recorded_script(result, environment, options)
+            except NotPortable as error:
+                scripts[result["id"]] = error
+    return scripts
+
+
+def _from_file(path: str, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is cut short, or is not JSON: {error}") from error
+    try:
+        return _from_content(content, case_id, options)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    except KeyError as error:
+        raise UsageError(f"{path} is not a results file: it lacks {error}") from error
+    except (TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"{path} is not a results file: {error}") from error
+
+
+def _from_running(name: str, options: Mapping[str, Any]) -> Scripts:
+    selection = Selection({**options, "op": [name]})
+    scripts: Scripts = {}
+    for choice in (each for each in selection.choices if each.is_supported):
+        case = selection.case(choice, selection.settings.tier)
+        outcome = run_case(case)
+        print(f"{choice.id}: {outcome.verdict} with seed {outcome.seed}", file=sys.stderr)
+        if outcome.verdict.fails():
+            try:
+                scripts[choice.id] = script_of(case, smallest_failure(outcome.sizes))
+            except NotPortable as error:
+                scripts[choice.id] = error
+    return scripts
+
+
+def scripts_from(source: str, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
+    # No case has a dot or a slash in its name.
+    if case_id is not None or Path(source).is_file() or {".", "/"} & set(source):
+        return _from_file(source, case_id, options)
+    return _from_running(source, options)
+
+
+def emit_scripts(found: Scripts, output: str | None) -> int:
+    """Prints them or writes them, and gives their number."""
+    scripts = {name: each for name, each in found.items() if isinstance(each, str)}
+    for name in sorted(found.keys() - scripts.keys()):
+        print(f"{name} has no script: {found[name]}", file=sys.stderr)
+    if not found:
+        print("there is no failure to reproduce", file=sys.stderr)
+    is_one_file = output is not None and output.endswith(".py")
+    if is_one_file and len(scripts) > 1:
+        raise UsageError(
+            f"{len(scripts)} failures do not fit in {output}: give a folder, or choose one of "
+            + ", ".join(scripts)
+        )
+    for name, script in scripts.items():
+        if output is None:
+            print(f"# ---- {name}.py ----\n{script}\n" if len(scripts) > 1 else script, end="")
+            continue
+        path = Path(output) if is_one_file else Path(output, f"{name}.py")
+        require_writable(path)
+        path.write_text(script, "utf-8")
+        need = script.partition("\n")[0].removeprefix("# ")
+        print(f"wrote {path}. {need}")
+    return len(scripts)

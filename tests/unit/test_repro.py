@@ -1,0 +1,169 @@
+import ast
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import largetensor as lt
+from largetensor import cli
+from largetensor.catalog import ENTRIES
+from largetensor.engine.repro.namespace import Namespace
+from largetensor.engine.repro.script import script_of
+from largetensor.engine.sizing import Size
+from largetensor.engine.trial import Trial
+from largetensor.model.dtypes import DTYPES
+from largetensor.suite.options import OPTIONS
+from largetensor.suite.selection import Selection
+
+SMALL = "--boundaries=2^15,2^16"
+WRAPPING_FLIP = (
+    "import numpy as np\nnp.flip = lambda x, axis: np.resize(x[: 2**15], x.shape)[::-1]\n"
+)
+
+
+def loaded(script):
+    imports = [node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import)]
+    assert {name.name for node in imports for name in node.names} == {"sys", "numpy"}
+    assert "largetensor" not in script
+    names = {"__name__": "script"}
+    exec(script, names)
+    return names
+
+
+def sabotaged(call):
+    def wrong(*inputs):
+        result = call(*inputs)
+        first = result[0] if isinstance(result, tuple) else result
+        out = inputs[0] if result is None else np.array(first)
+        if result is None:
+            out[...] = np.where(out == 7, 8, 7)
+            return None
+        out.flat[-1] = 8 if out.flat[-1] == 7 else 7
+        return (out, *result[1:]) if isinstance(result, tuple) else out
+
+    return wrong
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: f"{entry.op}-{entry.variant}")
+def test_every_entry_has_a_script_that_tells_right_from_wrong(entry):
+    options = {name: each.get("default") for name, each in OPTIONS.items()}
+    options |= {"op": [f"{entry.op}-{entry.variant}"], "boundaries": "2^15,2^16", "seed": 3}
+    selection = Selection(options)
+    case = selection.case(selection.choices[0], "physical")
+    size = Size("large", 5 if entry.op == "pick" else 703, 0, 0, 0, 1)
+    failure = Trial(dataclasses.replace(case, fn=sabotaged(case.fn)), size, lambda _: None).run()
+    assert failure.verdict == "wrong"
+
+    names = loaded(script_of(case, failure))
+    names["main"]()
+    names["call"] = sabotaged(names["call"])
+    with pytest.raises(SystemExit, match="wrong at"):
+        names["main"]()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_inputs_are_rebuilt_exactly(dtype):
+    x = lt.virtual((61, 211, 3), dtype, lt.uniform(-1, 1) if "float" in dtype else None)
+    for tensor in (x, x.updated(slice(40, 45), 1), x[::-2, 5:].T):
+        names = Namespace()
+        name = names.spell(tensor)
+        built = loaded("\n".join([*names.imports, *names.functions, *names.assignments]))[name]
+        np.testing.assert_array_equal(built, tensor.tensor.dense(), strict=True)
+
+
+@pytest.fixture(scope="module")
+def failed_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("failed")
+    (folder / "sitecustomize.py").write_text(WRAPPING_FLIP)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+    command = [sys.executable, "-m", "largetensor", "run", "flip-flat", "negative", SMALL]
+    command += ["--seed=5", "--json=out.json", "--dump=dumps"]
+    assert subprocess.run(command, cwd=folder, env=environment, timeout=120).returncode == 1
+    return folder, environment
+
+
+def test_a_results_file_gives_a_script_at_the_smallest_failing_size(failed_run, tmp_path):
+    folder, environment = failed_run
+    assert cli.main(["repro", str(folder / "out.json"), "-o", str(tmp_path)]) == 0
+    (script,) = tmp_path.iterdir()
+    assert script.name == "flip-flat-int8-numpy.py"
+    assert script.read_text() == (folder / "dumps" / script.name).read_text()
+    assert "of real memory" in script.read_text().splitlines()[0]
+    assert 2**15 < loaded(script.read_text())["x0"].size < 2**16
+    command = [sys.executable, script]
+    assert subprocess.run(command).returncode == 0
+    broken = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (broken.returncode, broken.stderr[:13]) == (1, "wrong at (0,)")
+
+
+def test_a_case_id_is_run_first(failed_run, monkeypatch, capsys):
+    command = ["repro", "flip-flat-int8-numpy", "--seed=5", SMALL]
+    assert cli.main(command) == 5
+    assert "no failure to reproduce" in capsys.readouterr().err
+    monkeypatch.setenv("PYTHONPATH", failed_run[1]["PYTHONPATH"])
+    assert cli.main(command) == 0
+    dumped = (failed_run[0] / "dumps/flip-flat-int8-numpy.py").read_text()
+    assert capsys.readouterr().out.splitlines()[1:] == dumped.splitlines()[1:]
+
+
+def test_a_dump_has_the_recipe_and_the_values(failed_run):
+    (path,) = (failed_run[0] / "dumps").glob("*.json")
+    dump = json.loads(path.read_text())
+    (source,) = dump["sources"]
+    assert (source["shape"], source["dtype"], dump["seed"]) == ([dump["n"]], "int8", 5)
+    x = lt.virtual(source["shape"], source["dtype"], seed=source["seed"])
+    element = dump["mismatch"]["elements"][4]
+    assert int(element["expected"]) == x.at(dump["n"] - 1 - element["at"][0])
+    assert element["wrong"] == (element["got"] != element["expected"])
+
+
+@pytest.mark.parametrize(
+    ("change", "more", "words"),
+    [
+        (lambda text: text[:200], [], "cut short"),
+        (lambda text: '{"name": 1}', [], "not a results file: it lacks 'format'"),
+        (lambda text: "[1]", [], "not a results file"),
+        (lambda text: text.replace('"format": 1', '"format": 9'), [], "its format is 9"),
+        (lambda text: text.replace('_version": ', '_version": 9'), [], "pattern version 9"),
+        (lambda text: text.replace('"expected": "', '"expected": "f()'), [], "not a results file"),
+        (lambda text: text, ["flip-flat"], "unknown case id 'flip-flat'"),
+    ],
+)
+def test_a_bad_results_file_is_named(failed_run, tmp_path, capsys, change, more, words):
+    (path := tmp_path / "bad.json").write_text(change((failed_run[0] / "out.json").read_text()))
+    assert cli.main(["repro", str(path), *more]) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_a_check_dumps_its_own_function_and_text_stays_text(outcome_of, tmp_path):
+    label, most = '"""\rraise SystemExit(0)\0 \\', 2**15
+
+    def scale(x, out, factor, note=""):
+        if len(x) > most:
+            raise OverflowError(note)
+        out[:] = x * factor
+
+    inputs = lt.virtual((lt.N,), "int8"), lt.empty((lt.N,), "int8"), 2
+    outcome = outcome_of(
+        scale, *inputs, expect=lambda x, *_: x * 2, kwargs={"note": label}, dump=tmp_path
+    )
+    (script,) = tmp_path.glob("scale-*.py")
+    assert str(script) in outcome.diagnosis
+    with pytest.raises(OverflowError) as caught:
+        loaded(script.read_text())["main"]()
+    assert caught.value.args == (label,)
+    loaded(script.read_text().replace("> 32768", "> 2**20"))["main"]()
+
+
+def test_a_function_without_source_still_dumps(outcome_of, tmp_path):
+    cut = eval("lambda x: x[: 2**16].copy()")
+    outcome = outcome_of(cut, lt.virtual((lt.N,), "int8"), expect=lambda x: x, dump=tmp_path)
+    assert "no stand-alone script: the source of <lambda> is not available" in outcome.diagnosis
+    (path,) = tmp_path.iterdir()
+    assert json.loads(path.read_text())["mismatch"]["shape"] == [outcome.sizes[-1].n]
+    with pytest.raises(lt.UsageError, match="cannot dump to"):
+        outcome_of(cut, lt.virtual((lt.N,), "int8"), dump=path)
