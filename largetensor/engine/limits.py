@@ -13,6 +13,7 @@ from largetensor.engine.check import case_of, passed_or_raised
 from largetensor.engine.job import Answer, Job
 from largetensor.engine.landmarks import Landmark
 from largetensor.engine.protocol import Failure
+from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.runner import run_case, size_report
 from largetensor.engine.sizing import Plan, Shapes, Size
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
@@ -108,6 +109,8 @@ def search(case: Case, progress: Callable[[str], None] = lambda _: None) -> Limi
         return outcome
     run = next(run for run in outcome.sizes if run.n == failing and run.verdict.is_size_bug)
     lines = [f"{case.name}: {chooser.meaning}", *size_report(run), f"seed: {outcome.seed}"]
+    if case.dump:
+        lines += write_dump(case, outcome, case.dump).splitlines()[1:]
     limit = Limit(failing)
     limit.meaning = chooser.meaning
     limit.outcome = dataclasses.replace(

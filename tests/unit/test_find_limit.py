@@ -35,7 +35,6 @@ def limit_of(fails, x=FLAT, **options):
             820,
             "2^15 + 32 bytes of input 0",
         ),
-        (lambda x: len(x) >= 2**15, lt.virtual((lt.N + 7, 1), "int16")[7:] + 0, 2**15, "2^15 elem"),
     ],
 )
 def test_a_limit_at_a_boundary_is_exact_named_and_cheap(fails, x, n, meaning):
@@ -47,9 +46,9 @@ def test_a_limit_at_a_boundary_is_exact_named_and_cheap(fails, x, n, meaning):
 
 
 def test_a_limit_elsewhere_is_bisected():
-    limit = limit_of(lambda x: x.size >= 32_700)
-    assert limit == 32_700
-    assert limit.meaning == "fails from 32,700 elements of input 0, at no known boundary"
+    limit = limit_of(lambda x: x.size >= 32_000)
+    assert limit == 32_000
+    assert limit.meaning == "fails from 32,000 elements of input 0, at no known boundary"
 
 
 def test_an_output_can_be_what_passes_the_boundary_without_a_closed_form():

@@ -5,11 +5,21 @@ import inspect
 import linecache
 from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from largetensor.engine.repro.arrays import NotPortable
+from largetensor.model.nesting import leaves
 
 Definition = ast.Lambda | ast.FunctionDef
+Spell = Callable[[Any], str]
+
+
+class Operators(NamedTuple):
+    """Stands for a backend's operators, and spells each by its name."""
+
+    spell: Callable[[str], str]
 
 
 def _is_source_of(node: Definition, code: CodeType) -> bool:
@@ -47,8 +57,8 @@ def _parsed(text: str) -> ast.expr:
 
 
 class _Inliner(ast.NodeTransformer):
-    def __init__(self, outside: dict[str, Any], spell: Callable[[Any], str], operators: Any):
-        self._outside, self._spell, self._operators = outside, spell, operators
+    def __init__(self, outside: dict[str, Any], spell: Spell) -> None:
+        self._outside, self._spell = outside, spell
 
     def _is_outside(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self._outside
@@ -56,16 +66,12 @@ class _Inliner(ast.NodeTransformer):
     def _value(self, node: Any) -> Any:
         return self._outside[node.id]
 
-    def _is_operators(self, node: ast.AST) -> bool:
-        is_bound = self._operators is not None and self._is_outside(node)
-        return is_bound and self._value(node) is self._operators
-
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return _parsed(self._spell(self._value(node))) if self._is_outside(node) else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if self._is_operators(node.value):
-            return _parsed(self._spell(getattr(self._operators, node.attr)))
+        if self._is_outside(node.value) and isinstance(owner := self._value(node.value), Operators):
+            return _parsed(owner.spell(node.attr))
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -85,7 +91,7 @@ class _Inliner(ast.NodeTransformer):
 
 
 def source_of(
-    function: FunctionType, name: str, spell: Callable[[Any], str], operators: Any = None
+    function: FunctionType, name: str, spell: Spell, operators: Operators | None = None
 ) -> str:
     """A `def` under this name. `spell` gives an expression for each value from outside.
 
@@ -108,13 +114,15 @@ def source_of(
     for each in inner:
         if isinstance(each, ast.arg):
             each.annotation = None
-    parameters.defaults = [_parsed(spell(each)) for each in function.__defaults__ or ()]
     given = function.__kwdefaults__ or {}
+    if any(isinstance(each, np.ndarray) for each in leaves((function.__defaults__, given))):
+        raise NotPortable(f"{function.__qualname__} has an array as a default")
+    parameters.defaults = [_parsed(spell(each)) for each in function.__defaults__ or ()]
     parameters.kw_defaults = [
         _parsed(spell(given[each.arg])) if each.arg in given else None
         for each in parameters.kwonlyargs
     ]
     written: Any = ast.parse(f"def {name}(): pass").body[0]
-    inliner = _Inliner(outside, spell, operators)
+    inliner = _Inliner(outside, spell)
     written.args, written.body = parameters, [inliner.visit(each) for each in body]
     return ast.unparse(ast.fix_missing_locations(written))

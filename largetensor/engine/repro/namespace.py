@@ -14,7 +14,7 @@ import numpy as np
 from largetensor.backends.operator_call import OperatorCall
 from largetensor.engine.repro import arrays
 from largetensor.engine.repro.arrays import NotPortable
-from largetensor.engine.repro.functions import source_of
+from largetensor.engine.repro.functions import Operators, source_of
 from largetensor.model.dtypes import is_ml_float
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
@@ -61,17 +61,25 @@ class Namespace:
         """As the script's `call`."""
         if isinstance(fn, OperatorCall):
             assert isinstance(fn.call, FunctionType)
-            self.functions.insert(0, source_of(fn.call, "call", self.spell, fn.operators))
+            operators = Operators(functools.partial(self._operator, fn))
+            self.functions.insert(0, source_of(fn.call, "call", self.spell, operators))
         else:
             body = f"    return {self.spell(fn)}(*inputs, **options)"
             self.functions.insert(0, f"def call(*inputs, **options):\n{body}")
+
+    def _operator(self, fn: OperatorCall, name: str) -> str:
+        """The library's own goes by its name, even if it is patched here: it is what is tested."""
+        operator = getattr(fn.operators, name)
+        if getattr(sys.modules[fn.backend], name, None) is operator:
+            return f"{self.module(fn.backend)}.{name}"
+        return self.spell(operator)
 
     def _dtype(self, dtype: Any) -> str:
         if is_ml_float(dtype):
             self.module("ml_dtypes")
         return repr(dtype.name)
 
-    def array(self, value: Tensor | np.ndarray[Any, Any], wish: str = "data") -> str:
+    def array(self, value: Tensor | np.ndarray[Any, Any], wish: str = "CAPTURED") -> str:
         """The name of a variable that holds it."""
         if id(value) in self._names:
             return self._names[id(value)][1]
@@ -100,7 +108,7 @@ class Namespace:
         if not isinstance(value, FunctionType):
             raise NotPortable(f"the call uses a {type(value).__name__}, which has no source")
         name = self._named(value, name)
-        self.functions.insert(0, source_of(value, name, self.spell))
+        self.functions.append(source_of(value, name, self.spell))
         return name
 
     def spell(self, value: Any) -> str:

@@ -136,8 +136,9 @@ def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> s
         failure.diagnosis.partition("\n")[0],
         failure.cause and f"likely cause: {failure.cause}",
     ]
+    imports = sorted(names.imports, key=lambda line: (line != "import sys", line))
     parts = [
-        "\n".join([*map(_comment, filter(None, header)), *sorted(names.imports)]),
+        "\n".join([*map(_comment, filter(None, header)), *imports]),
         *names.functions,
         f"def main():\n{textwrap.indent(statements, '    ')}",
         "\n".join(names.assignments),
