@@ -52,12 +52,15 @@ def test_a_limit_elsewhere_is_bisected():
 
 
 def test_an_output_can_be_what_passes_the_boundary_without_a_closed_form():
+    def plain(x):
+        return np.repeat(x[:, None], 16, axis=1)
+
     def widen(x):
         if 16 * len(x) >= 2**16:
             raise OverflowError
-        return np.repeat(x[:, None], 16, axis=1)
+        return plain(x)
 
-    limit = lt.find_limit(widen, FLAT, boundaries=SMALL)
+    limit = lt.find_limit(widen, FLAT, reference=plain, boundaries=SMALL)
     assert (limit, limit.meaning) == (2**12, "fails from 2^16 elements of output 0")
     assert limit.outcome.verdict == "refused"
 
