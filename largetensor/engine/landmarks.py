@@ -11,7 +11,8 @@ from largetensor.model.quantities import format_count
 from largetensor.model.tensor import TooCostly, cell_limit
 from largetensor.model.virtual import Virtual
 
-KNOWN_BOUNDARIES = (2**24, 2**30, 2**31, 2**32)
+_FLOAT32_INTEGERS = 2**24
+KNOWN_BOUNDARIES = (_FLOAT32_INTEGERS, 2**30, 2**31, 2**32)
 
 
 class Quantity(NamedTuple):
@@ -68,6 +69,11 @@ def landmarks(low: int, top: int, case: Case, shapes: Shapes) -> list[Landmark]:
                 start = min(top, (clear + 2) | 3)
                 window = range(start, max(twice, start + 1))
                 found.append(Landmark(quantity, boundary, range(on - 1, above + 2), window))
+                # Just past there float32 drops only odd numbers, so an even length, whose last
+                # index is odd, needs a run as well.
+                if boundary == _FLOAT32_INTEGERS and measured(start).get(quantity, 0) % 2:
+                    even = min(top, above + measured(min(top, above)).get(quantity, 0) % 2)
+                    found.append(found[-1]._replace(window=range(even, even + 1)))
     return found
 
 

@@ -45,6 +45,13 @@ def test_a_limit_at_a_boundary_is_exact_named_and_cheap(fails, x, n, meaning):
     assert len(limit.outcome.sizes[1:]) <= 12
 
 
+def test_an_index_through_float32_fails_only_at_some_sizes_and_is_still_found():
+    limit = lt.find_limit(
+        lambda x: x[int(np.float32(len(x) - 1))], FLAT, expect=lambda x: x[-1], boundaries=[2**26]
+    )
+    assert (limit, limit.meaning) == (2**24 + 2, "fails from 2^24 + 2 elements of input 0")
+
+
 def test_a_limit_elsewhere_is_bisected():
     limit = limit_of(lambda x: x.size >= 32_000)
     assert limit == 32_000
