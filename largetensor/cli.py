@@ -111,6 +111,21 @@ def _exec(arguments: argparse.Namespace) -> int:
     return launch.run(command, arguments.budget, arguments.ample_memory)
 
 
+def _find_limit(arguments: argparse.Namespace) -> int:
+    from largetensor.suite.limits import print_limits
+    from largetensor.suite.selection import Selection
+
+    searched, failing = print_limits(Selection(_options(arguments)), arguments.strict)
+    return FAILED if failing else 0 if searched else NOTHING_RAN
+
+
+def _repro(arguments: argparse.Namespace) -> int:
+    from largetensor.suite.repro import emit_scripts, scripts_from
+
+    scripts = scripts_from(arguments.source, arguments.id, _options(arguments))
+    return 0 if emit_scripts(scripts, arguments.output) else NOTHING_RAN
+
+
 def _workers(text: str) -> str:
     if text not in ("auto", "logical") and not (
         text.isascii() and text.isdigit() and int(text) <= 1024
@@ -170,6 +185,15 @@ def _parser() -> argparse.ArgumentParser:
         "--ample-memory", action="store_true", help="make psutil report 1 TiB of free memory to it"
     )
     execute.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
+    searching = [name for name in OPTIONS if name not in ("known-failures", "json")]
+    command("find-limit", _find_limit, "find the smallest size that fails", searching)
+    running = [name for name in searching if name not in ("op", "profile", "strict", "dump")]
+    repro = command("repro", _repro, "turn a failure into a stand-alone script", running)
+    repro.add_argument("source", metavar="RESULTS|CASE", help="a results file, or a case to run")
+    repro.add_argument("id", nargs="?", metavar="ID", help="only this case of the results file")
+    repro.add_argument(
+        "-o", "--output", metavar="PATH", help="a .py file, or a folder for a script per failure"
+    )
     return parser
 
 

@@ -1,7 +1,8 @@
 """What a supervisor and its worker say to each other."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from largetensor.memory import linux
 from largetensor.model.outcome import Verdict
@@ -23,6 +24,7 @@ class Request(NamedTuple):
     tier: str
     budget: int
     more_sizes: tuple[tuple[str, int], ...] = ()  # labels and values of N, for the plan
+    question: Callable[..., Any] | None = None  # of the case and its expectation; replaces a plan
 
 
 class Buffer(NamedTuple):

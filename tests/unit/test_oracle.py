@@ -85,6 +85,13 @@ def test_planted_faults_need_no_expectation(planted_library, outcome_of, fault):
     assert outcome.cause.startswith(fault.cause_at(16)), outcome.diagnosis
 
 
+def test_slices_stay_small_enough_for_a_much_larger_output(outcome_of):
+    def spread(x):
+        return np.resize(x.repeat(64)[: 2**16], (len(x), 64))
+
+    assert outcome_of(spread, FLAT).verdict == "wrong"
+
+
 def test_in_place_at_full_size():
     def double(x):
         x *= 2

@@ -12,7 +12,7 @@ each_width = pytest.mark.parametrize("bits", [16, 32])
 
 def boundaries_for(fault, bits):
     if fault.name == "float_index" and bits == 16:
-        return [2**25, 2**26]
+        return [2**24, 2**25]
     return [2 ** (bits - 1), 2**bits]
 
 

@@ -66,7 +66,17 @@ class RowOracle(Expectation):
     def _most_units(self, units: Units) -> int:
         """A slice stays far below any boundary, where the kernel is right."""
         size = min(_SLICE_BYTES, self._case.limits[0] // 8)
-        return int(size / self._slices.bytes_per_row / units.rows)
+        return int(size / self._bytes_per_row / units.rows)
+
+    @functools.cached_property
+    def _bytes_per_row(self) -> float:
+        """Of the inputs, or of the outputs where those grow faster."""
+        units = self._units(1, [])
+        rows = units.rows * 2 * (1 + units.halo)
+        small, large = (
+            sum(r.values.nbytes for r in self._slices.run(n, POISON)) for n in (rows, 2 * rows)
+        )
+        return max(self._slices.bytes_per_row, (large - small) / rows)
 
     @functools.cached_property
     def forms(self) -> list[OutputForm]:
