@@ -73,9 +73,8 @@ class RowOracle(Expectation):
         """Of the inputs, or of the outputs where those grow faster."""
         units = self._units(1, [])
         rows = units.rows * 2 * (1 + units.halo)
-        small, large = (
-            sum(r.values.nbytes for r in self._slices.run(n, POISON)) for n in (rows, 2 * rows)
-        )
+        results = (self._slices.run(n, POISON) for n in (rows, 2 * rows))
+        small, large = (sum(output.values.nbytes for output in each) for each in results)
         return max(self._slices.bytes_per_row, (large - small) / rows)
 
     @functools.cached_property
