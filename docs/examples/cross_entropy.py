@@ -1,0 +1,61 @@
+"""A fused cross-entropy that overwrites its logits with their gradient, to save a second buffer.
+
+The twin computes `row * classes` in int32, as a Triton kernel does with its program id.
+"""
+
+import torch
+
+import largetensor as lt
+
+CLASSES = 128_256
+
+
+class FusedCrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, logits, targets, offset_dtype):
+        rows, classes = logits.shape
+        flat, total = logits.detach().view(-1), 0.0
+        starts = torch.arange(rows, dtype=offset_dtype) * classes
+        for start, target in zip(starts.tolist(), targets.tolist(), strict=True):
+            row = flat[start : start + classes]
+            values = row.to(torch.promote_types(row.dtype, torch.float32))
+            gradient = values.softmax(0)
+            # The largest probability cannot underflow, so it gives the log of the denominator.
+            total += float(values.max() - gradient.max().log() - values[target])
+            gradient[target] -= 1
+            row.copy_(gradient)
+        ctx.save_for_backward(flat.view(rows, classes))
+        return values.new_tensor(total / rows)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, loss_gradient):
+        (gradient,) = ctx.saved_tensors
+        return gradient * (loss_gradient / len(gradient)), None, None
+
+
+def cross_entropy(logits, targets):
+    return FusedCrossEntropy.apply(logits, targets, torch.int64)
+
+
+def faulty_cross_entropy(logits, targets):
+    return FusedCrossEntropy.apply(logits, targets, torch.int32)
+
+
+def plain_loss(logits, targets):
+    return torch.nn.functional.cross_entropy(logits.float(), targets)
+
+
+def check(kernel, **options):
+    logits = lt.virtual((lt.N, CLASSES), "bfloat16")
+    targets = lt.virtual((lt.N,), "int64", lt.integers(0, CLASSES))
+    how = {"reference": plain_loss, "combine": "mean", "scratch": [0], "backend": "torch"}
+    return lt.check(kernel, logits, targets, **how, **options)
+
+
+if __name__ == "__main__":
+    print(check(cross_entropy).verdict)
+    try:
+        check(faulty_cross_entropy)
+    except lt.CheckFailed as failure:
+        print(failure)
