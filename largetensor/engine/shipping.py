@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import io
+import marshal
 import operator
 import os
 import pickle
@@ -13,7 +14,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -114,6 +115,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, np.ndarray) and (owner := physical.owner_of(obj)) is not None:
             offset = obj.ctypes.data - owner.ctypes.data
             return physical.view_into, (owner, offset, obj.shape, obj.strides, obj.dtype)
+        # cloudpickle drops the file name, which tracebacks need.
+        if isinstance(obj, CodeType):
+            return marshal.loads, (marshal.dumps(obj),)
         # cloudpickle knows only plain modules, and torch.backends.cudnn and its kin are not.
         if issubclass(type(obj), ModuleType) and type(obj) is not ModuleType:
             name = next((k for k, v in list(sys.modules.items()) if v is obj), None)

@@ -288,6 +288,12 @@ def test_a_rebuilt_library_is_not_judged_by_its_old_code(tmp_path, outcome_of):
         assert outcome.verdict == verdict
 
 
+def test_a_function_sent_by_value_keeps_its_file_and_source_lines(outcome_of):
+    diagnosis = outcome_of(when_large(lambda x: raise_(KeyError())), X, expect=same).diagnosis
+    assert f'File "{__file__}"' in diagnosis
+    assert "    raise error" in diagnosis
+
+
 def test_what_cannot_be_sent_is_named(small_check):
     lock, callback = threading.Lock(), ctypes.CFUNCTYPE(None)(lambda: None)
     with pytest.raises(TypeError, match="fn -> closure variable 'lock' -> a lock"):
