@@ -1,20 +1,20 @@
-"""Sums of ragged rows, stored end to end with their offsets. The twin keeps offsets as uint32."""
+"""The peak of each ragged row, in rows stored end to end. The twin keeps offsets as uint32."""
 
 import numpy as np
 
 import largetensor as lt
 
 # N counts groups of these rows, so any slice along N holds whole rows.
-LENGTHS = [40_000, 7, 0, 25_529]
+LENGTHS = [40_000, 7, 1, 25_528]
 
 
-def row_sums(values, offsets):
+def find_peaks(values, offsets):
     rows = zip(offsets[:-1].tolist(), np.diff(offsets).tolist(), strict=True)
-    return np.array([values[start : start + length].sum(dtype=np.int32) for start, length in rows])
+    return np.array([values[start : start + length].argmax() for start, length in rows])
 
 
-def faulty_row_sums(values, offsets):
-    return row_sums(values, offsets.astype(np.uint32))
+def faulty_find_peaks(values, offsets):
+    return find_peaks(values, offsets.astype(np.uint32))
 
 
 def offsets_of(groups):
@@ -27,8 +27,8 @@ def check(kernel, **options):
 
 
 if __name__ == "__main__":
-    print(check(row_sums).verdict)
+    print(check(find_peaks).verdict)
     try:
-        check(faulty_row_sums)
+        check(faulty_find_peaks)
     except lt.CheckFailed as failure:
         print(failure)
