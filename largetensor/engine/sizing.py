@@ -169,7 +169,9 @@ class Sizer:
         if isinstance(boundary, Under):
             n = _first_reaching(self.largest, boundary.elements, least) - 1
             return self.size(f"under {format_count(boundary.elements)}", max(n, least))
-        n = _first_reaching(self._least_of_the_large, past(boundary), least, slack=1e-4)
+        # In a merged result, a few wrong rows among many right ones are lost in the tolerance.
+        target = boundary + boundary // 4 if self._case.combine else past(boundary)
+        n = _first_reaching(self._least_of_the_large, target, least, slack=1e-4)
         # This N leaves a partial last block, and float32 holds neither it nor the last index.
         return self.size(f"past {format_count(boundary)}", (n + 2) | 3)
 

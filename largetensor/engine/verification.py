@@ -193,7 +193,8 @@ class Verification:
                 self._outcome.note = (
                     f"this check would also pass if reads wrapped at {format_count(passed[-1])} "
                     "elements: its result hardly depends on the values past there. Use the default "
-                    "pattern on a whole tensor, a wider dtype or a tighter tolerance"
+                    "pattern on a whole tensor, a wider range of values, a wider dtype or a "
+                    "tighter tolerance"
                 )
 
 

@@ -85,6 +85,18 @@ def test_planted_faults_need_no_expectation(planted_library, outcome_of, fault):
     assert outcome.cause.startswith(fault.cause_at(16)), outcome.diagnosis
 
 
+@pytest.mark.parametrize(("modulus", "verdict"), [(2**62, "passed"), (2**23, "wrong")])
+def test_a_mean_loss_does_not_dilute_a_wrap_below_the_tolerance(outcome_of, modulus, verdict):
+    def loss(logits, targets):
+        starts = np.arange(len(logits)) * logits.shape[1] % modulus
+        return np.float32(12) - logits.reshape(-1)[starts + targets].astype("f4").mean()
+
+    inputs = lt.virtual((N, 1000), "bfloat16"), lt.virtual((N,), "int64", lt.integers(0, 1000))
+    # How far the mean moves depends on the seed. Where it is too little, the check warns.
+    outcome = outcome_of(loss, *inputs, combine="mean", boundaries=[2**23], seed=1)
+    assert outcome.verdict == verdict, outcome.diagnosis
+
+
 def test_in_place_at_full_size():
     def double(x):
         x *= 2

@@ -40,13 +40,17 @@ def _alike(first: Array, second: Array) -> bool:
     return bool(tolerance.accepts(np.atleast_1d(second), np.atleast_1d(first)).all())
 
 
-def _tolerance(expected: Tensor, rounded_terms: float = 0) -> Tolerance | None:
+def _tolerance(
+    expected: Tensor, rounded_terms: float = 0, is_merged: bool = False
+) -> Tolerance | None:
     """Another batch size may round differently, so these are two implementations."""
     if not is_inexact(expected.dtype):
         return None
     base = Tolerance.between_implementations(expected.dtype)
     inherited = Tolerance.for_values(expected.dtype).rtol * rounded_terms
-    return Tolerance(base.rtol, max(base.atol * expected.typical_magnitude(), inherited))
+    # A large atol is for the small elements among large ones. For a lone loss it would hide a wrap.
+    scale = min(expected.typical_magnitude(), 1 if is_merged and expected.size == 1 else np.inf)
+    return Tolerance(base.rtol, max(base.atol * scale, inherited))
 
 
 class RowOracle(Expectation):
@@ -149,7 +153,8 @@ class RowOracle(Expectation):
                 if how:
                     total, rounded = combined(how, (Share(r[i], *rest) for r, *rest in singles), n)
                     tensor = Tensor.from_array(total)
-                    expected[i] = Expected(Virtual(tensor), _tolerance(tensor, rounded))
+                    tolerance = _tolerance(tensor, rounded, is_merged=True)
+                    expected[i] = Expected(Virtual(tensor), tolerance)
         return expected
 
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
