@@ -166,6 +166,8 @@ class _Torch(Backend):
 
     def reduce(self, value: Any) -> Any:
         """A compiled function travels as its source, and is compiled again with its options."""
+        if value is torch._C._functions:  # `once_differentiable` uses it, and it has no import name
+            return getattr, (torch._C, "_functions")
         if (context := _dynamo_context(value)) is None:
             return None
         is_module = isinstance(value, torch.nn.Module)

@@ -198,6 +198,15 @@ def test_a_compiled_function_is_compiled_in_the_worker(torch, small_check):
     small_check(kernel, X, expect=lambda x: x * 2, backend="torch")
 
 
+def test_a_once_differentiable_function_travels(torch, small_check):
+    class Negate(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: -x)
+        backward = staticmethod(torch.autograd.function.once_differentiable(lambda _, dy: -dy))
+
+    small_check(lambda x: Negate.apply(x), lt.virtual((lt.N,), "float32"), backend="torch")
+    small_check(Negate.apply, lt.virtual((lt.N,), "float32"), backend="torch")
+
+
 def test_compile_options_travel(torch):
     compiled = torch.compile(torch.nn.ReLU(), dynamic=True, options={"cpp.threads": 1})
     case = shipping.unpack(shipping.pack(Case(compiled, (X,), abs, settings=Settings("torch"))))
