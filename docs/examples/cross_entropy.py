@@ -47,7 +47,8 @@ def plain_loss(logits, targets):
 
 
 def check(kernel, **options):
-    logits = lt.virtual((lt.N, CLASSES), "bfloat16")
+    # Logits near zero would give every row a loss near log(CLASSES), be it read right or wrong.
+    logits = lt.virtual((lt.N, CLASSES), "bfloat16", lt.uniform(-8, 8))
     targets = lt.virtual((lt.N,), "int64", lt.integers(0, CLASSES))
     how = {"reference": plain_loss, "combine": "mean", "scratch": [0], "backend": "torch"}
     return lt.check(kernel, logits, targets, **how, **options)
