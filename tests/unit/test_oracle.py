@@ -92,6 +92,18 @@ def test_slices_stay_small_enough_for_a_much_larger_output(outcome_of):
     assert outcome_of(spread, FLAT).verdict == "wrong"
 
 
+@pytest.mark.parametrize(("modulus", "verdict"), [(2**62, "passed"), (2**23, "wrong")])
+def test_a_mean_loss_does_not_dilute_a_wrap_below_the_tolerance(outcome_of, modulus, verdict):
+    def loss(logits, targets):
+        starts = np.arange(len(logits)) * logits.shape[1] % modulus
+        return np.float32(12) - logits.reshape(-1)[starts + targets].astype("f4").mean()
+
+    inputs = lt.virtual((N, 1000), "bfloat16"), lt.virtual((N,), "int64", lt.integers(0, 1000))
+    # How far the mean moves depends on the seed. Where it is too little, the check warns.
+    outcome = outcome_of(loss, *inputs, combine="mean", boundaries=[2**23], seed=1)
+    assert outcome.verdict == verdict, outcome.diagnosis
+
+
 def test_in_place_at_full_size():
     def double(x):
         x *= 2
