@@ -7,7 +7,10 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from largetensor.engine.check import check
+    from largetensor.engine.consistency import check_consistency
+    from largetensor.engine.gradients import Gradients
     from largetensor.engine.matching import assert_matches
+    from largetensor.engine.variants import Variant
     from largetensor.memory.mocked import mocked_memory
     from largetensor.model.errors import UsageError
     from largetensor.model.outcome import (
@@ -24,7 +27,10 @@ if TYPE_CHECKING:
 # pytest imports this package in every suite, so NumPy waits until a name is used.
 _HOMES = {
     "engine.check": "check",
+    "engine.consistency": "check_consistency",
+    "engine.gradients": "Gradients",
     "engine.matching": "assert_matches",
+    "engine.variants": "Variant",
     "memory.mocked": "mocked_memory",
     "model.errors": "UsageError",
     "model.outcome": "CheckFailed CheckSkipped Outcome Verdict WeakCheckWarning",
@@ -36,6 +42,7 @@ _HOMES = {
 __all__ = [
     "CheckFailed", "CheckSkipped", "N", "Outcome", "UsageError", "Verdict", "Virtual",
     "WeakCheckWarning",
+    "Gradients", "Variant", "check_consistency",
     "assert_matches", "check", "constant", "derived", "empty", "formula", "indices", "integers",
     "mask", "mocked_memory", "under", "uniform", "virtual",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ class Trainable(np.ndarray[Any, Any]):
 class Backend(abc.ABC):
     name: str
     devices: tuple[str, ...] = ("cpu",)
+    has_gradients = True
+    float64_settings: Mapping[str, Any] = MappingProxyType({})  # without which it is narrowed
 
     @property
     @abc.abstractmethod

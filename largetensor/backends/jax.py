@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -51,6 +52,7 @@ def _cpu() -> Any:
 class _Jax(Backend):
     name = "jax"
     version = jax.__version__
+    float64_settings = MappingProxyType({"jax_enable_x64": True})
 
     def owns(self, value: Any) -> bool:
         is_array = isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype)

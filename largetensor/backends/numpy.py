@@ -37,6 +37,7 @@ class _NumPy(Backend):
     name = "numpy"
     version = np.__version__
     operators = _Operators()
+    has_gradients = False
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)

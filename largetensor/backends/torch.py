@@ -28,6 +28,7 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
     "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
     "matmul precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     "oneDNN": _attribute(torch.backends.mkldnn, "enabled"),
+    "cuDNN": _attribute(torch.backends.cudnn, "enabled"),
     "autocast": (
         functools.partial(torch.is_autocast_enabled, "cpu"),
         functools.partial(torch.set_autocast_enabled, "cpu"),

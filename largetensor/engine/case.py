@@ -92,6 +92,7 @@ class Case:
     settings: Settings = field(default_factory=Settings)
     name: str = ""
     command: str = ""  # repeats the case
+    oracle: Callable[..., Any] | None = None  # makes the Expectation, in place of the row oracle
 
     def __post_init__(self) -> None:
         self._require_functions()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from largetensor.engine.case import Case, Settings
-from largetensor.engine.runner import run_case
+from largetensor.engine.gradients import Gradients, run_with_gradients
 from largetensor.engine.switch import reason_to_skip
 from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict, WeakCheckWarning
 from largetensor.model.symbols import Under, under
@@ -85,16 +85,21 @@ def check(
     fn: Callable[..., Any],
     *inputs: Any,
     expect: Callable[..., Any] | None = None,
+    backward: bool | Gradients = False,
+    gradcheck: bool | Gradients = False,
     strict: bool = False,
     **options: Any,
 ) -> Outcome:
     """Runs `fn` in a worker, at a control size and at each boundary, and checks every element.
 
     Without `expect`, rows along N are taken as independent, and `reference`, or else `fn` itself,
-    on small slices is the oracle. The other keywords are those of `case_of`.
+    on small slices is the oracle. `backward` checks the gradients of the large runs too, and
+    `gradcheck` compares small ones with finite differences. The other keywords are those of
+    `case_of`.
 
     Returns only if it passed. Otherwise raises `CheckFailed`, or `CheckSkipped` when this machine
     could not make the check.
     """
     __tracebackhide__ = True
-    return passed_or_raised(run_case(case_of(fn, *inputs, expect=expect, **options)), strict)
+    case = case_of(fn, *inputs, expect=expect, **options)
+    return passed_or_raised(run_with_gradients(case, backward, gradcheck), strict)

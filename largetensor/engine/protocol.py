@@ -14,6 +14,7 @@ class Request(NamedTuple):
     tier: str
     budget: int
     more_sizes: tuple[tuple[str, int], ...] = ()  # labels and values of N, for the plan
+    is_errand: bool = False  # asks for what the case's function returns, given `announce`
 
 
 class Buffer(NamedTuple):

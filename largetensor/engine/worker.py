@@ -81,6 +81,8 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
         case = _load(request)
         announce(Preparing.now())
         with _process_state_kept():
+            if request.is_errand:
+                return case.fn(announce)
             if request.size is not None:
                 return Trial(case, request.size, announce).run()
             return sizing.plan(case, expectation_of(case, announce).shapes, request.more_sizes)

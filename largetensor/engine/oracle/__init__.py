@@ -30,6 +30,8 @@ class _PropertyOnly(Expectation):
 def expectation_of(case: Case, announce: Callable[[Any], None] = lambda _: None) -> Expectation:
     if case.expect:
         return ClosedForm(case)
+    if case.oracle:
+        return case.oracle(case, announce)
     oracle = RowOracle(case, announce)
     has_rows = case.reference or case.combine or case.halo or not case.verify
     return oracle if has_rows else _PropertyOnly(oracle)

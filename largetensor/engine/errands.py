@@ -1,0 +1,40 @@
+"""Small work that calls a kernel, and so belongs in a worker, but is not one size of a case."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from largetensor.engine import shipping
+from largetensor.engine.case import Case, Settings
+from largetensor.engine.protocol import Calling, Request, Resumed
+from largetensor.engine.supervisor import borrowed_worker
+from largetensor.engine.watchdog import Watchdog
+from largetensor.model.errors import UsageError
+from largetensor.model.symbols import N
+
+Announce = Callable[[Any], None]
+
+
+def in_worker(errand: Callable[[Announce], Any], settings: Settings) -> Any:
+    """What the errand returns, within the budget and the time limit, or else a `Failure`."""
+    carrier = Case(errand, (N,), settings=settings)
+    request = Request(shipping.pack(carrier), None, settings.tier, settings.budget, is_errand=True)
+    watchdog = Watchdog(settings.timeout, settings.budget, is_mocked=True)
+    with borrowed_worker() as worker:
+        return worker.ask(request, watchdog, carrier.limits)
+
+
+@contextlib.contextmanager
+def calling(announce: Announce) -> Iterator[None]:
+    """Puts a small call of the user's code under the time limit, and words what it raises."""
+    announce(Calling([], is_slice=True))
+    try:
+        yield
+    except (UsageError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        raise UsageError(f"the call raised {summary}") from error
+    finally:
+        announce(Resumed())

@@ -1,0 +1,211 @@
+"""`backward=True`: the gradients of the large runs, as further cases for the same engine."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from largetensor.backends import get_backend
+from largetensor.engine import stages
+from largetensor.engine.case import Case
+from largetensor.engine.errands import Announce, in_worker
+from largetensor.engine.gradients import calls, cotangents
+from largetensor.engine.gradients.calls import Operand
+from largetensor.engine.gradients.marked_rows import MarkedRows
+from largetensor.engine.gradients.options import Gradients
+from largetensor.engine.gradients.survey import Survey, restated, survey
+from largetensor.engine.oracle.slices import Slices
+from largetensor.engine.protocol import Failure
+from largetensor.engine.runner import run_case
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.sources import POISON
+from largetensor.model.virtual import with_n
+
+_ALONG_N = "along N"
+_LEAST_HEADROOM = 2**-10
+
+
+class _Stage(NamedTuple):
+    case: Case
+    operands: Sequence[Operand]
+
+
+def _closed_form(expect: Callable[..., Any], *arguments: Any) -> Any:
+    *inputs, _, given = arguments
+    return expect(*inputs, *(each for each in given if each is not None))
+
+
+class _Planner:
+    def __init__(self, case: Case, options: Gradients, found: Survey, largest_n: int) -> None:
+        self._case, self._options, self._found, self._largest_n = case, options, found, largest_n
+        dtypes = [each.dtype for each in found.outputs]
+        self.notes = calls.omissions(case.fn, found.operands, dtypes)
+        self.operands = calls.differentiable(found.operands, options)
+        self.kinds: dict[int, str] = {}
+        for i in calls.differentiable_outputs(dtypes, options):
+            if (kind := self._kind(i)) in (_ALONG_N, "sum", "mean"):
+                self.kinds[i] = kind
+            else:
+                self.notes.append(
+                    f"gradients through output {i} are unchecked, since it is neither row-wise "
+                    "nor a sum or a mean over N. Pass backward=lt.Gradients(expect=...)"
+                )
+
+    def _kind(self, output: int) -> str:
+        if self._found.outputs[output].axis is not None:
+            return _ALONG_N
+        if self._options.expect or self._case.expect:
+            return "sum"  # the control size shows whether that holds
+        combine = self._case.combine
+        return (combine[output] if isinstance(combine, tuple) else combine) or ""
+
+    def _small(self, i: int) -> Any:
+        shape, dtype, _ = self._found.outputs[i]
+        return cotangents.small(with_n(shape, 0), dtype, self._case.settings.seed + i)
+
+    def _dense(self, i: int) -> Any:
+        shape, dtype, _ = self._found.outputs[i]
+        if self.kinds[i] != "mean":
+            return cotangents.dense(shape, dtype) if self.kinds[i] == _ALONG_N else self._small(i)
+        scale = cotangents.headroom(dtype, self._largest_n)
+        if scale < _LEAST_HEADROOM:
+            self.notes.append(f"the gradients of a mean over this many rows underflow in {dtype}")
+        return cotangents.times_n(self._small(i), scale)
+
+    def _marked(self, i: int) -> Any:
+        shape, dtype, axis = self._found.outputs[i]
+        assert axis is not None
+        return cotangents.marked(shape, axis, dtype)
+
+    def _each_output(self, make: Callable[[int], Any], kind: str | None = None) -> list[Any]:
+        chosen = [i for i, own in self.kinds.items() if kind in (own, None)]
+        return [make(i) if i in chosen else None for i in range(len(self._found.outputs))]
+
+    def _stage(self, operands: Sequence[Operand], given: list[Any], **changes: Any) -> _Stage:
+        case, everything = self._case, self._found.operands
+        backward = functools.partial(
+            calls.backward_of,
+            backend=get_backend(case.settings.backend),
+            written=calls.written_places(everything, case.mutates, case.scratch),
+            places=[each.place for each in operands],
+        )
+        if case.reference and not self._options.expect:
+            changes["reference"] = backward(case.reference)
+        name = f"the backward pass of {case.name}"
+        return _Stage(
+            restated(case, everything, backward(case.fn), given, name=name, **changes), operands
+        )
+
+    def _by_tolerance(self) -> dict[tuple[Any, ...], list[Operand]]:
+        groups: dict[tuple[Any, ...], list[Operand]] = {}
+        for operand in self.operands:
+            own = {name: self._options.of_input(name, operand.key) for name in ("rtol", "atol")}
+            pair = tuple(getattr(self._case, k) if v is None else v for k, v in own.items())
+            groups.setdefault(pair, []).append(operand)
+        return groups
+
+    def _expected(self, operands: Sequence[Operand]) -> Callable[..., Any]:
+        expect, count = self._options.expect, len(self.operands)
+        chosen = [self.operands.index(each) for each in operands]
+        assert expect
+
+        def of_these(*arguments: Any) -> tuple[Any, ...]:
+            result = _closed_form(expect, *arguments)
+            found = result if isinstance(result, tuple) else (result,)
+            if len(found) != count:
+                raise UsageError(f"`expect` gives {len(found)} gradients for {count} inputs")
+            return tuple(found[i] for i in chosen)
+
+        return of_these
+
+    def whole(self) -> _Stage:
+        return self._stage(self.operands, self._each_output(self._dense))
+
+    def stages(self) -> Iterator[_Stage]:
+        for (rtol, atol), group in self._by_tolerance().items():
+            stage = functools.partial(self._stage, rtol=rtol, atol=atol)
+            dense = self._each_output(self._dense)
+            if self._options.expect:
+                yield stage(group, dense, expect=self._expected(group), halo=0)
+                continue
+            parameters = [each for each in group if each in self._found.parameters]
+            if rows := [each for each in group if each not in parameters]:
+                # A row reaches outputs a halo away, and those reach inputs a halo further.
+                yield stage(rows, dense, halo=2 * self._case.halo)
+            for kind in dict.fromkeys(self.kinds.values()) if parameters else ():
+                if kind == _ALONG_N:
+                    yield stage(parameters, self._each_output(self._marked, kind), oracle=MarkedRows)
+                    continue
+                self.notes.append(
+                    f"a {kind} over N has no cotangent for single rows, so rounding may hide lost "
+                    f"rows in the gradient of {parameters[0].name}. Check the unreduced kernel too"
+                )
+                yield stage(parameters, self._each_output(self._small, kind), combine=kind)
+
+
+def _all_zero(stage: _Stage, n: int, announce: Announce) -> list[str]:
+    """A kernel that has no gradient agrees with its own slices."""
+    results = Slices(stage.case, announce).run(n, POISON)
+    pairs = zip(stage.operands, results, strict=True)
+    return [operand.name for operand, result in pairs if not (result.values != 0).any()]
+
+
+def _run(stage: _Stage) -> Outcome:
+    """In the user's terms: the outputs of this case are gradients."""
+    names, last = [each.name for each in stage.operands], len(stage.case.inputs) - 1
+
+    def gradient(match: re.Match[str]) -> str:
+        i = int(match[1])
+        return f"the gradient of {names[i]}" if i < len(names) else match[0]
+
+    def reworded(text: str) -> str:
+        text = re.sub(rf"\binput {last} \(tensor (\d+)\)", r"cotangent \1", text)
+        return re.sub(r"\boutput (\d+)", gradient, text)
+
+    outcome, label = run_case(stage.case), f"gradient of {', '.join(names)}"
+    outcome.diagnosis, outcome.cause = reworded(outcome.diagnosis), reworded(outcome.cause)
+    if outcome.diagnosis:
+        outcome.diagnosis = f"{label}, in {outcome.diagnosis}"
+    if outcome.verdict is Verdict.ERROR and not (stage.case.expect or stage.case.reference):
+        outcome.diagnosis += (
+            "\nif its rows are not independent, give backward=lt.Gradients(expect=...)"
+        )
+    for size in outcome.sizes:
+        size.diagnosis, size.cause = reworded(size.diagnosis), reworded(size.cause)
+        size.tensor = reworded(size.tensor)
+    return stages.labelled(outcome, label)
+
+
+def run_backward(
+    case: Case, options: Gradients, forward: Outcome, is_required: bool = True
+) -> list[Outcome]:
+    """For a case whose outputs passed in `forward`."""
+
+    def failed(failure: Failure) -> list[Outcome]:
+        name = f"the backward pass of {case.name}"
+        return [stages.of_small_runs(name, failure, case.settings, case.command)]
+
+    control = forward.sizes[0].n
+    found = in_worker(functools.partial(survey, case, control), case.settings)
+    if isinstance(found, Failure):
+        return failed(found)
+    planner = _Planner(case, options, found, max(size.n for size in forward.sizes))
+    if not (planner.operands and planner.kinds):
+        if not is_required:
+            stages.noted(forward, planner.notes)
+            return []
+        reasons = "; ".join(planner.notes) or "it takes a float input and a float output"
+        return failed(Failure(Verdict.ERROR, f"there is no gradient to check: {reasons}"))
+
+    outcomes = [_run(stage) for stage in planner.stages()]
+    has_oracle = case.reference or options.expect
+    if not has_oracle and all(each.verdict is Verdict.PASSED for each in outcomes):
+        zeros = in_worker(functools.partial(_all_zero, planner.whole(), control), case.settings)
+        if isinstance(zeros, Failure):
+            return [*outcomes, *failed(zeros)]
+        planner.notes += [
+            f"the gradient of {name} is zero everywhere, which shows nothing" for name in zeros
+        ]
+    stages.noted(outcomes[-1], planner.notes)
+    return outcomes
