@@ -40,11 +40,30 @@ _HOMES = {
 }
 
 __all__ = [
-    "CheckFailed", "CheckSkipped", "N", "Outcome", "UsageError", "Verdict", "Virtual",
+    "CheckFailed",
+    "CheckSkipped",
+    "Gradients",
+    "N",
+    "Outcome",
+    "UsageError",
+    "Variant",
+    "Verdict",
+    "Virtual",
     "WeakCheckWarning",
-    "Gradients", "Variant", "check_consistency",
-    "assert_matches", "check", "constant", "derived", "empty", "formula", "indices", "integers",
-    "mask", "mocked_memory", "under", "uniform", "virtual",
+    "assert_matches",
+    "check",
+    "check_consistency",
+    "constant",
+    "derived",
+    "empty",
+    "formula",
+    "indices",
+    "integers",
+    "mask",
+    "mocked_memory",
+    "under",
+    "uniform",
+    "virtual",
 ]  # fmt: skip
 
 

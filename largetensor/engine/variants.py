@@ -74,6 +74,7 @@ class Adapted:
     backend: Backend
     settings: Mapping[str, Any] = field(default_factory=dict)
     casts: Mapping[int, DType] = field(default_factory=dict)  # by place among the leaves
+    finish: Callable[[Any], Any] | None = None  # applied to each output
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         places, converted = itertools.count(), dict[int, Any]()
@@ -87,4 +88,5 @@ class Adapted:
 
         with configured(self.backend, self.settings):
             arguments, options = replaced((inputs, kwargs), convert)
-            return tuple(map(as_numpy, several(self.fn(*arguments, **options))))
+            results = tuple(map(as_numpy, several(self.fn(*arguments, **options))))
+        return tuple(map(self.finish, results)) if self.finish else results

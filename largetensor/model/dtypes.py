@@ -56,6 +56,10 @@ def float_info(dtype: DType) -> Any:
     return finfo(dtype)
 
 
+def epsilon(dtype: DType) -> float:
+    return float(float_info(dtype).eps)
+
+
 def as_bits(array: Array) -> Array:
     """An array of an ml_dtypes float as integers, which pass where its own type cannot."""
     return array.view(f"i{array.itemsize}") if is_ml_float(array.dtype) else array

@@ -135,7 +135,9 @@ class _Planner:
                 yield stage(rows, dense, halo=2 * self._case.halo)
             for kind in dict.fromkeys(self.kinds.values()) if parameters else ():
                 if kind == _ALONG_N:
-                    yield stage(parameters, self._each_output(self._marked, kind), oracle=MarkedRows)
+                    yield stage(
+                        parameters, self._each_output(self._marked, kind), oracle=MarkedRows
+                    )
                     continue
                 self.notes.append(
                     f"a {kind} over N has no cotangent for single rows, so rounding may hide lost "

@@ -75,7 +75,9 @@ def omissions(
         if is_inexact(dtype) and not is_float(dtype)
     ]
     if callable(parameters := getattr(fn, "parameters", None)) and list(parameters()):
-        notes.append("the gradients of a module's own parameters are unchecked: pass them as inputs")
+        notes.append(
+            "the gradients of a module's own parameters are unchecked: pass them as inputs"
+        )
     return notes
 
 

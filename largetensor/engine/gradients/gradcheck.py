@@ -15,8 +15,8 @@ from largetensor.engine.errands import Announce, in_worker
 from largetensor.engine.gradients import calls, points
 from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.gradients.options import Gradients
-from largetensor.engine.gradients.probe import Point, Probe, epsilon
-from largetensor.model.dtypes import Array, DType, float_info
+from largetensor.engine.gradients.probe import Point, Probe
+from largetensor.model.dtypes import Array, DType, epsilon, float_info
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 from largetensor.model.tolerance import Tolerance, finite_difference
@@ -109,7 +109,10 @@ class _Checker:
     def _along(self, operand: Operand, count: int | None) -> _Finding:
         probe, point = self._probe, self._point()
         held, values = point[operand.place].dtype, point[operand.place].astype(float)
-        step, signs = self._step_at(operand, values), points.direction(values.shape, count, self._rng)
+        step, signs = (
+            self._step_at(operand, values),
+            points.direction(values.shape, count, self._rng),
+        )
         moved = [np.asarray(values + k * step * signs).astype(held) for k in range(-2, 3)]
         samples = [probe.values(point | {operand.place: each}) for each in moved]
         slopes = [_slopes(each, step, self.precision) for each in zip(*samples, strict=True)]
@@ -165,14 +168,18 @@ def _elements(case: Case, n: int) -> int | None:
 
 def _sizes(case: Case, control: int) -> list[int]:
     n = control
-    while n > 8 and _MOST_ELEMENTS < (_elements(case, n) or 0) > (_elements(case, n // 2) or math.inf):
+    while n > 8 and _MOST_ELEMENTS < (_elements(case, n) or 0) > (
+        _elements(case, n // 2) or math.inf
+    ):
         n //= 2
     least = 2 * case.halo + 2
     others = [m for m in (n // 4 * 2, n // 8 | 1) if m >= least and _elements(case, m)]
     return list(dict.fromkeys([n, *others, n + 1, n + 2]))
 
 
-def _gradcheck(case: Case, options: Gradients, control: int, announce: Announce) -> list[SizeOutcome]:
+def _gradcheck(
+    case: Case, options: Gradients, control: int, announce: Announce
+) -> list[SizeOutcome]:
     outcomes: list[SizeOutcome] = []
     telling: set[str] = set()
     for n in _sizes(case, control):
@@ -183,7 +190,9 @@ def _gradcheck(case: Case, options: Gradients, control: int, announce: Announce)
         with np.errstate(all="ignore"):
             checker = _Checker(probe, options, rng)
             complaints = checker.doubling()
-            findings = {} if complaints else {o.name: checker.differences(o) for o in probe.operands}
+            findings = (
+                {} if complaints else {o.name: checker.differences(o) for o in probe.operands}
+            )
         complaints += [each.complaint for each in findings.values() if each.complaint]
         telling |= {name for name, each in findings.items() if each.is_telling}
         outcome = SizeOutcome(f"gradcheck with N = {n}", n, _elements(case, n) or 0, Verdict.PASSED)

@@ -12,18 +12,14 @@ from largetensor.engine.errands import Announce, calling
 from largetensor.engine.gradients import calls, points
 from largetensor.engine.gradients.options import Gradients
 from largetensor.engine.variants import Adapted
-from largetensor.model.dtypes import Array, DType, float_info, is_float
+from largetensor.model.dtypes import Array, DType, epsilon, is_float
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import Virtual
 
 Point = dict[int, Array]  # the values of the operands, by their place
-_FROM_THE_COARSEST = tuple(map(np.dtype, ("bfloat16", "float16", "float32", "float64")))
-
-
-def epsilon(dtype: DType) -> float:
-    return float(float_info(dtype).eps)
+_WIDE = (np.dtype("float64"), np.dtype("float32"))
 
 
 class Probe:
@@ -80,7 +76,9 @@ class Probe:
         return {i: values.astype(held_as(self._own[i].dtype)) for i, values in point.items()}
 
     def point(self, near_one: bool, rng: np.random.Generator) -> Point:
-        moved = {o.place: points.scattered(self._own[o.place], near_one, rng) for o in self.operands}
+        moved = {
+            o.place: points.scattered(self._own[o.place], near_one, rng) for o in self.operands
+        }
         return self._held(self._own | moved)
 
     def widen(self, rng: np.random.Generator) -> DType:
@@ -95,7 +93,7 @@ class Probe:
         weights = [points.projection(each.shape, rng) for each in values]
         usual = [*values, *self.gradients(point, weights)]
         rtol = Tolerance.between_implementations(own).rtol
-        for dtype in (each for each in _FROM_THE_COARSEST[:1:-1] if epsilon(each) <= epsilon(own)):
+        for dtype in (each for each in _WIDE if epsilon(each) <= epsilon(own)):
             self.widened = dtype
             with contextlib.suppress(UsageError):
                 wide = self._held(point)

@@ -1,0 +1,85 @@
+"""`lt.check_consistency`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from largetensor.engine import stages
+from largetensor.engine.check import case_of, passed_or_raised
+from largetensor.engine.consistency.large import run_large
+from largetensor.engine.consistency.lineup import Entrant, lined_up
+from largetensor.engine.consistency.saved import Path
+from largetensor.engine.consistency.small import SmallCheck
+from largetensor.engine.gradients.calls import operands_of
+from largetensor.engine.gradients.options import Gradients, chosen
+from largetensor.engine.sizing import Sizer
+from largetensor.engine.variants import Variant
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Outcome
+from largetensor.model.symbols import N
+from largetensor.model.virtual import waits_for_n
+
+_FOR_CHECK = {"expect", "reference", "verify", "mutates"}
+_FOR_N = {"combine", "halo", "boundaries", "n", "raises", "tier", "max_memory"}
+
+AnyVariant = Variant | Callable[..., Any]
+
+
+def _lone_gradients(entrants: Sequence[Entrant], is_required: bool) -> list[str]:
+    able = [each.name for each in entrants if each.call.backend.has_gradients]
+    if is_required and not able:
+        raise UsageError("no variant computes gradients: that takes backend='torch' or 'jax'")
+    note = "only variant {!r} computes gradients, so they are compared with no other's"
+    return [note.format(*able)] if len(able) == 1 else []
+
+
+def check_consistency(
+    variants: Sequence[AnyVariant] | Mapping[str, AnyVariant],
+    *inputs: Any,
+    backward: bool | Gradients | None = None,
+    save: Path | None = None,
+    against: Path | None = None,
+    backend: str = "numpy",
+    device: str | None = None,
+    strict: bool = False,
+    **options: Any,
+) -> Outcome:
+    """Runs each variant of an operator on the same inputs, and compares it with the most precise.
+
+    With lt.N in the inputs it runs at each boundary, as `check` does. Without, whole results are
+    compared; `save` keeps the most precise in a file, and `against` compares with such a file.
+    Gradients are compared wherever variants have them, unless `backward` is False.
+    """
+    __tracebackhide__ = True
+    is_large = waits_for_n((inputs, options.get("kwargs")))
+    if unfit := options.keys() & _FOR_CHECK:
+        raise UsageError(f"`{min(unfit)}` is for lt.check: variants are judged by what they return")
+    if not is_large and (unfit := options.keys() & _FOR_N):
+        raise UsageError(f"`{min(unfit)}` needs lt.N in an input")
+    if is_large and not (save is None and against is None):
+        raise UsageError("only a small result can be saved: give the shapes without lt.N")
+
+    # Each variant converts NumPy's arrays itself. N is added for a case that would lack it.
+    case = case_of(check_consistency, *inputs, *([] if is_large else [N]), **options)
+    count, n = len(inputs), Sizer(case, lambda *_: ()).control().n if is_large else 1
+    given, kwargs = case.resolved(n).arguments
+    resolved = given[:count], kwargs
+    operands = operands_of(resolved)
+    if buffers := [each.name for each in operands if each.is_buffer]:
+        raise UsageError(f"{buffers[0]} is lt.empty: let each variant allocate and return it")
+    entrants = lined_up(variants, operands, backend, device)
+    if len(entrants) < 2 and save is None and against is None:
+        raise UsageError("one variant has nothing to be compared with: add one, or pass against=")
+
+    gradients = chosen("backward", True if backward is None else backward, case)
+    is_required = bool(backward)
+    notes = _lone_gradients(entrants, is_required) if gradients else []
+    if is_large:
+        outcome = run_large(case, entrants, gradients, is_required)
+    else:
+        small = SmallCheck(
+            resolved, case.settings, gradients, is_required, case.rtol, case.atol, case.command
+        )
+        outcome = small.run(entrants, save, against)
+    has_floats = entrants[0].precision is not None
+    is_lone = has_floats and save is None and against is None
+    return passed_or_raised(stages.noted(outcome, notes if is_lone else []), strict)

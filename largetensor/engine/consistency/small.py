@@ -1,0 +1,185 @@
+"""Consistency without N: whole results are compared, so any operator will do."""
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from largetensor.engine import stages
+from largetensor.engine.arguments import Resolved, tensor_arguments
+from largetensor.engine.case import Settings
+from largetensor.engine.comparison import Comparison, Rules, Unlike
+from largetensor.engine.consistency import saved
+from largetensor.engine.consistency.lineup import Entrant, with_floats_as
+from largetensor.engine.consistency.saved import Result
+from largetensor.engine.errands import Announce, calling, in_worker
+from largetensor.engine.gradients import calls, cotangents
+from largetensor.engine.gradients.options import Gradients
+from largetensor.engine.protocol import Failure
+from largetensor.model.dtypes import Array, DType, is_inexact, is_integer, is_numeric
+from largetensor.model.errors import UsageError
+from largetensor.model.nesting import replaced
+from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.quantities import format_bytes
+from largetensor.model.tensor import Tensor
+from largetensor.model.tolerance import Tolerance
+from largetensor.model.virtual import Virtual
+
+_BUDGET_SHARE = 8  # for the inputs; the rest is for casts, outputs and gradients
+
+
+def _dense(arguments: Any) -> Any:
+    """Fresh arrays, which a kernel may overwrite."""
+    made: dict[int, Array] = {}
+
+    def dense(leaf: Any) -> Any:
+        if isinstance(leaf, Virtual | np.ndarray) and id(leaf) not in made:
+            made[id(leaf)] = np.array(leaf.dense() if isinstance(leaf, Virtual) else leaf)
+        return made.get(id(leaf), leaf)
+
+    return replaced(arguments, dense)
+
+
+def _evaluate(
+    entrant: Entrant, resolved: Resolved, options: Gradients | None, seed: int, announce: Announce
+) -> Result:
+    call = dataclasses.replace(entrant.call, casts=entrant.floats)
+    inputs, kwargs = _dense(resolved)
+    with calling(announce):
+        values = [np.array(each) for each in call(*inputs, **kwargs)]
+    if not values or not all(is_numeric(each.dtype) for each in values):
+        raise UsageError("a variant must return arrays or numbers, and at least one")
+    outputs = {f"output {i}": each for i, each in enumerate(values)}
+    result = Result(entrant.name, entrant.precision, outputs, {})
+    if not (options and call.backend.has_gradients):
+        return result
+    operands = calls.differentiable(calls.operands_of(resolved), options)
+    through = calls.differentiable_outputs([each.dtype for each in values], options)
+    if operands and through:
+        given = [
+            cotangents.small(each.shape, each.dtype, seed + i) if i in through else None
+            for i, each in enumerate(values)
+        ]
+        backward = calls.backward_of(call, call.backend, (), [each.place for each in operands])
+        inputs, kwargs = _dense(resolved)
+        with calling(announce):
+            found = backward(*inputs, kwargs, given)
+        for operand, gradient in zip(operands, found, strict=True):
+            result.gradients[f"the gradient of {operand.name}"] = np.array(gradient)
+    return result
+
+
+def _mismatch(
+    got: Array, wanted: Array, precisions: Sequence[DType], rtol: float | None, atol: float | None
+) -> list[str]:
+    tolerance = None
+    if is_inexact(got.dtype) and is_inexact(wanted.dtype):
+        base = Tolerance.between_implementations(got.dtype, wanted.dtype, *precisions)
+        if got.dtype.kind == wanted.dtype.kind == "c":
+            got, wanted = got.astype(complex), wanted.astype(complex)
+        tolerance = base.fitted(Tensor.from_array(wanted))
+    elif is_integer(wanted.dtype) and wanted.itemsize < 8:  # libraries differ in their index type
+        wanted = wanted.astype(np.int64)
+    try:
+        comparison = Comparison(got, wanted, Rules(rtol, atol, None, True, tolerance))
+    except Unlike as difference:
+        return [str(difference)]
+    return comparison.report() if comparison.damage.count else []
+
+
+@dataclass
+class SmallCheck:
+    resolved: Resolved
+    settings: Settings
+    gradients: Gradients | None
+    is_required: bool  # that there are gradients
+    rtol: float | None
+    atol: float | None
+    command: str
+
+    def __post_init__(self) -> None:
+        self._tensors = [each.value for each in tensor_arguments(self.resolved)]
+        self._results: dict[tuple[int, DType | None], Result | Failure] = {}
+        if (total := sum(t.nbytes for t in self._tensors)) > self.settings.budget // _BUDGET_SHARE:
+            raise UsageError(
+                f"without lt.N the inputs are held in real memory, and {format_bytes(total)} is "
+                "too much for the budget. Put lt.N in their shapes, or raise the budget"
+            )
+
+    def _result(self, entrant: Entrant, rounded_to: DType | None) -> Result | Failure:
+        if (key := (id(entrant), rounded_to)) not in self._results:
+            inputs = with_floats_as(rounded_to, self.resolved)
+            errand = functools.partial(
+                _evaluate, entrant, inputs, self.gradients, self.settings.seed
+            )
+            self._results[key] = in_worker(errand, self.settings)
+        return self._results[key]
+
+    def _complaints(self, got: Result, wanted: Result, part: str) -> list[str]:
+        own, others = getattr(got, part), getattr(wanted, part)
+        if own.keys() != others.keys():
+            return [f"it has {list(own)}, but {wanted.variant!r} has {list(others)}"]
+        precisions = [each.precision for each in (got, wanted) if each.precision is not None]
+        keys = {f"the gradient of {o.name}": o.key for o in calls.operands_of(self.resolved)}
+        lines = []
+        for name, values in own.items():
+            limits = [self.rtol, self.atol]
+            if self.gradients and name in keys:
+                given = (self.gradients.of_input(each, keys[name]) for each in ("rtol", "atol"))
+                limits = [a if b is None else b for a, b in zip(limits, given, strict=True)]
+            if report := _mismatch(values, others[name], precisions, *limits):
+                lines += [
+                    f"{name} differs from that of {wanted.variant!r}: {report[0]}",
+                    *report[1:],
+                ]
+        return lines
+
+    def _judged(
+        self, entrant: Entrant, entrants: Sequence[Entrant], kept: Result | None
+    ) -> Outcome:
+        started, name = time.perf_counter(), f"variant {entrant.name!r}"
+        got = self._result(entrant, entrant.dtype)
+        if isinstance(got, Failure):
+            return stages.of_small_runs(name, got, self.settings, self.command)
+        if self.is_required and entrant.call.backend.has_gradients and not got.gradients:
+            raise UsageError(f"{name} has no gradient to check: it takes a float input and output")
+        lines, notes = [], []
+        differentiable = [each for each in entrants if each.call.backend.has_gradients]
+        for part, rivals in (("outputs", entrants), ("gradients", differentiable)):
+            if entrant in rivals and entrant is not rivals[0]:
+                # The same rounded inputs for both, or a kink could lie between them.
+                wanted = self._result(rivals[0], entrant.dtype)
+                if isinstance(wanted, Failure):
+                    name = f"variant {rivals[0].name!r}, as the reference of {entrant.name!r}"
+                    return stages.of_small_runs(name, wanted, self.settings, self.command)
+                lines += self._complaints(got, wanted, part)
+        if kept:
+            lines += self._complaints(got, kept, "outputs")
+            if got.gradients and kept.gradients:
+                lines += self._complaints(got, kept, "gradients")
+            elif self.gradients and (got.gradients or (kept.gradients and not differentiable)):
+                notes.append("only one side has gradients, so the saved result checks none")
+        elements = max((math.prod(each.shape) for each in self._tensors), default=0)
+        size = SizeOutcome(name, 0, elements, Verdict.WRONG if lines else Verdict.PASSED)
+        size.diagnosis, size.note = "\n".join(lines), "; ".join(notes)
+        outcome = stages.of_small_runs("consistency", [size], self.settings, self.command)
+        outcome.seconds = size.seconds = time.perf_counter() - started
+        return outcome
+
+    def run(
+        self, entrants: Sequence[Entrant], save: saved.Path | None, against: saved.Path | None
+    ) -> Outcome:
+        inputs = saved.fingerprint(map(_dense, self._tensors), self.settings.seed)
+        kept = None if against is None else saved.load(against, inputs)
+        outcome = stages.merged([self._judged(each, entrants, kept) for each in entrants])
+        if save is not None and outcome.verdict is Verdict.PASSED:
+            found = [self._result(each, each.dtype) for each in entrants]
+            results = [each for each in found if isinstance(each, Result)]
+            gradients = next((each.gradients for each in results if each.gradients), {})
+            saved.save(save, results[0]._replace(gradients=gradients), inputs)
+        return outcome
