@@ -40,30 +40,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "CheckFailed",
-    "CheckSkipped",
-    "Gradients",
-    "N",
-    "Outcome",
-    "UsageError",
-    "Variant",
-    "Verdict",
-    "Virtual",
-    "WeakCheckWarning",
-    "assert_matches",
-    "check",
-    "check_consistency",
-    "constant",
-    "derived",
-    "empty",
-    "formula",
-    "indices",
-    "integers",
-    "mask",
-    "mocked_memory",
-    "under",
-    "uniform",
-    "virtual",
+    "CheckFailed", "CheckSkipped", "Gradients", "N", "Outcome", "UsageError", "Variant", "Verdict",
+    "Virtual", "WeakCheckWarning",
+    "assert_matches", "check", "check_consistency", "constant", "derived", "empty", "formula",
+    "indices", "integers", "mask", "mocked_memory", "under", "uniform", "virtual",
 ]  # fmt: skip
 
 
