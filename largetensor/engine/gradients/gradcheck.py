@@ -59,7 +59,7 @@ def _slopes(samples: Sequence[Array], step: float, precision: DType) -> _Slopes:
     if moves.any():  # what does not depend on the moved elements does not round differently
         rounding = rounding * moves
     finite = np.isfinite(rough)
-    typical = _norm([central[finite]]) / math.sqrt(max(1, np.count_nonzero(moves & finite)))
+    typical = _norm([central[finite]]) / math.sqrt(int((moves & finite).sum()) or 1)
     is_smooth = finite & (rough <= _KINK * typical + 2 * rounding)
     kept = (np.where(is_smooth, each, 0) for each in (central, 3 * rough + rounding))
     return _Slopes(next(kept), next(kept), is_smooth)
