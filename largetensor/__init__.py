@@ -7,8 +7,11 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from largetensor.engine.check import check
+    from largetensor.engine.consistency import check_consistency
+    from largetensor.engine.gradients import Gradients
     from largetensor.engine.limits import Limit, find_limit
     from largetensor.engine.matching import assert_matches
+    from largetensor.engine.variants import Variant
     from largetensor.memory.mocked import mocked_memory
     from largetensor.model.errors import UsageError
     from largetensor.model.outcome import (
@@ -26,7 +29,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "engine.check": "check",
     "engine.limits": "Limit find_limit",
+    "engine.consistency": "check_consistency",
+    "engine.gradients": "Gradients",
     "engine.matching": "assert_matches",
+    "engine.variants": "Variant",
     "memory.mocked": "mocked_memory",
     "model.errors": "UsageError",
     "model.outcome": "CheckFailed CheckSkipped Outcome Verdict WeakCheckWarning",
@@ -38,15 +44,18 @@ _HOMES = {
 __all__ = [
     "CheckFailed",
     "CheckSkipped",
+    "Gradients",
     "Limit",
     "N",
     "Outcome",
     "UsageError",
+    "Variant",
     "Verdict",
     "Virtual",
     "WeakCheckWarning",
     "assert_matches",
     "check",
+    "check_consistency",
     "constant",
     "derived",
     "empty",
@@ -59,7 +68,7 @@ __all__ = [
     "under",
     "uniform",
     "virtual",
-]  # fmt: skip
+]
 
 
 def __getattr__(name: str) -> Any:

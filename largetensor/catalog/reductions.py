@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from largetensor.catalog.entry import INTEGERS, NUMBERS, REALS, Entry
+from largetensor.catalog.entry import INTEGERS, REALS, Entry
 from largetensor.model.patterns import Integers, integers
 from largetensor.model.symbols import N
 from largetensor.model.virtual import virtual
 
-_ZERO_SUM = tuple(name for name in NUMBERS if name != "float16" and "uint" not in name)
+# In these, the default pattern gives every tail a sum of its own, and a total near zero that a wrap
+# moves by more than its tolerance. In narrower ones, a single total can be right by chance.
+_EXACT_TOTALS = ("int32", "int64", "float32", "float64", "complex64", "complex128")
 # The extremes of a bool tensor stand in its first period already.
 _ORDERED = tuple(name for name in REALS if name != "bool")
 
@@ -36,12 +38,11 @@ def _dense_columns(dtype: str) -> tuple[Any, ...]:
 
 
 ENTRIES = [
-    _reduction("sum", "flat", (N,), None, dtype="float32", rounds=True),
+    _reduction("sum", "flat", (N,), None, dtype="float32", dtypes=_EXACT_TOTALS, rounds=True),
     _reduction("sum", "flat_dense", (N,), None, integers(1, 100), dtypes=INTEGERS),
     _reduction("sum", "columns", (N, 50), 0, dtype="float32", rounds=True),
     _reduction("sum", "rows", (N, 1001), 1, rounds=True),
-    # Only a mean near zero shows a wrap above its tolerance, and in float16 that underflows.
-    _reduction("mean", "flat", (N,), None, dtype="float32", dtypes=_ZERO_SUM, rounds=True),
+    _reduction("mean", "flat", (N,), None, dtype="float32", dtypes=_EXACT_TOTALS, rounds=True),
     Entry(
         "mean",
         "columns_dense",

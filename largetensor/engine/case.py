@@ -95,6 +95,7 @@ class Case:
     command: str = ""  # repeats the case
     id: str = ""  # in the catalog
     dump: Path | None = None  # the folder for what a failure leaves
+    oracle: Callable[..., Any] | None = None  # makes the Expectation, in place of the row oracle
 
     def __post_init__(self) -> None:
         self._require_functions()

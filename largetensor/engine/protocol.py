@@ -25,6 +25,7 @@ class Request(NamedTuple):
     budget: int
     more_sizes: tuple[tuple[str, int], ...] = ()  # labels and values of N, for the plan
     question: Callable[..., Any] | None = None  # of the case and its expectation; replaces a plan
+    is_errand: bool = False  # asks for what the case's function returns, given `announce`
 
 
 class Buffer(NamedTuple):

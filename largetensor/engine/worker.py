@@ -81,6 +81,8 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
         case = _load(request)
         announce(Preparing.now())
         with _process_state_kept():
+            if request.is_errand:
+                return case.fn(announce)
             if request.size is not None:
                 return Trial(case, request.size, announce).run()
             if request.question:
@@ -117,12 +119,15 @@ def main(channel: int, lifeline: int, status_file: int) -> None:
             stream.flush()
         connection.send(message)
 
-    gc.freeze()
+    modules = 0
     with contextlib.suppress(EOFError):
         while True:
             request = connection.recv()
             answer = Stale() if code.has_changed() else _answer(request, send)
             gc.collect()
+            if len(sys.modules) != modules:  # later collections need not walk a library's heap
+                modules = len(sys.modules)
+                gc.freeze()
             mocked.trim()
             linux.return_free_memory()
             code.record()

@@ -14,6 +14,7 @@ from largetensor.backends.base import Unsupported
 from largetensor.backends.foreign import as_numpy
 from largetensor.engine import shipping, sizing
 from largetensor.engine.case import Case, Settings
+from largetensor.engine.expectation import ClosedForm
 from largetensor.engine.trial import Trial
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, ML_FLOATS
@@ -49,7 +50,7 @@ def trial_here(backend, fn, *inputs, expect):
     """One run past 2^16 in this process, since a failure costs a worker its imported library."""
     settings = Settings(backend, tier="physical")
     case = Case(fn, inputs, expect, boundaries=[2**16], settings=settings)
-    return Trial(case, sizing.plan(case).large[0], lambda _: None).run()
+    return Trial(case, sizing.plan(case, ClosedForm(case)).large[0], lambda _: None).run()
 
 
 @pytest.mark.parametrize("dtype", DTYPES + ML_FLOATS)

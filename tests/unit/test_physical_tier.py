@@ -21,6 +21,10 @@ X = lt.virtual((lt.N,), "int8")
 pytestmark = pytest.mark.usefixtures("own_ledger")
 
 
+def is_real(array):
+    return not mocked.describe(array.ctypes.data)
+
+
 @pytest.fixture
 def physical(outcome_of):
     return lambda *arguments, **options: outcome_of(*arguments, tier="physical", **options)
@@ -30,7 +34,7 @@ def test_memory_is_real_and_the_librarys_own(physical, tmp_path):
     def kernel(x):
         out = np.negative(x)
         with open(tmp_path / "calls", "a") as log:
-            print(x.base is None and not mocked.describe(out.ctypes.data), x.size, file=log)
+            print(is_real(x) and is_real(out), x.size, file=log)
         return out
 
     outcome = physical(kernel, X, expect=np.negative, boundaries=[2**27])
@@ -83,7 +87,7 @@ def test_the_size_that_fits_runs_and_the_other_says_what_it_needs(physical):
 
 def test_a_run_that_outgrows_its_reservation_is_stopped(physical):
     def kernel(x):
-        if x.base is None and x.size > 2**27:  # on physical memory alone
+        if is_real(x) and x.size > 2**27:  # on physical memory alone
             hoard = [np.ones(2**22, np.uint8) for _ in range(256)]
             time.sleep(len(hoard))
         return x.max()
@@ -96,7 +100,7 @@ def test_a_run_that_outgrows_its_reservation_is_stopped(physical):
 
 def test_a_run_is_stopped_when_the_machine_runs_short(physical, monkeypatch, tmp_path):
     def kernel(x):
-        if x.base is None and x.size > 2**27:
+        if is_real(x) and x.size > 2**27:
             (tmp_path / "short").touch()
             time.sleep(60)
         return x.max()
@@ -136,7 +140,7 @@ def test_the_tiers_agree_on_each_planted_fault(planted_library, fault):
 
 def test_a_difference_is_listed():
     def kernel(x):
-        return x + np.int8(x.base is None and x.size > 2**16)
+        return x + np.int8(is_real(x) and x.size > 2**16)
 
     case = Case(kernel, (X,), lambda x: x, boundaries=[2**16])
     lines = []
