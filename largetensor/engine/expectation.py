@@ -1,6 +1,5 @@
 """What the outputs should be, from a closed form. The oracle is the other source."""
 
-import abc
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -36,13 +35,15 @@ def unused_poison(expected: Sequence[Expected]) -> int:
     return next(unused, POISON)
 
 
-class Expectation(abc.ABC):
+class Expectation:
+    """By itself, it knows nothing of the outputs."""
+
     # Says, after a mismatch at the control size, what else than the kernel may be at fault.
     advice = ""
 
-    @abc.abstractmethod
     def values(self, resolved: Resolved, n: int) -> list[Expected] | None:
         """One for each output; None where only `verify` judges them."""
+        return None
 
     def shapes(self, resolved: Resolved, n: int) -> list[Any]:
         """For each output, something with its `size` and `nbytes`, if that is known."""

@@ -9,6 +9,7 @@ from largetensor.engine.consistency.large import run_large
 from largetensor.engine.consistency.lineup import Entrant, lined_up
 from largetensor.engine.consistency.saved import Path
 from largetensor.engine.consistency.small import SmallCheck
+from largetensor.engine.expectation import Expectation
 from largetensor.engine.gradients.calls import operands_of
 from largetensor.engine.gradients.options import Gradients, chosen
 from largetensor.engine.sizing import Sizer
@@ -60,7 +61,7 @@ def check_consistency(
 
     # Each variant converts NumPy's arrays itself. N is added for a case that would lack it.
     case = case_of(check_consistency, *inputs, *([] if is_large else [N]), **options)
-    count, n = len(inputs), Sizer(case, lambda *_: ()).control().n if is_large else 1
+    count, n = len(inputs), Sizer(case, Expectation()).control().n if is_large else 1
     given, kwargs = case.resolved(n).arguments
     resolved = given[:count], kwargs
     operands = operands_of(resolved)

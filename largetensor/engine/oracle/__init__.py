@@ -23,9 +23,6 @@ class _PropertyOnly(Expectation):
             self._oracle = None
             return []
 
-    def values(self, resolved: Resolved, n: int) -> None:
-        return None
-
 
 def expectation_of(case: Case, announce: Callable[[Any], None] = lambda _: None) -> Expectation:
     if case.expect:
