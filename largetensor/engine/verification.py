@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -169,7 +169,7 @@ class Verification:
             )
 
     def sensitivity(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
-        """Notes a pass that a wrap would have earned too. Large outputs always show one."""
+        """Notes a pass that a wrap or a lost tail would have earned too. Large outputs show both."""
         tensors = [
             each.value.tensor.root
             for each in self._arguments.tensors
@@ -180,25 +180,40 @@ class Verification:
         if not passed or any(np.size(each.value) > _SMALL_OUTPUT for each in outputs):
             return
 
+        limit = format_count(passed[-1])
+        for fault, what in (
+            (faults.wrapped, f"reads wrapped at {limit} elements"),
+            (faults.without_tail, f"everything past {limit} elements read as zero"),
+        ):
+            if self._would_accept(fault, passed[-1], outputs, expected):
+                self._outcome.note = (
+                    f"this check would also pass if {what}: its result hardly depends on the "
+                    "values past there. Use the default pattern on a whole tensor, a wider range "
+                    "of values, a wider dtype or a tighter tolerance"
+                )
+                return
+
+    def _would_accept(
+        self,
+        fault: Callable[[Tensor, int], Tensor],
+        limit: int,
+        outputs: Sequence[Output],
+        expected: Sequence[Expected],
+    ) -> bool:
         def misread(leaf: Any) -> Any:
-            if not isinstance(leaf, Virtual) or leaf.tensor.root.size <= passed[-1]:
+            if not isinstance(leaf, Virtual) or leaf.tensor.root.size <= limit:
                 return leaf
-            return viewed(leaf.tensor, lambda root: Virtual(faults.wrapped(root, passed[-1])))
+            return viewed(leaf.tensor, lambda root: Virtual(fault(root, limit)))
 
         # `expect` is the user's code, and owes nothing to inputs that it was not written for.
         with contextlib.suppress(Exception), cell_limit(2**22):
             faulty = self._expected_of(replaced(self._arguments.resolved, misread))
-            if not any(
+            return not any(
                 Comparison(output.value, other.value, self._rules(wanted)).damage.count
                 for output, wanted, other in zip(outputs, expected, faulty, strict=True)
                 if wanted.value is not None
-            ):
-                self._outcome.note = (
-                    f"this check would also pass if reads wrapped at {format_count(passed[-1])} "
-                    "elements: its result hardly depends on the values past there. Use the default "
-                    "pattern on a whole tensor, a wider range of values, a wider dtype or a "
-                    "tighter tolerance"
-                )
+            )
+        return False
 
 
 def _restore(array: Array, tensor: Tensor) -> None:

@@ -439,6 +439,8 @@ def test_the_rest_of_a_written_views_parent_must_not_change(outcome_of, parent):
 def test_a_pass_that_a_wrap_would_earn_too_is_warned_of(small_check):
     with pytest.warns(lt.WeakCheckWarning, match="would also pass if reads wrapped at 2\\^16"):
         small_check(np.max, X[1::2], expect=np.max)
+    with pytest.warns(lt.WeakCheckWarning, match="read as zero"):
+        small_check(np.sum, X.updated(slice(2**16, None), 0).updated(5, 99), expect=np.sum)
     assert not small_check(np.max, X, expect=np.max).sizes[-1].note
 
 
