@@ -169,7 +169,7 @@ class Verification:
             )
 
     def sensitivity(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
-        """Notes a pass that a wrap or a lost tail would have earned too. Large outputs show both."""
+        """Notes a pass that a wrap or a lost tail would earn too. Large outputs show both."""
         tensors = [
             each.value.tensor.root
             for each in self._arguments.tensors
