@@ -1,5 +1,6 @@
 """The plugin, in this project's suite and in other people's."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,7 +13,10 @@ ROOT = Path(__file__).parents[2]
 
 def run_pytest(folder, *arguments):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    environment = {**os.environ, "PYTEST_ADDOPTS": ""}
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120
+    )
 
 
 @pytest.fixture
