@@ -29,6 +29,7 @@ def failure_of(*arguments, **options):
     return failure.value.outcome
 
 
+@pytest.mark.slow
 def test_libraries_dtypes_and_settings_agree_when_large():
     torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 

@@ -37,7 +37,12 @@ def loaded(example):
     return runpy.run_path(str(DOCS / "examples" / f"{example.file}.py"))
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.file)
+def as_parameter(example):
+    is_slow = example.file in ("cross_entropy", "expert_routing", "block_quantisation")
+    return pytest.param(example, id=example.file, marks=[pytest.mark.slow] if is_slow else [])
+
+
+@pytest.mark.parametrize("example", [as_parameter(example) for example in EXAMPLES])
 def test_the_kernel_passes_and_its_twin_is_caught(example):
     names = loaded(example)
     check, options = names["check"], {"boundaries": [example.boundary], "strict": True}

@@ -248,6 +248,7 @@ def test_the_marker_runs_one_test_under_exec(tmp_path):
     assert (tmp_path / "teardowns").read_text() == "xxx"
 
 
+@pytest.mark.slow
 def test_the_marker_leaves_the_outer_runs_workers_and_files_alone(tmp_path):
     (tmp_path / "test_two.py").write_text(
         "import pytest\n"

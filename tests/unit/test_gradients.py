@@ -66,6 +66,7 @@ def several(x, w):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.slow
 def test_correct_kernels_pass(dtype):
     inputs = lt.virtual((N, 24), dtype), lt.virtual((24, 5), dtype)
     outcome = lt.check(several, *inputs, backend="torch", backward=True, gradcheck=True, **ONE_SIZE)
@@ -173,6 +174,7 @@ def test_backward_finds_a_wrapped_cotangent_and_a_lost_tail(outcome_of):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.slow
 def test_jax(dtype):
     jax = pytest.importorskip("jax")
     fn = jax.jit(lambda x, w: jax.nn.softmax(jax.nn.relu(x) * w) + x.max(1, keepdims=True))
