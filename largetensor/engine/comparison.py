@@ -3,6 +3,7 @@
 A stretch is skipped only where the array and the expectation are both known to repeat.
 """
 
+import ctypes
 import math
 import numbers
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from largetensor.model.virtual import Virtual
 
 _LEAST_STEP = 2**14
 _SHOWN_RANGES = 3
+_memcmp = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.PyDLL(None))
+)
 
 
 class Unlike(Exception):
@@ -37,9 +41,9 @@ def holds_only(values: Array, byte: int | None) -> Array:
     return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)
 
 
-def _has_bytes(values: Array, expected: bytes) -> bool:
-    """For as many bytes as the values have. `startswith` is a memcmp that takes any buffer."""
-    return expected.startswith(values.view(np.uint8).data)
+def _same_bytes(a: Array, b: Array) -> bool:
+    """Of contiguous arrays. NumPy's own comparison also writes, and takes twice as long."""
+    return a.nbytes == b.nbytes and _memcmp(a.ctypes.data, b.ctypes.data, a.nbytes) == 0
 
 
 def _is_python_scalar(value: Any) -> bool:
@@ -166,13 +170,13 @@ class Comparison:
             for part in run.parts():
                 self._compare(part, damage)
             return
-        last_wanted, last_bytes, found = None, b"", None
+        last_wanted, last_got, found = None, np.empty(0), None
         for offset, wanted in run.blocks():
             got = self.layout.read(offset, offset + wanted.size)
-            if wanted is not last_wanted or not _has_bytes(got, last_bytes):
+            if wanted is not last_wanted or not _same_bytes(got, last_got):
                 found = self._judge(got, wanted)
                 if run.step is None and offset + wanted.size < run.end:
-                    last_wanted, last_bytes = wanted, got.tobytes()
+                    last_wanted, last_got = wanted, got.copy()
             if found:
                 damage.add(found, offset)
 
@@ -186,7 +190,7 @@ class Comparison:
         return accepted
 
     def _judge(self, got: Array, wanted: Array) -> Damage | None:
-        if self._same_dtype and _has_bytes(got, wanted.tobytes()):
+        if self._same_dtype and _same_bytes(got, np.ascontiguousarray(wanted)):
             return None
         accepted = self.accepts(got, wanted)
         if accepted.all():

@@ -14,7 +14,7 @@ from largetensor.model.tensor import BLOCK_CELLS, Tensor
 
 _LARGEST_FLAT_TILE = 8 * MIB
 _LARGEST_NESTED_TILE = 64 * MIB
-_BLOCK_BYTES = 128 * KIB  # stays in the second-level cache beside the data it meets
+_BLOCK_BYTES = 256 * KIB  # stays in cache, and outweighs the Python around each block
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +79,8 @@ class Run:
         size = min(turns * self.period, self.length)
         block = self.values(0, size)
         gain = None if self.step is None else self.values(size, size) - block
+        if gain is not None and (gain == gain[0]).all():
+            gain = gain[:1]  # adding one number moves a third less memory
         for offset in range(self.offset, self.end, size):
             yield offset, block if offset + size <= self.end else block[: self.end - offset]
             if gain is not None:
