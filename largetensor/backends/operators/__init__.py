@@ -1,0 +1,33 @@
+"""A library's own operators, under the names and signatures with which the catalog calls them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from largetensor.backends.base import Unsupported
+from largetensor.backends.operators.names import spellings
+
+Table = Mapping[str, Callable[..., Any] | None]
+
+
+class Operators:
+    """`table` adapts the operators that the library spells its own way, and has None for a name
+    that it uses for something else. All others are looked up in `modules` at each call."""
+
+    def __init__(self, library: str, modules: Sequence[Any], table: Table) -> None:
+        self._library, self._modules, self._table = library, modules, table
+
+    def _find(self, op: str) -> Callable[..., Any] | None:
+        if op in self._table:
+            return self._table[op]
+        found = (getattr(module, name, None) for name in spellings(op) for module in self._modules)
+        return next(filter(callable, found), None)
+
+    def __contains__(self, op: str) -> bool:
+        return self._find(op) is not None
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        if op.startswith("_"):
+            raise AttributeError(op)
+        if (function := self._find(op)) is None:
+            raise Unsupported(f"{self._library} has no operator {op}")
+        return function
