@@ -1,23 +1,49 @@
-"""The operators, one module for each family."""
+"""The operators, one module for each family, and those that other packages add."""
 
-from largetensor.catalog import coordinates, elementwise, gather, reductions, sequences, shape
-from largetensor.catalog.entry import Entry
+import functools
+import importlib
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import entry_points
 
-ENTRIES: tuple[Entry, ...] = tuple(
-    entry
-    for family in (coordinates, gather, elementwise, reductions, sequences, shape)
-    for entry in family.ENTRIES
+from largetensor.catalog.entry import Entry, Trait
+from largetensor.model.errors import UsageError
+
+__all__ = ["Entry", "Trait", "families", "operators"]
+
+ENTRY_POINTS = "largetensor.operators"
+_BUILT_IN = (
+    *("coordinates", "gather", "scatter", "creation", "unary", "binary", "comparison", "mixed"),
+    *("reductions", "statistics", "scans", "sorting", "search", "shape", "joining", "products"),
+    *("factorisations", "fourier", "activations", "normalisation", "spatial", "layers"),
+    *("random", "sparse", "transfer"),
 )
 
-# The other names that NumPy and the array API standard have for an operator.
-ALIASES = {
-    "advanced_index": ("getitem",),
-    "concat": ("concatenate",),
-    "cumsum": ("cumulative_sum",),
-    "diag": ("diagonal",),
-    "index_put": ("setitem",),
-    "max": ("amax",),
-    "min": ("amin",),
-    "pick": ("take_along_axis",),
-    "transpose": ("permute_dims",),
-}
+
+def _added() -> Iterator[tuple[str, Iterable[Entry]]]:
+    for point in sorted(entry_points(group=ENTRY_POINTS)):
+        source = f"the {ENTRY_POINTS} entry point {point.name} = {point.value}"
+        try:
+            entries = list(point.load())
+        except Exception as error:
+            raise UsageError(f"cannot load {source}: {type(error).__name__}: {error}") from error
+        if not all(isinstance(entry, Entry) for entry in entries):
+            raise UsageError(f"{source} must be a list of largetensor.catalog.Entry")
+        yield point.name, entries
+
+
+@functools.cache
+def families() -> list[tuple[str, Iterable[Entry]]]:
+    own = [(name, importlib.import_module(f"{__name__}.{name}").ENTRIES) for name in _BUILT_IN]
+    return [*own, *_added()]
+
+
+@functools.cache
+def operators() -> Mapping[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
+    for family, entries in families():
+        for entry in entries:
+            others = found.setdefault(entry.op, [])
+            if any(other.variant == entry.variant for other in others):
+                raise UsageError(f"{family} declares {entry.op}-{entry.variant} a second time")
+            others.append(entry)
+    return found

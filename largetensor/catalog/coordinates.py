@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from largetensor.catalog.entry import Entry
+from largetensor.catalog.entry import Entry, quick
 from largetensor.model.patterns import integers
 from largetensor.model.symbols import N
 from largetensor.model.tensor import ravel, unravel
@@ -22,20 +22,12 @@ def _coordinates(*shape: Any) -> tuple[Any, ...]:
     return tuple(unravel(*_offsets(*shape))), shape
 
 
-_ravel = partial(
-    _entry,
-    "ravel_multi_index",
-    call=lambda xp, coords, shape: xp.ravel_multi_index(coords, shape),
-    expect=ravel,
-)
+_ravel = partial(_entry, "ravel_multi_index", expect=ravel)
 _unravel = partial(
-    _entry,
-    "unravel_index",
-    call=lambda xp, offsets, shape: xp.unravel_index(offsets, shape),
-    expect=lambda offsets, shape: tuple(unravel(offsets, shape)),
+    _entry, "unravel_index", expect=lambda offsets, shape: tuple(unravel(offsets, shape))
 )
 
-ENTRIES = [
+ENTRIES = quick(
     _ravel("random", lambda _: _coordinates(N, COLUMNS), classic_n=ROWS),
     _ravel("three_axes", lambda _: _coordinates(7, N, COLUMNS)),
     _ravel(
@@ -65,4 +57,4 @@ ENTRIES = [
         "large_indices",
         lambda dtype: (virtual((N,), dtype, integers(0, ROWS * COLUMNS)), (ROWS, COLUMNS)),
     ),
-]
+)

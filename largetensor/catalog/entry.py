@@ -1,29 +1,78 @@
 """The record that declares a case once, for every backend, tier, dtype and boundary."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from largetensor.backends.operator_call import OperatorCall
 from largetensor.model.dtypes import DTYPES
 
 NUMBERS = tuple(name for name in DTYPES if name != "bool")
 REALS = tuple(name for name in DTYPES if "complex" not in name)
+ORDERED = tuple(name for name in REALS if name != "bool")
 INTEGERS = tuple(name for name in DTYPES if "int" in name)
+SIGNED = tuple(name for name in ORDERED if "uint" not in name)
+FLOATS = ("float32", "float64")
+COMPLEX = ("complex64", "complex128")
+
+Inputs = Callable[[str], tuple[Any, ...]]
+
+
+class Trait(enum.Flag):
+    """What sets a case apart from one that only moves data."""
+
+    NONE = 0
+    ROUNDS = enum.auto()  # one float operation: the dtype's tolerance applies
+    APPROXIMATES = enum.auto()  # many: the tolerance between implementations applies
+    PROMOTES = enum.auto()  # the result's dtype follows the library's promotion rules
+    SHAPE_ONLY = enum.auto()  # it does not read its inputs' values
+    QUICK = enum.auto()  # it is in the quick profile
+    COUNTS = enum.auto()  # it counts, so every profile takes it past 2^32
+    SLOW = enum.auto()  # it stops past 2^31, and may take an hour
+    # These admit a variation in the full profile.
+    GRADIENTS = enum.auto()  # rows along N are independent, and it is differentiable
+    OUT = enum.auto()
+    IN_PLACE = enum.auto()
+    BROADCASTS = enum.auto()  # it still shows a fault when rows hold one value each
+    INDEXED = enum.auto()  # its int64 inputs fit int32
+
+
+def _by_name(op: str, options: Mapping[str, Any]) -> Callable[..., Any]:
+    return lambda xp, *inputs: getattr(xp, op)(*inputs, **options)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """An operator's first entry is the one that the broad profile runs."""
+
     op: str
     variant: str
-    inputs: Callable[[str], tuple[Any, ...]]  # from a dtype; they hold N
-    call: Callable[..., Any]  # takes the backend's operators, then the inputs
-    expect: Callable[..., Any]
+    inputs: Inputs  # from a dtype; they hold N
+    # Takes the inputs and the options. With None, the operator on small slices is the oracle.
+    expect: Callable[..., Any] | None
+    options: Mapping[str, Any] = field(default_factory=dict)
     dtype: str = "int8"
     dtypes: Sequence[str] = DTYPES
-    rounds: bool = False  # it does float arithmetic, so the dtype's tolerance applies
+    traits: Trait = Trait.NONE
+    call: Callable[..., Any] | None = None  # takes the backend's operators, then the inputs
+    verify: Callable[..., Any] | None = None
     mutates: Sequence[int] = ()
+    scratch: Sequence[int] = ()
     classic_n: int | None = None  # a well-known size past 2^32, run in place of that boundary
+    physical_only: str = ""  # why mocked memory cannot hold it
 
-    def kernel(self, backend: str) -> Callable[..., Any]:
-        return OperatorCall(self.call, backend)
+    @property
+    def caller(self) -> Callable[..., Any]:
+        return self.call or _by_name(self.op, dict(self.options))
+
+    def but(self, traits: Trait = Trait.NONE, **changes: Any) -> "Entry":
+        """With more traits, and other fields."""
+        return dataclasses.replace(self, traits=self.traits | traits, **changes)
+
+    def of_floats(self, traits: Trait = Trait.APPROXIMATES) -> "Entry":
+        return self.but(traits, dtype="float32", dtypes=FLOATS)
+
+
+def quick(*entries: Entry) -> list[Entry]:
+    return [entry.but(Trait.QUICK) for entry in entries]

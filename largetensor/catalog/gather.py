@@ -1,47 +1,36 @@
-"""Reading and writing by index."""
+"""Reading by index."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from largetensor.catalog.coordinates import COLUMNS, ROWS
-from largetensor.catalog.entry import Entry
+from largetensor.catalog.entry import Entry, Inputs, Trait
+from largetensor.catalog.forms import WIDTH, rows, sliding
+from largetensor.catalog.values import followed, labels, listed, one, points, small, some
 from largetensor.model import closed_forms as closed
-from largetensor.model.patterns import integers
+from largetensor.model.patterns import constant, integers, mask
 from largetensor.model.symbols import N, Size
-from largetensor.model.virtual import Virtual, indices, virtual
+from largetensor.model.virtual import Virtual, virtual
 
 PICK_ROWS, PICK_COLUMNS = 8960, 2**20
 
-Inputs = Callable[[str], tuple[Any, ...]]
 
 
 def _like(
     op: str, variant: str, inputs: Inputs, classic_n: int | None = None, **options: Any
 ) -> Entry:
     """An operator whose closed form has its name and its options."""
-    return Entry(
-        op,
-        variant,
-        inputs,
-        lambda xp, *arguments: getattr(xp, op)(*arguments, **options),
-        lambda *arguments: getattr(closed, op)(*arguments, **options),
-        classic_n=classic_n,
-    )
+    return Entry(op, variant, inputs, getattr(closed, op), options, classic_n=classic_n)
 
 
 def _table(dtype: str) -> Virtual:
     return virtual((N, COLUMNS), dtype)
 
 
-def _some(into: Size | int, count: int = 64) -> Virtual:
-    return indices((count,), "int64", into=into)
-
-
 def _around(length: Size) -> Any:
     """Indices before an axis, inside it and after it."""
-    return closed.concat([_some(length) - length, _some(length), _some(length) + length])
+    return closed.concat([some(length) - length, some(length), some(length) + length])
 
 
 def _take_or_refuse(xp: Any, x: Any, inside: Any, outside: Any) -> tuple[Any, Any]:
@@ -62,31 +51,17 @@ def _wide(low: int, high: int) -> Inputs:
     )
 
 
-def _write(xp: Any, x: Any, where: Any, values: Any) -> None:
-    x[where] = values
-
-
 def _read(variant: str, inputs: Inputs) -> Entry:
-    return Entry(
-        "advanced_index", variant, inputs, lambda xp, x, key: x[key], lambda x, key: x[key]
-    )
+    return Entry("advanced_index", variant, inputs, lambda x, key: x[key])
 
 
-def _put(variant: str, inputs: Inputs) -> Entry:
-    return Entry("index_put", variant, inputs, _write, Virtual.updated, mutates=[0])
-
-
-def _points() -> tuple[Any, ...]:
-    return divmod(_some(N * COLUMNS, 256), COLUMNS)
-
-
-ENTRIES = [
+_FOUNDING = [
     _like("take", "last_rows", lambda d: (_table(d), closed.arange(N - 10, N)), ROWS, axis=0),
     _like("take", "columns", lambda d: (_table(d), np.array([49, 0, 7])), ROWS, axis=1),
-    _like("take", "flat", lambda d: (_table(d), _some(N * COLUMNS)), ROWS, axis=None),
-    _like("take", "middle_axis", lambda d: (virtual((3, N, 7), d), _some(N)), axis=1),
-    _like("take", "last_axis", lambda d: (virtual((3, N), d), _some(N)), axis=-1),
-    _like("take", "long_axis", lambda d: (virtual((N,), d), _some(N)), axis=0),
+    _like("take", "flat", lambda d: (_table(d), some(N * COLUMNS)), ROWS, axis=None),
+    _like("take", "middle_axis", lambda d: (virtual((3, N, 7), d), some(N)), axis=1),
+    _like("take", "last_axis", lambda d: (virtual((3, N), d), some(N)), axis=-1),
+    _like("take", "long_axis", lambda d: (virtual((N,), d), some(N)), axis=0),
     _like("take", "clip", lambda d: (_table(d), _around(N)), ROWS, axis=0, mode="clip"),
     _like("take", "wrap", lambda d: (_table(d), _around(N)), ROWS, axis=0, mode="wrap"),
     Entry(
@@ -95,11 +70,11 @@ ENTRIES = [
         # Cut to 32 bits, the last two would be in range.
         lambda d: (
             _table(d),
-            _some(N) - N,
+            some(N) - N,
             closed.concat([closed.arange(N, N + 1), [2**32, -(2**32)]]),
         ),
-        _take_or_refuse,
         lambda x, inside, outside: (x[inside], np.ones(len(outside), bool)),
+        call=_take_or_refuse,
         classic_n=ROWS,
     ),
     _like(
@@ -129,10 +104,68 @@ ENTRIES = [
     _like("diag", "last_columns", lambda d: (virtual((COLUMNS, N), d), N - 55), ROWS),
     _like("diag", "matrix_above", lambda d: (virtual((N,), d), 3)),
     _like("diag", "matrix_below", lambda d: (virtual((N,), d), -5)),
-    _read("rows", lambda d: (_table(d), _some(N))),
-    _read("points", lambda d: (_table(d), _points())),
-    _read("long_axis", lambda d: (virtual((N,), d), _some(N))),
-    _put("rows", lambda d: (_table(d), _some(N), virtual((64, COLUMNS), d))),
-    _put("points", lambda d: (_table(d), _points(), virtual((256,), d))),
-    _put("long_axis", lambda d: (virtual((N,), d), _some(N), virtual((64,), d))),
+    _read("rows", lambda d: (_table(d), some(N))),
+    _read("points", lambda d: (_table(d), points(COLUMNS))),
+    _read("long_axis", lambda d: (virtual((N,), d), some(N))),
+]
+# In these, no index passes 2^31.
+_NARROW = ("last_rows", "columns", "middle_axis", "huge_output", "rows", "keepdims", "first_axis")
+
+
+def _chosen(d: str) -> tuple[Any, ...]:
+    return virtual((N,), "bool", mask(0.5)), virtual((N,), d)
+
+
+def _selecting(op: str, inputs: Inputs, **options: Any) -> Entry:
+    # Marks shift the output against the input by a few places.
+    return sliding(op, inputs, halo=64, **options)
+
+
+ENTRIES = [
+    *(
+        entry.but(Trait.QUICK | (Trait.INDEXED if entry.variant in _NARROW else Trait.NONE))
+        for entry in _FOUNDING
+    ),
+    _like("take", "rows_of_table", lambda d: (small((20, 512), d), labels(20, N)), axis=0).but(
+        Trait.GRADIENTS | Trait.INDEXED | Trait.OUT
+    ),
+    _like("pick", "short_rows", lambda d: (virtual((N, 512), d), labels(512, N))).but(Trait.GRADIENTS),
+    _like("pick", "long_axis", lambda d: (virtual((3, N), d), some(N, 3))),
+    _like("diag", "long_axis", lambda d: (virtual((1, N), d), N - 1)),
+    _selecting("advanced_index", lambda d: _chosen(d)[::-1]).but(variant="mask"),
+    Entry("diagonal", "last_rows", lambda d: (_table(d), 45 - N), closed.diag),
+    Entry("diagonal", "main", lambda d: (virtual((N, N), d), 0), closed.diag),
+    Entry(
+        "gather_nd",
+        "points",
+        lambda d: (_table(d), closed.concat([each[None] for each in points(COLUMNS)])),
+        lambda x, where: x[where[0], where[1]],
+        traits=Trait.INDEXED,
+    ),
+    *(
+        Entry("slice", variant, followed(one(*shape), key), lambda x, key: x[key])
+        for variant, shape, key in (
+            ("long_axis", (N,), (slice(3, N - 1, 1),)),
+            ("every_other", (N,), (slice(1, N, 2),)),
+            ("last_rows", (N, COLUMNS), (slice(N - 10, N, 1), slice(1, 49, 3))),
+        )
+    ),
+    Entry(
+        "slice_like",
+        "rows",
+        lambda d: (virtual((N, WIDTH), d), virtual((N - 1, 9), d, constant(0))),
+        lambda x, like: x[: like.shape[0], : like.shape[1]],
+    ),
+    rows("choose", lambda d: (virtual((N,), "int8", integers(0, 2)), *listed(2, N)(d)), variant="flat"),
+    _selecting("extract", _chosen),
+    _selecting("compress", _chosen, axis=0),
+    rows("compress", lambda d: (np.arange(WIDTH) % 3 > 0, virtual((N, WIDTH), d)), axis=1),
+    Entry(
+        "delete",
+        "long_axis",
+        followed(one(N), N - 5),
+        lambda x, i, axis: closed.concat([x[:i], x[i + 1 :]]),
+        {"axis": 0},
+    ),
+    rows("delete", followed(one(N, WIDTH), 7), axis=1),
 ]

@@ -1,62 +1,139 @@
-"""Operators that reduce an axis."""
+"""Totals, extremes and counts along an axis."""
 
 from typing import Any
 
-from largetensor.catalog.entry import INTEGERS, REALS, Entry
-from largetensor.model.patterns import Integers, integers
+import numpy as np
+
+from largetensor.catalog.entry import FLOATS, INTEGERS, ORDERED, REALS, Entry, Inputs, Trait, quick
+from largetensor.catalog.forms import WIDTH, Reference, rows, smooth_rows
+from largetensor.catalog.values import dense, filled, holding, one, some
+from largetensor.model import closed_forms as closed
+from largetensor.model.patterns import constant, integers, mask
 from largetensor.model.symbols import N
-from largetensor.model.virtual import virtual
+from largetensor.model.virtual import Virtual, virtual
 
 # In these, the default pattern gives every tail a sum of its own, and a total near zero that a wrap
 # moves by more than its tolerance. In narrower ones, a single total can be right by chance.
-_EXACT_TOTALS = ("int32", "int64", "float32", "float64", "complex64", "complex128")
-# The extremes of a bool tensor stand in its first period already.
-_ORDERED = tuple(name for name in REALS if name != "bool")
+_EXACT_TOTALS = ("int32", "int64", *FLOATS, "complex64", "complex128")
+_ROWWISE = Trait.GRADIENTS | Trait.BROADCASTS
+_EXTREMES = ("min", "max", "argmin", "argmax")
 
 
-def _reduction(
-    op: str,
-    variant: str,
-    shape: Any,
-    axis: int | None,
-    pattern: Integers | None = None,
-    **rest: Any,
+def reduction(
+    op: str, variant: str, inputs: Inputs, axis: Any, expect: Reference | None = None
 ) -> Entry:
-    return Entry(
-        op,
-        variant,
-        lambda dtype: (virtual(shape, dtype, pattern),),
-        lambda xp, x: getattr(xp, op)(x, axis=axis),
-        lambda x: getattr(x, op)(axis=axis),
-        **rest,
-    )
+    return Entry(op, variant, inputs, expect or getattr(Virtual, op), {"axis": axis})
 
 
-def _dense_columns(dtype: str) -> tuple[Any, ...]:
-    # The tail differs from the rest, or a wrap would move the mean by less than its tolerance.
-    return (virtual((N, 50), dtype, integers(1, 3)).updated(slice(N - N // 100, None), 2),)
+def _total(op: str, variant: str, inputs: Inputs, axis: Any, **fields: Any) -> Entry:
+    return reduction(op, variant, inputs, axis).but(Trait.ROUNDS, **{"dtype": "float32", **fields})
 
+
+def _dense(op: str, variant: str, *row: int) -> Entry:
+    return reduction(op, variant, lambda d: (dense(d, *row),), 0).of_floats()
+
+
+def _extreme(op: str, variant: str, inputs: Inputs, axis: Any) -> Entry:
+    # The extremes of a bool tensor stand in its first period already.
+    return reduction(op, variant, inputs, axis).but(dtypes=ORDERED)
+
+
+def _nan_as(value: float, x: Any) -> Any:
+    return np.where(np.isnan(x), x.dtype.type(value), x)
+
+
+def _with_nans(dtype: str) -> tuple[Any, ...]:
+    """Too few to upset the zero sum, and never in the last places, which carry the answer."""
+    return (virtual((N,), dtype).updated(some(N - 2, 8), np.nan),)
+
+
+_WITHOUT_NANS: dict[str, Reference] = {
+    "nansum": lambda x, axis: _nan_as(0, x).sum(axis),
+    "nanmean": lambda x, axis: _nan_as(0, x).sum(axis) / x.dtype.type((x == x).sum(axis)),
+    "nanmax": lambda x, axis: _nan_as(-np.inf, x).max(axis),
+    "nanmin": lambda x, axis: _nan_as(np.inf, x).min(axis),
+    "nanargmax": lambda x, axis: _nan_as(-np.inf, x).argmax(axis),
+    "nanargmin": lambda x, axis: _nan_as(np.inf, x).argmin(axis),
+}
+
+
+def signs(dtype: str, *row: int) -> Any:
+    """Ones of either sign, so that products stay small."""
+    return virtual((N, *row), dtype, mask(0.4)) * -2 + 1
+
+
+def factors(dtype: str) -> tuple[Any, ...]:
+    return (signs(dtype).updated(some(N, 4), [2, 3, 2, 5]),)
+
+
+def _product(x: Virtual, axis: None) -> Any:
+    values, counts, _ = closed.tally(x)
+    # A float exponent past 2^24 has no parity.
+    powers = np.where(values == -1, 1 - 2 * (counts % 2), values.astype(float) ** counts)
+    return np.prod(powers).astype(np.prod(values[:0]).dtype)
+
+
+def _last_differs(usual: bool) -> Inputs:
+    return lambda d: (filled((N,), d, usual).updated(-1, not usual),)
+
+
+_FLAT, _ROWS, _COLUMNS = one(N), one(N, WIDTH), one(N, 50)
 
 ENTRIES = [
-    _reduction("sum", "flat", (N,), None, dtype="float32", dtypes=_EXACT_TOTALS, rounds=True),
-    _reduction("sum", "flat_dense", (N,), None, integers(1, 100), dtypes=INTEGERS),
-    _reduction("sum", "columns", (N, 50), 0, dtype="float32", rounds=True),
-    _reduction("sum", "rows", (N, 1001), 1, rounds=True),
-    _reduction("mean", "flat", (N,), None, dtype="float32", dtypes=_EXACT_TOTALS, rounds=True),
-    Entry(
-        "mean",
-        "columns_dense",
-        _dense_columns,
-        lambda xp, x: xp.mean(x, axis=0),
-        lambda x: x.mean(axis=0),
-        dtype="float32",
-        dtypes=("float32", "float64"),
-        rounds=True,
+    *quick(
+        _total("sum", "flat", _FLAT, None, dtypes=_EXACT_TOTALS),
+        reduction("sum", "flat_dense", one(N, pattern=integers(1, 100)), None).but(dtypes=INTEGERS),
+        _total("sum", "columns", _COLUMNS, 0),
+        _total("sum", "rows", _ROWS, 1, dtype="int8").but(_ROWWISE | Trait.OUT),
+        _total("mean", "flat", _FLAT, None, dtypes=_EXACT_TOTALS),
+        _dense("mean", "columns_dense", 50),
+        *(_extreme(op, "flat", _FLAT, None) for op in _EXTREMES),
+        *(_extreme(op, "columns", _ROWS, 0) for op in ("min", "max")),
+        *(_extreme(op, "rows", _ROWS, 1) for op in ("argmin", "argmax")),
+    ),
+    *(_extreme(op, "rows", _ROWS, 1).but(_ROWWISE) for op in ("min", "max")),
+    *(_extreme(op, "columns", _ROWS, 0) for op in ("argmin", "argmax")),
+    *(_extreme(op, "last_axis", one(3, N), -1) for op in _EXTREMES),
+    *(_extreme(op, "middle_axis", one(3, N, 50), 1) for op in _EXTREMES),
+    *(_extreme(op, "short_axes", one(N, N, N), None) for op in _EXTREMES),
+    _total("mean", "rows", _ROWS, 1, dtypes=FLOATS).but(_ROWWISE),
+    _total("mean", "columns", _COLUMNS, 0, dtypes=FLOATS),
+    *(_total(op, "last_axis", one(3, N), -1, dtypes=FLOATS) for op in ("sum", "mean")),
+    *(_total(op, "middle_axis", one(3, N, 50), 1, dtypes=FLOATS) for op in ("sum", "mean")),
+    *(_dense(op, "flat_one_signed") for op in ("sum", "mean")),
+    _dense("sum", "columns_dense", 50),
+    _dense("mean", "integers").but(dtype="int8", dtypes=INTEGERS),
+    reduction("sum", "count", one(N, pattern=mask(0.99)), None).but(
+        Trait.COUNTS, dtype="bool", dtypes=("bool",)
     ),
     *(
-        _reduction(op, "flat", (N,), None, dtypes=_ORDERED)
-        for op in ("min", "max", "argmin", "argmax")
+        entry
+        for op, expect in _WITHOUT_NANS.items()
+        for entry in (
+            reduction(op, "flat", _with_nans, None, expect).of_floats(Trait.ROUNDS),
+            rows(op, lambda d: (holding(np.nan)((N, WIDTH), d),), axis=1).of_floats(),
+        )
     ),
-    *(_reduction(op, "columns", (N, 1001), 0, dtypes=_ORDERED) for op in ("min", "max")),
-    *(_reduction(op, "rows", (N, 1001), 1, dtypes=_ORDERED) for op in ("argmin", "argmax")),
+    reduction("ptp", "flat", one(N, pattern=integers(1, 100)), None, lambda x, axis: x.max() - x.min()).but(dtypes=ORDERED),
+    rows("ptp", one(N, WIDTH, pattern=integers(1, 100)), axis=1).but(dtypes=ORDERED),
+    reduction("prod", "flat", factors, None, _product).but(dtype="float32", dtypes=("int8", *FLOATS)),
+    smooth_rows("prod", lambda d: (signs(d, 50) * virtual((N, 1), d, integers(1, 3)),), axis=1),
+    *(
+        entry.but(dtype="bool", dtypes=REALS)
+        for op, extreme in (("any", Virtual.max), ("all", Virtual.min))
+        for entry in (
+            reduction(op, "flat", _last_differs(op == "all"), None, lambda x, axis, f=extreme: f(x != 0)),
+            rows(op, lambda d, op=op: (virtual((N, 8), d, mask(0.93 if op == "all" else 0.07)),), axis=1),
+        )
+    ),
+    *(
+        reduction("count_nonzero", variant, inputs, axis, lambda x, axis: (x != 0).sum(axis)).but(
+            Trait.COUNTS, dtypes=REALS
+        )
+        for variant, inputs, axis in (
+            ("flat", one(N, pattern=mask(0.99)), None),
+            ("rows", one(N, 50, pattern=mask(0.5)), 1),
+        )
+    ),
+    Entry("constraint_check", "flat", lambda d: (virtual((N,), d, constant(True)),), lambda x: x.min(), dtype="bool", dtypes=("bool",)),
 ]

@@ -1,42 +1,124 @@
-"""Operators that only move data. Views are copied, so that a kernel does the moving."""
+"""Operators that rearrange one array."""
 
-from functools import partial
+from typing import Any
 
-from largetensor.catalog.entry import Entry
+import numpy as np
+
+from largetensor.catalog.entry import Entry, Inputs, Trait, quick
+from largetensor.catalog.forms import WIDTH, Reference, rows, windowed
+from largetensor.catalog.values import filled, followed, one
 from largetensor.model import closed_forms as closed
+from largetensor.model.patterns import integers
 from largetensor.model.symbols import N
-from largetensor.model.virtual import virtual
+from largetensor.model.virtual import Virtual, virtual
 
-_flip = partial(
-    Entry,
-    "flip",
-    call=lambda xp, x, axis: xp.ascontiguousarray(xp.flip(x, axis)),
-    expect=closed.flip,
-)
-_tile = partial(Entry, "tile", call=lambda xp, x, repeats: xp.tile(x, repeats), expect=closed.tile)
-_concat = partial(
-    Entry, "concat", call=lambda xp, parts, axis: xp.concat(parts, axis=axis), expect=closed.concat
-)
+_MATRICES = one(N, 16, 64)
+
+
+def _copied(entry: Entry) -> Entry:
+    """Where the result may be a view in another order, a kernel should still do the moving."""
+    op, options = entry.op, dict(entry.options)
+    return entry.but(call=lambda xp, *inputs: xp.ascontiguousarray(getattr(xp, op)(*inputs, **options)))
+
+
+def _moved(op: str, variant: str, inputs: Inputs, expect: Reference, **options: Any) -> Entry:
+    return _copied(Entry(op, variant, inputs, expect, options))
+
+
+def _within_rows(op: str, inputs: Inputs, reference: Reference | None = None, **how: Any) -> Entry:
+    return rows(op, inputs, reference, **how).but(Trait.GRADIENTS)
+
+
+def _roll(x: Virtual, shift: int, axis: int) -> Any:
+    return closed.concat([x[-shift:], x[:-shift]])
+
+
+def _to_space(x: Any, block: int) -> Any:
+    n, _, height, width = x.shape
+    blocks = x.reshape(n, block, block, height, width).transpose(0, 3, 1, 4, 2)
+    return blocks.reshape(n, 1, height * block, width * block)
+
+
+def _to_depth(x: Any, block: int) -> Any:
+    n, _, height, width = x.shape
+    blocks = x.reshape(n, height // block, block, width // block, block).transpose(0, 2, 4, 1, 3)
+    return blocks.reshape(n, block * block, height // block, width // block)
+
+
+def _swapped(op: str, *axes: int) -> list[Entry]:
+    return [
+        _copied(_within_rows(op, followed(_MATRICES, *(2 - each for each in axes[::-1])))),
+        _moved(op, "long_axis", followed(one(N, 3), *axes), lambda x, *_: x.T),
+    ]
+
 
 ENTRIES = [
-    _flip("flat", lambda d: (virtual((N,), d), 0)),
-    _flip("rows", lambda d: (virtual((N, 1001), d), 0)),
-    Entry(
-        "transpose",
-        "tall",
-        lambda d: (virtual((N, 3), d),),
-        lambda xp, x: xp.ascontiguousarray(xp.transpose(x)),
-        lambda x: x.T,
+    *quick(
+        _moved("flip", "flat", one(N), closed.flip, axis=0),
+        _moved("flip", "rows", one(N, WIDTH), closed.flip, axis=0),
+        _moved("permute_dims", "tall", followed(one(N, 3), (1, 0)), Virtual.transpose),
     ),
-    _tile("small_source", lambda d: (virtual((7, 1001), d), (N, 1))),
-    _tile("large_source", lambda d: (virtual((N,), d), (2,))),
-    _concat("first_axis", lambda d: ([virtual((N, 50), d), virtual((N + 3, 50), d)], 0)),
-    _concat("last_axis", lambda d: ([virtual((N, 1001), d), virtual((N, 700), d)], 1)),
+    _copied(_within_rows("flip", one(N, WIDTH), variant="within_rows", axis=1)),
+    _copied(_within_rows("permute_dims", followed(_MATRICES, (0, 2, 1)))),
+    _moved("flipud", "rows", one(N, WIDTH), lambda x: x[::-1]),
+    _copied(_within_rows("fliplr", one(N, WIDTH))),
+    _moved("fliplr", "long_axis", one(3, N), lambda x: x[:, ::-1]),
+    *_swapped("swapaxes", 0, 1),
+    *_swapped("moveaxis", 0, 1),
+    _copied(_within_rows("rollaxis", followed(_MATRICES, 2, 1))),
+    _moved("rollaxis", "long_axis", followed(one(3, N), 1, 0), lambda x, *_: x.T),
+    _copied(_within_rows("matrix_transpose", _MATRICES, lambda x: x.swapaxes(1, 2))),
+    _moved("matrix_transpose", "long_axis", one(N, 3), lambda x: x.T),
+    _copied(_within_rows("rot90", followed(_MATRICES, 1, (1, 2)))),
+    _moved("rot90", "long_axis", followed(one(N, 3), 1, (0, 1)), lambda x, *_: x[:, ::-1].T),
+    Entry("roll", "long_axis", followed(one(N), N - 10), _roll, {"axis": 0}),
+    _within_rows("roll", followed(one(N, WIDTH), 7), axis=1),
+    _within_rows("reshape", followed(one(N, 64), (-1, 16))),
+    Entry("reshape", "long_axis", followed(one(N * 64), (-1, 64)), windowed(np.reshape, stride=64)),
     Entry(
-        "pad",
-        "both_axes",
-        lambda d: (virtual((N, 1001), d), ((2, 3), (1, 4))),
-        lambda xp, x, widths: xp.pad(x, widths, constant_values=1),
-        lambda x, widths: closed.pad(x, widths, 1),
+        "reshape_like",
+        "rows",
+        lambda d: (virtual((N, 16, 64), d), filled((N, 1024), d, 0)),
+        windowed(lambda x, like: x.reshape(like.shape)),
     ),
+    _within_rows("ravel", one(N, 64)),
+    _within_rows("batch_flatten", _MATRICES, lambda x: x.reshape(len(x), -1)),
+    _within_rows("squeeze", one(N, 1), variant="long_axis", axis=1),
+    _within_rows("expand_dims", one(N), variant="long_axis", axis=0),
+    *(_within_rows(f"atleast_{ndim}d", one(N), variant="flat") for ndim in (1, 2, 3)),
+    _moved("broadcast_to", "rows", followed(one(N, 1), (N, WIDTH)), closed.broadcast_to),
+    _moved("broadcast_to", "long_axis", followed(one(1, WIDTH), (N, WIDTH)), closed.broadcast_to),
+    _moved(
+        "broadcast_like",
+        "rows",
+        lambda d: (virtual((N, 1), d), filled((N, WIDTH), d, 0)),
+        lambda x, like: closed.broadcast_to(x, like.shape),
+    ),
+    Entry(
+        "broadcast_arrays",
+        "both",
+        lambda d: (virtual((N, 1), d), virtual((1, N), d)),
+        lambda a, b: tuple(closed.broadcast_to(x, (a.size, b.size)) for x in (a, b)),
+    ),
+    Entry(
+        "meshgrid",
+        "both",
+        lambda d: (virtual((N,), d), virtual((N,), d)),
+        lambda a, b, indexing: tuple(closed.broadcast_to(x, (a.size, b.size)) for x in (a[:, None], b)),
+        {"indexing": "ij"},
+    ),
+    _within_rows("depth_to_space", followed(one(N, 4, 8, 32), 2), _to_space),
+    _within_rows("space_to_depth", followed(one(N, 1, 16, 64), 2), _to_depth),
+    Entry(
+        "shape",
+        "flat",
+        one(N),
+        lambda x: np.array(x.shape),
+        traits=Trait.SHAPE_ONLY | Trait.COUNTS,
+        call=lambda xp, x: np.array([int(length) for length in xp.shape(x)]),
+    ),
+    Entry("size", "rows", one(N, WIDTH), lambda x: np.int64(x.size), traits=Trait.SHAPE_ONLY | Trait.COUNTS),
+    rows("packbits", one(N, 1024, pattern=integers(0, 2)), axis=1).but(dtype="uint8", dtypes=("bool", "uint8")),
+    Entry("packbits", "long_axis", one(N, pattern=integers(0, 2)), windowed(np.packbits, halo=16, stride=8), {"axis": 0}, "uint8", ("bool", "uint8")),
+    rows("unpackbits", one(N), variant="long_axis", axis=0).but(dtype="uint8", dtypes=("uint8",)),
 ]

@@ -1,0 +1,98 @@
+"""NumPy's operators, where their names or signatures are not the catalog's."""
+
+from typing import Any
+
+import numpy as np
+
+from largetensor.backends.operators import Operators, Table
+
+
+def _pick(x: Any, indices: Any, axis: int = -1, keepdims: bool = False, mode: str = "clip") -> Any:
+    length = x.shape[axis]
+    inside = np.clip(indices, 0, length - 1) if mode == "clip" else np.mod(indices, length)
+    picked = np.take_along_axis(x, np.expand_dims(inside, axis), axis)
+    return picked if keepdims else picked.squeeze(axis)
+
+
+def _assign(x: Any, key: Any, values: Any) -> Any:
+    x[key] = values
+    return x
+
+
+def _in_place(name: str) -> Any:
+    def update(x: Any, *arguments: Any, **options: Any) -> Any:
+        getattr(np, name)(x, *arguments, **options)
+        return x
+
+    return update
+
+
+def _at(ufunc: str) -> Any:
+    def update(x: Any, indices: Any, values: Any) -> Any:
+        getattr(np, ufunc).at(x, indices, values)
+        return x
+
+    return update
+
+
+def _fill(x: Any, value: Any) -> Any:
+    x.fill(value)
+    return x
+
+
+def _shuffle(x: Any) -> Any:
+    np.random.default_rng().shuffle(x)
+    return x
+
+
+def _drawing(name: str, **options: Any) -> Any:
+    return lambda n, *parameters: getattr(np.random.default_rng(), name)(*parameters, size=n, **options)
+
+
+def _kind(stable: bool) -> Any:
+    return "stable" if stable else None
+
+
+_AS_NAMED = "laplace logistic gumbel lognormal pareto power rayleigh weibull choice poisson"
+_TABLE: Table = {
+    "advanced_index": lambda x, key: x[key],
+    "slice": lambda x, key: x[key].copy(),
+    "pick": _pick,
+    "index_put": _assign,
+    "slice_assign": _assign,
+    "index_add": _at("add"),
+    "index_reduce": _at("maximum"),
+    "masked_scatter": _in_place("place"),
+    "masked_fill": _in_place("putmask"),
+    **{op: _in_place(op) for op in ("put", "put_along_axis", "fill_diagonal", "copyto")},
+    "fill": _fill,
+    "astype": lambda x, dtype: x.astype(dtype),
+    "asarray": lambda x: np.asarray(memoryview(x)),
+    "clip": lambda x, min, max, **options: np.clip(x, min, max, **options),
+    "cumsum": lambda x, **options: np.cumsum(x, **options),
+    "cumprod": lambda x, **options: np.cumprod(x, **options),
+    "cummax": lambda x, axis: np.maximum.accumulate(x, axis),
+    "cummin": lambda x, axis: np.minimum.accumulate(x, axis),
+    "logcumsumexp": lambda x, axis: np.logaddexp.accumulate(x, axis),
+    "sort": lambda x, axis, stable=False: np.sort(x, axis, _kind(stable)),
+    "argsort": lambda x, axis, stable=False: np.argsort(x, axis, _kind(stable)),
+    "kthvalue": lambda x, k, axis: np.partition(x, k, axis).take(k, axis),
+    "average": lambda x, weights, axis: np.average(x, axis, weights),
+    "histogram": lambda x, **options: np.histogram(x, **options)[0],
+    "lstsq": None,  # it takes no batch
+    "random_uniform": _drawing("random", dtype="float32"),
+    "random_normal": _drawing("standard_normal", dtype="float32"),
+    "random_exponential": _drawing("standard_exponential", dtype="float32"),
+    "random_gamma": _drawing("standard_gamma", dtype="float32"),
+    "random_cauchy": _drawing("standard_cauchy"),
+    "random_randint": _drawing("integers", dtype="int8"),
+    "random_bernoulli": lambda n, p: np.random.default_rng().binomial(1, p, n),
+    "random_multinomial": lambda n, p: np.random.default_rng().choice(len(p), n, p=p),
+    **{
+        f"random_{name}": _drawing(name)
+        for name in (*_AS_NAMED.split(), "geometric", "negative_binomial")
+    },
+    "random_shuffle": _shuffle,
+}
+
+OPERATORS = Operators(f"NumPy {np.__version__}", [np, np.linalg, np.fft], _TABLE)

@@ -1,0 +1,129 @@
+"""Operators that make an array from a size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from largetensor.catalog.entry import FLOATS, Entry, Trait
+from largetensor.catalog.forms import WIDTH, Reference
+from largetensor.catalog.search import lower_triangle
+from largetensor.catalog.values import filled, followed, one
+from largetensor.model import closed_forms as closed
+from largetensor.model.symbols import N
+from largetensor.model.virtual import formula
+
+NEVER_REPEATS = "its values never repeat, so mocked memory cannot shrink them"
+_WHOLE = ("int64", "uint64", "float64")
+
+
+def _made(op: str, variant: str, sizes: tuple[Any, ...], expect: Reference, **fields: Any) -> Entry:
+    """The dtype is its last input, and goes to the operator by keyword."""
+    return Entry(
+        op,
+        variant,
+        lambda dtype: (*sizes, dtype),
+        expect,
+        call=lambda xp, *inputs: getattr(xp, op)(*inputs[:-1], dtype=inputs[-1]),
+        **fields,
+    )
+
+
+def _constant(op: str, value: int, *given: int) -> list[Entry]:
+    return [
+        *(
+            _made(op, variant, (shape, *given), lambda shape, *a: filled(shape, a[-1], value))
+            for variant, shape in (("flat", (N,)), ("short_axes", (N, N, N)))
+        ),
+        Entry(
+            f"{op}_like",
+            "rows",
+            followed(one(N, WIDTH), *given),
+            lambda x, *_: filled(x.shape, x.dtype, value),
+            traits=Trait.SHAPE_ONLY,
+        ),
+    ]
+
+
+def _has_shape(outputs: tuple[Any, ...], inputs: tuple[Any, ...]) -> None:
+    wanted = tuple(getattr(inputs[0], "shape", inputs[0]))
+    assert tuple(outputs[0].shape) == wanted, f"shape is {outputs[0].shape}, expected {wanted}"
+
+
+def curve(op: str, values: Callable[[Any, int], Any], count: Callable[[int], int] = int) -> Entry:
+    """`op(n)`, in which every element differs."""
+    return Entry(
+        op,
+        "flat",
+        lambda _: (N,),
+        lambda n: formula((count(n),), "float64", lambda i: values(i, n)),
+        dtype="float64",
+        dtypes=("float64",),
+        traits=Trait.APPROXIMATES | Trait.SLOW,
+        physical_only=NEVER_REPEATS,
+    )
+
+
+def _cosines(*weights: float) -> Callable[[Any, int], Any]:
+    return lambda i, n: sum(w * np.cos(2 * np.pi * k * i / (n - 1)) for k, w in enumerate(weights))
+
+
+def _coordinates(shape: tuple[int, int], dtype: str) -> Any:
+    rows, columns = (closed.arange(0, length, dtype=dtype) for length in shape)
+    return closed.concat([closed.broadcast_to(x, (1, *shape)) for x in (rows[:, None], columns)])
+
+
+ENTRIES = [
+    _made(
+        "arange",
+        "flat",
+        (3, N),
+        lambda start, n, dtype: closed.arange(start, n, dtype=dtype),
+        dtype="int64",
+        dtypes=_WHOLE,
+        traits=Trait.QUICK,
+    ),
+    Entry(
+        "arange_like",
+        "flat",
+        one(N),
+        lambda x: closed.arange(0, x.size, dtype=x.dtype),
+        dtype="int64",
+        dtypes=_WHOLE,
+        traits=Trait.SHAPE_ONLY,
+    ),
+    _made(
+        "linspace",
+        "flat",
+        (3, N + 2, N),  # a step of exactly 1
+        lambda start, stop, _, dtype: closed.arange(start, stop + 1, dtype=dtype),
+        dtype="int64",
+        dtypes=_WHOLE,
+        traits=Trait.QUICK,
+    ),
+    _made(
+        "logspace",
+        "flat",
+        (0, 4, N),
+        lambda _, top, n, dtype: formula((n,), dtype, lambda i: 10 ** (top * i / (n - 1))),
+        dtype="float32",
+        dtypes=FLOATS,
+        traits=Trait.APPROXIMATES | Trait.SLOW,
+        physical_only=NEVER_REPEATS,
+    ),
+    *_constant("zeros", 0),
+    *_constant("ones", 1),
+    *_constant("full", 1, 1),
+    _made("empty", "flat", ((N,),), lambda *_: (None,), verify=_has_shape),
+    Entry("empty_like", "rows", one(N, WIDTH), lambda _: (None,), traits=Trait.SHAPE_ONLY, verify=_has_shape),
+    *(
+        _made(op, "square", (N,), lambda n, dtype: closed.diag(filled((n,), dtype, 1)))
+        for op in ("eye", "identity")
+    ),
+    _made("tri", "tall", (N, 50, 50 - N), lambda n, columns, _, dtype: lower_triangle(n, columns, dtype)),
+    _made("indices", "rows", ((N, WIDTH),), _coordinates, dtype="int64", dtypes=("int64",)),
+    curve("hanning", _cosines(0.5, -0.5)),
+    curve("hamming", _cosines(0.54, -0.46)),
+    curve("blackman", _cosines(0.42, -0.5, 0.08)),
+    curve("bartlett", lambda i, n: 1 - np.abs(2 * i / (n - 1) - 1)),
+]

@@ -1,0 +1,93 @@
+"""Inputs that several families share. Each is made so that a fault shows and rounding cannot."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from largetensor.catalog.entry import Inputs
+from largetensor.model import closed_forms as closed
+from largetensor.model.dtypes import Array
+from largetensor.model.patterns import Pattern, constant, integers, mask
+from largetensor.model.symbols import N, Size
+from largetensor.model.virtual import Virtual, indices, virtual
+
+PEAKS = 16
+_TAIL = N // 100  # lies past each boundary
+
+
+def one(*shape: Any, pattern: Pattern | None = None) -> Inputs:
+    return lambda dtype: (virtual(shape, dtype, pattern),)
+
+
+def two(*shape: Any) -> Inputs:
+    return lambda dtype: (virtual(shape, dtype), virtual(shape, dtype))
+
+
+def listed(count: int, *shape: Any) -> Inputs:
+    return lambda dtype: ([virtual(shape, dtype) for _ in range(count)],)
+
+
+def followed(inputs: Inputs, *more: Any) -> Inputs:
+    return lambda dtype: (*inputs(dtype), *more)
+
+
+def small(shape: Any, dtype: str, pattern: Pattern | None = None, seed: int = 1) -> Array:
+    """An operand with no axis along N."""
+    return virtual(shape, dtype, pattern, seed).dense()
+
+
+def weights(shape: Any, dtype: str, seed: int = 1) -> Array:
+    """Small whole numbers, whose products with the default pattern are exact."""
+    return small(shape, dtype, integers(-3, 4), seed)
+
+
+def filled(shape: Any, dtype: str, value: Any) -> Virtual:
+    return virtual(shape, dtype, constant(value))
+
+
+def some(into: Size | int, count: int = 64) -> Virtual:
+    return indices((count,), "int64", into=into)
+
+
+def labels(count: Size | int, *shape: Any) -> Virtual:
+    return virtual(shape, "int64", integers(0, count))
+
+
+def points(columns: int, count: int = 256) -> tuple[Any, ...]:
+    """Distinct coordinates in an (N, columns) matrix."""
+    return divmod(some(N * columns, count), columns)
+
+
+def holding(special: float) -> Callable[[Any, str], Any]:
+    return lambda shape, dtype: np.where(
+        virtual(shape, "bool", mask(0.3)), np.dtype(dtype).type(special), virtual(shape, dtype)
+    )
+
+
+def peaked(dtype: str, least: float, step: float, body: Pattern | None = None) -> Any:
+    """A vector in which a few distinct values, at both ends and each boundary, outweigh the rest."""
+    heights = (least + step * np.arange(PEAKS)).astype(dtype)
+    return virtual((N,), dtype, body).updated(some(N, PEAKS), heights)
+
+
+def towering(dtype: str) -> Any:
+    """Peaks beside whose squares billions of others vanish."""
+    return peaked(dtype, 2**26, 2**22)
+
+
+def dense(dtype: str, *row: int) -> Any:
+    """One-signed, so that totals grow. The tail differs, or a wrap would hardly move them."""
+    return virtual((N, *row), dtype, integers(1, 3)).updated(slice(N - _TAIL, None), 3)
+
+
+def banded(dtype: str) -> Any:
+    """Low values, high ones, and in the tail those between, where the median then lies."""
+    half = (N - _TAIL) // 2
+    bands = ((half, 1), (N - _TAIL - half, 80), (_TAIL, 40))
+    return closed.concat([virtual((n,), dtype, integers(low, low + 40)) for n, low in bands])
+
+
+def tieless(dtype: str, width: int) -> Any:
+    """Rows in which no value stands twice."""
+    return virtual((N, width), dtype, integers(-60, 60)) * width + np.arange(width).astype(dtype)
