@@ -88,6 +88,13 @@ def capturing(
             _apply_settings()
 
 
+def capturing_copies_of(array: Array) -> contextlib.AbstractContextManager[None]:
+    """While open, a library's own copy of a mocked array lands on mocked memory too."""
+    if not describe(array.ctypes.data) or array.nbytes < MIB // 64:
+        return contextlib.nullcontext()
+    return capturing(_resting.budget, min(LARGE_ALLOCATION, array.nbytes))
+
+
 @contextlib.contextmanager
 def mocked_memory(budget: str | int = DEFAULT_BUDGET) -> Iterator[None]:
     """While open, large allocations in this process land on mocked memory, valid until freed."""

@@ -36,7 +36,9 @@ static void after_fork_in_child(void) {
 /* Records where a crash happened, and mocks nothing. */
 EXPORT int lt_watch_crashes(void) {
     int error = install_fault_handler();
-    return error ? error : install_crash_reports();
+    if (!error) error = install_crash_reports();
+    /* A library may set a handler of its own when it is imported, as MXNet does. */
+    return error ? error : install_signal_hooks();
 }
 
 EXPORT int lt_share_status(int descriptor) {

@@ -153,5 +153,8 @@ static int hooked_sigprocmask(int how, const sigset_t *set, sigset_t *old) {
 int install_signal_hooks(void) {
     static const Hook hooks[] = {HOOK(sigaction), HOOK(signal), HOOK(pthread_sigmask),
                                  HOOK(sigprocmask)};
+    static bool installed;
+    if (installed) return 0;
+    installed = true;
     return os_redirect(hooks, COUNT(hooks));
 }
