@@ -1,21 +1,35 @@
 """What the engine and the catalog need of an array library."""
 
 import abc
+import importlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
+from largetensor.model.quantities import MIB
+
+if TYPE_CHECKING:
+    from largetensor.backends.operators import Operators
+
+# An ordinary array up to this size is copied where a library cannot share it.
+LARGEST_COPY = 64 * MIB
 
 Pullback = Callable[[Sequence[Any]], list[Any]]
+Operand = DType | bool | int | float | complex  # an array's dtype, or a Python scalar
 
 
 class Unsupported(UsageError):
     """The backend lacks an operator, a dtype or a layout."""
+
+
+class Refused(UsageError):
+    """The library raised an error of its own when it was handed an array."""
 
 
 class Trainable(np.ndarray[Any, Any]):
@@ -23,20 +37,37 @@ class Trainable(np.ndarray[Any, Any]):
 
 
 class Backend(abc.ABC):
+    """One set of a library's operators, and the way between its arrays and NumPy's."""
+
     name: str
     devices: tuple[str, ...] = ("cpu",)
-    has_gradients = True
+    has_gradients = False
+    may_copy = False  # whether `from_numpy` may give a copy, which is then what gets verified
+    required_settings: Mapping[str, Any] = MappingProxyType({})  # whatever the caller's are
     float64_settings: Mapping[str, Any] = MappingProxyType({})  # without which it is narrowed
+
+    @property
+    def library(self) -> str:
+        """What results and known failures go under."""
+        return self.name
+
+    @property
+    def operator_sets(self) -> tuple[str, ...]:
+        """The names of all of its library's backends."""
+        return (self.name,)
+
+    def __reduce__(self) -> Any:
+        return importlib.import_module("largetensor.backends").get_backend, (self.name,)
 
     @property
     @abc.abstractmethod
     def version(self) -> str: ...
 
     @property
-    def operators(self) -> Any:
+    def operators(self) -> "Operators":
         """The library's own operators, under the names that the catalog calls."""
         raise Unsupported(
-            f"the catalog has no cases for {self.name}, only for numpy. Test a {self.name} "
+            f"the {self.name} backend has no operators for the catalog. Test a {self.name} "
             f"function with lt.check(..., backend={self.name!r})"
         )
 
@@ -52,7 +83,13 @@ class Backend(abc.ABC):
     def to_numpy(self, value: Any) -> Any:
         """A finished result as a NumPy array over the same memory. Other values stay."""
 
-    @abc.abstractmethod
+    def holds(self, dtype: DType) -> bool:
+        """Whether its arrays can have this dtype."""
+        return True
+
+    def finish(self) -> None:  # noqa: B027
+        """Waits for the work that is still queued, and raises its errors."""
+
     def vjp(
         self,
         fn: Callable[..., Any],
@@ -65,6 +102,25 @@ class Backend(abc.ABC):
         Gives the outputs and their pullback, to be called once. That takes a cotangent or None
         for each output, and gives a gradient for each of `wrt`. All are the library's arrays.
         """
+        raise Unsupported(
+            f"the {self.name} backend computes no gradients; those of torch, jax and mxnet do"
+        )
+
+    def lacks(self, error: BaseException) -> bool:
+        """Whether a small call raised this for want of an operator, a dtype, a layout or `out=`."""
+        return False
+
+    def nearest_dtype(self, op: str, dtype: str) -> str:
+        """The dtype in which to run a case by default, where the library lacks the case's own."""
+        return dtype
+
+    def promoted(self, op: str, *operands: Operand) -> DType | None:
+        """The dtype that the library's published rules give `add`, `multiply` or `divide`."""
+        return None
+
+    def threads(self, count: int) -> AbstractContextManager[Any]:
+        """While open, its kernels use this many threads."""
+        raise Unsupported(f"the {self.name} backend cannot set its library's thread count")
 
     def requires_grad(self, value: Any) -> bool:
         return False
@@ -89,6 +145,16 @@ class Backend(abc.ABC):
 
     def poison_pool(self, poison: int) -> None:  # noqa: B027
         """Keeps an old right answer from coming back in a buffer that the library recycles."""
+
+
+def limited_pools(count: int) -> AbstractContextManager[Any]:
+    """Sizes the pools of OpenMP and BLAS, from now until it is closed."""
+    import threadpoolctl
+
+    controller = threadpoolctl.ThreadpoolController()
+    if not controller.lib_controllers:
+        raise Unsupported("there is no OpenMP or BLAS thread pool whose size can be set")
+    return controller.limit(limits=count)
 
 
 def call_with(

@@ -5,15 +5,20 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import imported_backends
-from largetensor.backends.base import Trainable
+from largetensor.backends.base import Backend, Trainable
 from largetensor.model.nesting import replaced
+
+
+def _owner(value: Any, backends: tuple[Backend, ...]) -> Backend | None:
+    """NumPy is asked last, since a library's arrays may be a subclass of its own."""
+    return next((each for each in reversed(backends) if each.owns(value)), None)
 
 
 def as_numpy(value: Any) -> Any:
     """A plain NumPy array over the same memory. What is no array stays as it is."""
     if isinstance(value, Trainable):
         return np.asarray(value)
-    owner = next((each for each in imported_backends() if each.owns(value)), None)
+    owner = _owner(value, imported_backends())
     return owner.to_numpy(value) if owner else value
 
 
@@ -22,7 +27,7 @@ def as_numpy_arguments(arguments: Any) -> Any:
     backends, converted = imported_backends(), dict[int, Any]()
 
     def convert(leaf: Any) -> Any:
-        owner = next((each for each in backends if each.owns(leaf)), None)
+        owner = _owner(leaf, backends)
         if owner and id(leaf) not in converted:
             array = owner.to_numpy(leaf)
             converted[id(leaf)] = array.view(Trainable) if owner.requires_grad(leaf) else array

@@ -1,6 +1,8 @@
-"""JAX."""
+"""JAX, as the caller has it set up, and in its 64-bit mode."""
 
+import contextlib
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -9,20 +11,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from largetensor.backends.base import Backend, Pullback, Unsupported, call_with
+from largetensor.backends.base import (
+    LARGEST_COPY,
+    Backend,
+    Operand,
+    Pullback,
+    Unsupported,
+    call_with,
+)
+from largetensor.backends.operators import Operators
 from largetensor.memory import mocked, physical
-from largetensor.model.dtypes import Array, DType, is_inexact, is_ml_float, is_numeric
+from largetensor.model.dtypes import Array, DType, is_inexact, is_ml_float, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
-from largetensor.model.quantities import MIB
 
-# An ordinary array up to this size is copied where it cannot be shared. JAX never writes to it.
-_LARGEST_COPY = 64 * MIB
 _SETTINGS = (
     *("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_jit"),
     *("jax_numpy_dtype_promotion", "jax_numpy_rank_promotion", "jax_debug_nans", "jax_debug_infs"),
     *("jax_default_prng_impl", "jax_threefry_partitionable"),
 )
 _ENABLE_X64 = 'call jax.config.update("jax_enable_x64", True) first'
+_LACKING = re.compile(
+    r"does not accept dtype \w+|[Uu]nsupported dtype|'out' argument to [\w.]+ is not supported"
+    r"|unexpected keyword argument 'out'|JAX arrays are immutable"
+    r"|[Dd]ifferentiation rule for '\w+' not implemented"
+)
 
 
 def _held_as(dtype: DType) -> DType:
@@ -50,15 +62,41 @@ def _cpu() -> Any:
 
 
 class _Jax(Backend):
-    name = "jax"
+    library = "jax"
+    operator_sets = ("jax", "jax_x64")
     version = jax.__version__
+    has_gradients = True
     float64_settings = MappingProxyType({"jax_enable_x64": True})
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        if name == "jax_x64":
+            self.required_settings = self.float64_settings
+
+    def _own_mode(self) -> contextlib.AbstractContextManager[Any]:
+        """For what is asked outside the worker, where the required settings are not in force."""
+        if not self.required_settings:
+            return contextlib.nullcontext()
+        return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
+
+    @functools.cached_property
+    def operators(self) -> Operators:
+        return Operators(self.name, [jnp], {})
+
+    def holds(self, dtype: DType) -> bool:
+        is_known = dtype.isnative and dtype.type not in (np.longdouble, np.clongdouble)
+        with self._own_mode():
+            return is_known and _held_as(dtype) == dtype
 
     def owns(self, value: Any) -> bool:
         is_array = isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype)
         return is_array and is_numeric(value.dtype)
 
     def from_numpy(self, array: Array) -> Any:
+        with self._own_mode():
+            return self._shared(array)
+
+    def _shared(self, array: Array) -> Any:
         if not is_numeric(array.dtype):
             return array
         if not array.dtype.isnative or array.dtype.type in (np.longdouble, np.clongdouble):
@@ -70,7 +108,7 @@ class _Jax(Backend):
             )
         array = np.asarray(array)
         if array.size and (obstacle := _obstacle(array)):
-            if array.nbytes > _LARGEST_COPY or mocked.describe(array.ctypes.data):
+            if array.nbytes > LARGEST_COPY or mocked.describe(array.ctypes.data):
                 raise Unsupported(
                     f"JAX cannot share this view: {obstacle}. Take the view inside the function; "
                     "or pass `view.astype(view.dtype)`, the same values in a buffer of their own"
@@ -114,6 +152,21 @@ class _Jax(Backend):
 
         return jax.block_until_ready(outputs), pullback
 
+    def lacks(self, error: BaseException) -> bool:
+        is_refusal = isinstance(error, TypeError | NotImplementedError)
+        return is_refusal and bool(_LACKING.search(str(error)))
+
+    def nearest_dtype(self, op: str, dtype: str) -> str:
+        with self._own_mode():
+            return _held_as(parse_dtype(dtype)).name
+
+    def promoted(self, op: str, *operands: Operand) -> DType | None:
+        with self._own_mode():
+            common = np.dtype(jnp.result_type(*operands))
+        if op != "divide" or is_inexact(common):
+            return common
+        return np.dtype("float64" if common.itemsize == 8 else "float32")
+
     def is_out_of_memory(self, error: BaseException) -> bool:
         return super().is_out_of_memory(error) or "Out of memory" in str(error)
 
@@ -135,4 +188,4 @@ class _Jax(Backend):
         ]
 
 
-BACKEND = _Jax()
+BACKENDS = (_Jax("jax"), _Jax("jax_x64"))

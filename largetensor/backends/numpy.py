@@ -1,14 +1,20 @@
 """NumPy."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Backend, Pullback, Trainable, Unsupported
-from largetensor.model.dtypes import Array
+from largetensor.backends.base import Backend, Operand, Trainable, Unsupported, limited_pools
+from largetensor.model.dtypes import Array, DType, is_inexact
 
 _LARGEST_POOLED, _POOL_DEPTH = 1024, 8
+_LACKING = re.compile(
+    r"ufunc '\w+' (not supported for the input types|did not contain a loop)"
+    r"|array type \w+ is unsupported in linalg|numpy boolean (subtract|negative)"
+    r"|unexpected keyword argument 'out'"
+)
 
 
 class _Operators:
@@ -36,8 +42,7 @@ class _Operators:
 class _NumPy(Backend):
     name = "numpy"
     version = np.__version__
-    operators = _Operators()
-    has_gradients = False
+    operators: Any = _Operators()
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)
@@ -48,16 +53,15 @@ class _NumPy(Backend):
     def to_numpy(self, value: Any) -> Any:
         return value
 
-    def vjp(
-        self,
-        fn: Callable[..., Any],
-        inputs: Sequence[Any],
-        wrt: Sequence[Any],
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> tuple[list[Any], Pullback]:
-        raise Unsupported(
-            "NumPy computes no gradients. Check them with backend='torch' or backend='jax'"
-        )
+    def lacks(self, error: BaseException) -> bool:
+        return isinstance(error, TypeError) and bool(_LACKING.search(str(error)))
+
+    def promoted(self, op: str, *operands: Operand) -> DType | None:
+        common = np.result_type(*operands)
+        return np.dtype("float64") if op == "divide" and not is_inexact(common) else common
+
+    def threads(self, count: int) -> AbstractContextManager[Any]:
+        return limited_pools(count)
 
     def poison_pool(self, poison: int) -> None:
         for size in range(1, _LARGEST_POOLED):
@@ -65,4 +69,4 @@ class _NumPy(Backend):
                 buffer.fill(poison)
 
 
-BACKEND = _NumPy()
+BACKENDS = (_NumPy(),)

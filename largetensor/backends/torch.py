@@ -1,20 +1,37 @@
 """PyTorch."""
 
+import contextlib
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from largetensor.backends.base import Backend, Pullback, Trainable, Unsupported, call_with
-from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, as_bits, is_numeric, parse_dtype
+from largetensor.backends.base import Backend, Operand, Pullback, Trainable, Unsupported, call_with
+from largetensor.model.dtypes import (
+    DTYPES,
+    ML_FLOATS,
+    Array,
+    DType,
+    as_bits,
+    is_numeric,
+    parse_dtype,
+)
 
 _NAMES = {getattr(torch, name): name for name in DTYPES + ML_FLOATS if hasattr(torch, name)}
 _BITS = {1: torch.int8, 2: torch.int16}
 _PARALLEL_ELEMENTS = 2**17  # enough for an operator to start its threads
+_LACKING = re.compile(
+    r"not implemented for '\w+'|not (supported|implemented) (for|on) (complex|bool)"
+    r"|operator, (on a|with a|with two) bool tensors? is not supported"
+    r"|Could not run '[\w:.]+' with arguments from the '\w+' backend"
+    r"|Unsupported dtype (Half|BFloat16)|Low precision dtypes not supported"
+    r"|derivative for '?[\w:.]+'? is not implemented|unexpected keyword argument 'out'"
+)
 
 
 def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
@@ -85,6 +102,10 @@ def _compiled(fn: Any, options: dict[str, Any]) -> Any:
 class _Torch(Backend):
     name = "torch"
     version = str(torch.__version__)
+    has_gradients = True
+
+    def holds(self, dtype: DType) -> bool:
+        return dtype.name in _NAMES.values() and dtype.isnative
 
     def owns(self, value: Any) -> bool:
         return (
@@ -97,7 +118,7 @@ class _Torch(Backend):
     def from_numpy(self, array: Array) -> Any:
         if not is_numeric(array.dtype):
             return array
-        if array.dtype.name not in _NAMES.values() or not array.dtype.isnative:
+        if not self.holds(array.dtype):
             raise Unsupported(f"PyTorch {self.version} has no dtype {array.dtype}")
         if any(stride < 0 for stride in array.strides):
             raise Unsupported(
@@ -149,6 +170,31 @@ class _Torch(Backend):
 
         return outputs, pullback
 
+    def lacks(self, error: BaseException) -> bool:
+        return isinstance(error, RuntimeError | TypeError) and bool(_LACKING.search(str(error)))
+
+    def promoted(self, op: str, *operands: Operand) -> DType | None:
+        a, b = (
+            torch.empty(1, dtype=getattr(torch, each.name)) if isinstance(each, np.dtype) else each
+            for each in operands
+        )
+        try:
+            common = torch.result_type(a, b)
+        except RuntimeError:  # it has no rules for its wider unsigned types
+            return None
+        if op == "divide" and not (common.is_floating_point or common.is_complex):
+            common = torch.get_default_dtype()
+        return parse_dtype(common) if common in _NAMES else None
+
+    @contextlib.contextmanager
+    def threads(self, count: int) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(count)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
     def requires_grad(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.requires_grad
 
@@ -176,4 +222,4 @@ class _Torch(Backend):
         return _compiled, (source, _compile_options(context))
 
 
-BACKEND = _Torch()
+BACKENDS = (_Torch(),)

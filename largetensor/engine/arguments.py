@@ -71,6 +71,8 @@ class Arguments:
         # The kernel gets copies, so the expectation and the check for changes keep the originals.
         dense = [each.value for each in self.tensors if isinstance(each.value, np.ndarray)]
         self._copies = dict(zip(map(id, dense), physical.copies(dense), strict=True))
+        self._given: dict[int, Any] = {}  # the library's array for each argument
+        self._finished: dict[int, Any] = {}  # the NumPy array for each of the library's
 
     def root_array(self, root: Tensor) -> Array:
         if root not in self._roots:
@@ -90,6 +92,7 @@ class Arguments:
     def for_kernel(self) -> Resolved:
         converted = {id(each.value): each.value for each in self.tensors}
         converted = {key: self.backend.from_numpy(self.array(v)) for key, v in converted.items()}
+        self._given = converted if self.backend.may_copy else {}
         return replaced(self.resolved, lambda leaf: converted.get(id(leaf), leaf))
 
     def capturing(self) -> contextlib.AbstractContextManager[None]:
@@ -104,9 +107,16 @@ class Arguments:
         """What `fn` returns for `for_kernel()`, finished, in the library's own types."""
         with self.capturing():
             returned = several(fn(*given[0], **given[1]))
-            for each in returned:
-                as_numpy(each)  # waits for it
+            self.backend.finish()
+            # Here, since a lazy library computes them only now, and may give a copy each time.
+            self._finished = {id(e): as_numpy(e) for e in (*returned, *self._given.values())}
         return returned
+
+    def after_call(self, value: Virtual | Array) -> Array:
+        """An argument as the kernel left it. That is the library's own copy, if it made one."""
+        if id(value) in self._given:
+            return self._finished[id(self._given[id(value)])]
+        return self.array(value)
 
     @property
     def written(self) -> list[Argument]:
@@ -122,8 +132,8 @@ class Arguments:
     def outputs(self, returned: Sequence[Any], count: int | None = None) -> list[Output]:
         """Like NumPy's `out=`, a kernel may return a buffer that it was given. That is one output,
         unless `count` says that there are two."""
-        given = [(self.array(each.value), each) for each in self.written]
-        values = [as_numpy(each) for each in returned]
+        given = [(self.after_call(each.value), each) for each in self.written]
+        values = [self._finished.get(id(each), each) for each in returned]
         if len(values) + len(given) != count:
             places = [array.__array_interface__ for array, _ in given]
             values = [v for v in values if getattr(v, "__array_interface__", None) not in places]

@@ -20,12 +20,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from largetensor.backends import get_backend, imported_backends
+from largetensor.backends import Backend, get_backend, imported_backends
 from largetensor.engine.case import Case
 from largetensor.memory import physical
 
 _FUNCTION_POINTER: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _registry_lock = threading.Lock()
+_first_settings: dict[str, dict[str, Any]] = {}  # of each library, before any case changed them
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -192,22 +193,31 @@ def _culprit(parts: Iterator[tuple[str, Any]], seen: set[int]) -> list[str]:
     return []
 
 
+def _set_up(backend: Backend, callers: bytes | None) -> None:
+    """If the caller has not imported the library, it is as it starts, not as a case left it."""
+    first = _first_settings.setdefault(backend.library, backend.settings())
+    if callers is not None or backend.settings() != first:
+        backend.prepare(first if callers is None else pickle.loads(callers))
+
+
 def unpack(packed: bytes) -> Case:
     """Sets the libraries up as the caller has them, which loading the case may depend on."""
     stream = io.BytesIO(packed)
     name, settings = pickle.load(stream)
-    get_backend(name).prepare(pickle.loads(settings.pop(name)))
+    own = get_backend(name)
+    _set_up(own, settings[own.library])
     case: Case = pickle.load(stream)
     for backend in imported_backends():  # a kernel may use another library than its arrays'
-        if backend.name in settings:
-            backend.prepare(pickle.loads(settings[backend.name]))
+        if backend.library != own.library:
+            _set_up(backend, settings.get(backend.library))
     return case
 
 
 def pack(case: Case) -> bytes:
     # Each is pickled alone, since loading it imports its library.
-    backends = {get_backend(case.settings.backend), *imported_backends()}
-    settings = {each.name: pickle.dumps(each.settings()) for each in backends}
+    own = get_backend(case.settings.backend)
+    settings = {each.library: pickle.dumps(each.settings()) for each in imported_backends()}
+    settings[own.library] = pickle.dumps({**own.settings(), **own.required_settings})
     with _local_modules_by_value():
         try:
             return pickle.dumps((case.settings.backend, settings)) + _dumps(case)

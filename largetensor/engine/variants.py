@@ -46,7 +46,8 @@ class Variant:
         if lacking := chosen.keys() - backend.settings().keys():
             raise UsageError(f"the {backend.name} backend cannot set {min(lacking)} for a variant")
         is_double = self.dtype is not None and parse_dtype(self.dtype) == np.float64
-        return {**chosen, **(backend.float64_settings if is_double else {})}
+        wide = backend.float64_settings if is_double else {}
+        return {**chosen, **wide, **backend.required_settings}
 
     def adapted(self, backend: str, device: str | None) -> "Adapted":
         library = get_backend(self.backend or backend, self.device or device)
@@ -89,4 +90,5 @@ class Adapted:
         with configured(self.backend, self.settings):
             arguments, options = replaced((inputs, kwargs), convert)
             results = tuple(map(as_numpy, several(self.fn(*arguments, **options))))
+            self.backend.finish()
         return tuple(map(self.finish, results)) if self.finish else results

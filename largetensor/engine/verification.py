@@ -106,7 +106,7 @@ class Verification:
             self.fail([f"{name}: its shape is only {shape}"], cause)
 
     def edges(self, outputs: Sequence[Output]) -> None:
-        named = [(each.name, self._arguments.array(each.value)) for each in self._arguments.tensors]
+        named = [(a.name, self._arguments.after_call(a.value)) for a in self._arguments.tensors]
         for name, value in [*named, *(each[:2] for each in outputs if not each.argument)]:
             region = mocked.describe(value.ctypes.data) if isinstance(value, np.ndarray) else None
             if region and region.overrun:
@@ -117,6 +117,7 @@ class Verification:
         """Last, since it undoes the writes to views in order to see the rest of their parents."""
         changeable = {*self._case.mutates, *self._case.scratch}
         changed = [a for a in self._arguments.tensors if a.position in changeable or a.is_buffer]
+        self._copied_inputs(changed)
         groups: dict[int, list[Argument]] = {}
         for argument in self._arguments.tensors:
             value = argument.value
@@ -133,6 +134,13 @@ class Verification:
                 arrays = [self._arguments.array(each.value) for each in (first, *changed)]
                 if not any(np.may_share_memory(arrays[0], each) for each in arrays[1:]):
                     self._unchanged(first.name, arrays[0], first.value)
+
+    def _copied_inputs(self, changed: Sequence[Argument]) -> None:
+        for name, _, value in self._arguments.tensors:
+            own = self._arguments.after_call(value)
+            is_copy = own.ctypes.data != self._arguments.array(value).ctypes.data
+            if is_copy and all(value is not each.value for each in changed):
+                self._unchanged(name, own, value)
 
     def _root(self, argument: Argument, writable: Sequence[Argument]) -> None:
         root = as_tensor(tensors_in(argument.value)).root

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Unsupported
+from largetensor.backends.base import Refused, Unsupported
 from largetensor.engine import shipping, sizing
 from largetensor.engine.case import Case
 from largetensor.engine.oracle import expectation_of
@@ -90,6 +90,8 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
             return sizing.plan(case, expectation_of(case, announce), request.more_sizes)
     except (core.Unavailable, Unsupported) as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
+    except Refused as error:
+        return Failure(Verdict.REFUSED, str(error))
     except MemoryError as error:
         return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")
     except UsageError as error:

@@ -1,6 +1,5 @@
 """What this machine can run, and what to do about what it cannot."""
 
-import importlib.metadata
 import importlib.util
 import platform
 import sys
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from largetensor import backends
+from largetensor.backends import registry
 from largetensor.engine.check import check
 from largetensor.memory import core, mocked, room, spill
 from largetensor.memory.reservations import Gate
@@ -19,7 +18,8 @@ from largetensor.model.quantities import GIB, format_bytes
 from largetensor.model.symbols import N
 from largetensor.model.virtual import virtual
 
-_OTHER_LIBRARIES = ("cupy", "mxnet")
+# Array libraries that are known to work by module name.
+_MODULES = ("array_api_strict", "mlx.core")
 # An int8 input and output, past 2^32 elements.
 _PHYSICAL_CASE = 9 * GIB
 
@@ -68,19 +68,21 @@ def _hooks_catch_numpy() -> tuple[bool, str, str]:
 
 
 def _libraries() -> Iterator[Finding]:
-    for name in backends.NAMES:
+    modules = (name for name in _MODULES if importlib.util.find_spec(name.partition(".")[0]))
+    for name in (*registry.LIBRARIES, *registry.entry_points(), *modules):
         try:
-            yield Finding("libraries", name, True, backends.get_backend(name).version)
+            backend = registry.get_backend(name)
         except UsageError as error:
-            state = "broken" if importlib.util.find_spec(name) else "not installed"
-            yield Finding("libraries", name, False, state, f"For lt.check, {error}.")
-    installed = importlib.metadata.packages_distributions()
-    for name in _OTHER_LIBRARIES:
-        found = (
-            importlib.metadata.version(installed[name][0]) if name in installed else "not installed"
-        )
-        advice = "It has no backend yet; wrap its call in a function of NumPy arrays for lt.check."
-        yield Finding("libraries", name, False, found, advice if name in installed else "")
+            is_absent = isinstance(error.__cause__, ModuleNotFoundError)
+            state = "not installed" if is_absent else "broken"
+            yield Finding("libraries", name, False, state, f"To use it: {error}.")
+            continue
+        sets = backend.operator_sets
+        listed = f", with the operator sets {', '.join(sets)}" if len(sets) > 1 else ""
+        yield Finding("libraries", name, True, backend.version + listed)
+    if importlib.util.find_spec("cupy"):
+        advice = "Wrap its call in a function of NumPy arrays for lt.check."
+        yield Finding("libraries", "cupy", False, "installed, but it has no backend", advice)
 
 
 def _tiers() -> Iterator[Finding]:

@@ -87,8 +87,9 @@ def _from_running(name: str, options: Mapping[str, Any]) -> Scripts:
 
 
 def scripts_from(source: str, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
-    # No case has a dot or a slash in its name.
-    if case_id is not None or Path(source).is_file() or {".", "/"} & set(source):
+    # A case's name has a dot only in that of a module backend.
+    is_path = {".", "/"} & set(source.removesuffix(f"-{options['backend']}"))
+    if case_id is not None or Path(source).is_file() or is_path:
         return _from_file(source, case_id, options)
     return _from_running(source, options)
 

@@ -37,7 +37,9 @@ class Session:
         )
         self.selection = Selection(self.options)
         self.backend = get_backend(self.selection.settings.backend)
-        self._known = known_failures.load(self.backend.name, self.options["known-failures"] or ())
+        self._known = known_failures.load(
+            self.backend.library, self.options["known-failures"] or ()
+        )
         self.gate = Gate(self.selection.settings.max_memory)
         for tier in TIERS:
             config.addinivalue_line("markers", f"{tier}: largetensor's catalog on {tier} memory")

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import itertools
+import operator
 import re
 import sys
 
@@ -16,6 +18,7 @@ from largetensor.engine import shipping, sizing
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.expectation import ClosedForm
 from largetensor.engine.trial import Trial
+from largetensor.engine.variants import configured
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, ML_FLOATS
 
@@ -297,19 +300,67 @@ def test_vjp_of_a_function_that_overwrites_its_input(torch, how):
 
 
 def test_numpy_has_no_gradients():
-    with pytest.raises(Unsupported, match="NumPy computes no gradients"):
+    with pytest.raises(Unsupported, match="numpy backend computes no gradients"):
         get_backend("numpy").vjp(abs, [np.ones(1)], [])
 
 
-@pytest.mark.parametrize("name", ["torch", "jax"])
+@pytest.mark.parametrize("name", ["torch", "jax", "mxnet"])
 def test_a_missing_library_says_how_to_install_it(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.delitem(sys.modules, f"largetensor.backends.{name}", raising=False)
-    with pytest.raises(lt.UsageError, match=re.escape(f"not installed. Run `pip install {name}`")):
+    with pytest.raises(lt.UsageError, match=re.escape(f"not installed. Run `pip install {name}")):
         lt.check(abs, X, expect=abs, backend=name)
 
 
-def test_the_catalog_refuses_a_backend_that_it_has_no_cases_for(jax, cli):
-    done = cli("run", "--backend", "jax")
-    assert done.returncode == 2
-    assert "the catalog has no cases for jax" in done.output
+def test_jax_x64_does_not_outlast_its_case(jax, small_check):
+    wide = lt.virtual((lt.N,), "int64")
+
+    def is_narrow(x):
+        import jax
+
+        assert not jax.config.jax_enable_x64
+        return x * 1
+
+    for backend in ("jax", "numpy"):
+        small_check(lambda x: x + 2**40, wide, expect=lambda x: x + 2**40, backend="jax_x64")
+        small_check(is_narrow, X, expect=lambda x: x, backend=backend)
+    assert lt.virtual((3,), "int64").to("jax_x64").dtype == np.int64
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch", "jax", "jax_x64"])
+def test_promotion_rules_are_the_librarys_own(name):
+    pytest.importorskip(name.partition("_")[0])
+    backend = get_backend(name)
+    arrays = [np.dtype(each) for each in ("bool", "int8", "int64", "float16", "float32")]
+    arrays = list(filter(backend.holds, arrays))
+    calls = {"add": operator.add, "divide": operator.truediv}
+    with configured(backend, backend.required_settings):
+        for op, a, b in itertools.product(calls, arrays, [*arrays, 2, 0.5]):
+            x, y = (backend.from_numpy(np.ones(1, e)) if e in arrays else e for e in (a, b))
+            if name.startswith("jax"):  # without compiling
+                got = sys.modules["jax"].eval_shape(calls[op], x, y).dtype
+            else:
+                got = as_numpy(calls[op](x, y)).dtype
+            assert backend.promoted(op, a, b) == got, (op, a, b)
+
+
+def test_only_a_missing_kernel_counts_as_lacking(torch):
+    def lacks(name, call):
+        with pytest.raises((TypeError, ValueError, RuntimeError)) as raised:
+            call()
+        return get_backend(name).lacks(raised.value)
+
+    assert lacks("torch", lambda: torch.ones(2, dtype=torch.int8).softmax(0))
+    assert lacks("numpy", lambda: np.invert(np.ones(2)))
+    assert not lacks("torch", lambda: torch.ones(2) + torch.ones(3))
+    assert not lacks("numpy", lambda: np.sum(np.ones(2), dim=0))
+
+
+def test_threads_are_limited_and_restored(torch, jax):
+    before = torch.get_num_threads()
+    with get_backend("torch").threads(before + 1):
+        assert torch.get_num_threads() == before + 1
+    assert torch.get_num_threads() == before
+    with pytest.raises(Unsupported, match="thread count"):
+        get_backend("jax").threads(1)
