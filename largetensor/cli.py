@@ -31,7 +31,10 @@ def _emit_json(target: str, content: Any) -> None:
         print(json.dumps(content, indent=1))
     else:
         results.require_writable(Path(target))
-        results.write_json(Path(target), content)
+        try:
+            results.write_json(Path(target), content)
+        except OSError as error:
+            raise UsageError(results.cannot_write(Path(target), error)) from error
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -165,14 +168,15 @@ def _parser() -> argparse.ArgumentParser:
             "list",
             _list,
             "list the operators and their cases",
-            ("op", "backend", "profile", "dtype"),
+            ("op", "backend", "profile", "dtype", "shard"),
         ),
         command("doctor", _doctor, "say what this machine can run", ()),
     ):
         own.add_argument(
             "--json", nargs="?", const="-", metavar="FILE", help="write JSON here, or print it"
         )
-    shared = [name for name in OPTIONS if name not in ("tier", "strict", "known-failures", "json")]
+    searching = [name for name in OPTIONS if name not in ("known-failures", "json", "resume")]
+    shared = [name for name in searching if name not in ("tier", "strict")]
     command("agree", _agree, "run both tiers, and list the cases on which they differ", shared)
     execute = command("exec", _exec, "run a command with its large allocations mocked", ())
     execute.add_argument(
@@ -185,9 +189,10 @@ def _parser() -> argparse.ArgumentParser:
         "--ample-memory", action="store_true", help="make psutil report 1 TiB of free memory to it"
     )
     execute.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
-    searching = [name for name in OPTIONS if name not in ("known-failures", "json")]
     command("find-limit", _find_limit, "find the smallest size that fails", searching)
-    running = [name for name in searching if name not in ("op", "profile", "strict", "dump")]
+    running = [
+        name for name in searching if name not in ("op", "profile", "strict", "dump", "shard")
+    ]
     repro = command("repro", _repro, "turn a failure into a stand-alone script", running)
     repro.add_argument("source", metavar="RESULTS|CASE", help="a results file, or a case to run")
     repro.add_argument("id", nargs="?", metavar="ID", help="only this case of the results file")

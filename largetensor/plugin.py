@@ -33,13 +33,20 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     from largetensor.model.errors import UsageError
     from largetensor.suite.recorder import Recorder
+    from largetensor.suite.resume import Earlier, SkipDone
     from largetensor.suite.session import SESSION, Session
 
+    from_controller = getattr(config, "workerinput", None)
     try:
+        earlier = Earlier.load(config) if from_controller is None else None
+        if earlier and config.option.lt_seed is None:
+            config.option.lt_seed = earlier.seed
         session = config.stash[SESSION] = Session(config)
         config.pluginmanager.register(session)
-        if not hasattr(config, "workerinput"):
-            config.pluginmanager.register(Recorder(session, config))
+        if from_controller is None:
+            config.pluginmanager.register(Recorder(session, config, earlier))
+        if done := earlier.done if earlier else (from_controller or {}).get("lt_done"):
+            config.pluginmanager.register(SkipDone(done))
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 

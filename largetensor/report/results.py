@@ -1,6 +1,7 @@
 """The results file."""
 
 import dataclasses
+import errno
 import json
 import os
 import platform
@@ -11,12 +12,14 @@ import numpy as np
 import psutil
 
 import largetensor
+from largetensor.backends import get_backend
 from largetensor.engine.case import Settings
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.palette import PATTERN_VERSION
 
 FORMAT = 1
+_FIELDS = ("id", "tier", "verdict", "known", "diagnosis", "cause", "peak_bytes", "sizes")
 
 Result = dict[str, Any]
 
@@ -27,7 +30,8 @@ def result_of(case_id: str, op: str, dtype: str, settings: Settings, outcome: Ou
     return {
         "id": case_id,
         "op": op,
-        "backend": settings.backend,
+        "backend": get_backend(settings.backend).library,
+        "operator_set": settings.backend,
         "device": settings.device or "cpu",
         "tier": settings.tier,
         "dtype": dtype,
@@ -48,6 +52,13 @@ def ran_large(result: Result) -> bool:
     """Whether a kernel was judged at all."""
     verdicts = [Verdict(size["verdict"]) for size in result["sizes"][1:]]
     return Verdict(result["verdict"]).fails() or Verdict.PASSED in verdicts
+
+
+def fails(result: Result, strict: bool) -> bool:
+    """A pass has a diagnosis only where the case is listed as a known failure."""
+    verdict = Verdict(result["verdict"])
+    is_fixed = verdict is Verdict.PASSED and bool(result["diagnosis"])
+    return is_fixed or (verdict.fails(strict) and not result["known"])
 
 
 def environment(backend_versions: dict[str, str], seed: int) -> dict[str, Any]:
@@ -73,6 +84,15 @@ def require_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: it is a folder, or its folder is read-only")
 
 
+def cannot_write(path: Path | None, error: OSError) -> str:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"cannot write {path}: {'the disk is full: ' * is_full}{error.strerror or error}"
+
+
+def hidden_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}")
+
+
 def is_stream(path: Path) -> bool:
     return path == Path("/dev/stdout") or (path.exists() and not path.is_file())
 
@@ -85,12 +105,37 @@ def write_json(path: Path, content: Any) -> None:
             stream.write(text)
         return
     path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = hidden_beside(path)
     try:
-        partial.write_text(text, "utf-8")
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())  # some file systems find only now that they are full
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is cut short, or is not JSON: {error}") from error
+    try:
+        if content["format"] != FORMAT:
+            raise ValueError(f"its format is {content['format']!r}, and not {FORMAT}")
+        for result in content["results"]:
+            if lacking := [name for name in _FIELDS if name not in result]:
+                raise KeyError(lacking[0])
+            for each in (result, *result["sizes"]):
+                Verdict(each["verdict"])
+    except KeyError as error:
+        raise UsageError(f"{path} is not a results file: it lacks {error}") from error
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{path} is not a results file: {error}") from error
+    return content
 
 
 def write_results(path: Path, about: dict[str, Any], results: list[Result]) -> None:

@@ -10,6 +10,7 @@ from largetensor.report.results import Result, ran_large
 
 _WITH_MARGIN = 1.1
 NOTHING_RAN = "NOTHING RAN: every case was skipped, so no kernel was checked at a large size"
+HOW_TO_RESUME = "It holds the earlier results: make room, and run the same command with --resume"
 
 
 def status_word(result: Result) -> str:

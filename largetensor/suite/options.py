@@ -30,5 +30,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "a TOML file of more known failures; may be repeated",
     },
     "dump": {"metavar": "DIR", "help": "write each failure's recipe, values and script here"},
+    "shard": {"metavar": "I/N", "help": "run only the Ith of N parts, counting from 1"},
+    "resume": {"action": "store_true", "help": "run only what the results file still lacks"},
     "json": {"metavar": "FILE", "help": "write the results to this file"},
 }

@@ -18,6 +18,7 @@ from largetensor.engine.repro.dump import dump_folder
 from largetensor.model.dtypes import parse_dtype
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.sources import BOUNDARIES
+from largetensor.suite.shards import shard_of
 
 PROFILES = ("quick",)
 OPERATORS = tuple(dict.fromkeys(entry.op for entry in ENTRIES))
@@ -91,6 +92,7 @@ class Selection:
         self._dtypes = [parse_dtype(name).name for name in _split(options["dtype"])]
         names = _split(options["op"]) or OPERATORS
         self.choices = list({c.id: c for name in names for c in self._named(name)}.values())
+        self.choices = shard_of(self.choices, options.get("shard"))
 
     def _named(self, name: str) -> list[Choice]:
         backend = self.settings.backend
