@@ -6,7 +6,7 @@ import numpy as np
 from measuring import GIB, MIB, Targets, best_seconds, watched_run
 
 import largetensor as lt
-from largetensor.catalog import ENTRIES
+from largetensor.catalog import Trait, operators
 from largetensor.memory.reservations import Gate
 
 FOUNDING = ("ravel_multi_index", "unravel_index", "take", "pick", "diag")
@@ -39,7 +39,9 @@ def memory_at_ten_times_the_size(targets):
 
 
 def profiles(targets):
-    cases = [f"{e.op}-{e.variant}" for e in ENTRIES if e.op in FOUNDING]
+    cases = [
+        f"{e.op}-{e.variant}" for op in FOUNDING for e in operators()[op] if Trait.QUICK in e.traits
+    ]
     classic = [case for case in cases if "large_indices" not in case]
     seconds = watched_run(*classic).seconds
     targets.at_most("founding operators", seconds, 20, " s", f"{len(classic)} cases, one worker")

@@ -62,19 +62,17 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    from largetensor.catalog import ALIASES
+    from largetensor.backends.operators.names import aliases
     from largetensor.suite.selection import Selection
 
     cases: dict[str, list[str]] = {}
     for choice in Selection(_options(arguments)).choices:
         cases.setdefault(choice.entry.op, []).append(choice.id)
-    rows = [
-        {"op": op, "aliases": list(ALIASES.get(op, ())), "cases": ids} for op, ids in cases.items()
-    ]
+    rows = [{"op": op, "aliases": list(aliases(op)), "cases": ids} for op, ids in cases.items()]
     if arguments.json:
         _emit_json(arguments.json, rows)
     for op, ids in cases.items() if arguments.json != "-" else ():
-        print(op + "".join(f" (also {alias})" for alias in ALIASES.get(op, ())))
+        print(op + "".join(f" (also {alias})" for alias in aliases(op)))
         print("".join(f"  {case_id}\n" for case_id in ids), end="")
     return 0
 
@@ -101,7 +99,7 @@ def _agree(arguments: argparse.Namespace) -> int:
     selection = Selection(_options(arguments))
     print(f"seed {selection.settings.seed}", flush=True)
     cases = {
-        each.id: selection.case(each, "mocked") for each in selection.choices if each.is_supported
+        each.id: selection.case(each, "mocked") for each in selection.choices if not each.obstacle
     }
     compared, differing = compare_all(cases, lambda line: print(line, flush=True))
     return FAILED if differing else 0 if compared else NOTHING_RAN
@@ -175,6 +173,7 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument(
             "--json", nargs="?", const="-", metavar="FILE", help="write JSON here, or print it"
         )
+    commands.choices["list"].set_defaults(profile="broad")  # which has every operator
     searching = [name for name in OPTIONS if name not in ("known-failures", "json", "resume")]
     shared = [name for name in searching if name not in ("tier", "strict")]
     command("agree", _agree, "run both tiers, and list the cases on which they differ", shared)

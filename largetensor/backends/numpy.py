@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Backend, Operand, Trainable, Unsupported, limited_pools
+from largetensor.backends.base import Backend, Operand, Trainable, limited_pools
+from largetensor.backends.operators.numpy import OPERATORS
 from largetensor.model.dtypes import Array, DType, is_inexact
 
 _LARGEST_POOLED, _POOL_DEPTH = 1024, 8
@@ -17,32 +18,10 @@ _LACKING = re.compile(
 )
 
 
-class _Operators:
-    concat = staticmethod(np.concatenate)
-
-    @staticmethod
-    def astype(x: Array, dtype: str) -> Array:
-        return x.astype(dtype)
-
-    def __getattr__(self, name: str) -> Any:
-        if not hasattr(np, name) and not name.startswith("_"):
-            raise Unsupported(f"NumPy {np.__version__} has no operator {name}")
-        return getattr(np, name)
-
-    @staticmethod
-    def pick(
-        x: Array, indices: Array, axis: int = -1, keepdims: bool = False, mode: str = "clip"
-    ) -> Array:
-        length = x.shape[axis]
-        inside = np.clip(indices, 0, length - 1) if mode == "clip" else np.mod(indices, length)
-        picked = np.take_along_axis(x, np.expand_dims(inside, axis), axis)
-        return picked if keepdims else picked.squeeze(axis)
-
-
 class _NumPy(Backend):
     name = "numpy"
     version = np.__version__
-    operators: Any = _Operators()
+    operators = OPERATORS
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)

@@ -1,20 +1,31 @@
 """A call that is written once, bound to one backend's operators."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from largetensor.backends import get_backend
+from largetensor.backends import Unsupported, get_backend
 
 
 @dataclass(frozen=True)
 class OperatorCall:
     call: Callable[..., Any]  # takes the backend's operators, then the inputs
     backend: str
+    threads: int | None = None
 
     @property
     def operators(self) -> Any:
         return get_backend(self.backend).operators
 
     def __call__(self, *inputs: Any) -> Any:
-        return self.call(self.operators, *inputs)
+        backend = get_backend(self.backend)
+        try:
+            with backend.threads(self.threads) if self.threads else contextlib.nullcontext():
+                result = self.call(self.operators, *inputs)
+                backend.finish()
+        except Exception as error:
+            if backend.lacks(error):
+                raise Unsupported(f"{type(error).__name__}: {error}") from error
+            raise
+        return result

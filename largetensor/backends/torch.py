@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from largetensor.backends.base import Backend, Operand, Pullback, Trainable, Unsupported, call_with
+from largetensor.backends.operators.torch import OPERATORS
 from largetensor.model.dtypes import (
     DTYPES,
     ML_FLOATS,
@@ -30,6 +31,7 @@ _LACKING = re.compile(
     r"|operator, (on a|with a|with two) bool tensors? is not supported"
     r"|Could not run '[\w:.]+' with arguments from the '\w+' backend"
     r"|Unsupported dtype (Half|BFloat16)|Low precision dtypes not supported"
+    r"|^(index_select|gather) has no mode"
     r"|derivative for '?[\w:.]+'? is not implemented|unexpected keyword argument 'out'"
 )
 
@@ -101,6 +103,7 @@ def _compiled(fn: Any, options: dict[str, Any]) -> Any:
 
 class _Torch(Backend):
     name = "torch"
+    operators = OPERATORS
     version = str(torch.__version__)
     has_gradients = True
 

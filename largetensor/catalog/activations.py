@@ -87,12 +87,26 @@ ENTRIES = [
     *_loss("smooth_l1", _huber),
     *_loss("kl_div", lambda log_q, p: p * (np.log(p) - log_q), SPREAD, FRACTION),
     *_loss("binary_cross_entropy", _log_loss, FRACTION, FRACTION),
-    *_loss("binary_cross_entropy_with_logits", lambda x, y: _log_loss(_sigmoid(x), y), SPREAD, FRACTION),
+    *_loss(
+        "binary_cross_entropy_with_logits", lambda x, y: _log_loss(_sigmoid(x), y), SPREAD, FRACTION
+    ),
     *(
         entry.but(scratch=[0])
         for entry in pointwise(
-            "optimizer_step", None, None, reference=lambda w, g, lr: w - lr * g, traits=Trait.ROUNDS, lr=0.5
+            "optimizer_step",
+            None,
+            None,
+            reference=lambda w, g, lr: w - lr * g,
+            traits=Trait.ROUNDS,
+            lr=0.5,
         )
     ),
-    *pointwise("multi_lars", *[POSITIVE] * 4, reference=_lars, traits=Trait.APPROXIMATES, eta=0.5, eps=0.125)[:1],
+    *pointwise(
+        "multi_lars",
+        *[POSITIVE] * 4,
+        reference=_lars,
+        traits=Trait.APPROXIMATES,
+        eta=0.5,
+        eps=0.125,
+    )[:1],
 ]

@@ -115,12 +115,24 @@ ENTRIES = [
     *_constant("ones", 1),
     *_constant("full", 1, 1),
     _made("empty", "flat", ((N,),), lambda *_: (None,), verify=_has_shape),
-    Entry("empty_like", "rows", one(N, WIDTH), lambda _: (None,), traits=Trait.SHAPE_ONLY, verify=_has_shape),
+    Entry(
+        "empty_like",
+        "rows",
+        one(N, WIDTH),
+        lambda _: (None,),
+        traits=Trait.SHAPE_ONLY,
+        verify=_has_shape,
+    ),
     *(
         _made(op, "square", (N,), lambda n, dtype: closed.diag(filled((n,), dtype, 1)))
         for op in ("eye", "identity")
     ),
-    _made("tri", "tall", (N, 50, 50 - N), lambda n, columns, _, dtype: lower_triangle(n, columns, dtype)),
+    _made(
+        "tri",
+        "tall",
+        (N, 50, 50 - N),
+        lambda n, columns, _, dtype: lower_triangle(n, columns, dtype),
+    ),
     _made("indices", "rows", ((N, WIDTH),), _coordinates, dtype="int64", dtypes=("int64",)),
     curve("hanning", _cosines(0.5, -0.5)),
     curve("hamming", _cosines(0.54, -0.46)),

@@ -16,7 +16,9 @@ _TALL = 256  # the cost of an element falls with the height
 
 def _dominant(d: str, height: int = _SIDE) -> Any:
     """Its eigenvalues and singular values lie far apart, so that their vectors are stable."""
-    return virtual((N, height, _SIDE), d) + np.eye(height, _SIDE, dtype=d) * (32 * np.arange(1, _SIDE + 1)).astype(d)
+    return virtual((N, height, _SIDE), d) + np.eye(height, _SIDE, dtype=d) * (
+        32 * np.arange(1, _SIDE + 1)
+    ).astype(d)
 
 
 def _square(d: str) -> tuple[Any, ...]:
@@ -55,7 +57,11 @@ ENTRIES = [
     _unique("eigvalsh", _symmetric),
     _unique("solve", _system).but(Trait.GRADIENTS),
     _unique("solve_triangular", _system, lambda a, b: np.linalg.solve(np.triu(a), b)),
-    _unique("lstsq", lambda d: (*_tall(d), virtual((N, _TALL, 1), d)), lambda a, b: np.linalg.pinv(a) @ b),
+    _unique(
+        "lstsq",
+        lambda d: (*_tall(d), virtual((N, _TALL, 1), d)),
+        lambda a, b: np.linalg.pinv(a) @ b,
+    ),
     _unique("pinv", _tall),
     _unique("svdvals", _tall, lambda x: np.linalg.svd(x, compute_uv=False)).but(Trait.GRADIENTS),
     _unique("matrix_rank", _deficient),

@@ -23,7 +23,9 @@ GEOMETRIES = {"flat": (N,), "rows": (N, WIDTH), "wide": (3, N), "short_axes": (N
 
 
 def in_numpy(op: str) -> Reference:
-    return lambda *inputs, **options: getattr(get_backend("numpy").operators, op)(*inputs, **options)
+    return lambda *inputs, **options: getattr(get_backend("numpy").operators, op)(
+        *inputs, **options
+    )
 
 
 def _is_inexact(value: Any) -> bool:
@@ -86,7 +88,9 @@ def rows(
     return Entry(op, variant, inputs, windowed(reference or in_numpy(op), along), options)
 
 
-def smooth_rows(op: str, inputs: Inputs, reference: Reference | None = None, /, **how: Any) -> Entry:
+def smooth_rows(
+    op: str, inputs: Inputs, reference: Reference | None = None, /, **how: Any
+) -> Entry:
     """The same, for a differentiable function of floats."""
     return rows(op, inputs, reference, **how).of_floats(Trait.APPROXIMATES | Trait.GRADIENTS)
 

@@ -40,14 +40,28 @@ def _long(op: str) -> Entry:
         scale = 1 / n if is_inverse else 1
 
         def value(k: Any) -> Any:
-            return scale * sum(h * np.exp(turn * k * p) for h, p in zip(heights, nearest, strict=True))
+            return scale * sum(
+                h * np.exp(turn * k * p) for h, p in zip(heights, nearest, strict=True)
+            )
 
-        return formula((n // 2 + 1 if is_halved else n,), np.result_type(x.dtype, "complex64"), value)
+        return formula(
+            (n // 2 + 1 if is_halved else n,), np.result_type(x.dtype, "complex64"), value
+        )
 
     def inputs(d: str) -> tuple[Any, ...]:
         return (filled((N * 1024,), d, 0).updated(list(_SPIKES), list(_SPIKES.values())),)
 
-    return _typed(Entry(op, "long_axis", inputs, expect, {"axis": 0}, traits=Trait.SLOW, physical_only=NEVER_REPEATS))
+    return _typed(
+        Entry(
+            op,
+            "long_axis",
+            inputs,
+            expect,
+            {"axis": 0},
+            traits=Trait.SLOW,
+            physical_only=NEVER_REPEATS,
+        )
+    )
 
 
 def _shifts(op: str) -> list[Entry]:

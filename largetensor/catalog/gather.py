@@ -16,7 +16,6 @@ from largetensor.model.virtual import Virtual, virtual
 PICK_ROWS, PICK_COLUMNS = 8960, 2**20
 
 
-
 def _like(
     op: str, variant: str, inputs: Inputs, classic_n: int | None = None, **options: Any
 ) -> Entry:
@@ -129,7 +128,9 @@ ENTRIES = [
     _like("take", "rows_of_table", lambda d: (small((20, 512), d), labels(20, N)), axis=0).but(
         Trait.GRADIENTS | Trait.INDEXED | Trait.OUT
     ),
-    _like("pick", "short_rows", lambda d: (virtual((N, 512), d), labels(512, N))).but(Trait.GRADIENTS),
+    _like("pick", "short_rows", lambda d: (virtual((N, 512), d), labels(512, N))).but(
+        Trait.GRADIENTS
+    ),
     _like("pick", "long_axis", lambda d: (virtual((3, N), d), some(N, 3))),
     _like("diag", "long_axis", lambda d: (virtual((1, N), d), N - 1)),
     _selecting("advanced_index", lambda d: _chosen(d)[::-1]).but(variant="mask"),
@@ -156,7 +157,11 @@ ENTRIES = [
         lambda d: (virtual((N, WIDTH), d), virtual((N - 1, 9), d, constant(0))),
         lambda x, like: x[: like.shape[0], : like.shape[1]],
     ),
-    rows("choose", lambda d: (virtual((N,), "int8", integers(0, 2)), *listed(2, N)(d)), variant="flat"),
+    rows(
+        "choose",
+        lambda d: (virtual((N,), "int8", integers(0, 2)), *listed(2, N)(d)),
+        variant="flat",
+    ),
     _selecting("extract", _chosen),
     _selecting("compress", _chosen, axis=0),
     rows("compress", lambda d: (np.arange(WIDTH) % 3 > 0, virtual((N, WIDTH), d)), axis=1),

@@ -28,7 +28,9 @@ def _pieces(x: Virtual, cuts: list[int], axis: int) -> tuple[Any, ...]:
 def _split(op: str, shape: tuple[Any, ...], **options: Any) -> Entry:
     """Along N, once near its start and once past the boundary."""
     inputs = followed(one(*shape), [3, N - 5])
-    return Entry(op, "long_axis", inputs, lambda x, cuts, **_: _pieces(x, cuts, shape.index(N)), options)
+    return Entry(
+        op, "long_axis", inputs, lambda x, cuts, **_: _pieces(x, cuts, shape.index(N)), options
+    )
 
 
 def _pad(x: Virtual, widths: Any, constant_values: int) -> Any:
@@ -71,7 +73,13 @@ ENTRIES = [
         {"axis": 0},
     ),
     rows("insert", followed(one(N, WIDTH), 7, 1), axis=1),
-    Entry("stack", "long_axis", listed(2, N), lambda parts, axis: closed.concat([x[None] for x in parts]), {"axis": 0}),
+    Entry(
+        "stack",
+        "long_axis",
+        listed(2, N),
+        lambda parts, axis: closed.concat([x[None] for x in parts]),
+        {"axis": 0},
+    ),
     _within_rows("stack", listed(2, N, WIDTH), axis=1),
     Entry("hstack", "long_axis", _parts((N,), (9,)), closed.concat),
     _within_rows("hstack", listed(2, N, WIDTH)),

@@ -43,7 +43,10 @@ def _ragged(op: str, reference: Any) -> Entry:
     """Time is the first axis, and each sequence has a length of its own."""
     return rows(
         op,
-        lambda d: (virtual((_STEPS, N, _FEATURES), d), virtual((N,), "int32", integers(1, _STEPS + 1))),
+        lambda d: (
+            virtual((_STEPS, N, _FEATURES), d),
+            virtual((N,), "int32", integers(1, _STEPS + 1)),
+        ),
         reference,
         along=(1, 0),
     ).of_floats(Trait.NONE)
@@ -61,22 +64,40 @@ ENTRIES = [
         lambda x, weight, bias: x @ weight.T + bias,
     ),
     Entry(
-        "embedding", "large_table", lambda d: (some(N), virtual((N, 512), d)), lambda ids, table: table[ids]
+        "embedding",
+        "large_table",
+        lambda d: (some(N), virtual((N, 512), d)),
+        lambda ids, table: table[ids],
     ).of_floats(Trait.INDEXED),
-    rows("embedding", lambda d: (labels(20, N), small((20, 512), d)), lambda ids, table: table[ids]).of_floats(
-        Trait.INDEXED | Trait.GRADIENTS
-    ),
+    rows(
+        "embedding", lambda d: (labels(20, N), small((20, 512), d)), lambda ids, table: table[ids]
+    ).of_floats(Trait.INDEXED | Trait.GRADIENTS),
     Entry(
         "embedding_bag",
         "large_table",
         lambda d: (indices((16, 4), "int64", into=N), virtual((N, 512), d)),
         lambda ids, table: table[ids].sum(axis=1),
     ).of_floats(Trait.INDEXED | Trait.ROUNDS),
-    smooth_rows("scaled_dot_product_attention", lambda d: tuple(virtual((N, 1, 8, 128), d) for _ in range(3)), _attention),
+    smooth_rows(
+        "scaled_dot_product_attention",
+        lambda d: tuple(virtual((N, 1, 8, 128), d) for _ in range(3)),
+        _attention,
+    ),
     Entry("scaled_dot_product_attention", "long_axis", _long_keys, _attended).of_floats(),
-    *(own_rows(op, _recurrent(gates)).but(Trait.GRADIENTS) for op, gates in (("rnn", 1), ("gru", 3), ("lstm", 4))),
-    own_rows("ctc_loss", lambda d: (virtual((N, _STEPS, _FEATURES), d), virtual((N, 2), "int32", integers(1, _FEATURES)))),
+    *(
+        own_rows(op, _recurrent(gates)).but(Trait.GRADIENTS)
+        for op, gates in (("rnn", 1), ("gru", 3), ("lstm", 4))
+    ),
+    own_rows(
+        "ctc_loss",
+        lambda d: (
+            virtual((N, _STEPS, _FEATURES), d),
+            virtual((N, 2), "int32", integers(1, _FEATURES)),
+        ),
+    ),
     _ragged("sequence_last", lambda x, lengths: x[lengths - 1, np.arange(len(lengths))]),
-    _ragged("sequence_mask", lambda x, lengths: x * (np.arange(_STEPS)[:, None] < lengths)[..., None]),
+    _ragged(
+        "sequence_mask", lambda x, lengths: x * (np.arange(_STEPS)[:, None] < lengths)[..., None]
+    ),
     _ragged("sequence_reverse", _reversed),
 ]

@@ -50,7 +50,9 @@ def _entry(op: str, left: Kind, right: Kind, broadcasts: bool = False) -> Entry:
         lambda a, b: derive(elementwise.apply, lambda x, y: _wide_result(op, x, y), a, b),
         dtype=dtype,
         dtypes=(dtype,),
-        traits=Trait.PROMOTES | Trait.ROUNDS | (Trait.GRADIENTS if is_differentiable else Trait.NONE),
+        traits=Trait.PROMOTES
+        | Trait.ROUNDS
+        | (Trait.GRADIENTS if is_differentiable else Trait.NONE),
     )
 
 

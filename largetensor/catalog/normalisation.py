@@ -42,7 +42,9 @@ def _cosine(x: Any, y: Any, axis: int) -> Any:
     return (x * y).sum(axis) / (length(x, axis) * length(y, axis))
 
 
-def _long(op: str, inputs: Inputs, reference: Reference, variant: str = "long_axis", **options: Any) -> Entry:
+def _long(
+    op: str, inputs: Inputs, reference: Reference, variant: str = "long_axis", **options: Any
+) -> Entry:
     def expect(x: Any, *rest: Any, **given: Any) -> Any:
         return reference(x.astype("float64"), *rest, **given).astype(x.dtype)
 
@@ -85,7 +87,13 @@ ENTRIES = [
     *quick(_SOFTMAX[0], _LAYER_NORM[0]),
     *_SOFTMAX[1:],
     *_LAYER_NORM[1:],
-    _long("softmax", lambda d: (_logits(d)[:, None] + np.arange(16, dtype=d),), softmax, "columns", axis=0),
+    _long(
+        "softmax",
+        lambda d: (_logits(d)[:, None] + np.arange(16, dtype=d),),
+        softmax,
+        "columns",
+        axis=0,
+    ),
     *_each_axis("log_softmax", _log_softmax, _logits, axis=1),
     *_each_axis("logsumexp", _logsumexp, _logits, axis=1),
     *_each_axis("rms_norm", _rms_norm, towering),
@@ -95,12 +103,20 @@ ENTRIES = [
     smooth_rows("group_norm", followed(one(N, 4, 256), 1), lambda x, _: _standardised(x, (1, 2))),
     _long("group_norm", lambda d: (towering(d)[None, None], 1), lambda x, _: _standardised(x)),
     smooth_rows(
-        "batch_norm", _running, lambda x, mean, var: (x - mean[:, None]) / np.sqrt(var[:, None] + EPSILON)
+        "batch_norm",
+        _running,
+        lambda x, mean, var: (x - mean[:, None]) / np.sqrt(var[:, None] + EPSILON),
     ),
-    _long("batch_norm", lambda d: (towering(d)[None, None], None, None), lambda x, *_: _standardised(x)),
+    _long(
+        "batch_norm",
+        lambda d: (towering(d)[None, None], None, None),
+        lambda x, *_: _standardised(x),
+    ),
     smooth_rows("cosine_similarity", two(N, WIDTH), _cosine, axis=1),
     smooth_rows("nll_loss", _classified, _picked_loss),
     _long("nll_loss", _last_class, lambda x, target: -closed.pick(x, target)),
-    smooth_rows("cross_entropy", _classified, lambda x, targets: _picked_loss(_log_softmax(x, 1), targets)),
+    smooth_rows(
+        "cross_entropy", _classified, lambda x, targets: _picked_loss(_log_softmax(x, 1), targets)
+    ),
     _long("cross_entropy", _last_class, lambda x, target: -closed.pick(_log_softmax(x, 1), target)),
 ]

@@ -6,7 +6,18 @@ import numpy as np
 
 from largetensor.catalog.entry import Entry, Inputs, Trait
 from largetensor.catalog.forms import WIDTH, Reference, rows, sliding, smooth_rows
-from largetensor.catalog.values import dense, filled, followed, one, peaked, small, some, towering, two, weights
+from largetensor.catalog.values import (
+    dense,
+    filled,
+    followed,
+    one,
+    peaked,
+    small,
+    some,
+    towering,
+    two,
+    weights,
+)
 from largetensor.model import closed_forms as closed
 from largetensor.model.symbols import N
 from largetensor.model.virtual import virtual
@@ -31,7 +42,10 @@ def _contraction(op: str, *more: Any, **options: Any) -> list[Entry]:
     def entry(variant: str, inputs: Inputs) -> Entry:
         return Entry(op, variant, followed(inputs, *more), _dot, options).of_floats()
 
-    return [entry("long_axis", long_vectors), entry("long_axis_dense", lambda d: (dense(d), dense(d)))]
+    return [
+        entry("long_axis", long_vectors),
+        entry("long_axis_dense", lambda d: (dense(d), dense(d))),
+    ]
 
 
 def _row_by_column(d: str) -> tuple[Any, Any]:
@@ -58,7 +72,12 @@ def _long(op: str, inputs: Inputs, expect: Reference, **options: Any) -> Entry:
 ENTRIES = [
     smooth_rows("matmul", _times(64, 8)).but(Trait.OUT),
     smooth_rows("matmul", two(*_MATRICES), variant="batched"),
-    smooth_rows("matmul", lambda d: (weights((64, 8), d), virtual((8, N), d)), variant="large_output", along=1),
+    smooth_rows(
+        "matmul",
+        lambda d: (weights((64, 8), d), virtual((8, N), d)),
+        variant="large_output",
+        along=1,
+    ),
     _long("matmul", _row_by_column, lambda a, b: (a[:, :, None] * b).sum(axis=1)),
     rows("matmul", _times(64, 1), variant="integers").but(dtype="int32", dtypes=("int32", "int64")),
     *_contraction("dot"),
@@ -73,7 +92,9 @@ ENTRIES = [
     smooth_rows("vecmat", lambda d: (weights(32, d), virtual(_MATRICES, d)), np.matmul),
     smooth_rows("einsum", lambda d: ("ij,j->i", *_times(64)(d))),
     _long("einsum", lambda d: ("i,i->", *long_vectors(d)), lambda _, x, y: _dot(x, y)),
-    smooth_rows("addmm", lambda d: (weights(8, d, 2), *_times(64, 8)(d)), lambda c, a, b: c + a @ b),
+    smooth_rows(
+        "addmm", lambda d: (weights(8, d, 2), *_times(64, 8)(d)), lambda c, a, b: c + a @ b
+    ),
     smooth_rows("outer", lambda d: (virtual((N,), d), weights(WIDTH, d))),
     smooth_rows("kron", lambda d: (virtual((N, 2), d), weights((2, 256), d))),
     smooth_rows("cross", two(N, 3)),
@@ -83,11 +104,27 @@ ENTRIES = [
     smooth_rows("norm", one(N, WIDTH), length, axis=1),
     smooth_rows("matrix_norm", one(*_MATRICES), lambda x: length(x, (1, 2))),
     _long("pdist", _far_apart, _pairs),
-    smooth_rows("cdist", lambda d: (virtual((N, 64), d), small((4, 64), d) + 2), lambda a, b: length(a[:, None] - b, 2)),
-    Entry("trace", "wide", one(101, N + 101), lambda x: closed.diag(x).sum()).of_floats(Trait.ROUNDS),
+    smooth_rows(
+        "cdist",
+        lambda d: (virtual((N, 64), d), small((4, 64), d) + 2),
+        lambda a, b: length(a[:, None] - b, 2),
+    ),
+    Entry("trace", "wide", one(101, N + 101), lambda x: closed.diag(x).sum()).of_floats(
+        Trait.ROUNDS
+    ),
     *(rows(op, one(*_MATRICES)).but(Trait.GRADIENTS) for op in ("tril", "triu")),
-    Entry("tril", "tall", followed(one(N, 50), 50 - N), lambda x, k: closed.concat([filled((-k, 50), x.dtype, 0), np.tril(x[-k:].dense())])),
-    Entry("triu", "tall", followed(one(N, 50), 50 - N), lambda x, k: closed.concat([x[:-k], np.triu(x[-k:].dense())])),
+    Entry(
+        "tril",
+        "tall",
+        followed(one(N, 50), 50 - N),
+        lambda x, k: closed.concat([filled((-k, 50), x.dtype, 0), np.tril(x[-k:].dense())]),
+    ),
+    Entry(
+        "triu",
+        "tall",
+        followed(one(N, 50), 50 - N),
+        lambda x, k: closed.concat([x[:-k], np.triu(x[-k:].dense())]),
+    ),
     *(
         sliding(op, lambda d: (virtual((N,), d), np.array([1, -2, 3], d)), mode="valid").of_floats()
         for op in ("convolve", "correlate")

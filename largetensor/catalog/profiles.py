@@ -139,7 +139,9 @@ def _full(entries: Sequence[Entry]) -> Iterator[Variation]:
     main = entries[0]
     for entry in entries:
         goes_far = entry is main or entry.traits & (Trait.QUICK | Trait.COUNTS)
-        yield Variation(entry, tuple(sorted({SIGNED_LIMIT, _top(entry)} if goes_far else {SIGNED_LIMIT})))
+        yield Variation(
+            entry, tuple(sorted({SIGNED_LIMIT, _top(entry)} if goes_far else {SIGNED_LIMIT}))
+        )
     long = next((each for each in entries if each.variant in ("flat", "long_axis")), main)
     yield _lower_limits(long)
     for dtype in ("int8", "float32"):

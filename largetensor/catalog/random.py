@@ -28,12 +28,17 @@ class Distribution:
     share: float = 0.5
 
     def __call__(self, outputs: tuple[Any, ...], inputs: tuple[Any, ...]) -> None:
-        values, count = as_numpy(outputs[0]), inputs[0] if isinstance(inputs[0], int) else inputs[0].shape[0]
+        values, count = (
+            as_numpy(outputs[0]),
+            inputs[0] if isinstance(inputs[0], int) else inputs[0].shape[0],
+        )
         assert values.shape == (count,), f"shape is {values.shape}, expected {(count,)}"
         # The last few alone too, since a short unwritten tail is lost in a whole block.
         for start in (*range(0, count, _BLOCK), max(0, count - _WINDOW)):
             self._judge(values[start : start + _BLOCK], start)
-        for wrap in (2**bits for bits in range(8, count.bit_length()) if 2**bits + _WINDOW <= count):
+        for wrap in (
+            2**bits for bits in range(8, count.bit_length()) if 2**bits + _WINDOW <= count
+        ):
             repeats = (values[wrap : wrap + _WINDOW] == values[:_WINDOW]).all()
             assert not repeats, f"the values start again at offset {wrap}"
 
@@ -47,7 +52,9 @@ class Distribution:
         )
 
 
-def _entry(op: str, inputs: Inputs, distribution: Distribution, dtype: str = "float32", **fields: Any) -> Entry:
+def _entry(
+    op: str, inputs: Inputs, distribution: Distribution, dtype: str = "float32", **fields: Any
+) -> Entry:
     return Entry(
         op,
         "flat",
@@ -72,7 +79,10 @@ def _halves(d: str) -> tuple[Any, ...]:
 
 ENTRIES = [
     _draws("uniform", within=(0, 1, 0.5)),
-    *(_draws(name, within=(-_HUGE, _HUGE, 0)) for name in ("normal", "laplace", "logistic", "cauchy")),
+    *(
+        _draws(name, within=(-_HUGE, _HUGE, 0))
+        for name in ("normal", "laplace", "logistic", "cauchy")
+    ),
     _draws("gumbel", within=(-_HUGE, _HUGE, -math.log(math.log(2)))),
     _draws("lognormal", within=(0, _HUGE, 1)),
     _draws("exponential", within=(0, _HUGE, math.log(2))),

@@ -114,16 +114,26 @@ ENTRIES = [
             rows(op, lambda d: (holding(np.nan)((N, WIDTH), d),), axis=1).of_floats(),
         )
     ),
-    reduction("ptp", "flat", one(N, pattern=integers(1, 100)), None, lambda x, axis: x.max() - x.min()).but(dtypes=ORDERED),
+    reduction(
+        "ptp", "flat", one(N, pattern=integers(1, 100)), None, lambda x, axis: x.max() - x.min()
+    ).but(dtypes=ORDERED),
     rows("ptp", one(N, WIDTH, pattern=integers(1, 100)), axis=1).but(dtypes=ORDERED),
-    reduction("prod", "flat", factors, None, _product).but(dtype="float32", dtypes=("int8", *FLOATS)),
+    reduction("prod", "flat", factors, None, _product).but(
+        dtype="float32", dtypes=("int8", *FLOATS)
+    ),
     smooth_rows("prod", lambda d: (signs(d, 50) * virtual((N, 1), d, integers(1, 3)),), axis=1),
     *(
         entry.but(dtype="bool", dtypes=REALS)
         for op, extreme in (("any", Virtual.max), ("all", Virtual.min))
         for entry in (
-            reduction(op, "flat", _last_differs(op == "all"), None, lambda x, axis, f=extreme: f(x != 0)),
-            rows(op, lambda d, op=op: (virtual((N, 8), d, mask(0.93 if op == "all" else 0.07)),), axis=1),
+            reduction(
+                op, "flat", _last_differs(op == "all"), None, lambda x, axis, f=extreme: f(x != 0)
+            ),
+            rows(
+                op,
+                lambda d, op=op: (virtual((N, 8), d, mask(0.93 if op == "all" else 0.07)),),
+                axis=1,
+            ),
         )
     ),
     *(
@@ -135,5 +145,12 @@ ENTRIES = [
             ("rows", one(N, 50, pattern=mask(0.5)), 1),
         )
     ),
-    Entry("constraint_check", "flat", lambda d: (virtual((N,), d, constant(True)),), lambda x: x.min(), dtype="bool", dtypes=("bool",)),
+    Entry(
+        "constraint_check",
+        "flat",
+        lambda d: (virtual((N,), d, constant(True)),),
+        lambda x: x.min(),
+        dtype="bool",
+        dtypes=("bool",),
+    ),
 ]

@@ -25,7 +25,10 @@ def _first_axis(op: str, expect: Reference = Virtual.updated, pattern: Any = Non
     def inputs(*row: int) -> Inputs:
         return lambda d: (virtual((N, *row), d, pattern), some(N), virtual((64, *row), d, pattern))
 
-    return [_update(op, "rows", inputs(COLUMNS), expect), _update(op, "long_axis", inputs(), expect)]
+    return [
+        _update(op, "rows", inputs(COLUMNS), expect),
+        _update(op, "long_axis", inputs(), expect),
+    ]
 
 
 def _merged(op: str, merge: Reference) -> list[Entry]:
@@ -42,7 +45,9 @@ def _along_axis(op: str, adds: bool) -> list[Entry]:
     def on_rows(d: str) -> tuple[Any, ...]:
         return virtual((N, WIDTH), d, _ADDABLE), labels(WIDTH, N, 1), virtual((N, 1), d, _ADDABLE)
 
-    long = _first_axis(op, lambda x, i, new, axis: x.updated(i, new + x[i] if adds else new), _ADDABLE)[1]
+    long = _first_axis(
+        op, lambda x, i, new, axis: x.updated(i, new + x[i] if adds else new), _ADDABLE
+    )[1]
     short = rows(op, on_rows, lambda *a, axis: _put_along_axis(*a, axis, adds), axis=1)
     return [
         short.but(Trait.INDEXED, scratch=[0], dtypes=SIGNED),
@@ -59,7 +64,11 @@ _BY_ROWS, _BY_ELEMENTS = _first_axis("index_put")
 ENTRIES = [
     *quick(
         _BY_ROWS,
-        _update("index_put", "points", lambda d: (virtual((N, COLUMNS), d), points(COLUMNS), virtual((256,), d))),
+        _update(
+            "index_put",
+            "points",
+            lambda d: (virtual((N, COLUMNS), d), points(COLUMNS), virtual((256,), d)),
+        ),
         _BY_ELEMENTS,
     ),
     *_first_axis("index_copy"),
@@ -87,15 +96,23 @@ ENTRIES = [
         lambda d: (virtual((N,), d), virtual((N,), "bool", mask(0.4)), 1),
         lambda x, chosen, value: np.where(chosen, x.dtype.type(value), x),
     ),
-    _update("slice_assign", "long_axis", lambda d: (virtual((N,), d), (slice(3, N - 2, 1),), virtual((N - 5,), d))),
+    _update(
+        "slice_assign",
+        "long_axis",
+        lambda d: (virtual((N,), d), (slice(3, N - 2, 1),), virtual((N - 5,), d)),
+    ),
     _update(
         "slice_assign",
         "last_rows",
-        lambda d: (virtual((N, COLUMNS), d), (slice(N - 10, N, 1), slice(1, 49, 3)), virtual((10, 16), d)),
+        lambda d: (
+            virtual((N, COLUMNS), d),
+            (slice(N - 10, N, 1), slice(1, 49, 3)),
+            virtual((10, 16), d),
+        ),
     ),
-    _update("fill", "flat", followed(one(N), 1), lambda x, value: filled(x.shape, x.dtype, value)).but(
-        Trait.SHAPE_ONLY
-    ),
+    _update(
+        "fill", "flat", followed(one(N), 1), lambda x, value: filled(x.shape, x.dtype, value)
+    ).but(Trait.SHAPE_ONLY),
     _update(
         "fill_diagonal",
         "wide",
@@ -113,4 +130,3 @@ ENTRIES = [
         traits=Trait.INDEXED,
     ),
 ]
-

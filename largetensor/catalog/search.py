@@ -37,7 +37,9 @@ def _places(ordered: Virtual, wanted: Any) -> Any:
 
 def lower_triangle(rows: int, columns: int, dtype: str = "bool") -> Any:
     """With its diagonal in the last rows, where a wrapped row number would miss it."""
-    return closed.concat([filled((rows - columns, columns), dtype, 0), np.tri(columns, dtype=dtype)])
+    return closed.concat(
+        [filled((rows - columns, columns), dtype, 0), np.tri(columns, dtype=dtype)]
+    )
 
 
 def _triangle_indices(op: str, rows: int, k: int) -> Any:
@@ -85,7 +87,9 @@ ENTRIES = [
         _places,
         dtypes=ORDERED,
     ),
-    rows("searchsorted", lambda d: (_edges(d), *_LEVELS(d)), variant="many_values").but(dtypes=ORDERED),
+    rows("searchsorted", lambda d: (_edges(d), *_LEVELS(d)), variant="many_values").but(
+        dtypes=ORDERED
+    ),
     rows("digitize", lambda d: (*_LEVELS(d), _edges(d)), variant="flat").but(dtypes=ORDERED),
     rows(
         "isin", lambda d: (virtual((N,), d, integers(0, 5)), np.array([1, 3], d)), variant="flat"

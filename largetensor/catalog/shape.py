@@ -18,7 +18,9 @@ _MATRICES = one(N, 16, 64)
 def _copied(entry: Entry) -> Entry:
     """Where the result may be a view in another order, a kernel should still do the moving."""
     op, options = entry.op, dict(entry.options)
-    return entry.but(call=lambda xp, *inputs: xp.ascontiguousarray(getattr(xp, op)(*inputs, **options)))
+    return entry.but(
+        call=lambda xp, *inputs: xp.ascontiguousarray(getattr(xp, op)(*inputs, **options))
+    )
 
 
 def _moved(op: str, variant: str, inputs: Inputs, expect: Reference, **options: Any) -> Entry:
@@ -104,7 +106,9 @@ ENTRIES = [
         "meshgrid",
         "both",
         lambda d: (virtual((N,), d), virtual((N,), d)),
-        lambda a, b, indexing: tuple(closed.broadcast_to(x, (a.size, b.size)) for x in (a[:, None], b)),
+        lambda a, b, indexing: tuple(
+            closed.broadcast_to(x, (a.size, b.size)) for x in (a[:, None], b)
+        ),
         {"indexing": "ij"},
     ),
     _within_rows("depth_to_space", followed(one(N, 4, 8, 32), 2), _to_space),
@@ -117,8 +121,24 @@ ENTRIES = [
         traits=Trait.SHAPE_ONLY | Trait.COUNTS,
         call=lambda xp, x: np.array([int(length) for length in xp.shape(x)]),
     ),
-    Entry("size", "rows", one(N, WIDTH), lambda x: np.int64(x.size), traits=Trait.SHAPE_ONLY | Trait.COUNTS),
-    rows("packbits", one(N, 1024, pattern=integers(0, 2)), axis=1).but(dtype="uint8", dtypes=("bool", "uint8")),
-    Entry("packbits", "long_axis", one(N, pattern=integers(0, 2)), windowed(np.packbits, halo=16, stride=8), {"axis": 0}, "uint8", ("bool", "uint8")),
+    Entry(
+        "size",
+        "rows",
+        one(N, WIDTH),
+        lambda x: np.int64(x.size),
+        traits=Trait.SHAPE_ONLY | Trait.COUNTS,
+    ),
+    rows("packbits", one(N, 1024, pattern=integers(0, 2)), axis=1).but(
+        dtype="uint8", dtypes=("bool", "uint8")
+    ),
+    Entry(
+        "packbits",
+        "long_axis",
+        one(N, pattern=integers(0, 2)),
+        windowed(np.packbits, halo=16, stride=8),
+        {"axis": 0},
+        "uint8",
+        ("bool", "uint8"),
+    ),
     rows("unpackbits", one(N), variant="long_axis", axis=0).but(dtype="uint8", dtypes=("uint8",)),
 ]

@@ -78,5 +78,7 @@ ENTRIES = [
     _entry("to_dense", _triplets, _dense),
     _entry("coalesce", _doubled, _coalesced),
     _entry("dot", _product_inputs, lambda _, columns, values, __, x: values[:, None] * x[columns]),
-    _entry("where", lambda d: (*_matrix(d), virtual((N, WIDTH), d), virtual((N, WIDTH), d)), np.where),
+    _entry(
+        "where", lambda d: (*_matrix(d), virtual((N, WIDTH), d), virtual((N, WIDTH), d)), np.where
+    ),
 ]

@@ -57,7 +57,11 @@ def _linear(x: Any, scale: int, mode: str) -> Any:
 
 
 def _im2col(x: Any, size: int) -> Any:
-    return _windows(x, size, size).transpose(0, 1, 4, 5, 2, 3).reshape(len(x), x.shape[1] * size**2, -1)
+    return (
+        _windows(x, size, size)
+        .transpose(0, 1, 4, 5, 2, 3)
+        .reshape(len(x), x.shape[1] * size**2, -1)
+    )
 
 
 def _col2im(columns: Any, shape: tuple[int, int], size: int) -> Any:
@@ -86,7 +90,11 @@ def _convolution(op: str, reference: Reference) -> list[Entry]:
 def _regions(d: str) -> tuple[Any, ...]:
     """Each is an image's number, and then the corners of all of it."""
     numbers = some(N, 16)[:, None].astype(d)
-    return virtual(_IMAGES, d), closed.concat([numbers, np.tile(np.array([0, 0, 7, 7], d), (16, 1))], 1), 4
+    return (
+        virtual(_IMAGES, d),
+        closed.concat([numbers, np.tile(np.array([0, 0, 7, 7], d), (16, 1))], 1),
+        4,
+    )
 
 
 _MAX_POOLS = _pool("pool", np.max)
@@ -96,8 +104,13 @@ ENTRIES = [
     *_MAX_POOLS[1:],
     *_pool("avg_pool", np.mean),
     smooth_rows("adaptive_pool", followed(one(*_IMAGES), 2), lambda x, _: _pooling(np.mean)(x, 4)),
-    smooth_rows("adaptive_max_pool", followed(one(*_IMAGES), 2), lambda x, _: _pooling(np.max)(x, 4)),
-    own_rows("fractional_max_pool", lambda d: (virtual(_IMAGES, d), virtual((N, 16, 2), d, FRACTION), 2, 3)),
+    smooth_rows(
+        "adaptive_max_pool", followed(one(*_IMAGES), 2), lambda x, _: _pooling(np.max)(x, 4)
+    ),
+    own_rows(
+        "fractional_max_pool",
+        lambda d: (virtual(_IMAGES, d), virtual((N, 16, 2), d, FRACTION), 2, 3),
+    ),
     Entry(
         "roi_pool",
         "rows",
@@ -107,12 +120,18 @@ ENTRIES = [
     *_convolution("conv", _conv),
     *_convolution("conv_transpose", _conv_transpose),
     smooth_rows("interpolate", followed(one(N, 1, 8, 32), 4), _nearest, mode="nearest"),
-    smooth_rows("interpolate", followed(one(N, 1, 8, 32), 4), _linear, variant="rows_linear", mode="linear"),
+    smooth_rows(
+        "interpolate", followed(one(N, 1, 8, 32), 4), _linear, variant="rows_linear", mode="linear"
+    ),
     _long("interpolate", followed(one(*_SIGNAL), 2), _nearest, mode="nearest"),
-    _long("interpolate", followed(one(*_SIGNAL), 2), _linear, mode="linear").but(variant="long_axis_linear"),
+    _long("interpolate", followed(one(*_SIGNAL), 2), _linear, mode="linear").but(
+        variant="long_axis_linear"
+    ),
     own_rows("grid_sample", lambda d: (virtual(_IMAGES, d), virtual((N, 2, 4, 2), d, UNIT))),
     own_rows("affine_grid", lambda d: (virtual((N, 2, 3), d), (16, 32))),
-    own_rows("spatial_transformer", lambda d: (virtual(_IMAGES, d), virtual((N, 6), d, UNIT), (2, 4))),
+    own_rows(
+        "spatial_transformer", lambda d: (virtual(_IMAGES, d), virtual((N, 6), d, UNIT), (2, 4))
+    ),
     smooth_rows("im2col", followed(one(N, 1, 16, 64), 2), _im2col),
     smooth_rows("col2im", followed(one(N, 4, 256), (16, 64), 2), _col2im),
 ]

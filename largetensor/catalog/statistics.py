@@ -42,7 +42,11 @@ def _quantile(x: Virtual, share: float) -> Any:
 def _rank(op: str, *half: float) -> list[Entry]:
     # Libraries differ on the median of an even count, and N is odd.
     long = reduction(
-        op, "flat", followed(lambda d: (banded(d),), *half), 0, lambda x, *_, axis: _quantile(x, 0.5)
+        op,
+        "flat",
+        followed(lambda d: (banded(d),), *half),
+        0,
+        lambda x, *_, axis: _quantile(x, 0.5),
     )
     return [
         rows(op, followed(one(N, WIDTH, pattern=uniform(-4, 4)), *half), axis=1).of_floats(),
@@ -71,7 +75,9 @@ ENTRIES = [
     *_rank("median"),
     *_rank("quantile", 0.5),
     *_rank("percentile", 50),
-    reduction("average", "rows", _weighted, 1, _average).of_floats(Trait.APPROXIMATES | Trait.GRADIENTS),
+    reduction("average", "rows", _weighted, 1, _average).of_floats(
+        Trait.APPROXIMATES | Trait.GRADIENTS
+    ),
     reduction("average", "flat_dense", lambda d: (dense(d), dense(d)), 0, _average).of_floats(),
     Entry(
         "histogram",
@@ -94,6 +100,10 @@ ENTRIES = [
     ),
     rows("trapezoid", one(N, WIDTH, pattern=uniform(0, 4)), axis=1).of_floats(),
     reduction(
-        "trapezoid", "flat", one(N), 0, lambda x, axis: x.sum() - (x.at(0) + x.at(-1)) / x.dtype.type(2)
+        "trapezoid",
+        "flat",
+        one(N),
+        0,
+        lambda x, axis: x.sum() - (x.at(0) + x.at(-1)) / x.dtype.type(2),
     ).of_floats(),
 ]

@@ -24,7 +24,9 @@ def _same(x: Virtual, *_: Any) -> Virtual:
 
 
 def _cast(variant: str, source: Inputs, target: str, **fields: Any) -> Entry:
-    return Entry("astype", variant, followed(source, target), Virtual.astype, dtypes=REALS, **fields)
+    return Entry(
+        "astype", variant, followed(source, target), Virtual.astype, dtypes=REALS, **fields
+    )
 
 
 def _with_folder(width: int) -> Inputs:
@@ -33,7 +35,9 @@ def _with_folder(width: int) -> Inputs:
     def folder(dtype: str, n: int) -> str:
         need, found = min(n * width, _LARGEST_FILE) * np.dtype(dtype).itemsize, spill_folder()
         if not found or shutil.disk_usage(found).free < 2 * need:
-            raise NoRoom(f"it needs a temporary folder on a disk with {format_bytes(2 * need)} free")
+            raise NoRoom(
+                f"it needs a temporary folder on a disk with {format_bytes(2 * need)} free"
+            )
         return str(found)
 
     shape = (N, width) if width > 1 else (N,)
@@ -60,7 +64,13 @@ ENTRIES = [
     _cast("to_bool", one(N, pattern=integers(0, 2)), "bool"),
     Entry("copy", "flat", one(N), _same),
     Entry("copy", "rows", one(N, WIDTH), _same, traits=Trait.GRADIENTS | Trait.BROADCASTS),
-    Entry("copyto", "rows", lambda d: (filled((N, WIDTH), d, 0), virtual((N, WIDTH), d)), lambda _, x: x, scratch=[0]),
+    Entry(
+        "copyto",
+        "rows",
+        lambda d: (filled((N, WIDTH), d, 0), virtual((N, WIDTH), d)),
+        lambda _, x: x,
+        scratch=[0],
+    ),
     Entry("asarray", "flat", one(N), _same),
     *(Entry(op, "flat", one(N), _same) for op in ("from_dlpack", "to_dlpack")),
     Entry("save", "flat", _with_folder(1), _same, call=_through_file),

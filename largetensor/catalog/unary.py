@@ -93,4 +93,3 @@ ENTRIES = [
     *(entry for op in ("real", "imag", "conj") for entry in pointwise(op, None, dtypes=COMPLEX)),
     *pointwise("angle", None, dtypes=COMPLEX, traits=Trait.ROUNDS),
 ]
-

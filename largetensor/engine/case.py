@@ -13,6 +13,7 @@ import numpy as np
 from largetensor.backends import get_backend
 from largetensor.backends.foreign import as_numpy_arguments
 from largetensor.memory.budget import DEFAULT_BUDGET, parse_budget
+from largetensor.model.dtypes import DType
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.nesting import leaves
 from largetensor.model.quantities import parse_bytes
@@ -90,6 +91,9 @@ class Case:
     follows_hidden_buffers: bool = False
     rtol: float | None = None
     atol: float | None = None
+    is_approximate: bool = False  # the kernel takes many rounded steps, so `expect` is only near
+    # The outputs' dtypes, in place of `expect`'s. With none listed, those of the control run.
+    dtypes: Sequence[DType] | None = None
     settings: Settings = field(default_factory=Settings)
     name: str = ""
     command: str = ""  # repeats the case

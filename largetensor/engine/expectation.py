@@ -1,5 +1,6 @@
 """What the outputs should be, from a closed form. The oracle is the other source."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from largetensor.backends.foreign import as_numpy
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case, several
 from largetensor.engine.comparison import holds_only
-from largetensor.model.dtypes import is_numeric
+from largetensor.model.dtypes import is_inexact, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.laws.elementwise import as_tensor
 from largetensor.model.nesting import replaced
@@ -72,6 +73,25 @@ class ClosedForm(Expectation):
     def __init__(self, case: Case) -> None:
         assert case.expect
         self._expect, self._is_verified = case.expect, case.verify is not None
+        self._is_approximate, self._is_promoted = case.is_approximate, bool(case.dtypes)
+        self.dtypes: Sequence[Any] = ()  # the library's, for each output
+
+    def _retyped(self, value: Any, dtype: Any) -> Any:
+        """Never into an integer that might not hold it: a count is compared with the true one."""
+        if dtype in ("", "object") or not hasattr(value, "dtype") or value.dtype == dtype:
+            return value
+        holds = np.can_cast(
+            value.dtype, dtype, "same_kind" if is_inexact(np.dtype(dtype)) else "safe"
+        )
+        is_count = value.dtype in (np.int64, np.uint64)
+        return value.astype(dtype) if self._is_promoted or (holds and not is_count) else value
+
+    def _expected(self, value: Any, dtype: Any) -> Expected:
+        value = self._retyped(as_numpy(value), dtype)
+        if not (self._is_approximate and hasattr(value, "dtype") and is_inexact(value.dtype)):
+            return Expected(value)
+        tolerance = Tolerance.between_implementations(value.dtype)
+        return Expected(value, tolerance.fitted(as_tensor(tensors_in(value))))
 
     def values(self, resolved: Resolved, n: int) -> list[Expected]:
         try:
@@ -82,4 +102,4 @@ class ClosedForm(Expectation):
             raise UsageError(f"`expect` raised {type(error).__name__}: {error}") from error
         if all(each is None for each in result) and not self._is_verified:
             raise UsageError("there is no output to check: `expect` returned nothing but None")
-        return [Expected(as_numpy(each)) for each in result]
+        return list(map(self._expected, result, itertools.chain(self.dtypes, itertools.repeat(""))))

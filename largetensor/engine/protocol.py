@@ -16,6 +16,7 @@ class Size(NamedTuple):
     tensor_bytes: int  # outputs included
     itemsize: int  # of the largest tensor
     is_largest: bool = False
+    dtypes: tuple[str, ...] = ()  # that the outputs had at the control size
 
 
 class Request(NamedTuple):

@@ -66,7 +66,7 @@ def _run(job: Job, progress: Callable[[str], None], choose: Chooser | None) -> O
             )
             sizes.append(SizeOutcome(*size[:3], Verdict.NO_ROOM, diagnosis=reason))
         else:
-            sizes.append(tier.run(size))
+            sizes.append(tier.run(size._replace(dtypes=tuple(control.dtypes))))
     return _summed_up(sizes)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from largetensor.backends.base import Unsupported
 from largetensor.engine.arguments import Arguments, Output, Resolved, described_call
 from largetensor.engine.case import Case, is_tensor
-from largetensor.engine.expectation import Expected
+from largetensor.engine.expectation import ClosedForm, Expected
 from largetensor.engine.oracle import expectation_of
 from largetensor.engine.protocol import Buffer, Calling, Resumed, Size
 from largetensor.engine.sizing import CONTROL
@@ -63,6 +63,10 @@ class Trial:
             return outcome
 
         outputs = arguments.outputs(returned, None if expected is None else len(expected))
+        outcome.dtypes = [str(getattr(each.value, "dtype", "")) for each in outputs]
+        if case.dtypes is not None and isinstance(expectation, ClosedForm):
+            expectation.dtypes = case.dtypes or self._size.dtypes or outcome.dtypes
+            expected = expectation.values(resolved, self._size.n)
         verification = Verification(arguments, expectation, outcome)
         if expected is not None:
             verification.outputs(outputs, expected)
@@ -103,7 +107,7 @@ class Trial:
             return
         outcome.verdict, outcome.diagnosis = Verdict.REFUSED, f"the call raised {_told(error)}"
         request = core.status().refused_bytes if self._is_mocked else 0
-        if isinstance(error, Unsupported):
+        if isinstance(error, Unsupported) and self._size.label == CONTROL:
             outcome.verdict, outcome.diagnosis = Verdict.UNSUPPORTED, str(error)
         elif request > max(mocked.LARGEST_TENSOR, 64 * self._size.tensor_bytes):
             outcome.cause = f"absurd allocation of {format_bytes(request)}: a size overflowed"

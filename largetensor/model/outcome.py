@@ -58,6 +58,7 @@ class SizeOutcome:
     note: str = ""  # why a pass says little
     largest_allocation: int = 0  # by the kernel, on mocked memory
     need_bytes: int | None = None  # what the run takes, or would take, on physical memory
+    dtypes: list[str] = field(default_factory=list)  # of the outputs
     mismatch: dict[str, Any] = field(default_factory=dict)  # values around the first wrong one
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from largetensor.suite.selection import Choice
+from largetensor.suite.choices import Choice
 from largetensor.suite.session import SESSION
 
 

@@ -12,8 +12,8 @@ def print_limits(selection: Selection, strict: bool) -> tuple[int, int]:
     print(f"seed {selection.settings.seed}", flush=True)
     searched = failing = 0
     for choice in selection.choices:
-        if not choice.is_supported:
-            print(f"{choice.id}: unsupported; this case takes {', '.join(choice.entry.dtypes)}")
+        if choice.obstacle:
+            print(f"{choice.id}: unsupported; {choice.obstacle}")
             continue
         found = search(selection.case(choice, selection.settings.tier))
         outcome = found.outcome if isinstance(found, Limit) else found

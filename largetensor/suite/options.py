@@ -10,7 +10,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "backend": {"default": "numpy", "help": "the array library (default: numpy)"},
     "device": {"help": "the device (default: cpu)"},
     "tier": {"help": "mocked or physical"},
-    "profile": {"default": "quick", "help": "which cases to run (default: quick)"},
+    "profile": {"default": "quick", "help": "quick, broad or full (default: %(default)s)"},
     "dtype": {
         "action": "append",
         "help": "run this dtype instead of each case's own; may be repeated",

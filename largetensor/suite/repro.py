@@ -74,7 +74,7 @@ def _from_file(path: str, case_id: str | None, options: Mapping[str, Any]) -> Sc
 def _from_running(name: str, options: Mapping[str, Any]) -> Scripts:
     selection = Selection({**options, "op": [name]})
     scripts: Scripts = {}
-    for choice in (each for each in selection.choices if each.is_supported):
+    for choice in (each for each in selection.choices if not each.obstacle):
         case = selection.case(choice, selection.settings.tier)
         outcome = run_case(case)
         print(f"{choice.id}: {outcome.verdict} with seed {outcome.seed}", file=sys.stderr)

@@ -3,46 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import secrets
 import shlex
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from largetensor.backends import get_backend
-from largetensor.catalog import ALIASES, ENTRIES
-from largetensor.catalog.entry import Entry
-from largetensor.engine.case import Case, Settings
+from largetensor.backends.operator_call import OperatorCall
+from largetensor.backends.operators.names import aliases
+from largetensor.catalog import operators
+from largetensor.catalog.entry import Trait
+from largetensor.catalog.profiles import PROFILES
+from largetensor.engine.case import DEFAULT_TIMEOUT, Case, Settings
+from largetensor.engine.gradients import run_with_gradients
 from largetensor.engine.repro.dump import dump_folder
-from largetensor.model.dtypes import parse_dtype
+from largetensor.engine.runner import run_case
+from largetensor.model.dtypes import DType, parse_dtype
 from largetensor.model.errors import UsageError, unknown_choice
+from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
+from largetensor.suite.choices import Choice, choices_of, operator_sets
+from largetensor.suite.options import OPTIONS
 from largetensor.suite.shards import shard_of
 
-PROFILES = ("quick",)
-OPERATORS = tuple(dict.fromkeys(entry.op for entry in ENTRIES))
-# What the command that repeats a case must carry over, beyond its id, tier and seed.
-_REPEATED = ("device", "boundaries", "budget", "max-memory", "timeout")
-
-
-@dataclass(frozen=True)
-class Choice:
-    entry: Entry
-    dtype: str
-    backend: str
-
-    @property
-    def id(self) -> str:
-        return f"{self.entry.op}-{self.entry.variant}-{self.dtype}-{self.backend}"
-
-    @property
-    def is_supported(self) -> bool:
-        return self.dtype in self.entry.dtypes
-
-
-def every_choice(backend: str) -> list[Choice]:
-    return [Choice(entry, dtype, backend) for entry in ENTRIES for dtype in entry.dtypes]
+# What the command that repeats a case must carry over, where it is not the default.
+_REPEATED = ("backend", "device", "profile", "boundaries", "budget", "max-memory", "timeout")
+_FITS_ANYWAY = 2**24
+_SLOW_TIMEOUT = 12 * DEFAULT_TIMEOUT
 
 
 def _number(text: Any, kind: type, what: str) -> Any:
@@ -85,50 +75,128 @@ class Selection:
             _number(options["timeout"], float, "the timeout"),
             secrets.randbelow(10**6) if seed is None else seed,
         )
-        _ = get_backend(self.settings.backend).operators  # a usage error where it has none
+        self.sets = operator_sets(options["backend"])
+        _ = self.sets[0].operators  # a usage error where it has none
         given = options["boundaries"]
-        self.boundaries = BOUNDARIES if given is None else _boundaries(given)
+        self.boundaries = () if given is None else _boundaries(given)
         self._dump = dump_folder(options.get("dump"))
         self._dtypes = [parse_dtype(name).name for name in _split(options["dtype"])]
-        names = _split(options["op"]) or OPERATORS
-        self.choices = list({c.id: c for name in names for c in self._named(name)}.values())
-        self.choices = shard_of(self.choices, options.get("shard"))
+        if names := _split(options["op"]):
+            found = [choice for name in names for choice in self._named(name)]
+        else:
+            found = [
+                c
+                for op in operators()
+                for c in self._cases_of(op, options["profile"], self._dtypes)
+            ]
+        self.choices = shard_of(list({c.id: c for c in found}.values()), options.get("shard"))
+
+    def _cases_of(self, op: str, profile: str, dtypes: Iterable[str]) -> list[Choice]:
+        return list(choices_of(op, profile, self.sets, list(dtypes)))
+
+    def every_id(self, op: str) -> set[str]:
+        """In any profile and dtype."""
+        cases = self._cases_of(op, "full", ())
+        return {
+            dataclasses.replace(c, dtype=d).id for c in cases for d in (c.dtype, *c.entry.dtypes)
+        }
 
     def _named(self, name: str) -> list[Choice]:
-        backend = self.settings.backend
-        if exact := [choice for choice in every_choice(backend) if choice.id == name]:
-            return exact
-        entries = [
-            entry
-            for entry in ENTRIES
-            if name in (entry.op, f"{entry.op}-{entry.variant}", *ALIASES.get(entry.op, ()))
-        ]
-        if not entries:
-            raise unknown_choice("operator", name, OPERATORS)
-        return [Choice(e, dtype, backend) for e in entries for dtype in self._dtypes or [e.dtype]]
+        """An operator, one of its variants or one case, from the first profile that has it."""
+        given, _, rest = name.partition("-")
+        op = next(
+            (
+                op
+                for op in (given, *operators())
+                if op in operators() and given in (op, *aliases(op))
+            ),
+            None,
+        )
+        if op is None:
+            raise unknown_choice("operator", given, operators())
+        variant, _, rest = rest.partition("-")
+        dtype, _, backend = rest.partition("-")
+        dtypes = [parse_dtype(dtype).name] if dtype else self._dtypes
+        for profile in (self._options["profile"], "broad", "full"):
+            cases = self._cases_of(op, profile, dtypes)
+            if found := [
+                c
+                for c in cases
+                if variant in ("", c.entry.variant) and backend in ("", c.backend.lower())
+            ]:
+                return found
+        if backend and any(c.entry.variant == variant for c in cases):
+            raise UsageError(f"{name} is no case of {self._options['backend']}: pass its --backend")
+        raise unknown_choice(
+            f"variant of {op}", variant, dict.fromkeys(c.entry.variant for c in cases)
+        )
 
-    def settings_on(self, tier: str) -> Settings:
-        return dataclasses.replace(self.settings, tier=tier)
+    def settings_of(self, choice: Choice, tier: str) -> Settings:
+        is_patient = Trait.SLOW in choice.entry.traits and self._options["timeout"] is None
+        timeout = _SLOW_TIMEOUT if is_patient else self.settings.timeout
+        return dataclasses.replace(
+            self.settings, backend=choice.backend, tier=tier, timeout=timeout
+        )
+
+    def _command(self, choice: Choice, tier: str) -> str:
+        command = ["largetensor", "run", choice.id, f"--seed={self.settings.seed}"]
+        command += [f"--tier={tier}"] if tier != "mocked" else []
+        given = ((name, self._options[name]) for name in _REPEATED)
+        command += [
+            f"--{name}={value}" for name, value in given if value != OPTIONS[name].get("default")
+        ]
+        return shlex.join(command)
 
     def case(self, choice: Choice, tier: str) -> Case:
-        entry, seed = choice.entry, self.settings.seed
-        command = ["largetensor", "run", choice.id, f"--seed={seed}"]
-        command += [f"--tier={tier}"] if tier != "mocked" else []
-        command += [f"--{name}={self._options[name]}" for name in _REPEATED if self._options[name]]
-        is_classic = entry.classic_n is not None and self.boundaries == BOUNDARIES
-        tolerance = None if entry.rounds else 0
+        entry, variation = choice.entry, choice.variation
+        boundaries = self.boundaries or variation.boundaries
+        is_classic = entry.classic_n and not self.boundaries and boundaries[-1] == BOUNDARIES[-1]
+        computes = variation.gradients or entry.traits & (Trait.ROUNDS | Trait.APPROXIMATES)
+        inputs = entry.inputs(choice.dtype)
         return Case(
-            entry.kernel(choice.backend),
-            entry.inputs(choice.dtype),
-            entry.expect,
+            OperatorCall(entry.caller, choice.backend, variation.threads),
+            inputs,
+            entry.expect and functools.partial(entry.expect, **entry.options),
+            verify=entry.verify,
             mutates=entry.mutates,
-            boundaries=self.boundaries[:-1] if is_classic else self.boundaries,
+            scratch=entry.scratch,
+            boundaries=boundaries[:-1] if is_classic else boundaries,
             n=[entry.classic_n] if is_classic and entry.classic_n else (),
-            rtol=tolerance,
-            atol=tolerance,
-            settings=self.settings_on(tier),
+            rtol=None if computes else 0,
+            atol=None if computes else 0,
+            is_approximate=Trait.APPROXIMATES in entry.traits,
+            dtypes=_promoted(choice) if Trait.PROMOTES in entry.traits else (),
+            settings=self.settings_of(choice, tier),
             name=entry.op,
-            command=shlex.join(command),
+            command=self._command(choice, tier),
             id=choice.id,
             dump=self._dump,
         )
+
+    def run(
+        self, choice: Choice, tier: str, progress: Callable[[str], None] = lambda _: None
+    ) -> Outcome:
+        if choice.obstacle:
+            return Outcome(Verdict.UNSUPPORTED, f"{choice.id}: {choice.obstacle}")
+        if choice.entry.physical_only and tier == "mocked" and not self._is_small:
+            reason = f"{choice.id} runs on the physical tier: {choice.entry.physical_only}"
+            return Outcome(Verdict.NO_ROOM, reason)
+        case = self.case(choice, tier)
+        return (
+            run_with_gradients(case, True, True)
+            if choice.variation.gradients
+            else run_case(case, progress)
+        )
+
+    @property
+    def _is_small(self) -> bool:
+        """Whether any values fit mocked memory, repeating or not."""
+        return bool(self.boundaries) and max(self.boundaries) <= _FITS_ANYWAY
+
+
+def _promoted(choice: Choice) -> tuple[DType, ...]:
+    inputs = Resolution(choice.entry.inputs(choice.dtype), 3, 0, ()).arguments
+    dtype = get_backend(choice.backend).promoted(
+        choice.entry.op, *(getattr(x, "dtype", x) for x in inputs)
+    )
+    return () if dtype is None else (dtype,)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
+import functools
 import re
 from collections.abc import Generator
 from pathlib import Path
@@ -11,17 +13,17 @@ from typing import Any
 import pytest
 
 from largetensor.backends import get_backend
+from largetensor.catalog import operators
 from largetensor.engine.case import TIERS
-from largetensor.engine.runner import run_case
 from largetensor.engine.supervisor import retire_idle_workers
 from largetensor.engine.switch import reason_to_skip
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict
-from largetensor.model.sources import BOUNDARIES
 from largetensor.report.results import Result, result_of
 from largetensor.suite import known_failures
+from largetensor.suite.choices import Choice
 from largetensor.suite.options import OPTIONS, PREFIX
-from largetensor.suite.selection import Choice, Selection, every_choice
+from largetensor.suite.selection import Selection
 
 SESSION = pytest.StashKey["Session"]()
 _RESULT = pytest.StashKey[Result]()
@@ -45,8 +47,15 @@ class Session:
             config.addinivalue_line("markers", f"{tier}: largetensor's catalog on {tier} memory")
 
     def unmatched_known_failures(self) -> list[known_failures.KnownFailure]:
-        ids = [choice.id for choice in every_choice(self.backend.name)]
-        return [entry for entry in self._known if not any(map(entry.names, ids))]
+        ids_of = functools.cache(self.selection.every_id)
+
+        def matches(entry: known_failures.KnownFailure) -> bool:
+            # Listing every case takes seconds, so the operators that it starts with come alone.
+            start = entry.cases.partition("-")[0]
+            ops = (op for op in operators() if "*" in start or fnmatch.fnmatchcase(op, start))
+            return any(entry.names(each) for op in ops for each in ids_of(op))
+
+        return [entry for entry in self._known if not matches(entry)]
 
     @property
     def asks_for_physical(self) -> bool:
@@ -54,7 +63,7 @@ class Session:
         return self.options["tier"] == "physical" or bool(re.search(r"\bphysical\b", expression))
 
     def result(self, choice: Choice, tier: str, outcome: Outcome) -> Result:
-        settings = self.selection.settings_on(tier)
+        settings = self.selection.settings_of(choice, tier)
         return result_of(choice.id, choice.entry.op, choice.dtype, settings, outcome)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -90,11 +99,8 @@ class Session:
         __tracebackhide__ = True
         if reason := reason_to_skip():
             outcome = Outcome(Verdict.NOT_RUN, reason)
-        elif choice.is_supported:
-            outcome = run_case(self.selection.case(choice, tier), self._show_progress)
         else:
-            reason = f"{choice.id}: this case takes {', '.join(choice.entry.dtypes)}"
-            outcome = Outcome(Verdict.UNSUPPORTED, reason)
+            outcome = self.selection.run(choice, tier, self._show_progress)
         result = item.stash[_RESULT] = self.result(choice, tier, outcome)
 
         where = (choice.id, self.backend.version, result["device"], tier)
@@ -103,7 +109,7 @@ class Session:
             result["known"] = True
             pytest.xfail(f"{entry.reason} {entry.link}".strip())
         # At other boundaries, a pass says nothing about the listed bug.
-        if listed and outcome.verdict is Verdict.PASSED and self.selection.boundaries == BOUNDARIES:
+        if listed and outcome.verdict is Verdict.PASSED and not self.selection.boundaries:
             result["diagnosis"] = (
                 f"{choice.id} passed on {choice.backend} {self.backend.version}, but is listed as "
                 f"a known failure in {listed[0].place}: {listed[0].reason}\nIf it is fixed, end "

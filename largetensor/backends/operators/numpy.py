@@ -46,7 +46,9 @@ def _shuffle(x: Any) -> Any:
 
 
 def _drawing(name: str, **options: Any) -> Any:
-    return lambda n, *parameters: getattr(np.random.default_rng(), name)(*parameters, size=n, **options)
+    return lambda n, *parameters: getattr(np.random.default_rng(), name)(
+        *parameters, size=n, **options
+    )
 
 
 def _kind(stable: bool) -> Any:

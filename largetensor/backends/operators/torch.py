@@ -45,19 +45,27 @@ def _window(name: str) -> Any:
 
 
 def _over(name: str, **fixed: Any) -> Any:
-    return lambda x, *more, axis, **options: getattr(torch, name)(x, *more, dim=axis, **fixed, **options)
+    return lambda x, *more, axis, **options: getattr(torch, name)(
+        x, *more, dim=axis, **fixed, **options
+    )
 
 
 def _transform(name: str) -> Any:
-    return lambda x, axis=None, axes=None: getattr(torch.fft, name)(x, dim=axes if axis is None else axis)
+    return lambda x, axis=None, axes=None: getattr(torch.fft, name)(
+        x, dim=axes if axis is None else axis
+    )
 
 
 def _drawn(method: str, dtype: str = "float32") -> Any:
-    return lambda n, *parameters: getattr(torch.empty(n, dtype=getattr(torch, dtype)), method)(*parameters)
+    return lambda n, *parameters: getattr(torch.empty(n, dtype=getattr(torch, dtype)), method)(
+        *parameters
+    )
 
 
 def _coo(rows: Any, columns: Any, values: Any, shape: Any) -> Any:
-    return torch.sparse_coo_tensor(torch.stack([rows, columns]), values, shape, check_invariants=False)
+    return torch.sparse_coo_tensor(
+        torch.stack([rows, columns]), values, shape, check_invariants=False
+    )
 
 
 def _coo_parts(matrix: Any) -> tuple[Any, ...]:
@@ -135,7 +143,9 @@ _TABLE: Table = {
     "size": lambda x: torch.numel(x),
     "pad": _pad,
     "repeat": _over("repeat_interleave"),
-    "split": lambda x, cuts, axis: torch.split(x, [b - a for a, b in zip([0, *cuts], [*cuts, x.shape[axis]], strict=True)], axis),
+    "split": lambda x, cuts, axis: torch.split(
+        x, [b - a for a, b in zip([0, *cuts], [*cuts, x.shape[axis]], strict=True)], axis
+    ),
     "array_split": _over("tensor_split"),
     "unstack": _over("unbind"),
     "matvec": lambda x, y: torch.mv(x, y),

@@ -45,7 +45,9 @@ def _restored(short: Array, longer: Array, joins: Array, counts: Array, period: 
         gap = np.maximum(np.searchsorted(starts, coords[d], side="right") - 1, 0)
         inside = coords[d] - starts[gap]
         own = np.where(inside < sizes[gap], inside % gain - gain, inside - sizes[gap])
-        return short[(*coords[:d], places[gap] + np.where(inside < 0, inside, own), *coords[d + 1 :])]
+        return short[
+            (*coords[:d], places[gap] + np.where(inside < 0, inside, own), *coords[d + 1 :])
+        ]
 
     axes = [Axis(each) for each in short.shape]
     axes[d] = Axis(length, gain, _kept(length, starts, sizes), starts)

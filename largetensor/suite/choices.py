@@ -1,0 +1,73 @@
+"""The cases that an operator has in a profile, on the operator sets of one library."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from largetensor.backends import Backend, get_backend
+from largetensor.catalog import operators
+from largetensor.catalog.entry import Entry, Trait
+from largetensor.catalog.profiles import Variation, sample_tensors, variations, with_int32_indices
+
+
+@dataclass(frozen=True)
+class Choice:
+    variation: Variation
+    dtype: str
+    backend: str
+    obstacle: str = ""  # why it cannot run
+
+    @property
+    def entry(self) -> Entry:
+        return self.variation.entry
+
+    @property
+    def id(self) -> str:
+        return f"{self.entry.op}-{self.entry.variant}-{self.dtype}-{self.backend}"
+
+
+def operator_sets(name: str) -> list[Backend]:
+    """A library's name stands for all of its sets."""
+    backend = get_backend(name)
+    is_library = name.lower() == backend.library.lower()
+    return list(map(get_backend, backend.operator_sets)) if is_library else [backend]
+
+
+def _choice(variation: Variation, dtype: str | None, backend: Backend) -> Choice:
+    entry = variation.entry
+    if dtype is None:
+        nearest = backend.nearest_dtype(entry.op, entry.dtype)
+        dtype = nearest if nearest in entry.dtypes else entry.dtype
+    if entry.op not in backend.operators:
+        return Choice(variation, dtype, backend.name, f"{backend.name} has no operator {entry.op}")
+    if dtype not in entry.dtypes:
+        return Choice(variation, dtype, backend.name, f"this case takes {', '.join(entry.dtypes)}")
+    if variation.gradients and not backend.has_gradients:
+        return Choice(variation, dtype, backend.name, f"{backend.name} computes no gradients")
+    needed = {np.dtype(dtype)}
+    if not backend.holds(np.dtype("int64")):
+        if Trait.INDEXED in entry.traits:
+            variation = dataclasses.replace(variation, entry=with_int32_indices(entry))
+            needed -= {np.dtype("int64")}
+        needed |= {each.dtype for each in sample_tensors(variation.entry, dtype)}
+    lacking = sorted(each.name for each in needed if not backend.holds(each))
+    obstacle = f"{backend.name} has no dtype {lacking[0]}" if lacking else ""
+    return Choice(variation, dtype, backend.name, obstacle)
+
+
+def choices_of(
+    op: str, profile: str, sets: Sequence[Backend], dtypes: Sequence[str] = ()
+) -> Iterator[Choice]:
+    """A case that no set can run is given once, with the reason."""
+    for variation in variations(operators()[op], profile):
+        if variation.gradients and not any(each.has_gradients for each in sets):
+            continue
+        for dtype in dtypes or [None]:
+            found = [(backend, _choice(variation, dtype, backend)) for backend in sets]
+            able = [(backend, choice) for backend, choice in found if not choice.obstacle]
+            for i, (backend, choice) in enumerate(able or found[:1]):
+                # The same operators under other settings are a variation of their own.
+                if i == 0 or profile == "full" or not backend.required_settings:
+                    yield choice
