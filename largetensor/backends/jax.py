@@ -19,7 +19,7 @@ from largetensor.backends.base import (
     Unsupported,
     call_with,
 )
-from largetensor.backends.operators import Operators
+from largetensor.backends.operators.jax import OPERATORS
 from largetensor.memory import mocked, physical
 from largetensor.model.dtypes import Array, DType, is_inexact, is_ml_float, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
@@ -33,6 +33,7 @@ _ENABLE_X64 = 'call jax.config.update("jax_enable_x64", True) first'
 _LACKING = re.compile(
     r"does not accept dtype \w+|[Uu]nsupported dtype|'out' argument to [\w.]+ is not supported"
     r"|unexpected keyword argument 'out'|JAX arrays are immutable"
+    r"|mode to jnp.take is not supported|take_along_axis has no mode"
     r"|[Dd]ifferentiation rule for '\w+' not implemented"
 )
 
@@ -65,6 +66,7 @@ class _Jax(Backend):
     library = "jax"
     operator_sets = ("jax", "jax_x64")
     version = jax.__version__
+    operators = OPERATORS
     has_gradients = True
     float64_settings = MappingProxyType({"jax_enable_x64": True})
 
@@ -78,10 +80,6 @@ class _Jax(Backend):
         if not self.required_settings:
             return contextlib.nullcontext()
         return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
-
-    @functools.cached_property
-    def operators(self) -> Operators:
-        return Operators(self.name, [jnp], {})
 
     def holds(self, dtype: DType) -> bool:
         is_known = dtype.isnative and dtype.type not in (np.longdouble, np.clongdouble)

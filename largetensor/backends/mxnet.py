@@ -20,7 +20,7 @@ from largetensor.backends.base import (
     call_with,
     limited_pools,
 )
-from largetensor.backends.operators import Operators
+from largetensor.backends.operators import Operators, mxnet_nd, mxnet_np
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, Array, DType, is_inexact, is_numeric
 
@@ -91,12 +91,12 @@ class _MXNet(Backend):
     version = mx.__version__
     has_gradients = may_copy = True
 
-    def __init__(self, name: str, importer: Any) -> None:
-        self.name, self._importer = name, importer
+    def __init__(self, name: str, importer: Any, operators: Operators) -> None:
+        self.name, self._importer, self._operators = name, importer, operators
 
-    @functools.cached_property
+    @property
     def operators(self) -> Operators:
-        return Operators(self.name, [mx.np if self.name == "mxnet_np" else mx.nd], {})
+        return self._operators
 
     def holds(self, dtype: DType) -> bool:
         return dtype.name in _DTYPES and dtype.isnative
@@ -209,7 +209,8 @@ class _MXNet(Backend):
         _start_threads()
 
     def poison_pool(self, poison: int) -> None:
+        _start_threads()  # it has no pool to empty before its first allocation
         mx.cpu().empty_cache()  # where the user has asked for a pool
 
 
-BACKENDS = (_MXNet("mxnet_np", mx.npx), _MXNet("mxnet_nd", mx.nd))
+BACKENDS = (_MXNet("mxnet_np", mx.npx, mxnet_np.OPERATORS), _MXNet("mxnet_nd", mx.nd, mxnet_nd.OPERATORS))

@@ -1,0 +1,135 @@
+"""The operators of `mx.np` and `mx.npx`, where their names or signatures are not the catalog's."""
+
+from typing import Any
+
+import mxnet as mx
+from mxnet.numpy import fallback, fallback_linalg
+
+from largetensor.backends.operators import Operators, Table
+
+_EPSILON = 1e-5
+# These copy their inputs to NumPy and call its function, so they are not MXNet's to answer for.
+_BORROWED = (*fallback.__all__, *fallback_linalg.__all__, "trapezoid")
+
+
+def _take(x: Any, indices: Any, **options: Any) -> Any:
+    taken = mx.np.take(x, indices, **options)
+    taken.wait_to_read()  # an index that is out of range raises only now
+    return taken
+
+
+def _assign(x: Any, key: Any, values: Any) -> Any:
+    x[key] = values
+    return x
+
+
+def _fill_diagonal(x: Any, value: Any) -> Any:
+    mx.np.fill_diagonal(x, value)
+    return x
+
+
+def _shuffle(x: Any) -> Any:
+    mx.np.random.shuffle(x)
+    return x
+
+
+def _unit(x: Any, axis: int) -> tuple[Any, Any]:
+    """The scale and the shift with which a normalisation does nothing more."""
+    return mx.np.ones(x.shape[axis], x.dtype), mx.np.zeros(x.shape[axis], x.dtype)
+
+
+def _batch_norm(x: Any, mean: Any, var: Any) -> Any:
+    with mx.autograd.train_mode() if mean is None else mx.autograd.predict_mode():
+        running = _unit(x, 1)[::-1] if mean is None else (mean, var)
+        return mx.npx.batch_norm(x, *_unit(x, 1), *running, eps=_EPSILON)
+
+
+def _dropout(x: Any, share: float) -> Any:
+    return mx.npx.dropout(x, p=share, mode="always")
+
+
+def _pooling(kind: str) -> Any:
+    return lambda x, size: mx.npx.pooling(
+        x, kernel=(size,) * (x.ndim - 2), stride=(size,) * (x.ndim - 2), pool_type=kind
+    )
+
+
+def _convolution(name: str, filters: int) -> Any:
+    return lambda x, kernel: getattr(mx.npx, name)(
+        x, kernel, kernel=kernel.shape[2:], num_filter=kernel.shape[filters], no_bias=True
+    )
+
+
+def _activation(name: str, kind: str) -> Any:
+    return lambda x: getattr(mx.npx, name)(x, act_type=kind)
+
+
+def _ragged(name: str) -> Any:
+    return lambda x, lengths: getattr(mx.npx, name)(x, lengths, use_sequence_length=True)
+
+
+def _drawing(name: str) -> Any:
+    return lambda n, *parameters: getattr(mx.np.random, name)(*parameters, size=(n,))
+
+
+_DRAWN = "uniform normal laplace logistic gumbel lognormal exponential gamma pareto power rayleigh"
+_TABLE: Table = {
+    **dict.fromkeys(_BORROWED),
+    "positive": lambda x: mx.np.positive(x),
+    "take": _take,
+    "pick": lambda x, indices, axis=-1, **options: mx.npx.pick(x, indices, axis, **options),
+    "advanced_index": lambda x, key: x[key],
+    "slice": lambda x, key: x[key],
+    "index_put": _assign,
+    "slice_assign": _assign,
+    "index_copy": lambda x, indices, values: mx.npx.index_update(x, indices[None], values),
+    "index_add": lambda x, indices, values: mx.npx.index_add(x, indices[None], values),
+    "masked_fill": _assign,
+    "fill": lambda x, value: _assign(x, slice(None), value),
+    "fill_diagonal": _fill_diagonal,
+    "clip": lambda x, min, max, **options: mx.np.clip(x, min, max, **options),
+    "average": lambda x, weights, axis: mx.np.average(x, axis, weights),
+    "histogram": lambda x, **options: mx.np.histogram(x, **options)[0],
+    "topk": lambda x, k, axis: mx.npx.topk(x, axis, k, ret_typ="both", dtype="int64"),
+    "unique_counts": lambda x: mx.np.unique(x, return_counts=True),
+    "ascontiguousarray": lambda x: x,  # its arrays have no other layout
+    "shape": lambda x: mx.npx.shape_array(x),
+    "norm": lambda x, axis: mx.np.linalg.norm(x, axis=axis),
+    "svd": lambda x, full_matrices: mx.np.linalg.svd(x.swapaxes(1, 2)),  # it takes no tall matrix
+    "lstsq": None,  # it takes no batch
+    **{op: _activation("leaky_relu", op) for op in ("selu", "gelu")},
+    "elu": lambda x: mx.npx.leaky_relu(x, act_type="elu", slope=1),
+    "leaky_relu": lambda x: mx.npx.leaky_relu(x, slope=0.01),
+    "prelu": lambda x, slopes: mx.npx.leaky_relu(x, slopes, act_type="prelu"),
+    "softplus": _activation("activation", "softrelu"),
+    **{op: _activation("activation", op) for op in ("log_sigmoid", "mish")},
+    "smooth_l1": lambda x, target: mx.npx.smooth_l1(x - target, scalar=1),
+    "layer_norm": lambda x: mx.npx.layer_norm(x, *_unit(x, -1), axis=-1, eps=_EPSILON),
+    "instance_norm": lambda x: mx.npx.instance_norm(x, *_unit(x, 1), eps=_EPSILON),
+    "group_norm": lambda x, groups: mx.npx.group_norm(x, *_unit(x, 1), groups, _EPSILON),
+    "batch_norm": _batch_norm,
+    "dropout": _dropout,
+    "pool": _pooling("max"),
+    "avg_pool": _pooling("avg"),
+    "roi_pool": lambda x, regions, side: mx.npx.roi_pooling(
+        x, regions, pooled_size=(side, side), spatial_scale=1
+    ),
+    "conv": _convolution("convolution", 0),
+    "conv_transpose": _convolution("deconvolution", 1),
+    "linear": lambda x, weight, bias: mx.npx.fully_connected(x, weight, bias, len(weight), False),
+    "embedding": lambda ids, table: mx.npx.embedding(ids, table, *table.shape, table.dtype.name),
+    "rnn": None,  # these are the operators of `mx.nd`
+    "ctc_loss": None,
+    **{op: _ragged(op) for op in ("sequence_last", "sequence_mask", "sequence_reverse")},
+    **{f"random_{name}": _drawing(name) for name in (*_DRAWN.split(), "weibull", "choice")},
+    "random_randint": _drawing("randint"),
+    "random_bernoulli": lambda n, p: mx.npx.random.bernoulli(p, size=(n,)),
+    "random_shuffle": _shuffle,
+    "astype": lambda x, dtype: x.astype(dtype),
+    "copyto": lambda target, x: x.copyto(target),
+    "to_dlpack": lambda x: mx.npx.from_dlpack(mx.npx.to_dlpack_for_read(x)),
+    "save": lambda file, x: mx.npx.save(f"/proc/self/fd/{file.fileno()}", x),
+    "load": lambda file: mx.npx.load(f"/proc/self/fd/{file.fileno()}"),
+}
+
+OPERATORS = Operators(f"mx.np {mx.__version__}", [mx.np, mx.np.linalg, mx.npx], _TABLE)
