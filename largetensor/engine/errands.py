@@ -26,7 +26,7 @@ def in_worker(errand: Callable[[Announce], Any], settings: Settings) -> Any:
 
 
 @contextlib.contextmanager
-def calling(announce: Announce) -> Iterator[None]:
+def calling(announce: Announce, subject: str = "the call") -> Iterator[None]:
     """Puts a small call of the user's code under the time limit, and words what it raises."""
     announce(Calling([], is_slice=True))
     try:
@@ -35,6 +35,6 @@ def calling(announce: Announce) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         summary = "".join(traceback.format_exception_only(error)).strip()
-        raise UsageError(f"the call raised {summary}") from error
+        raise UsageError(f"{subject} raised {summary}") from error
     finally:
         announce(Resumed())

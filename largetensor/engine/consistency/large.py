@@ -8,7 +8,7 @@ from largetensor.engine.case import Case
 from largetensor.engine.consistency.lineup import Entrant, with_floats_as
 from largetensor.engine.gradients.backward import run_backward
 from largetensor.engine.gradients.options import Gradients
-from largetensor.engine.runner import run_case
+from largetensor.engine.oracle.separation import run_separated
 from largetensor.model.outcome import Outcome, Verdict
 
 
@@ -32,7 +32,7 @@ def run_large(
     differentiable = [each for each in entrants if each.call.backend.has_gradients]
     outcomes: list[Outcome] = []
     for entrant in entrants:
-        own = [forward := run_case(_against(case, entrant, entrants[0]))]
+        own = [forward := run_separated(_against(case, entrant, entrants[0]))]
         if gradients and entrant in differentiable and forward.verdict is Verdict.PASSED:
             pulled = _against(case, entrant, differentiable[0])
             own += run_backward(pulled, gradients, forward, is_required)

@@ -6,25 +6,32 @@ from largetensor.engine.case import Case
 from largetensor.engine.gradients.backward import run_backward
 from largetensor.engine.gradients.gradcheck import run_gradcheck
 from largetensor.engine.gradients.options import Gradients, chosen
-from largetensor.engine.runner import run_case
+from largetensor.engine.oracle.separation import run_separated
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, Verdict
 
-__all__ = ["Gradients", "run_with_gradients"]
+__all__ = ["Gradients", "requested", "run_with_gradients"]
+
+
+def requested(
+    case: Case, backward: bool | Gradients, gradcheck: bool | Gradients
+) -> tuple[Gradients | None, Gradients | None]:
+    large, small = chosen("backward", backward, case), chosen("gradcheck", gradcheck, case)
+    if (large or small) and not get_backend(case.settings.backend).has_gradients:
+        raise UsageError(
+            f"the {case.settings.backend} backend computes no gradients, so "
+            f"`{'backward' if large else 'gradcheck'}` needs backend='torch' or backend='jax'"
+        )
+    return large, small
 
 
 def run_with_gradients(
     case: Case, backward: bool | Gradients, gradcheck: bool | Gradients
 ) -> Outcome:
-    large, small = chosen("backward", backward, case), chosen("gradcheck", gradcheck, case)
+    large, small = requested(case, backward, gradcheck)
     if not (large or small):
-        return run_case(case)
-    if not get_backend(case.settings.backend).has_gradients:
-        raise UsageError(
-            f"the {case.settings.backend} backend computes no gradients, so "
-            f"`{'backward' if large else 'gradcheck'}` needs backend='torch' or backend='jax'"
-        )
-    outcomes = [forward := run_case(case)]
+        return run_separated(case)
+    outcomes = [forward := run_separated(case)]
     # Where the large sizes lacked room, the gradients can still fail at the others.
     has_control = bool(forward.sizes) and forward.sizes[0].verdict is Verdict.PASSED
     if has_control and not forward.verdict.fails():

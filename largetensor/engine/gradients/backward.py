@@ -14,9 +14,9 @@ from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.gradients.marked_rows import MarkedRows
 from largetensor.engine.gradients.options import Gradients
 from largetensor.engine.gradients.survey import Survey, restated, survey
+from largetensor.engine.oracle.separation import run_separated
 from largetensor.engine.oracle.slices import Slices
 from largetensor.engine.protocol import Failure
-from largetensor.engine.runner import run_case
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.sources import POISON
@@ -26,9 +26,41 @@ _ALONG_N = "along N"
 _LEAST_HEADROOM = 2**-10
 
 
-class _Stage(NamedTuple):
+class Stage(NamedTuple):
+    """A case whose outputs are the gradients of these operands."""
+
     case: Case
     operands: Sequence[Operand]
+
+    def reworded(self, text: str) -> str:
+        """In the user's terms."""
+
+        def gradient(match: re.Match[str]) -> str:
+            i = int(match[1])
+            return (
+                f"the gradient of {self.operands[i].name}" if i < len(self.operands) else match[0]
+            )
+
+        last = len(self.case.inputs) - 1
+        text = re.sub(rf"\binput {last} \(tensor (\d+)\)", r"cotangent \1", text)
+        return re.sub(r"\b(?:the merged )?output (\d+)", gradient, text)
+
+    def told(self, outcome: Outcome) -> Outcome:
+        label = f"gradient of {', '.join(each.name for each in self.operands)}"
+        outcome.diagnosis, outcome.cause = map(self.reworded, (outcome.diagnosis, outcome.cause))
+        if outcome.diagnosis:
+            outcome.diagnosis = f"{label}, in {outcome.diagnosis}"
+        if outcome.verdict is Verdict.ERROR and not (self.case.expect or self.case.reference):
+            outcome.diagnosis += (
+                "\nif its rows are not independent, give backward=lt.Gradients(expect=...)"
+            )
+        for size in outcome.sizes:
+            texts = size.diagnosis, size.cause, size.tensor, size.note
+            size.diagnosis, size.cause, size.tensor, size.note = map(self.reworded, texts)
+        return stages.labelled(outcome, label)
+
+    def run(self) -> Outcome:
+        return self.told(run_separated(self.case))
 
 
 def _closed_form(expect: Callable[..., Any], *arguments: Any) -> Any:
@@ -53,7 +85,7 @@ class _Planner:
                 )
 
     def _kind(self, output: int) -> str:
-        if self._found.outputs[output].axis is not None:
+        if self._found.outputs[output].growth:
             return _ALONG_N
         if self._options.expect or self._case.expect:
             return "sum"  # the control size shows whether that holds
@@ -74,15 +106,15 @@ class _Planner:
         return cotangents.times_n(self._small(i), scale)
 
     def _marked(self, i: int) -> Any:
-        shape, dtype, axis = self._found.outputs[i]
-        assert axis is not None
-        return cotangents.marked(shape, axis, dtype)
+        shape, dtype, growth = self._found.outputs[i]
+        assert growth
+        return cotangents.marked(shape, growth.axis, dtype)
 
     def _each_output(self, make: Callable[[int], Any], kind: str | None = None) -> list[Any]:
         chosen = [i for i, own in self.kinds.items() if kind in (own, None)]
         return [make(i) if i in chosen else None for i in range(len(self._found.outputs))]
 
-    def _stage(self, operands: Sequence[Operand], given: list[Any], **changes: Any) -> _Stage:
+    def _stage(self, operands: Sequence[Operand], given: list[Any], **changes: Any) -> Stage:
         case, everything = self._case, self._found.operands
         backward = functools.partial(
             calls.backward_of,
@@ -93,7 +125,7 @@ class _Planner:
         if case.reference and not self._options.expect:
             changes["reference"] = backward(case.reference)
         name = f"the backward pass of {case.name}"
-        return _Stage(
+        return Stage(
             restated(case, everything, backward(case.fn), given, name=name, **changes), operands
         )
 
@@ -119,10 +151,10 @@ class _Planner:
 
         return of_these
 
-    def whole(self) -> _Stage:
+    def whole(self) -> Stage:
         return self._stage(self.operands, self._each_output(self._dense))
 
-    def stages(self) -> Iterator[_Stage]:
+    def stages(self) -> Iterator[Stage]:
         for (rtol, atol), group in self._by_tolerance().items():
             stage = functools.partial(self._stage, rtol=rtol, atol=atol)
             dense = self._each_output(self._dense)
@@ -138,49 +170,23 @@ class _Planner:
                     yield stage(
                         parameters, self._each_output(self._marked, kind), oracle=MarkedRows
                     )
-                    continue
-                self.notes.append(
-                    f"a {kind} over N has no cotangent for single rows, so rounding may hide lost "
-                    f"rows in the gradient of {parameters[0].name}. Check the unreduced kernel too"
-                )
-                yield stage(parameters, self._each_output(self._small, kind), combine=kind)
+                else:
+                    yield stage(parameters, self._each_output(self._small, kind), combine=kind)
 
 
-def _all_zero(stage: _Stage, n: int, announce: Announce) -> list[str]:
+def _all_zero(stage: Stage, n: int, announce: Announce) -> list[str]:
     """A kernel that has no gradient agrees with its own slices."""
     results = Slices(stage.case, announce).run(n, POISON)
     pairs = zip(stage.operands, results, strict=True)
     return [operand.name for operand, result in pairs if not (result.values != 0).any()]
 
 
-def _run(stage: _Stage) -> Outcome:
-    """In the user's terms: the outputs of this case are gradients."""
-    names, last = [each.name for each in stage.operands], len(stage.case.inputs) - 1
-
-    def gradient(match: re.Match[str]) -> str:
-        i = int(match[1])
-        return f"the gradient of {names[i]}" if i < len(names) else match[0]
-
-    def reworded(text: str) -> str:
-        text = re.sub(rf"\binput {last} \(tensor (\d+)\)", r"cotangent \1", text)
-        return re.sub(r"\boutput (\d+)", gradient, text)
-
-    outcome, label = run_case(stage.case), f"gradient of {', '.join(names)}"
-    outcome.diagnosis, outcome.cause = reworded(outcome.diagnosis), reworded(outcome.cause)
-    if outcome.diagnosis:
-        outcome.diagnosis = f"{label}, in {outcome.diagnosis}"
-    if outcome.verdict is Verdict.ERROR and not (stage.case.expect or stage.case.reference):
-        outcome.diagnosis += (
-            "\nif its rows are not independent, give backward=lt.Gradients(expect=...)"
-        )
-    for size in outcome.sizes:
-        size.diagnosis, size.cause = reworded(size.diagnosis), reworded(size.cause)
-        size.tensor = reworded(size.tensor)
-    return stages.labelled(outcome, label)
-
-
 def run_backward(
-    case: Case, options: Gradients, forward: Outcome, is_required: bool = True
+    case: Case,
+    options: Gradients,
+    forward: Outcome,
+    is_required: bool = True,
+    run: Callable[[Stage], Outcome] = Stage.run,
 ) -> list[Outcome]:
     """For a case whose outputs passed in `forward`."""
 
@@ -200,7 +206,7 @@ def run_backward(
         reasons = "; ".join(planner.notes) or "it takes a float input and a float output"
         return failed(Failure(Verdict.ERROR, f"there is no gradient to check: {reasons}"))
 
-    outcomes = [_run(stage) for stage in planner.stages()]
+    outcomes = [run(stage) for stage in planner.stages()]
     has_oracle = case.reference or options.expect
     if not has_oracle and all(each.verdict is Verdict.PASSED for each in outcomes):
         zeros = in_worker(functools.partial(_all_zero, planner.whole(), control), case.settings)

@@ -1,26 +1,16 @@
 """Builds the closed form of one output from the windows that went through the kernel."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Growth, Units, Window
+from largetensor.engine.oracle.forms import OutputForm
+from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Units, Window
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
 from largetensor.model.laws.move import along
 from largetensor.model.tensor import Tensor
-
-
-class OutputForm(NamedTuple):
-    shape: tuple[int, ...]  # of a small slice
-    dtype: DType
-    growth: Growth | None
-
-    def shape_with(self, length: Any) -> tuple[Any, ...]:
-        axis = self.growth.axis if self.growth else None
-        return tuple(length if d == axis else each for d, each in enumerate(self.shape))
 
 
 class Assembly:

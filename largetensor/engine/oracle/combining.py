@@ -5,16 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from largetensor.engine.expectation import Expected
 from largetensor.engine.oracle.slices import Result
+from largetensor.engine.oracle.tolerances import slice_tolerance
 from largetensor.model.dtypes import Array, is_inexact, widest
+from largetensor.model.tensor import Tensor
+from largetensor.model.virtual import Virtual
 
 # Terms of this many bits leave float32 room to add a period of them without rounding.
 _EXACT_BITS = 16
 
 
 class Share(NamedTuple):
-    result: Result
-    units: int  # that give this result
+    results: list[Result]  # one for each output
+    first: int
+    units: float  # that give these results
     rows: int  # in each of them
 
 
@@ -23,11 +28,12 @@ def _are_short(terms: Array, top: float) -> bool:
     return bool((steps == np.round(steps)).all())
 
 
-def combined(how: str, shares: Iterable[Share], n: int) -> tuple[Array, float]:
+def combined(how: str, output: int, shares: Iterable[Share], n: int) -> tuple[Array, float]:
     """The merged result, and the size of the terms whose rounding it inherits, if they round."""
     total: Any = None
     magnitude, top, is_exact = 0.0, 0.0, True
-    for (values, before), count, rows in shares:
+    for results, _, count, rows in shares:
+        values, before = results[output]
         if how in ("min", "max"):
             total = values if total is None else getattr(np, f"{how}imum")(total, values)
             continue
@@ -50,3 +56,9 @@ def combined(how: str, shares: Iterable[Share], n: int) -> tuple[Array, float]:
     if is_inexact(values.dtype) and np.isfinite(total.astype(values.dtype)).all():
         total = total.astype(values.dtype)
     return total, 0.0 if is_exact else magnitude
+
+
+def merged(how: str, output: int, shares: Iterable[Share], n: int) -> Expected:
+    total, rounded = combined(how, output, shares, n)
+    tensor = Tensor.from_array(total)
+    return Expected(Virtual(tensor), slice_tolerance(tensor, rounded, is_merged=True))

@@ -11,14 +11,13 @@ import numpy as np
 
 from largetensor.model.axis import Axis
 from largetensor.model.errors import UsageError
-from largetensor.model.symbols import N, Size
 
 Shape = tuple[int, ...]
 NOT_ROW_WISE = "so rows cannot be checked one slice at a time. Pass expect= or verify="
 
 
 class Growth(NamedTuple):
-    """Axis `axis` of a tensor has `slope * N + extra` elements."""
+    """Axis `axis` of a tensor has `slope * N + extra` elements, where that is a whole number."""
 
     axis: int
     slope: Fraction
@@ -38,10 +37,9 @@ class Growth(NamedTuple):
         gain = doubled[changed[0]] - shape[changed[0]]
         return Growth(changed[0], Fraction(gain, n), shape[changed[0]] - gain)
 
-    @property
-    def length(self) -> Size:
-        """Exact where N is a whole number of the slope's denominator."""
-        return N * self.slope.numerator // self.slope.denominator + self.extra
+
+def cut_at(axis: Axis, *cuts: int) -> Axis:
+    return Axis(axis.length, axis.period, axis.marks, [*axis.cuts, *cuts], axis.ramps)
 
 
 class Window(NamedTuple):

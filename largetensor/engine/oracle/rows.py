@@ -13,18 +13,19 @@ from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case
 from largetensor.engine.comparison import holds_only
 from largetensor.engine.expectation import Expectation, Expected, unused_poison
-from largetensor.engine.oracle.assembly import Assembly, OutputForm
-from largetensor.engine.oracle.combining import Share, combined
-from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Growth, Units
+from largetensor.engine.oracle.assembly import Assembly
+from largetensor.engine.oracle.combining import Share, merged
+from largetensor.engine.oracle.forms import OutputForm, output_forms
+from largetensor.engine.oracle.geometry import Units, cut_at
 from largetensor.engine.oracle.slices import Result, Slices, virtuals_of
+from largetensor.engine.oracle.tolerances import alike, slice_tolerance
 from largetensor.memory import mocked, physical
 from largetensor.model.axis import Axis
-from largetensor.model.dtypes import Array, DType, is_inexact, is_numeric
+from largetensor.model.dtypes import Array, DType, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import MIB
 from largetensor.model.sources import POISON, poisoned
 from largetensor.model.tensor import Tensor, afford
-from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import Virtual
 
 _SLICE_BYTES = 8 * MIB
@@ -33,29 +34,10 @@ _LARGEST_PLAIN_CORE = 32 * MIB
 _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
 
 
-def _alike(first: Array, second: Array) -> bool:
-    if first.shape != second.shape or not is_numeric(first.dtype):
-        return first.shape == second.shape
-    tolerance = _tolerance(Tensor.from_array(first)) or Tolerance()
-    return bool(tolerance.accepts(np.atleast_1d(second), np.atleast_1d(first)).all())
-
-
-def _tolerance(
-    expected: Tensor, rounded_terms: float = 0, is_merged: bool = False
-) -> Tolerance | None:
-    """Another batch size may round differently, so these are two implementations."""
-    if not is_inexact(expected.dtype):
-        return None
-    base = Tolerance.between_implementations(expected.dtype)
-    inherited = Tolerance.for_values(expected.dtype).rtol * rounded_terms
-    # A large atol is for the small elements among large ones. For a lone loss it would hide a wrap.
-    scale = min(expected.typical_magnitude(), 1 if is_merged and expected.size == 1 else np.inf)
-    return Tolerance(base.rtol, max(base.atol * scale, inherited))
-
-
 class RowOracle(Expectation):
     def __init__(self, case: Case, announce: Callable[[Any], None]) -> None:
         self._case, self._slices, self._poison = case, Slices(case, announce), POISON
+        self._is_repeatable = False
         suspects = "either it disagrees with `reference`, or " if case.reference else ""
         self.advice = (
             f"the whole call does not match its slices: {suspects}rows along N are not "
@@ -83,16 +65,11 @@ class RowOracle(Expectation):
 
     @functools.cached_property
     def forms(self) -> list[OutputForm]:
+        self._slices.require_no_indices_into_n()
         units = self._units(1, [])
         count = next((n for n in _PROBE_UNITS if n <= self._most_units(units)), _PROBE_UNITS[-1])
         rows = units.rows * count * (2 * units.halo // count + 1)
-        small, large = (self._slices.run(each, POISON) for each in (rows, 2 * rows))
-        if len(small) != len(large):
-            raise UsageError(f"the number of outputs changes with N, {NOT_ROW_WISE}")
-        return [
-            OutputForm(a.shape, a.dtype, Growth.between(f"output {i}", rows, a.shape, b.shape))
-            for i, ((a, _), (b, _)) in enumerate(zip(small, large, strict=True))
-        ]
+        return output_forms(self._slices, rows)
 
     @property
     def least_n(self) -> int:
@@ -101,7 +78,7 @@ class RowOracle(Expectation):
 
     def shapes(self, resolved: Resolved, n: int) -> list[Any]:
         return [
-            poisoned(form.shape_with(max(0, form.growth.length.at(n))), form.dtype)
+            poisoned(form.shape_with(max(0, form.shape[form.growth.axis].at(n))), form.dtype)
             if form.growth
             else None
             for form in self.forms
@@ -121,7 +98,9 @@ class RowOracle(Expectation):
             )
         return expected, self._poison
 
-    def _merges(self) -> list[str | None]:
+    @functools.cached_property
+    def merges(self) -> list[str | None]:
+        """How each output is combined, if it is."""
         combine, forms = self._case.combine, self.forms
         if not isinstance(combine, tuple):
             merges = [None if form.growth else combine for form in forms]
@@ -136,8 +115,9 @@ class RowOracle(Expectation):
             )
         return merges
 
-    def values(self, resolved: Resolved, n: int) -> list[Expected]:
-        units, merges = self._units(n, self.forms), self._merges()
+    def classes(self, resolved: Resolved, n: int) -> tuple[Units, Axis]:
+        """N's units, and which of them have the same inputs."""
+        units = self._units(n, self.forms)
         tensors = (each.tensor for _, each in virtuals_of(resolved))
         pairs = zip(self._slices.growths, tensors, strict=True)
         classes = units.classes(
@@ -149,27 +129,32 @@ class RowOracle(Expectation):
                 "slices. Give lt.formula a period with no step, or pass expect="
             )
         afford(classes.classes)
+        return units, classes
 
-        def run(start: int, stop: int) -> list[Result]:
-            return self._slices.run(
-                units.rows_in(start, stop), self._poison, resolved, start * units.rows
-            )
+    def _run(self, resolved: Resolved, units: Units, start: int, stop: int) -> list[Result]:
+        rows = units.rows_in(start, stop)
+        return self._slices.run(rows, self._poison, resolved, start * units.rows)
 
-        expected = self._from_rows(run, units, classes, merges)
-        if any(merges):
-            firsts, counts = classes.members(np.arange(classes.classes))
-            singles = [
-                (run(i, i + 1), c, units.rows_in(i, i + 1))
-                for i, c in zip(firsts.tolist(), counts.tolist(), strict=True)
-                if c
-            ]
-            for i, how in enumerate(merges):
-                if how:
-                    total, rounded = combined(how, (Share(r[i], *rest) for r, *rest in singles), n)
-                    tensor = Tensor.from_array(total)
-                    tolerance = _tolerance(tensor, rounded, is_merged=True)
-                    expected[i] = Expected(Virtual(tensor), tolerance)
-        return expected
+    def shares(
+        self, resolved: Resolved, units: Units, classes: Axis, start: int = 0
+    ) -> list[Share]:
+        """What each class adds to the merged outputs. `start` leaves out the earlier units."""
+        classes = classes if start == 0 else cut_at(classes, start)
+        firsts, counts = classes.members(np.arange(classes.classes))
+        return [
+            Share(self._run(resolved, units, i, i + 1), i, count, units.rows_in(i, i + 1))
+            for i, count in zip(firsts.tolist(), counts.tolist(), strict=True)
+            if count and i >= start
+        ]
+
+    def values(self, resolved: Resolved, n: int) -> list[Expected]:
+        merges, (units, classes) = self.merges, self.classes(resolved, n)
+        expected = [Expected(None)] * len(merges)
+        if not (any(merges) and all(merges) and self._is_repeatable):
+            run = functools.partial(self._run, resolved, units)
+            expected = self._from_rows(run, units, classes, merges)
+        shares = self.shares(resolved, units, classes) if any(merges) else []
+        return [merged(how, i, shares, n) if how else expected[i] for i, how in enumerate(merges)]
 
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
         blank = poisoned(shape, dtype)
@@ -199,7 +184,7 @@ class RowOracle(Expectation):
             results = last if window is windows[-1] else run(window.start, window.stop)
             for i, assembly in outputs.items():
                 assembly.add(window, results[i].values, f"output {i}")
-            for i in (i for i in constants if not _alike(last[i].values, results[i].values)):
+            for i in (i for i in constants if not alike(last[i].values, results[i].values)):
                 raise UsageError(
                     f"output {i} has no axis along N, yet it differs between slices. If the kernel "
                     "reduces over N, pass combine='sum', 'mean', 'min' or 'max'; else pass expect="
@@ -216,16 +201,18 @@ class RowOracle(Expectation):
             if is_numeric(last[i].values.dtype)
         }
         return [
-            Expected(Virtual(found[i]), _tolerance(found[i])) if i in found else Expected(None)
+            Expected(Virtual(found[i]), slice_tolerance(found[i])) if i in found else Expected(None)
             for i in range(len(self.forms))
         ]
 
     def _repeatable(self, run: Callable[[], list[Result]]) -> list[Result]:
-        first, second = run(), run()
+        first = run()
+        second = first if self._is_repeatable else run()
         for i, (a, b) in enumerate(zip(first, second, strict=True)):
-            if not _alike(a.values, b.values):
+            if not alike(a.values, b.values):
                 raise UsageError(
                     f"two runs of {self._slices.name} on the same slice differ in output {i}, so "
                     "it cannot be an oracle. Make it deterministic, or pass verify="
                 )
+        self._is_repeatable = True
         return first

@@ -1,23 +1,25 @@
 """Runs a function on a few rows of the large inputs."""
 
 import functools
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.backends.base import Unsupported
 from largetensor.engine.arguments import Arguments, Resolved, tensor_arguments
 from largetensor.engine.case import Case
+from largetensor.engine.errands import calling
 from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Growth
-from largetensor.engine.protocol import Calling, Resumed
+from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
+from largetensor.model.nesting import replaced
+from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
 # Divisible by the usual block sizes, so that slopes come out exact.
 _MEASURED_AT = 2**12 * 15
+_WIDE = 8
 
 
 class Result(NamedTuple):
@@ -29,12 +31,43 @@ def virtuals_of(resolved: Resolved) -> list[tuple[str, Virtual]]:
     return [(a.name, a.value) for a in tensor_arguments(resolved) if isinstance(a.value, Virtual)]
 
 
+def _blank(resolved: Resolved) -> Resolved:
+    """Zeros are quick to place. Views keep their parent, whose other elements a kernel may see."""
+    tensors = [each.tensor for _, each in virtuals_of(resolved)]
+    parents = {each.root for each in tensors if each.view_of}
+    zeros = {
+        id(each): Virtual(Tensor.constant(each.shape, np.zeros((), each.dtype)))
+        for _, each in virtuals_of(resolved)
+        if not (each.tensor.view_of or each.tensor.uninitialised or each.tensor in parents)
+    }
+    return replaced(resolved, lambda leaf: zeros.get(id(leaf), leaf))
+
+
+@functools.lru_cache(maxsize=4)
+def _classes(axis: Axis) -> Array:
+    return axis.class_of(np.arange(axis.length))
+
+
+def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
+    """Every slice spans the same wide axes, so their classes are looked up only once."""
+    wide = {
+        d: axis
+        for d, axis in enumerate(tensor.axes)
+        if len(ranges[d]) == axis.length > _WIDE * axis.classes and not axis.ramps
+    }
+    values = tensor.grid(*(wide[d].firsts if d in wide else each for d, each in enumerate(ranges)))
+    for d, axis in wide.items():
+        values = values.take(_classes(axis), axis=d)
+    return values
+
+
 class Slices:
     def __init__(self, case: Case, announce: Callable[[Any], None]) -> None:
         self._case, self._announce = case, announce
         self._function = case.reference or case.fn
         self.name = "`reference`" if case.reference else case.name
         self._resolved = functools.cache(lambda rows: case.resolved(rows).arguments)
+        self._blank = functools.cache(lambda rows: _blank(self._resolved(rows)))
 
     @functools.cached_property
     def growths(self) -> list[Growth | None]:
@@ -48,14 +81,25 @@ class Slices:
             raise UsageError(f"no input has an axis along N, {NOT_ROW_WISE}")
         return found
 
+    def require_no_indices_into_n(self) -> None:
+        """In a slice they would point far outside it."""
+        small, large = (self._case.resolved(n) for n in (_MEASURED_AT, 2 * _MEASURED_AT))
+        if small.index_spaces != large.index_spaces:
+            raise UsageError(
+                "lt.indices(..., into=lt.N) reaches rows anywhere along N, so no slice of rows can "
+                "be the oracle. Pass expect=, such as `lambda table, ids: table[ids]` for a gather "
+                "or `lambda table, ids, rows: table.updated(ids, rows)` for a scatter, or verify="
+            )
+
     @functools.cached_property
     def bytes_per_row(self) -> float:
         roots = {each.tensor.root for _, each in virtuals_of(self._resolved(_MEASURED_AT))}
         return sum(root.nbytes for root in roots) / _MEASURED_AT
 
-    def _arguments(self, rows: int, poison: int) -> Arguments:
+    def _arguments(self, rows: int, poison: int, is_blank: bool) -> Arguments:
         try:
-            return Arguments(self._case, self._resolved(rows), poison, on_mocked=False)
+            resolved = self._blank(rows) if is_blank else self._resolved(rows)
+            return Arguments(self._case, resolved, poison, on_mocked=False)
         except (ValueError, IndexError) as error:
             raise UsageError(
                 f"there are no inputs for N = {rows} ({error}), {NOT_ROW_WISE}"
@@ -68,7 +112,7 @@ class Slices:
 
         The inputs keep their layout, and arguments such as N itself are those of the slice.
         """
-        arguments = self._arguments(rows, poison)
+        arguments = self._arguments(rows, poison, is_blank=source is not None)
         pairs = zip(
             virtuals_of(arguments.resolved),
             virtuals_of(source or ((), {})),
@@ -81,22 +125,14 @@ class Slices:
                 first = int(growth.slope * start)
                 ranges[growth.axis] = range(first, first + small.shape[growth.axis])
             if small.size and not small.tensor.root.uninitialised:
-                arguments.array(small)[...] = large.tensor.grid(*ranges)
+                arguments.array(small)[...] = _part(large.tensor, ranges)
         before = {
             a.name: arguments.array(a.value).copy() for a in arguments.written if not a.is_buffer
         }
 
         given = arguments.for_kernel()
-        self._announce(Calling([], is_slice=True))
-        try:
+        with calling(self._announce, f"on a slice of {rows} rows, {self.name}"):
             outputs = arguments.outputs(arguments.call(self._function, given))
-        except (Unsupported, MemoryError):
-            raise
-        except (Exception, SystemExit) as error:
-            summary = "".join(traceback.format_exception_only(error)).strip()
-            raise UsageError(f"on a slice of {rows} rows, {self.name} raised {summary}") from error
-        finally:
-            self._announce(Resumed())
         results = []
         for name, value, argument in outputs:
             values = np.array(

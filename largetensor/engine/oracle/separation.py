@@ -1,0 +1,40 @@
+"""Runs a case that has `combine` on inputs that keep a fault from hiding in the merged result."""
+
+import functools
+import time
+from collections.abc import Callable
+
+from largetensor.engine import stages
+from largetensor.engine.case import Case
+from largetensor.engine.errands import in_worker
+from largetensor.engine.oracle.choice import choose
+from largetensor.engine.protocol import Failure
+from largetensor.engine.runner import run_case
+from largetensor.model.outcome import Outcome, Verdict
+
+_UNPROVEN = "a wrap or a lost tail may hide in the merged result"
+
+
+def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outcome:
+    if not case.combine or case.oracle:
+        return run(case)
+    started = time.perf_counter()
+    choice = in_worker(functools.partial(choose, case), case.settings)
+    if isinstance(choice, Failure):  # if the case itself is at fault, its run says how
+        reason = choice.diagnosis.partition("\n")[0]
+        outcome = stages.noted(run(case), [f"{_UNPROVEN}: no inputs could be chosen ({reason})"])
+    elif (changed := choice.contrast.applied(case)) is case:
+        outcome = stages.noted(run(case), choice.notes)
+    elif (outcome := run(changed)).verdict is Verdict.ERROR:
+        # The kernel owes nothing to values that its author did not ask for.
+        note = (
+            f"{_UNPROVEN}: to show one, {choice.contrast}, but the kernel fails on those even when "
+            "small. Declare its domain with lt.uniform, and check the unreduced result too"
+        )
+        outcome = stages.noted(run(case), [note])
+    else:
+        stages.noted(outcome, choice.notes)
+        if outcome.verdict.fails():
+            outcome.diagnosis += f"\ninputs: {choice.contrast}, so that `combine` hides no fault"
+    outcome.seconds = time.perf_counter() - started
+    return outcome
