@@ -11,6 +11,7 @@ from largetensor.engine.case import Case, Settings
 from largetensor.engine.gradients import Gradients, run_with_gradients
 from largetensor.engine.repro.dump import dump_folder
 from largetensor.engine.switch import reason_to_skip
+from largetensor.model.errors import unknown_choice
 from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict, WeakCheckWarning
 from largetensor.model.symbols import Under, under
 
@@ -48,8 +49,14 @@ def case_of(
     timeout: float | None = None,
     dump: str | os.PathLike[str] | None = None,
     seed: int | None = None,
+    **unknown: Any,
 ) -> Case:
     """The keywords that `check` and its kin share. Raises CheckSkipped if they are switched off."""
+    if unknown:
+        known = [*(case_of.__kwdefaults__ or ()), "backward", "gradcheck", "strict"]
+        raise TypeError(
+            f"{unknown_choice('keyword', min(unknown), known)}. Those for `fn` go in kwargs={{...}}"
+        )
     if reason := reason_to_skip():
         raise CheckSkipped(Outcome(Verdict.NOT_RUN, reason))
     return Case(

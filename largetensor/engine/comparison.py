@@ -24,6 +24,7 @@ from largetensor.model.virtual import Virtual
 
 _LEAST_STEP = 2**14
 _SHOWN_RANGES = 3
+_FLATNESS_SAMPLES = 512
 _memcmp = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.PyDLL(None))
 )
@@ -188,6 +189,21 @@ class Comparison:
             # Poison can read as True or as a NaN, and is still not an answer.
             accepted &= ~holds_only(got, self.blank) | holds_only(wanted, self.blank)
         return accepted
+
+    def is_flat(self) -> bool:
+        """Whether, along some axis, nearly every expected value would pass for its neighbour."""
+        tensor = self.expected
+        if not tensor.size:
+            return False
+        draw = np.random.default_rng(0).integers
+        here = [draw(0, max(1, length - 1), _FLATNESS_SAMPLES) for length in tensor.shape]
+        values = tensor.at(*here)
+        neighbours = (
+            tensor.at(*here[:d], here[d] + 1, *here[d + 1 :])
+            for d, length in enumerate(tensor.shape)
+            if length > 1
+        )
+        return any(self.tolerance.accepts(each, values).mean() > 0.9 for each in neighbours)
 
     def _judge(self, got: Array, wanted: Array) -> Damage | None:
         if self._same_dtype and _same_bytes(got, np.ascontiguousarray(wanted)):

@@ -12,7 +12,7 @@ from largetensor.engine.expectation import Expected
 from largetensor.engine.oracle import expectation_of
 from largetensor.engine.protocol import Buffer, Calling, Resumed, Size
 from largetensor.engine.sizing import CONTROL
-from largetensor.engine.verification import Verification
+from largetensor.engine.verification import Verification, complaint_of
 from largetensor.memory import core, mocked
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import SizeOutcome, Verdict
@@ -134,4 +134,4 @@ class Trial:
             raise
         except Exception as error:
             raise UsageError(f"`verify` raised {_told(error)}") from error
-        return "`verify` returned False" if answer is not None and not answer else ""
+        return complaint_of(answer)

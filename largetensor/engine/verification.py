@@ -1,31 +1,42 @@
 """Judges a finished call: its outputs, the inputs that it must not change, and their edges."""
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from largetensor.backends import viewed
+from largetensor.backends.foreign import as_numpy
 from largetensor.engine.arguments import Argument, Arguments, Output, Resolved
-from largetensor.engine.causes import Origin, find_cause, truncated_shape
+from largetensor.engine.causes import (
+    Origin,
+    find_cause,
+    find_misreading,
+    holds_if_misread,
+    truncated_shape,
+)
 from largetensor.engine.comparison import Comparison, Rules, Unlike
 from largetensor.engine.expectation import Expectation, Expected
 from largetensor.engine.matching import filler_of
 from largetensor.engine.mismatch import of_elements, of_type
+from largetensor.engine.sizing import CONTROL
 from largetensor.memory import mocked
 from largetensor.model import faults
 from largetensor.model.dtypes import Array, is_numeric
+from largetensor.model.errors import UsageError
 from largetensor.model.laws.elementwise import as_tensor
-from largetensor.model.nesting import replaced
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_count
 from largetensor.model.sources import poisoned
-from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks, cell_limit
+from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks
+from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import Virtual, tensors_in
 
 _SMALL_OUTPUT = 2**12
+_MOST_CELLS = 2**22
+_NO_COINCIDENCE = 16  # elements that differ from the expectation just as a fault would make them
 
 
 class Verification:
@@ -34,6 +45,7 @@ class Verification:
     ) -> None:
         self._arguments, self._case = arguments, arguments.case
         self._expectation, self._outcome = expectation, outcome
+        self._passed: dict[int, Comparison] = {}  # by the output's index
 
     def fail(
         self, lines: list[str], cause: str = "", name: str = "", compared: Comparison | None = None
@@ -72,6 +84,10 @@ class Verification:
     def _expected_of(self, resolved: Resolved) -> list[Expected]:
         return self._expectation.values(resolved, self._outcome.n) or []
 
+    def _origin(self, index: int, before: Tensor | None = None) -> Origin:
+        resolved = self._arguments.resolved
+        return Origin(resolved, lambda faulty: self._expected_of(faulty)[index].value, before)
+
     def _output(self, index: int, output: Output, wanted: Expected) -> None:
         (name, value, argument), poison, before = output, self._arguments.poison, None
         if argument is None:
@@ -88,13 +104,25 @@ class Verification:
             self._outcome.mismatch = self._outcome.mismatch or of_type(name, value, wanted.value)
             return
         if comparison.damage.count:
-            resolved = self._arguments.resolved
-            origin = Origin(resolved, lambda faulty: self._expected_of(faulty)[index].value, before)
             first, *rest = comparison.report()
-            cause = find_cause(comparison, self._case.limits, origin)
+            cause = find_cause(comparison, self._case.limits, self._origin(index, before))
+            if not cause and self._starts_early(comparison):
+                rest.append(
+                    "the damage starts far below every boundary. If a row depends on its position "
+                    "or on distant rows, slices are no oracle: pass expect= or verify="
+                )
             self.fail([f"{name}: {first}", *rest], cause, name, comparison)
-        elif argument is None and not hasattr(wanted.value, "shape") and comparison.shape:
+            return
+        self._passed[index] = comparison
+        if argument is None and not hasattr(wanted.value, "shape") and comparison.shape:
             self._plausible_shape(name, comparison.shape)
+
+    def _starts_early(self, comparison: Comparison) -> bool:
+        """The control size is too small to show a dependence on position that sets in slowly."""
+        if self._case.expect or self._outcome.label == CONTROL or not comparison.shape:
+            return False
+        share = comparison.damage.edges[0] / comparison.expected.size
+        return share * self._outcome.elements < self._case.limits[0] / 32
 
     def _plausible_shape(self, name: str, shape: tuple[int, ...]) -> None:
         """A scalar broadcasts to any shape, so it would accept an output that was cut short."""
@@ -169,7 +197,7 @@ class Verification:
             )
 
     def sensitivity(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
-        """Notes a pass that a wrap or a lost tail would earn too. Large outputs show both."""
+        """Notes a pass that a wrap or a lost tail would earn too. Varied outputs show both."""
         tensors = [
             each.value.tensor.root
             for each in self._arguments.tensors
@@ -177,7 +205,15 @@ class Verification:
         ]
         largest = max((each.size for each in tensors if not each.uninitialised), default=0)
         passed = [limit for limit in self._case.limits if limit < largest]
-        if not passed or any(np.size(each.value) > _SMALL_OUTPUT for each in outputs):
+        if not passed:
+            return
+        # Whoever wrote a closed form has seen its values, and its tolerance is tight.
+        flat = [] if self._case.expect else [i for i, c in self._passed.items() if c.is_flat()]
+        for index in flat:
+            self._misread_within_tolerance(index, outputs[index], expected[index])
+        if self._outcome.verdict is Verdict.WRONG or any(
+            np.size(each.value) > _SMALL_OUTPUT and i not in flat for i, each in enumerate(outputs)
+        ):
             return
 
         limit = format_count(passed[-1])
@@ -193,6 +229,19 @@ class Verification:
                 )
                 return
 
+    def _misread_within_tolerance(self, index: int, output: Output, wanted: Expected) -> None:
+        """Rounding does not reproduce a wrap to the last bit, however small the wrap's effect."""
+        is_chosen = self._case.rtol is not None or self._case.atol is not None
+        if is_chosen or self._passed[index].tolerance == Tolerance():
+            return
+        exact = Comparison(output.value, wanted.value, replace(self._rules(wanted), rtol=0, atol=0))
+        if exact.damage.count < _NO_COINCIDENCE:
+            return
+        if cause := find_misreading(exact, self._case.limits, self._origin(index)):
+            first, *rest = exact.report()
+            why = "this is within tolerance, but it is bit for bit the result of misread inputs"
+            self.fail([f"{output.name}: {first}", *rest, why], cause, output.name, exact)
+
     def _would_accept(
         self,
         fault: Callable[[Tensor, int], Tensor],
@@ -200,20 +249,31 @@ class Verification:
         outputs: Sequence[Output],
         expected: Sequence[Expected],
     ) -> bool:
-        def misread(leaf: Any) -> Any:
-            if not isinstance(leaf, Virtual) or leaf.tensor.root.size <= limit:
-                return leaf
-            return viewed(leaf.tensor, lambda root: Virtual(fault(root, limit)))
+        def misread(root: Tensor) -> Tensor:
+            return fault(root, limit) if root.size > limit else root
 
-        # `expect` is the user's code, and owes nothing to inputs that it was not written for.
-        with contextlib.suppress(Exception), cell_limit(2**22):
-            faulty = self._expected_of(replaced(self._arguments.resolved, misread))
+        def is_accepted(inputs: Resolved) -> bool:
+            faulty = self._expected_of(inputs)
             return not any(
                 Comparison(output.value, other.value, self._rules(wanted)).damage.count
                 for output, wanted, other in zip(outputs, expected, faulty, strict=True)
                 if wanted.value is not None
             )
-        return False
+
+        return holds_if_misread(self._arguments.resolved, misread, is_accepted, _MOST_CELLS)
+
+
+def complaint_of(answer: Any) -> str:
+    """About what `verify` returned. A tuple or a generator is true whatever it holds."""
+    if answer is None:
+        return ""
+    value = as_numpy(answer)
+    if not (isinstance(value, int | np.generic | np.ndarray) and np.size(value) == 1):
+        raise UsageError(
+            f"`verify` returned a {type(answer).__name__}, which is not one truth value. "
+            "Use assert, or reduce it with all()"
+        )
+    return "" if value else "`verify` returned False"
 
 
 def _restore(array: Array, tensor: Tensor) -> None:

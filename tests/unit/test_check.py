@@ -491,3 +491,41 @@ def test_dense_views_keep_their_layout_and_scratch_buffers_are_no_outputs(small_
     whole = np.arange(8)
     inputs = (X, whole, whole[1::2], lt.empty((lt.N,), "int8"))
     assert small_check(kernel, *inputs, scratch=[3], expect=lambda x, *_: x).verdict == "passed"
+
+
+def _nearly_constant(x):
+    """Rows differ in this by less than the tolerance of float16."""
+    return (100 + x[:, 0].astype("f4") / 8).astype("f2")
+
+
+def test_a_wrap_within_tolerance_is_still_a_failure(outcome_of):
+    def faulty(x):
+        return _nearly_constant(np.resize(x.reshape(-1)[: 2**16], x.shape))
+
+    rows = lt.virtual((lt.N, 8), "float16")
+    outcome = outcome_of(faulty, rows)
+    assert outcome.verdict == "wrong"
+    assert outcome.cause.startswith("reads wrap at 2^16")
+    with pytest.warns(lt.WeakCheckWarning):
+        assert outcome_of(_nearly_constant, rows).verdict == "passed"
+
+
+def test_a_large_output_that_ignores_its_input_is_warned_of(small_check):
+    with pytest.warns(lt.WeakCheckWarning, match="would also pass"):
+        small_check(lambda x: x * np.nan, lt.virtual((lt.N, 8), "float32"))
+
+
+def test_verify_must_give_one_truth_value(outcome_of):
+    outcome = outcome_of(np.negative, X, verify=lambda outputs, inputs: (False, "message"))
+    assert outcome.verdict == "error"
+    assert "not one truth value" in outcome.diagnosis
+
+
+def test_a_late_dependence_on_position_is_pointed_out(outcome_of):
+    outcome = outcome_of(lambda x: x + (np.arange(len(x)) // 256 % 2).astype(x.dtype), X)
+    assert "If a row depends on its position" in outcome.diagnosis
+
+
+def test_a_misspelt_keyword_is_named():
+    with pytest.raises(TypeError, match="Did you mean 'boundaries'"):
+        lt.check(np.negative, X, boundary=[2**16])

@@ -4,16 +4,32 @@ import math
 from collections.abc import Sequence
 
 from largetensor.engine.causes.evidence import Evidence, Origin
-from largetensor.engine.causes.reads import faulty_reads
+from largetensor.engine.causes.reads import faulty_reads, holds_if_misread
 from largetensor.engine.causes.values import narrow_results, stalled_total
 from largetensor.engine.causes.writes import missing_writes, truncated_shape, wrapped_writes
 from largetensor.engine.comparison import Comparison
 from largetensor.model.nesting import leaves
+from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
-__all__ = ["Origin", "find_cause", "truncated_shape"]
+__all__ = ["Origin", "find_cause", "find_misreading", "holds_if_misread", "truncated_shape"]
 
 _FEW = 64
+
+
+def _virtuals(origin: Origin | None) -> list[Virtual]:
+    return [each for each in leaves(origin.inputs if origin else ()) if isinstance(each, Virtual)]
+
+
+def _readable(inputs: Sequence[Virtual]) -> list[Tensor]:
+    roots = dict.fromkeys(each.tensor.root for each in inputs)
+    return [root for root in roots if root.ndim and root.size and not root.uninitialised]
+
+
+def find_misreading(comparison: Comparison, limits: Sequence[int], origin: Origin) -> str:
+    """Like `find_cause`, but of faults in reading alone."""
+    tensors = _readable(_virtuals(origin))
+    return "; or ".join(faulty_reads(Evidence(comparison, limits, origin), origin, tensors))
 
 
 def find_cause(comparison: Comparison, limits: Sequence[int], origin: Origin | None = None) -> str:
@@ -26,9 +42,8 @@ def find_cause(comparison: Comparison, limits: Sequence[int], origin: Origin | N
     if missing and (was_input or (comparison.blank and comparison.damage.unwritten.count)):
         return missing
     found = list(narrow_results(e))
-    inputs = [each for each in leaves(origin.inputs if origin else ()) if isinstance(each, Virtual)]
-    roots = dict.fromkeys(each.tensor.root for each in inputs)
-    tensors = [root for root in roots if root.ndim and root.size and not root.uninitialised]
+    inputs = _virtuals(origin)
+    tensors = _readable(inputs)
     # Where fresh memory is zero, a kernel that read nothing looks like one that wrote nothing.
     if origin and tensors and not (missing and comparison.damage.unwritten.count > _FEW):
         found += stalled_total(e, max(math.prod(each.shape) for each in inputs))

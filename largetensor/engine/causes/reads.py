@@ -89,20 +89,33 @@ def _misreadings(tensors: Sequence[Tensor], limits: Sequence[int]) -> Iterator[_
         )
 
 
-def _explains(e: Evidence, origin: Origin, misreading: _Misreading, only: Tensor | None) -> bool:
+def holds_if_misread(
+    inputs: Any, fault: Callable[[Tensor], Tensor], test: Callable[[Any], bool], cells: int
+) -> bool:
+    """`test` of the inputs as the fault reads them. False if that takes more than `cells`."""
+
     def misread(leaf: Any) -> Any:
-        if not isinstance(leaf, Virtual) or only not in (None, leaf.tensor.root):
+        if not isinstance(leaf, Virtual):
             return leaf
-        return viewed(leaf.tensor, lambda root: Virtual(misreading.apply(root)))
+        return viewed(leaf.tensor, lambda root: Virtual(fault(root)))
 
     # `expect` is the user's code, and owes nothing to inputs that it was not written for.
-    with contextlib.suppress(Exception), cell_limit(_MOST_CELLS):
-        expected = elementwise.as_tensor(
-            tensors_in(origin.expect(replaced(origin.inputs, misread)))
-        )
-        if expected.shape == e.comparison.shape:
-            return e.shows(e.comparison.layout.aligned(expected).at_flat(e.places))
+    with contextlib.suppress(Exception), cell_limit(cells):
+        return test(replaced(inputs, misread))
     return False
+
+
+def _explains(e: Evidence, origin: Origin, misreading: _Misreading, only: Tensor | None) -> bool:
+    def fault(root: Tensor) -> Tensor:
+        return misreading.apply(root) if only in (None, root) else root
+
+    def is_shown(inputs: Any) -> bool:
+        expected = elementwise.as_tensor(tensors_in(origin.expect(inputs)))
+        return expected.shape == e.comparison.shape and e.shows(
+            e.comparison.layout.aligned(expected).at_flat(e.places)
+        )
+
+    return holds_if_misread(origin.inputs, fault, is_shown, _MOST_CELLS)
 
 
 def faulty_reads(e: Evidence, origin: Origin, tensors: Sequence[Tensor]) -> list[str]:
