@@ -34,6 +34,7 @@ class Watchdog:
         self._oom_kills = linux.oom_kills()
         self._phase: Preparing | Calling | Resumed | None = None
         self._phase_start = self._family_time = self._gauge_time = time.monotonic()
+        self._descendants = linux.Descendants(pid)
         self._children: list[int] = []
         self._baseline, self._resident_baseline = 0, math.inf
         self.call = ""
@@ -62,7 +63,7 @@ class Watchdog:
 
     def _measure(self) -> int:
         if time.monotonic() - self._family_time > _FAMILY_REFRESH_SECONDS:
-            self._children, self._family_time = room.family(self._pid)[1:], time.monotonic()
+            self._children, self._family_time = self._descendants.now(), time.monotonic()
         status, own = self._status, linux.usage(self._pid)
         # Frames show twice in shared memory: in the pool, and where a region maps them.
         other_shared = max(0, own.shared - status.frame_bytes - status.mapped_bytes)

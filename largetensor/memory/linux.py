@@ -96,7 +96,10 @@ def adopt_orphans() -> None:
 
 
 class Descendants:
-    """Of a process that adopts orphans. Cheap to ask often, as it reads each new process once."""
+    """Cheap to ask often, as it reads each new process once.
+
+    One that is orphaned before it is first seen is missed, unless the ancestor adopts orphans.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid = pid

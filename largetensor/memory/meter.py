@@ -2,7 +2,7 @@
 
 import threading
 
-from largetensor.memory import linux, room
+from largetensor.memory import linux
 
 _SAMPLE_SECONDS = 0.1
 
@@ -34,5 +34,6 @@ class PeakMeter:
             self._thread.join()
 
     def _watch(self) -> None:
+        descendants = linux.Descendants(self._pid)
         while not self._stopped.wait(_SAMPLE_SECONDS):
-            self.peak = max(self.peak, sum(map(real_memory, room.family(self._pid))))
+            self.peak = max(self.peak, sum(map(real_memory, [self._pid, *descendants.now()])))

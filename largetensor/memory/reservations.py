@@ -54,7 +54,7 @@ class Claim:
 
 
 def _memory_of(pid: int) -> int:
-    return sum(linux.usage(each).private for each in room.family(pid))
+    return sum(linux.usage(each).private for each in [pid, *linux.Descendants(pid).now()])
 
 
 def _folder() -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -119,10 +118,3 @@ def slurm_request(environment: Mapping[str, str] = os.environ) -> Limit | None:
         if total:  # 0 asks for the whole node
             return Limit(f"the Slurm job's request of {format_bytes(total)}", total, total)
     return None
-
-
-def family(pid: int) -> list[int]:
-    """A process and its descendants."""
-    with contextlib.suppress(psutil.Error):
-        return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
-    return [pid]
