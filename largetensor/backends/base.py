@@ -10,6 +10,7 @@ import numpy as np
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
+from largetensor.model.tolerance import Arithmetic
 
 Pullback = Callable[[Sequence[Any]], list[Any]]
 
@@ -75,6 +76,15 @@ class Backend(abc.ABC):
 
     def prepare(self, settings: Mapping[str, Any]) -> None:  # noqa: B027
         """Takes on a caller's settings, and starts what the library would start on first use."""
+
+    def arithmetic(self) -> Arithmetic:
+        """How it computes on its device under the present settings, which sets the tolerance."""
+        return Arithmetic()
+
+    def _measured_arithmetic(self, device: str) -> Arithmetic:
+        return Arithmetic.measured(
+            device, lambda a, b: self.to_numpy(self.from_numpy(a) @ self.from_numpy(b))
+        )
 
     def reduce(self, value: Any) -> Any:
         """How to pickle an object of the library that cannot pickle itself, or None."""

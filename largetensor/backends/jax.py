@@ -14,6 +14,7 @@ from largetensor.memory import mocked, physical
 from largetensor.model.dtypes import Array, DType, is_inexact, is_ml_float, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import MIB
+from largetensor.model.tolerance import Arithmetic
 
 # An ordinary array up to this size is copied where it cannot be shared. JAX never writes to it.
 _LARGEST_COPY = 64 * MIB
@@ -125,6 +126,10 @@ class _Jax(Backend):
         for name, value in settings.items():
             config.update(name, value)
         config.update("jax_default_device", _cpu())
+
+    def arithmetic(self) -> Arithmetic:
+        is_plain = self.settings()["jax_default_matmul_precision"] is None
+        return Arithmetic() if is_plain else self._measured_arithmetic("cpu")
 
     def caveats(self, expected: DType) -> list[str]:
         if not is_numeric(expected) or (held := _held_as(expected)) == expected:

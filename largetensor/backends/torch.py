@@ -11,6 +11,7 @@ import torch
 
 from largetensor.backends.base import Backend, Pullback, Trainable, Unsupported, call_with
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, as_bits, is_numeric, parse_dtype
+from largetensor.model.tolerance import Arithmetic
 
 _NAMES = {getattr(torch, name): name for name in DTYPES + ML_FLOATS if hasattr(torch, name)}
 _BITS = {1: torch.int8, 2: torch.int16}
@@ -164,6 +165,11 @@ class _Torch(Backend):
             if read() != value:
                 write(value)
         torch.ones(_PARALLEL_ELEMENTS).add_(1)
+
+    def arithmetic(self) -> Arithmetic:
+        settings = self.settings()
+        is_plain = settings["matmul precision"] == "highest" and not settings["autocast"]
+        return Arithmetic() if is_plain else self._measured_arithmetic("cpu")
 
     def reduce(self, value: Any) -> Any:
         """A compiled function travels as its source, and is compiled again with its options."""

@@ -6,7 +6,7 @@ A stretch is skipped only where the array and the expectation are both known to 
 import ctypes
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from largetensor.model.errors import UsageError
 from largetensor.model.quantities import format_count
 from largetensor.model.runs import Nested, Run, runs
 from largetensor.model.tensor import Tensor, ravel
-from largetensor.model.tolerance import Tolerance
+from largetensor.model.tolerance import Arithmetic, Tolerance
 from largetensor.model.virtual import Virtual
 
 _LEAST_STEP = 2**14
@@ -110,6 +110,7 @@ class Rules:
     any_index_dtype: bool = False
     # Where the expectation is itself approximate: the defaults, whatever float dtype it has.
     between_implementations: Tolerance | None = None
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
 
 
 def _tolerance(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:
@@ -122,11 +123,13 @@ def _tolerance(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> To
             else Tolerance(max(given.rtol, looser.rtol), max(given.atol, looser.atol))
         )
     elif not _is_python_scalar(expected):
-        return Tolerance.of(tensor, rules.rtol, rules.atol)
+        default = Tolerance.of(tensor)
     else:
         default = Tolerance.for_values(actual).fitted(tensor)
         if isinstance(expected, numbers.Integral):  # a count: rounding never excuses another one
             default = Tolerance(min(default.rtol, 0.25 / max(1, abs(int(expected)))), default.atol)
+    if not isinstance(expected, numbers.Integral):
+        default = rules.arithmetic.allowing(default, tensor)
     return Tolerance(
         default.rtol if rules.rtol is None else rules.rtol,
         default.atol if rules.atol is None else rules.atol,
@@ -138,6 +141,7 @@ class Comparison:
         array, tensor = _operands(actual, expected, rules)
         self.shape, self.blank = tensor.shape, rules.blank
         self.tolerance = _tolerance(array.dtype, tensor, expected, rules)
+        self._arithmetic = rules.arithmetic
         self.layout = Layout(array)
         self.expected = self.layout.aligned(tensor)
         self._same_dtype = array.dtype == tensor.dtype
@@ -258,4 +262,6 @@ class Comparison:
             lines.append(self._worst_line(self.damage.worst))
         if self.tolerance != Tolerance():
             lines.append(f"tolerance: rtol {self.tolerance.rtol:g}, atol {self.tolerance.atol:g}")
+            if (used := self._arithmetic).narrows(self.expected.dtype):
+                lines[-1] += f" (products on {used.device} are in {used.products})"
         return lines

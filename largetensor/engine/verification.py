@@ -45,6 +45,7 @@ class Verification:
     ) -> None:
         self._arguments, self._case = arguments, arguments.case
         self._expectation, self._outcome = expectation, outcome
+        self._arithmetic = arguments.backend.arithmetic()
         self._passed: dict[int, Comparison] = {}  # by the output's index
 
     def fail(
@@ -79,7 +80,8 @@ class Verification:
             self.fail([line for dtype in dtypes for line in self._arguments.backend.caveats(dtype)])
 
     def _rules(self, wanted: Expected, blank: int | None = None) -> Rules:
-        return Rules(self._case.rtol, self._case.atol, blank, True, wanted.tolerance)
+        case = self._case
+        return Rules(case.rtol, case.atol, blank, True, wanted.tolerance, self._arithmetic)
 
     def _expected_of(self, resolved: Resolved) -> list[Expected]:
         return self._expectation.values(resolved, self._outcome.n) or []

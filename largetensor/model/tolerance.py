@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,9 +34,12 @@ _TABLE = {
     "float8_e5m2fnuz": _E5M2,
     "bfloat16": _Row((1.6e-2, 1e-5), (8e-2, 1e-1), 2**-4),
     "float16": _Row((1e-3, 1e-5), (1e-2, 1e-1), 2**-6),
+    # No array holds TF32. It has float16's digits, and is only ever an approximation.
+    "tfloat32": _Row((1e-2, 1e-1), (1e-2, 1e-1), 2**-6),
     "float32": _Row((1.3e-6, 1e-5), (1e-4, 1e-3), 2**-9),
     "float64": _Row((1e-7, 1e-7), (1e-5, 1e-7), 2**-14),
 }
+_PROBE_SIDE = 128  # libraries keep small products exact
 
 
 def _row(dtype: Any) -> _Row:
@@ -103,6 +107,39 @@ class Tolerance:
 
     def _bound(self, wanted: Array) -> Array:
         return self.atol + self.rtol * np.abs(wanted)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a device computes under a library's settings. With a dtype, it picks the table's row."""
+
+    device: str = "cpu"
+    products: str = "float32"  # what float32 matrix products round their factors to
+
+    @staticmethod
+    def measured(device: str, matmul: Callable[[Array, Array], Any]) -> Arithmetic:
+        """A setting only allows a narrower format. Whether it is used is up to the hardware."""
+        # The last term is lost in 11 significant bits, and the one before it in 8.
+        factor = np.full((_PROBE_SIDE, _PROBE_SIDE), 1 + 2**-9 + 2**-13, np.float32)
+        product = np.asarray(matmul(factor, np.eye(_PROBE_SIDE, dtype=np.float32)))
+        if product.dtype != np.float32:
+            return Arithmetic(device, product.dtype.name)
+        formats = {1.0: "bfloat16", 1 + 2**-9: "tfloat32"}
+        return Arithmetic(device, formats.get(float(product[0, 0]), "float32"))
+
+    def narrows(self, dtype: Any) -> bool:
+        """A double is never narrowed, nor is a dtype that is as coarse already."""
+        own = _row(dtype).implementations[0]
+        least, narrowed = (_TABLE[each].implementations[0] for each in ("float32", self.products))
+        return least <= own < narrowed
+
+    def allowing(self, default: Tolerance, expected: Tensor) -> Tolerance:
+        """Rounded factors make errors in proportion to the terms, even where those cancel."""
+        if not self.narrows(expected.dtype):
+            return default
+        rtol, atol = _TABLE[self.products].implementations
+        atol *= expected.typical_magnitude()
+        return Tolerance(max(default.rtol, rtol), max(default.atol, atol))
 
 
 def finite_difference(dtype: Any) -> tuple[float, Tolerance]:

@@ -313,3 +313,26 @@ def test_the_catalog_refuses_a_backend_that_it_has_no_cases_for(jax, cli):
     done = cli("run", "--backend", "jax")
     assert done.returncode == 2
     assert "the catalog has no cases for jax" in done.output
+
+
+@pytest.mark.slow
+def test_autocast_lowers_the_effective_dtype(outcome_of):
+    torch = pytest.importorskip("torch")
+    rows = lt.virtual((lt.N, 64), "float32", lt.uniform(-1, 1))
+    weight = np.random.default_rng(0).normal(size=(64, 64)).astype("f4")
+
+    def outcome(read):
+        return outcome_of(
+            lambda x, w: (read(x).bfloat16() @ w.bfloat16()).float(),
+            rows,
+            weight,
+            reference=lambda x, w: (x.double() @ w.double()).float(),
+            backend="torch",
+        )
+
+    with torch.autocast("cpu"):
+        assert outcome(lambda x: x).verdict == "passed"
+        wrapped = outcome(lambda x: x[torch.arange(len(x)) % 1024])
+    assert wrapped.verdict == "wrong"
+    assert "products on cpu are in bfloat16" in wrapped.diagnosis
+    assert outcome(lambda x: x).verdict == "error"

@@ -13,7 +13,7 @@ from largetensor.engine.comparison import Comparison, Rules
 from largetensor.memory import mocked
 from largetensor.model import closed_forms as closed
 from largetensor.model.sources import POISON
-from largetensor.model.tolerance import Tolerance, finite_difference
+from largetensor.model.tolerance import Arithmetic, Tolerance, finite_difference
 
 VIEWS = [
     lambda x: x,
@@ -155,3 +155,14 @@ def test_implementations_compare_at_the_looser_dtype():
     assert finite_difference("float32") == (2**-9, Tolerance(1e-4, 1e-3))
     with pytest.raises(lt.UsageError, match="too coarse"):
         finite_difference("float8_e5m2")
+
+
+@pytest.mark.parametrize(
+    ("held_in", "products"),
+    [("float32", "float32"), ("float16", "tfloat32"), ("bfloat16", "bfloat16")],
+)
+def test_the_effective_dtype_is_measured(held_in, products):
+    found = Arithmetic.measured("any", lambda a, b: a.astype(held_in).astype("f4") @ b)
+    assert found == Arithmetic("any", products)
+    assert found.narrows("float32") == (products != "float32")
+    assert not any(map(found.narrows, ("float64", "bfloat16", "int32")))
