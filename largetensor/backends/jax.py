@@ -23,6 +23,7 @@ from largetensor.backends.operators.jax import OPERATORS
 from largetensor.memory import mocked, physical
 from largetensor.model.dtypes import Array, DType, is_inexact, is_ml_float, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
+from largetensor.model.tolerance import Arithmetic
 
 _SETTINGS = (
     *("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_jit"),
@@ -176,6 +177,10 @@ class _Jax(Backend):
         for name, value in settings.items():
             config.update(name, value)
         config.update("jax_default_device", _cpu())
+
+    def arithmetic(self) -> Arithmetic:
+        is_plain = self.settings()["jax_default_matmul_precision"] is None
+        return Arithmetic() if is_plain else self._measured_arithmetic("cpu")
 
     def caveats(self, expected: DType) -> list[str]:
         if not is_numeric(expected) or (held := _held_as(expected)) == expected:

@@ -22,6 +22,7 @@ from largetensor.model.dtypes import (
     is_numeric,
     parse_dtype,
 )
+from largetensor.model.tolerance import Arithmetic
 
 _NAMES = {getattr(torch, name): name for name in DTYPES + ML_FLOATS if hasattr(torch, name)}
 _BITS = {1: torch.int8, 2: torch.int16}
@@ -213,6 +214,11 @@ class _Torch(Backend):
             if read() != value:
                 write(value)
         torch.ones(_PARALLEL_ELEMENTS).add_(1)
+
+    def arithmetic(self) -> Arithmetic:
+        settings = self.settings()
+        is_plain = settings["matmul precision"] == "highest" and not settings["autocast"]
+        return Arithmetic() if is_plain else self._measured_arithmetic("cpu")
 
     def reduce(self, value: Any) -> Any:
         """A compiled function travels as its source, and is compiled again with its options."""

@@ -6,7 +6,7 @@ A stretch is skipped only where the array and the expectation are both known to 
 import ctypes
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,12 @@ from largetensor.model.errors import UsageError
 from largetensor.model.quantities import format_count
 from largetensor.model.runs import Nested, Run, runs
 from largetensor.model.tensor import Tensor, ravel
-from largetensor.model.tolerance import Tolerance
+from largetensor.model.tolerance import Arithmetic, Tolerance
 from largetensor.model.virtual import Virtual
 
 _LEAST_STEP = 2**14
 _SHOWN_RANGES = 3
+_FLATNESS_SAMPLES = 512
 _memcmp = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.PyDLL(None))
 )
@@ -109,6 +110,7 @@ class Rules:
     any_index_dtype: bool = False
     # Where the expectation is itself approximate: the defaults, whatever float dtype it has.
     between_implementations: Tolerance | None = None
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
 
 
 def _tolerance(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:
@@ -121,11 +123,13 @@ def _tolerance(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> To
             else Tolerance(max(given.rtol, looser.rtol), max(given.atol, looser.atol))
         )
     elif not _is_python_scalar(expected):
-        return Tolerance.of(tensor, rules.rtol, rules.atol)
+        default = Tolerance.of(tensor)
     else:
         default = Tolerance.for_values(actual).fitted(tensor)
         if isinstance(expected, numbers.Integral):  # a count: rounding never excuses another one
             default = Tolerance(min(default.rtol, 0.25 / max(1, abs(int(expected)))), default.atol)
+    if not isinstance(expected, numbers.Integral):
+        default = rules.arithmetic.allowing(default, tensor)
     return Tolerance(
         default.rtol if rules.rtol is None else rules.rtol,
         default.atol if rules.atol is None else rules.atol,
@@ -137,6 +141,7 @@ class Comparison:
         array, tensor = _operands(actual, expected, rules)
         self.shape, self.blank = tensor.shape, rules.blank
         self.tolerance = _tolerance(array.dtype, tensor, expected, rules)
+        self._arithmetic = rules.arithmetic
         self.layout = Layout(array)
         self.expected = self.layout.aligned(tensor)
         self._same_dtype = array.dtype == tensor.dtype
@@ -188,6 +193,21 @@ class Comparison:
             # Poison can read as True or as a NaN, and is still not an answer.
             accepted &= ~holds_only(got, self.blank) | holds_only(wanted, self.blank)
         return accepted
+
+    def is_flat(self) -> bool:
+        """Whether, along some axis, nearly every expected value would pass for its neighbour."""
+        tensor = self.expected
+        if not tensor.size:
+            return False
+        draw = np.random.default_rng(0).integers
+        here = [draw(0, max(1, length - 1), _FLATNESS_SAMPLES) for length in tensor.shape]
+        values = tensor.at(*here)
+        neighbours = (
+            tensor.at(*here[:d], here[d] + 1, *here[d + 1 :])
+            for d, length in enumerate(tensor.shape)
+            if length > 1
+        )
+        return any(self.tolerance.accepts(each, values).mean() > 0.9 for each in neighbours)
 
     def _judge(self, got: Array, wanted: Array) -> Damage | None:
         if self._same_dtype and _same_bytes(got, np.ascontiguousarray(wanted)):
@@ -242,4 +262,6 @@ class Comparison:
             lines.append(self._worst_line(self.damage.worst))
         if self.tolerance != Tolerance():
             lines.append(f"tolerance: rtol {self.tolerance.rtol:g}, atol {self.tolerance.atol:g}")
+            if (used := self._arithmetic).narrows(self.expected.dtype):
+                lines[-1] += f" (products on {used.device} are in {used.products})"
         return lines
