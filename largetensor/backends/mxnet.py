@@ -213,4 +213,7 @@ class _MXNet(Backend):
         mx.cpu().empty_cache()  # where the user has asked for a pool
 
 
-BACKENDS = (_MXNet("mxnet_np", mx.npx, mxnet_np.OPERATORS), _MXNet("mxnet_nd", mx.nd, mxnet_nd.OPERATORS))
+BACKENDS = (
+    _MXNet("mxnet_np", mx.npx, mxnet_np.OPERATORS),
+    _MXNet("mxnet_nd", mx.nd, mxnet_nd.OPERATORS),
+)

@@ -125,7 +125,7 @@ ENTRIES = [
         entry.but(Trait.QUICK | (Trait.INDEXED if entry.variant in _NARROW else Trait.NONE))
         for entry in _FOUNDING
     ),
-    _like("take", "rows_of_table", lambda d: (small((20, 512), d), labels(20, N)), axis=0).but(
+    rows("take", lambda d: (small((20, 512), d), labels(20, N)), variant="small_table", axis=0).but(
         Trait.GRADIENTS | Trait.INDEXED | Trait.OUT
     ),
     _like("pick", "short_rows", lambda d: (virtual((N, 512), d), labels(512, N))).but(

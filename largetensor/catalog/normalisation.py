@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.catalog.entry import Entry, Inputs, Trait, quick
+from largetensor.catalog.entry import Entry, Inputs, quick
 from largetensor.catalog.forms import WIDTH, Reference, smooth_rows
 from largetensor.catalog.products import length
 from largetensor.catalog.statistics import variance

@@ -48,7 +48,7 @@ class Distribution:
         assert self.low <= least <= most <= self.high, f"values {where} run from {least} to {most}"
         below, expected = np.count_nonzero(block <= self.point), len(block) * self.share
         assert abs(below - expected) <= _SIGMAS * math.sqrt(len(block)) / 2, (
-            f"{below} values {where} are at most {self.point:g}, where about {expected:.0f} should be"
+            f"{below} values {where} are at most {self.point:g}, not about {expected:.0f}"
         )
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from largetensor.catalog.entry import FLOATS, INTEGERS, ORDERED, REALS, Entry, Inputs, Trait, quick
 from largetensor.catalog.forms import WIDTH, Reference, rows, smooth_rows
-from largetensor.catalog.values import dense, filled, holding, one, some
+from largetensor.catalog.values import dense, filled, one, some
 from largetensor.model import closed_forms as closed
-from largetensor.model.patterns import constant, integers, mask
+from largetensor.model.patterns import integers, mask
 from largetensor.model.symbols import N
 from largetensor.model.virtual import Virtual, virtual
 
@@ -47,6 +47,10 @@ def _with_nans(dtype: str) -> tuple[Any, ...]:
     return (virtual((N,), dtype).updated(some(N - 2, 8), np.nan),)
 
 
+def _rows_with_nans(dtype: str) -> tuple[Any, ...]:
+    return (virtual((N, WIDTH), dtype) * np.where(np.arange(WIDTH) % 7, 1, np.nan).astype(dtype),)
+
+
 _WITHOUT_NANS: dict[str, Reference] = {
     "nansum": lambda x, axis: _nan_as(0, x).sum(axis),
     "nanmean": lambda x, axis: _nan_as(0, x).sum(axis) / x.dtype.type((x == x).sum(axis)),
@@ -75,6 +79,16 @@ def _product(x: Virtual, axis: None) -> Any:
 
 def _last_differs(usual: bool) -> Inputs:
     return lambda d: (filled((N,), d, usual).updated(-1, not usual),)
+
+
+def _objects(xp: Any, x: Any) -> Any:
+    try:
+        bool(xp.constraint_check(x, "a false element"))
+    except Exception as error:
+        if "a false element" not in str(error):
+            raise
+        return np.True_
+    return np.False_
 
 
 _FLAT, _ROWS, _COLUMNS = one(N), one(N, WIDTH), one(N, 50)
@@ -111,7 +125,7 @@ ENTRIES = [
         for op, expect in _WITHOUT_NANS.items()
         for entry in (
             reduction(op, "flat", _with_nans, None, expect).of_floats(Trait.ROUNDS),
-            rows(op, lambda d: (holding(np.nan)((N, WIDTH), d),), axis=1).of_floats(),
+            rows(op, _rows_with_nans, axis=1).of_floats(),
         )
     ),
     reduction(
@@ -148,8 +162,9 @@ ENTRIES = [
     Entry(
         "constraint_check",
         "flat",
-        lambda d: (virtual((N,), d, constant(True)),),
-        lambda x: x.min(),
+        _last_differs(True),
+        lambda x: ~x.min(),
+        call=_objects,
         dtype="bool",
         dtypes=("bool",),
     ),

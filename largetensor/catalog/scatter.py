@@ -1,4 +1,4 @@
-"""Writing by index. Each operator gives the updated array, which may be the one that it was given."""
+"""Writing by index. Each operator gives the updated array, which may be its own input."""
 
 from typing import Any
 

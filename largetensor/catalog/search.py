@@ -42,7 +42,7 @@ def lower_triangle(rows: int, columns: int, dtype: str = "bool") -> Any:
     )
 
 
-def _triangle_indices(op: str, rows: int, k: int) -> Any:
+def _triangle_indices(op: str, rows: int) -> Any:
     corner = np.tri(_COLUMNS, dtype=bool)
     ones = filled((rows - _COLUMNS, _COLUMNS), "bool", True)
     return closed.nonzero(closed.concat([corner, ones] if op == "tril" else [ones, corner.T]))
@@ -54,7 +54,7 @@ def _triangles(op: str, k: Any) -> list[Entry]:
             f"{op}_indices",
             "tall",
             lambda _: (N, k, _COLUMNS),
-            lambda rows, k, _: _triangle_indices(op, rows, k),
+            lambda rows, *_: _triangle_indices(op, rows),
             dtype="int64",
             dtypes=("int64",),
         ),
@@ -62,7 +62,7 @@ def _triangles(op: str, k: Any) -> list[Entry]:
             f"{op}_indices_from",
             "tall",
             followed(one(N, _COLUMNS), k),
-            lambda x, k: _triangle_indices(op, len(x), k),
+            lambda x, _: _triangle_indices(op, len(x)),
             traits=Trait.SHAPE_ONLY,
         ),
     ]

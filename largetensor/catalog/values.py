@@ -66,7 +66,7 @@ def holding(special: float) -> Callable[[Any, str], Any]:
 
 
 def peaked(dtype: str, least: float, step: float, body: Pattern | None = None) -> Any:
-    """A vector in which a few distinct values, at both ends and each boundary, outweigh the rest."""
+    """A vector whose few distinct peaks, at both ends and each boundary, outweigh the rest."""
     heights = (least + step * np.arange(PEAKS)).astype(dtype)
     return virtual((N,), dtype, body).updated(some(N, PEAKS), heights)
 

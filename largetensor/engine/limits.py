@@ -7,12 +7,16 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from largetensor.engine import landmarks
+from largetensor.engine import landmarks, stages
 from largetensor.engine.case import Case
 from largetensor.engine.check import case_of, passed_or_raised
 from largetensor.engine.expectation import Expectation
+from largetensor.engine.gradients import Gradients, requested
+from largetensor.engine.gradients.backward import Stage, run_backward
+from largetensor.engine.gradients.gradcheck import run_gradcheck
 from largetensor.engine.job import Answer, Job
 from largetensor.engine.landmarks import Landmark
+from largetensor.engine.oracle.separation import run_separated
 from largetensor.engine.protocol import Failure, Size
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.runner import run_case, size_report
@@ -91,10 +95,9 @@ class _Search:
             yield between[len(between) // 2] if between else (passing + failing) // 2
 
 
-def search(case: Case, progress: Callable[[str], None] = lambda _: None) -> Limit | Outcome:
-    """The limit, or else the outcome that says why there is none."""
+def _limit_of(case: Case) -> Limit | Outcome:
     chooser = _Search()
-    outcome = run_case(case, progress, chooser)
+    outcome = run_case(case, choose=chooser)
     passing, failing = _bracket(outcome.sizes)
     if chooser.obstacle:
         verdict, reason, _ = chooser.obstacle
@@ -120,8 +123,44 @@ def search(case: Case, progress: Callable[[str], None] = lambda _: None) -> Limi
     return limit
 
 
+def search(
+    case: Case, backward: bool | Gradients = False, gradcheck: bool | Gradients = False
+) -> Limit | Outcome:
+    """The least limit of any output or gradient, or the outcome that says why there is none."""
+    large, small = requested(case, backward, gradcheck)
+    limits: list[Limit] = []
+
+    def searched(case: Case) -> Outcome:
+        if isinstance(found := _limit_of(case), Outcome):
+            return found
+        limits.append(found)
+        return found.outcome
+
+    def of_gradients(stage: Stage) -> Outcome:
+        before, outcome = len(limits), stage.told(run_separated(stage.case, searched))
+        for limit in limits[before:]:
+            limit.meaning, limit.outcome = stage.reworded(limit.meaning), outcome
+        return outcome
+
+    outcomes = [forward := run_separated(case, searched)]
+    if limits or forward.verdict is Verdict.PASSED:
+        if small:
+            outcomes.append(run_gradcheck(case, small, forward.sizes[0].n))
+        if large and outcomes[-1].verdict is not Verdict.ERROR:
+            outcomes += run_backward(case, large, forward, run=of_gradients)
+    others = [each for each in outcomes if all(each is not limit.outcome for limit in limits)]
+    if limits and all(each.verdict is Verdict.PASSED for each in others):
+        return min(limits)
+    return stages.merged(others)
+
+
 def find_limit(
-    fn: Callable[..., Any], *inputs: Any, strict: bool = False, **options: Any
+    fn: Callable[..., Any],
+    *inputs: Any,
+    backward: bool | Gradients = False,
+    gradcheck: bool | Gradients = False,
+    strict: bool = False,
+    **options: Any,
 ) -> Limit | None:
     """The smallest N that fails, or None if none does up to the largest size `check` would run.
 
@@ -129,7 +168,7 @@ def find_limit(
     too, and `CheckSkipped` when this machine cannot run a size that the search needs.
     """
     __tracebackhide__ = True
-    found = search(case_of(fn, *inputs, **options))
+    found = search(case_of(fn, *inputs, **options), backward, gradcheck)
     if isinstance(found, Limit):
         return found
     passed_or_raised(found, strict)

@@ -47,4 +47,5 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         [size for each in outcomes for size in each.sizes],
         outcomes[0].seed,
         sum(each.seconds for each in outcomes),
+        outcomes[0].boundaries,
     )

@@ -15,7 +15,8 @@ def print_limits(selection: Selection, strict: bool) -> tuple[int, int]:
         if choice.obstacle:
             print(f"{choice.id}: unsupported; {choice.obstacle}")
             continue
-        found = search(selection.case(choice, selection.settings.tier))
+        case = selection.case(choice, selection.settings.tier)
+        found = search(case, backward=choice.variation.gradients)
         outcome = found.outcome if isinstance(found, Limit) else found
         if isinstance(found, Limit):
             heading = f"limit N = {found:,}, after {len(outcome.sizes) - 1} large runs"

@@ -117,7 +117,6 @@ def test_a_closed_form_where_rows_are_not_independent():
     ("fn", "options", "words"),
     [
         (lambda x, w: x * w.detach(), {}, "gradient of input 1 is zero everywhere"),
-        (lambda x, w: (x * w).square().sum(), {"combine": "sum"}, "may hide lost rows"),
         (lambda x, w: (x * w, x.amax()), {"combine": "max"}, "through output 1 are unchecked"),
     ],
 )
@@ -206,3 +205,31 @@ def test_bad_usage(options, words):
 def test_no_float_output_is_no_pass():
     with pytest.raises(lt.CheckFailed, match="there is no gradient to check"):
         lt.check(lambda x: x.argmax(1), ROWS, backend="torch", backward=True, n=[200])
+
+
+@pytest.mark.parametrize("how", ["sum", "mean"])
+def test_a_parameter_that_loses_the_tail_of_a_merged_loss_is_caught(outcome_of, how):
+    def outcome(kept):
+        scale = scaling(of_w=lambda g, x, w: (g * x)[:kept].sum(0))
+        options = {"combine": how, "backend": "torch", "backward": True, **ONE_SIZE}
+        return outcome_of(
+            lambda x, w: getattr(scale(x, w).square(), how)(), ROWS, WEIGHT, **options
+        )
+
+    assert outcome(None).verdict == "passed"
+    lost = outcome(2**16 // 24)
+    assert lost.verdict == "wrong"
+    assert "gradient of input 1" in lost.diagnosis
+
+
+def test_find_limit_gives_the_least_limit_of_outputs_and_gradients():
+    scale = scaling(of_x=lambda g, x, w: g * w * (1 + (g.numel() >= 2**15)))
+
+    def kernel(x, w):
+        return scale(x, w) + (x.numel() >= 2**16)
+
+    options = {"backend": "torch", "boundaries": [2**15, 2**16]}
+    assert lt.find_limit(kernel, ROWS, WEIGHT, **options) == -(-(2**16) // 24)
+    limit = lt.find_limit(kernel, ROWS, WEIGHT, backward=lt.Gradients(inputs=[0]), **options)
+    assert limit == -(-(2**15) // 24)
+    assert "the gradient of input 0" in limit.outcome.diagnosis

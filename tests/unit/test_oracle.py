@@ -92,16 +92,39 @@ def test_slices_stay_small_enough_for_a_much_larger_output(outcome_of):
     assert outcome_of(spread, FLAT).verdict == "wrong"
 
 
-@pytest.mark.parametrize(("modulus", "verdict"), [(2**62, "passed"), (2**23, "wrong")])
-def test_a_mean_loss_does_not_dilute_a_wrap_below_the_tolerance(outcome_of, modulus, verdict):
-    def loss(logits, targets):
+@pytest.mark.filterwarnings("error::largetensor.WeakCheckWarning")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("pattern", [None, lt.uniform(-8, 8)], ids=["default", "uniform"])
+def test_a_mean_loss_does_not_dilute_a_wrap_below_the_tolerance(outcome_of, pattern, seed):
+    def loss(logits, targets, modulus):
         starts = np.arange(len(logits)) * logits.shape[1] % modulus
         return np.float32(12) - logits.reshape(-1)[starts + targets].astype("f4").mean()
 
-    inputs = lt.virtual((N, 1000), "bfloat16"), lt.virtual((N,), "int64", lt.integers(0, 1000))
-    # How far the mean moves depends on the seed. Where it is too little, the check warns.
-    outcome = outcome_of(loss, *inputs, combine="mean", boundaries=[2**23], seed=1)
-    assert outcome.verdict == verdict, outcome.diagnosis
+    logits = lt.virtual((N, 100), "float16", pattern)
+    inputs = logits, lt.virtual((N,), "int64", lt.integers(0, 100))
+    for modulus, verdict in ((2**62, "passed"), (2**20, "wrong")):
+        outcome = outcome_of(loss, *inputs, modulus, combine="mean", boundaries=[2**20], seed=seed)
+        assert outcome.verdict == verdict, outcome.diagnosis
+
+
+def test_a_merged_result_that_no_inputs_can_separate_warns(small_check):
+    def total(x):
+        return x.astype("f8").mean().astype("f4")
+
+    flat = lt.virtual((N, 8), "float32", lt.uniform(1, 1.00001))
+    with pytest.warns(lt.WeakCheckWarning, match="could also pass if"):
+        small_check(total, flat, combine="mean")
+
+
+def test_an_output_that_rounds_its_length_up(small_check):
+    outcome = small_check(lambda x: x[::2].copy(), FLAT)
+    assert all(size.n % 2 for size in outcome.sizes)
+
+
+def test_indices_into_n_need_a_closed_form(outcome_of):
+    outcome = outcome_of(lambda x, ids: x[ids], ROWS, lt.indices((8,), "int64", into=N))
+    assert outcome.verdict == "error"
+    assert "Pass expect=" in outcome.diagnosis
 
 
 def test_in_place_at_full_size():

@@ -28,7 +28,10 @@ def _named(name: str) -> Any:
 
 def _arithmetic(name: str, broadcasting: str) -> Any:
     def apply(x: Any, y: Any, **options: Any) -> Any:
-        if not (isinstance(x, mx.nd.NDArray) and isinstance(y, mx.nd.NDArray)) or x.dtype != y.dtype:
+        if (
+            not (isinstance(x, mx.nd.NDArray) and isinstance(y, mx.nd.NDArray))
+            or x.dtype != y.dtype
+        ):
             raise NotImplementedError("mx.nd does not promote operands of different types")
         return getattr(mx.nd, name if x.shape == y.shape else broadcasting)(x, y, **options)
 
@@ -107,7 +110,11 @@ def _recurrent(mode: str) -> Any:
     def layer(x: Any, from_input: Any, from_state: Any) -> Any:
         """It takes time first, and the weights and two biases in one vector."""
         gates, hidden = from_state.shape
-        parts = from_input.reshape(-1), from_state.reshape(-1), mx.nd.zeros(2 * gates, dtype=x.dtype)
+        parts = (
+            from_input.reshape(-1),
+            from_state.reshape(-1),
+            mx.nd.zeros(2 * gates, dtype=x.dtype),
+        )
         states = [mx.nd.zeros((1, len(x), hidden), dtype=x.dtype)] * (1 + (mode == "lstm"))
         weights, steps = mx.nd.concat(*parts, dim=0), x.swapaxes(0, 1)
         result = mx.nd.RNN(steps, weights, *states, state_size=hidden, num_layers=1, mode=mode)
@@ -139,7 +146,10 @@ def _csr(rows: Any, columns: Any, values: Any, shape: Any) -> Any:
 _BROADCASTING = {
     **{op: op for op in ("equal", "not_equal", "greater", "greater_equal", "maximum", "minimum")},
     **{op: op for op in ("logical_and", "logical_or", "logical_xor", "hypot")},
-    **{"less": "lesser", "less_equal": "lesser_equal", "pow": "power", "remainder": "mod"},
+    "less": "lesser",
+    "less_equal": "lesser_equal",
+    "pow": "power",
+    "remainder": "mod",
 }
 _DRAWN = "uniform normal exponential gamma poisson randint negative_binomial"
 _TABLE: Table = {
@@ -187,7 +197,9 @@ _TABLE: Table = {
     "solve_triangular": lambda a, b: mx.nd.linalg.trsm(a, b, lower=False),
     "eigh": lambda x: mx.nd.linalg.syevd(x)[::-1],
     "leaky_relu": lambda x: mx.nd.LeakyReLU(x, slope=0.01),
-    "rrelu": lambda x: mx.nd.LeakyReLU(x, act_type="rrelu", lower_bound=1 / 8, upper_bound=1 / 3)[0],
+    "rrelu": lambda x: mx.nd.LeakyReLU(x, act_type="rrelu", lower_bound=1 / 8, upper_bound=1 / 3)[
+        0
+    ],
     "elu": lambda x: mx.nd.LeakyReLU(x, act_type="elu", slope=1),
     "selu": lambda x: mx.nd.LeakyReLU(x, act_type="selu"),
     "gelu": lambda x: mx.nd.LeakyReLU(x, act_type="gelu"),
@@ -204,7 +216,9 @@ _TABLE: Table = {
     "dropout": lambda x, share: mx.nd.Dropout(x, p=share, mode="always"),
     "pool": _pooling("max"),
     "avg_pool": _pooling("avg"),
-    "adaptive_pool": lambda x, side: mx.nd.contrib.AdaptiveAvgPooling2D(x, kernel=(1, 1), output_size=(side, side)),
+    "adaptive_pool": lambda x, side: mx.nd.contrib.AdaptiveAvgPooling2D(
+        x, kernel=(1, 1), output_size=(side, side)
+    ),
     "roi_pool": lambda x, regions, side: mx.nd.ROIPooling(x, regions, (side, side), 1),
     "conv": _convolution("Convolution", 0),
     "conv_transpose": _convolution("Deconvolution", 1),

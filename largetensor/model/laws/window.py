@@ -66,7 +66,7 @@ def windowed(
     repeats what it does every `stride`."""
     axis = Axis.common([t.axes[d].without_ramp() for t, d in zip(tensors, axes, strict=True)])
     period = math.lcm(axis.period, stride)
-    starts, counts = _gaps(axis, period, halo)
+    starts, counts = _gaps(axis, period, halo + stride - 1)  # a gap may start within a stride
 
     def without(periods: Array) -> list[Array]:
         rows = axis.length - int(periods.sum()) * period
