@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from largetensor.engine.check import check
     from largetensor.engine.consistency import check_consistency
-    from largetensor.engine.gradients import Gradients
+    from largetensor.engine.gradients.options import Gradients
     from largetensor.engine.limits import Limit, find_limit
     from largetensor.engine.matching import assert_matches
     from largetensor.engine.variants import Variant
@@ -30,7 +30,7 @@ _HOMES = {
     "engine.check": "check",
     "engine.limits": "Limit find_limit",
     "engine.consistency": "check_consistency",
-    "engine.gradients": "Gradients",
+    "engine.gradients.options": "Gradients",
     "engine.matching": "assert_matches",
     "engine.variants": "Variant",
     "memory.mocked": "mocked_memory",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from largetensor.backends.spelling import Spelling
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
@@ -144,6 +145,10 @@ class Backend(abc.ABC):
 
     def reduce(self, value: Any) -> Any:
         """How to pickle an object of the library that cannot pickle itself, or None."""
+        return None
+
+    def spelling(self, dtype: DType | None = None) -> Spelling | None:
+        """For scripts that reproduce a failure, and there for an array of this dtype."""
         return None
 
     def caveats(self, expected: DType) -> list[str]:

@@ -20,6 +20,7 @@ from largetensor.backends.base import (
     call_with,
 )
 from largetensor.backends.operators.jax import OPERATORS
+from largetensor.backends.spelling import Spelling
 from largetensor.memory import mocked, physical
 from largetensor.model.dtypes import Array, DType, is_inexact, is_ml_float, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
@@ -37,6 +38,9 @@ _LACKING = re.compile(
     r"|mode to jnp.take is not supported|take_along_axis has no mode"
     r"|[Dd]ifferentiation rule for '\w+' not implemented"
 )
+_PULL_BACK = """\
+def pull_back(function, inputs, cotangents):
+    return jax.vjp(function, *inputs)[1](cotangents)"""
 
 
 def _held_as(dtype: DType) -> DType:
@@ -181,6 +185,18 @@ class _Jax(Backend):
     def arithmetic(self) -> Arithmetic:
         is_plain = self.settings()["jax_default_matmul_precision"] is None
         return Arithmetic() if is_plain else self._measured_arithmetic("cpu")
+
+    def spelling(self, dtype: DType | None = None) -> Spelling:
+        is_wide = self.holds(np.dtype("int64"))
+        return Spelling(
+            ("jax",),
+            ('jax.config.update("jax_enable_x64", True)',) if is_wide else (),
+            "jax.device_put({})",
+            copies=True,
+            finish="jax.block_until_ready(result)",
+            to_numpy="np.asarray({})",
+            pull_back=_PULL_BACK,
+        )
 
     def caveats(self, expected: DType) -> list[str]:
         if not is_numeric(expected) or (held := _held_as(expected)) == expected:

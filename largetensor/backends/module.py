@@ -13,6 +13,8 @@ import numpy as np
 
 from largetensor.backends.base import Backend, Operand, Refused, Unsupported
 from largetensor.backends.operators import Operators
+from largetensor.backends.operators.standard import operators_of
+from largetensor.backends.spelling import Spelling
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, Array, DType, is_inexact, is_numeric
 from largetensor.model.errors import UsageError
@@ -69,7 +71,7 @@ class ModuleBackend(Backend):
 
     @functools.cached_property
     def operators(self) -> Operators:
-        return Operators(self.name, [self.module], {})
+        return operators_of(self.name, self.module)
 
     def _own_dtype(self, dtype: DType) -> Any:
         names = ("bool", "bool_") if dtype.kind == "b" else (dtype.name,)
@@ -146,6 +148,18 @@ class ModuleBackend(Backend):
         found = next((d for d in dtypes if self.holds(d) and self._own_dtype(d) == common), None)
         # It does not say what dividing integers gives, either.
         return None if found is None or (op == "divide" and not is_inexact(found)) else found
+
+    def spelling(self, dtype: DType | None = None) -> Spelling:
+        module = self.module_name
+        own = f", dtype={module}.{dtype.name}" if dtype and hasattr(self.module, dtype.name) else ""
+        is_lazy = callable(getattr(self.module, "eval", None))
+        return Spelling(
+            (module,),
+            from_numpy=f"{module}.{self._constructor}({{}}{own})",
+            copies=True,
+            finish=f"{module}.eval(result)" if is_lazy else "",
+            to_numpy="np.asarray({})",
+        )
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return super().is_out_of_memory(error) or "Unable to allocate" in str(error)

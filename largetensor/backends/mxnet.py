@@ -21,6 +21,7 @@ from largetensor.backends.base import (
     limited_pools,
 )
 from largetensor.backends.operators import Operators, mxnet_nd, mxnet_np
+from largetensor.backends.spelling import Spelling
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, Array, DType, is_inexact, is_numeric
 
@@ -36,6 +37,14 @@ _DTYPES = tuple(name for name in DTYPES if not name.startswith("complex"))
 _LACKING = re.compile(r"Unknown type enum \d+|This operation (only supports?|does not support) ")
 _PARALLEL_ELEMENTS = 2**20
 _ENGINE_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+_PULL_BACK = """\
+def pull_back(function, inputs, cotangents):
+    for x in inputs:
+        x.attach_grad()
+    with mxnet.autograd.record(train_mode=False):
+        outputs = function(*inputs)
+    mxnet.autograd.backward(outputs, cotangents, train_mode=False)
+    return [x.grad for x in inputs]"""
 
 
 class _Memory:
@@ -191,6 +200,17 @@ class _MXNet(Backend):
             yield
         finally:
             _on_engine_thread(limit.close)
+
+    def spelling(self, dtype: DType | None = None) -> Spelling:
+        return Spelling(
+            ("os", "mxnet"),
+            ('os.environ.setdefault("MXNET_CPU_MEM_POOL_TYPE", "Unpooled")',),
+            f"mxnet.{self.name.removeprefix('mxnet_')}.array({{0}}, dtype={{0}}.dtype)",
+            copies=True,
+            finish="mxnet.nd.waitall()",
+            to_numpy='{0}.asnumpy() if hasattr({0}, "asnumpy") else {0}',
+            pull_back=_PULL_BACK,
+        )
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         told = str(error)

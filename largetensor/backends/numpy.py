@@ -8,6 +8,7 @@ import numpy as np
 
 from largetensor.backends.base import Backend, Operand, Trainable, limited_pools
 from largetensor.backends.operators.numpy import OPERATORS
+from largetensor.backends.spelling import Spelling
 from largetensor.model.dtypes import Array, DType, is_inexact
 
 _LARGEST_POOLED, _POOL_DEPTH = 1024, 8
@@ -41,6 +42,9 @@ class _NumPy(Backend):
 
     def threads(self, count: int) -> AbstractContextManager[Any]:
         return limited_pools(count)
+
+    def spelling(self, dtype: DType | None = None) -> Spelling:
+        return Spelling()
 
     def poison_pool(self, poison: int) -> None:
         for size in range(1, _LARGEST_POOLED):

@@ -13,12 +13,14 @@ import torch
 
 from largetensor.backends.base import Backend, Operand, Pullback, Trainable, Unsupported, call_with
 from largetensor.backends.operators.torch import OPERATORS
+from largetensor.backends.spelling import Spelling
 from largetensor.model.dtypes import (
     DTYPES,
     ML_FLOATS,
     Array,
     DType,
     as_bits,
+    is_ml_float,
     is_numeric,
     parse_dtype,
 )
@@ -32,9 +34,13 @@ _LACKING = re.compile(
     r"|operator, (on a|with a|with two) bool tensors? is not supported"
     r"|Could not run '[\w:.]+' with arguments from the '\w+' backend"
     r"|Unsupported dtype (Half|BFloat16)|Low precision dtypes not supported"
-    r"|^(index_select|gather) has no mode"
+    r"|^(index_select|gather) has no mode|Expected (a long tensor|dtype int64) for index"
     r"|derivative for '?[\w:.]+'? is not implemented|unexpected keyword argument 'out'"
 )
+_PULL_BACK = """\
+def pull_back(function, inputs, cotangents):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    return torch.autograd.grad(function(*inputs), inputs, cotangents, materialize_grads=True)"""
 
 
 def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
@@ -175,7 +181,8 @@ class _Torch(Backend):
         return outputs, pullback
 
     def lacks(self, error: BaseException) -> bool:
-        return isinstance(error, RuntimeError | TypeError) and bool(_LACKING.search(str(error)))
+        is_refusal = isinstance(error, RuntimeError | TypeError | IndexError)
+        return is_refusal and bool(_LACKING.search(str(error)))
 
     def promoted(self, op: str, *operands: Operand) -> DType | None:
         a, b = (
@@ -201,6 +208,13 @@ class _Torch(Backend):
 
     def requires_grad(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.requires_grad
+
+    def spelling(self, dtype: DType | None = None) -> Spelling:
+        shared = "torch.from_numpy({})"
+        if dtype is not None and is_ml_float(dtype):
+            bits = f"int{8 * dtype.itemsize}"
+            shared = f"torch.from_numpy({{}}.view({bits!r})).view(torch.{dtype.name})"
+        return Spelling(("torch",), from_numpy=shared, pull_back=_PULL_BACK)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return super().is_out_of_memory(error) or "can't allocate memory" in str(error)

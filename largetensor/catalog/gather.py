@@ -69,7 +69,7 @@ _FOUNDING = [
         # Cut to 32 bits, the last two would be in range.
         lambda d: (
             _table(d),
-            some(N) - N,
+            some(N),
             closed.concat([closed.arange(N, N + 1), [2**32, -(2**32)]]),
         ),
         lambda x, inside, outside: (x[inside], np.ones(len(outside), bool)),
@@ -106,6 +106,7 @@ _FOUNDING = [
     _read("rows", lambda d: (_table(d), some(N))),
     _read("points", lambda d: (_table(d), points(COLUMNS))),
     _read("long_axis", lambda d: (virtual((N,), d), some(N))),
+    _read("from_the_end", lambda d: (virtual((N,), d), some(N) - N)),
 ]
 # In these, no index passes 2^31.
 _NARROW = ("last_rows", "columns", "middle_axis", "huge_output", "rows", "keepdims", "first_axis")

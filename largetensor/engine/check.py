@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from largetensor.engine.case import Case, Settings
-from largetensor.engine.gradients import Gradients, run_with_gradients
+from largetensor.engine.gradients.options import Gradients
+from largetensor.engine.gradients.passes import run_with_gradients
 from largetensor.engine.repro.dump import dump_folder
 from largetensor.engine.switch import reason_to_skip
 from largetensor.model.errors import unknown_choice

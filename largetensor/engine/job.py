@@ -48,7 +48,7 @@ class Job:
             outcome.verdict, outcome.diagnosis, outcome.cause = answer
         else:
             outcome = answer
-        if outcome.verdict is not Verdict.PASSED:
+        if outcome.verdict not in (Verdict.PASSED, Verdict.UNSUPPORTED):
             self._worker.retire()  # a faulty kernel may have damaged the heap too
         elif is_mocked and size.elements >= self.case.limits[0] // 2 and not outcome.diagnosis:
             self._seconds_per_element = outcome.kernel_seconds / size.elements

@@ -11,9 +11,10 @@ from largetensor.engine import landmarks, stages
 from largetensor.engine.case import Case
 from largetensor.engine.check import case_of, passed_or_raised
 from largetensor.engine.expectation import Expectation
-from largetensor.engine.gradients import Gradients, requested
 from largetensor.engine.gradients.backward import Stage, run_backward
 from largetensor.engine.gradients.gradcheck import run_gradcheck
+from largetensor.engine.gradients.options import Gradients
+from largetensor.engine.gradients.passes import requested
 from largetensor.engine.job import Answer, Job
 from largetensor.engine.landmarks import Landmark
 from largetensor.engine.oracle.separation import run_separated

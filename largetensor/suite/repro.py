@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from largetensor.engine.case import Case
+from largetensor.engine.gradients.backward import case_that_ran
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.script import script_of, smallest_failure
-from largetensor.engine.runner import run_case
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.palette import PATTERN_VERSION
@@ -19,17 +20,21 @@ from largetensor.suite.selection import Selection
 Scripts = dict[str, str | NotPortable]  # by case id; an error says why there is none
 
 
+def _script(case: Case, sizes: list[SizeOutcome], version: str | None = None) -> str:
+    failure = smallest_failure(sizes)
+    return script_of(case_that_ran(case, sizes, failure), failure, version)
+
+
 def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any]) -> str:
     fields = {each.name for each in dataclasses.fields(SizeOutcome)}
     sizes = [SizeOutcome(**{k: v for k, v in s.items() if k in fields}) for s in result["sizes"]]
     for size in sizes:
         size.verdict = Verdict(size.verdict)
-    failure = smallest_failure(sizes)
     recorded = {name: result[name] for name in ("backend", "device", "seed")}
     boundaries = ",".join(map(str, result["boundaries"]))
     selection = Selection({**options, **recorded, "op": [result["id"]], "boundaries": boundaries})
     case = selection.case(selection.choices[0], "mocked")
-    return script_of(case, failure, environment["libraries"].get(result["backend"]))
+    return _script(case, sizes, environment["libraries"].get(result["backend"]))
 
 
 def _from_content(content: Any, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
@@ -76,11 +81,11 @@ def _from_running(name: str, options: Mapping[str, Any]) -> Scripts:
     scripts: Scripts = {}
     for choice in (each for each in selection.choices if not each.obstacle):
         case = selection.case(choice, selection.settings.tier)
-        outcome = run_case(case)
+        outcome = selection.run(choice, selection.settings.tier)
         print(f"{choice.id}: {outcome.verdict} with seed {outcome.seed}", file=sys.stderr)
         if outcome.verdict.fails():
             try:
-                scripts[choice.id] = script_of(case, smallest_failure(outcome.sizes))
+                scripts[choice.id] = _script(case, outcome.sizes)
             except NotPortable as error:
                 scripts[choice.id] = error
     return scripts

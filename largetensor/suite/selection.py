@@ -17,7 +17,7 @@ from largetensor.catalog import operators
 from largetensor.catalog.entry import Trait
 from largetensor.catalog.profiles import PROFILES
 from largetensor.engine.case import DEFAULT_TIMEOUT, Case, Settings
-from largetensor.engine.gradients import run_with_gradients
+from largetensor.engine.gradients.passes import run_with_gradients
 from largetensor.engine.repro.dump import dump_folder
 from largetensor.engine.runner import run_case
 from largetensor.model.dtypes import DType, parse_dtype

@@ -19,8 +19,13 @@ class Operators:
     def _find(self, op: str) -> Callable[..., Any] | None:
         if op in self._table:
             return self._table[op]
-        found = (getattr(module, name, None) for name in spellings(op) for module in self._modules)
-        return next(filter(callable, found), None)
+        return getattr(*home) if (home := self.home_of(op)) else None
+
+    def home_of(self, op: str) -> tuple[Any, str] | None:
+        """The module and the name under which the library has it, if it needs no adapter."""
+        places = ((module, name) for name in spellings(op) for module in self._modules)
+        found = (place for place in places if callable(getattr(*place, None)))
+        return None if op in self._table else next(found, None)
 
     def __contains__(self, op: str) -> bool:
         return self._find(op) is not None

@@ -18,7 +18,7 @@ from largetensor.engine.oracle.separation import run_separated
 from largetensor.engine.oracle.slices import Slices
 from largetensor.engine.protocol import Failure
 from largetensor.model.errors import UsageError
-from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 from largetensor.model.sources import POISON
 from largetensor.model.virtual import with_n
 
@@ -45,11 +45,14 @@ class Stage(NamedTuple):
         text = re.sub(rf"\binput {last} \(tensor (\d+)\)", r"cotangent \1", text)
         return re.sub(r"\b(?:the merged )?output (\d+)", gradient, text)
 
+    @property
+    def label(self) -> str:
+        return f"gradient of {', '.join(each.name for each in self.operands)}"
+
     def told(self, outcome: Outcome) -> Outcome:
-        label = f"gradient of {', '.join(each.name for each in self.operands)}"
         outcome.diagnosis, outcome.cause = map(self.reworded, (outcome.diagnosis, outcome.cause))
         if outcome.diagnosis:
-            outcome.diagnosis = f"{label}, in {outcome.diagnosis}"
+            outcome.diagnosis = f"{self.label}, in {outcome.diagnosis}"
         if outcome.verdict is Verdict.ERROR and not (self.case.expect or self.case.reference):
             outcome.diagnosis += (
                 "\nif its rows are not independent, give backward=lt.Gradients(expect=...)"
@@ -57,7 +60,7 @@ class Stage(NamedTuple):
         for size in outcome.sizes:
             texts = size.diagnosis, size.cause, size.tensor, size.note
             size.diagnosis, size.cause, size.tensor, size.note = map(self.reworded, texts)
-        return stages.labelled(outcome, label)
+        return stages.labelled(outcome, self.label)
 
     def run(self) -> Outcome:
         return self.told(run_separated(self.case))
@@ -217,3 +220,15 @@ def run_backward(
         ]
     stages.noted(outcomes[-1], planner.notes)
     return outcomes
+
+
+def case_that_ran(case: Case, sizes: Sequence[SizeOutcome], size: SizeOutcome) -> Case:
+    """The case itself, or the backward pass of it that one of a finished check's sizes is from."""
+    if not (label := size.label.partition(", ")[2]):
+        return case
+    found = in_worker(functools.partial(survey, case, sizes[0].n), case.settings)
+    if isinstance(found, Failure):
+        raise UsageError(f"the backward pass of {case.name} cannot be rebuilt: {found.diagnosis}")
+    largest = max(each.n for each in sizes if ", " not in each.label)
+    planned = _Planner(case, Gradients(), found, largest).stages()
+    return {stage.label: stage.case for stage in planned}[label]

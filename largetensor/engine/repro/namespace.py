@@ -20,7 +20,11 @@ from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
 _OWN_PACKAGE = __name__.partition(".")[0]
-_RESERVED = ("np", "sys", "call", "main", "expand", "result", "output", *dir(builtins))
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_RESERVED = (
+    *("np", "sys", "call", "main", "expand", "result", "output", "forward", "pull_back"),
+    *dir(builtins),
+)
 
 
 def _is_installed(module: str) -> bool:
@@ -35,6 +39,7 @@ def _is_installed(module: str) -> bool:
 class Namespace:
     def __init__(self) -> None:
         self.imports = {"import sys", "import numpy as np"}
+        self.environment: dict[str, str] = {}  # set before anything is imported
         self.functions: list[str] = []
         self.assignments: list[str] = []
         self.array_bytes = 0
@@ -61,6 +66,8 @@ class Namespace:
         """As the script's `call`."""
         if isinstance(fn, OperatorCall):
             assert isinstance(fn.call, FunctionType)
+            if fn.threads:
+                self.environment = dict.fromkeys(_THREAD_COUNTS, str(fn.threads))
             operators = Operators(functools.partial(self._operator, fn))
             self.functions.insert(0, source_of(fn.call, "call", self.spell, operators))
         else:
@@ -69,10 +76,9 @@ class Namespace:
 
     def _operator(self, fn: OperatorCall, name: str) -> str:
         """The library's own goes by its name, even if it is patched here: it is what is tested."""
-        operator = getattr(fn.operators, name)
-        if getattr(sys.modules[fn.backend], name, None) is operator:
-            return f"{self.module(fn.backend)}.{name}"
-        return self.spell(operator)
+        if home := fn.operators.home_of(name):
+            return f"{self.module(home[0].__name__)}.{home[1]}"
+        return self.spell(getattr(fn.operators, name))
 
     def _dtype(self, dtype: Any) -> str:
         if is_ml_float(dtype):

@@ -3,18 +3,23 @@
 import contextlib
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from largetensor.backends import get_backend
+from largetensor.backends.spelling import Spelling
 from largetensor.engine.arguments import Argument, tensor_arguments
 from largetensor.engine.case import Case
+from largetensor.engine.gradients.calls import Backward
 from largetensor.engine.repro.arrays import NotPortable, number
 from largetensor.engine.repro.namespace import Namespace
-from largetensor.model.dtypes import is_ml_float
+from largetensor.model.dtypes import DType
+from largetensor.model.nesting import leaves
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 from largetensor.model.virtual import Virtual
+
+_AS_LIST = "result = result if isinstance(result, (tuple, list)) else [result]"
 
 _CHECK_ELEMENTS = """\
 for index, expected in {elements}:
@@ -53,19 +58,36 @@ def _value(text: str) -> str:
     return number(complex(text))
 
 
-def _place(names: Namespace, argument: Argument, backend: str) -> None:
+def _spelling(case: Case, dtype: DType | None = None) -> Spelling:
+    if (spelling := get_backend(case.settings.backend).spelling(dtype)) is None:
+        raise NotPortable(f"the {case.settings.backend} backend has no `spelling` for scripts")
+    return spelling
+
+
+def _place(names: Namespace, argument: Argument, case: Case) -> None:
     value = argument.value
     wish = re.sub(r"\W+", "_", argument.name.replace("input ", "x").replace("tensor ", ""))
     name = names.array(value.tensor if isinstance(value, Virtual) else value, wish.strip("_"))
-    if backend == "torch":
-        names.module("torch")
-        expression = f"torch.from_numpy({name})"
-        if is_ml_float(value.dtype):
-            bits = f"int{8 * value.dtype.itemsize}"
-            expression = f"torch.from_numpy({name}.view({bits!r})).view(torch.{value.dtype.name})"
+    if (expression := _spelling(case, value.dtype).from_numpy.format(name)) != name:
         names.converted(value, expression)
-    elif backend != "numpy":
-        names.converted(value, f"{names.module(f'{backend}.numpy')}.asarray({name})")
+
+
+def _backward_call(names: Namespace, case: Case, inputs: Sequence[Any]) -> list[str]:
+    fn, source = case.fn, _spelling(case).pull_back
+    assert isinstance(fn, Backward)
+    if fn.forward.written or not source:
+        raise NotPortable("a script can differentiate only what a function returns")
+    names.functions.append(source)
+    *primals, cotangents = inputs
+    varied = names.arguments([leaves(primals)[i] for i in fn.places], {})
+    used = [i for i, each in enumerate(cotangents) if each is not None]
+    return [
+        f"def forward({varied}):",
+        f"    result = call({names.arguments(primals[:-1], primals[-1])})",
+        f"    {_AS_LIST}",
+        f"    return [{', '.join(f'result[{i}]' for i in used)}]\n",
+        f"result = pull_back(forward, [{varied}], {names.spell([cotangents[i] for i in used])})",
+    ]
 
 
 def _output(names: Namespace, tensor: str, case: Case, arguments: list[Argument]) -> list[str]:
@@ -76,7 +98,7 @@ def _output(names: Namespace, tensor: str, case: Case, arguments: list[Argument]
         if tensor == f"the parent of {name}" and isinstance(value, Virtual):
             return [f"output = {names.array(value.tensor.root)}"]
     index = int(tensor.removeprefix("output "))
-    lines = ["result = result if isinstance(result, (tuple, list)) else [result]"]
+    lines = [_AS_LIST]
     # A buffer that the kernel hands back counts as an argument, and not as a returned value.
     if given := [a.value for a in arguments if a.is_buffer or a.position in case.mutates]:
         lines += [f"result = [r for r in result if all(r is not x for x in {names.spell(given)})]"]
@@ -105,11 +127,16 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
     inputs, options = resolved = case.resolved(failure.n).arguments
     arguments = list(tensor_arguments(resolved))
     for argument in {id(each.value): each for each in arguments}.values():
-        _place(names, argument, case.settings.backend)
-    lines = [f"result = call({names.arguments(inputs, options)})"]
+        _place(names, argument, case)
+    spelling = _spelling(case)
+    if isinstance(case.fn, Backward):
+        lines = _backward_call(names, case, inputs)
+    else:
+        lines = [f"result = call({names.arguments(inputs, options)})"]
+    lines += filter(None, [spelling.finish])
     if case.raises:
         refusal = f"except {names.spell(case.raises)}:\n    return  # it may refuse this size"
-        lines = [f"try:\n    {lines[0]}\n{refusal}"]
+        lines = ["try:", textwrap.indent("\n".join(lines), "    "), refusal]
     if failure.verdict is Verdict.TIMEOUT:
         timer = f"{names.module('faulthandler')}.dump_traceback_later"
         lines.insert(0, f"{timer}({case.settings.timeout:g}, exit=True)")
@@ -118,6 +145,8 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
         if not failure.mismatch:
             raise NotPortable(f"it has no wrong element to check: {failure.diagnosis}")
         lines += _output(names, failure.mismatch["tensor"], case, arguments)
+        if (converted := spelling.to_numpy.format("output")) != "output":
+            lines.append(f"output = {converted}")
         lines += _checks(failure.mismatch)
     return lines
 
@@ -125,9 +154,14 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
 def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> str:
     """Exits with 0 on a correct library. `version` is the one that failed, if not this one."""
     names, backend = Namespace(), get_backend(case.settings.backend)
-    names.define_call(case.fn)
+    spelling = _spelling(case)
+    for module in spelling.modules:
+        names.module(module)
+    names.assignments += spelling.setup
+    names.define_call(case.fn.forward.fn if isinstance(case.fn, Backward) else case.fn)
     statements = "\n".join([*_main(names, case, failure), 'print("correct")'])
-    memory = format_bytes(max(failure.need_bytes or 0, names.array_bytes))
+    copies = names.array_bytes * spelling.copies
+    memory = format_bytes(max(failure.need_bytes or 0, names.array_bytes) + copies)
     is_complete = failure.verdict is Verdict.WRONG and failure.need_bytes
     header = [
         f"Needs {'about' if is_complete else 'at least'} {memory} of real memory.",
@@ -137,6 +171,8 @@ def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> s
         failure.cause and f"likely cause: {failure.cause}",
     ]
     imports = sorted(names.imports, key=lambda line: (line != "import sys", line))
+    if names.environment:
+        imports[:0] = ["import os", f"os.environ.update({names.environment})"]
     parts = [
         "\n".join([*map(_comment, filter(None, header)), *imports]),
         *names.functions,
