@@ -23,6 +23,7 @@ from largetensor.engine import crashes
 from largetensor.engine.protocol import Calling, Failure, Preparing, Request, Resumed, Stale
 from largetensor.engine.watchdog import Watchdog
 from largetensor.memory import core
+from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import KIB, MIB
 
 _POLL_SECONDS = 0.005
@@ -117,7 +118,8 @@ class Worker:
         # A control run may import a library, which is no leak.
         if request.size and request.size.label != "control":
             self._process.leaked += watchdog.left_behind
-        if isinstance(answer, Failure) or self._process.leaked > _MOST_LEAKED:
+        is_troubled = isinstance(answer, Failure) and answer.verdict is not Verdict.UNSUPPORTED
+        if is_troubled or self._process.leaked > _MOST_LEAKED:
             self.retire()
         return answer
 

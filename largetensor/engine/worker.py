@@ -125,7 +125,9 @@ def main(channel: int, lifeline: int, status_file: int) -> None:
     with contextlib.suppress(EOFError):
         while True:
             request = connection.recv()
-            answer = Stale() if code.has_changed() else _answer(request, send)
+            # A case starts with its plan, and a large library has thousands of files to look at.
+            is_stale = request.size is None and code.has_changed()
+            answer = Stale() if is_stale else _answer(request, send)
             gc.collect()
             if len(sys.modules) != modules:  # later collections need not walk a library's heap
                 modules = len(sys.modules)

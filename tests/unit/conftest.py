@@ -1,4 +1,5 @@
 import functools
+import os
 import subprocess
 import sys
 import textwrap
@@ -84,3 +85,18 @@ def own_ledger(tmp_path, monkeypatch):
     folder = tmp_path / "reservations"
     monkeypatch.setenv("LARGETENSOR_RESERVATIONS", str(folder))
     return folder
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Gives the environment in which a module is installed, with the entry points of a table."""
+
+    def install(module, source, table):
+        (tmp_path / f"{module}.py").write_text(source)
+        (about := tmp_path / f"{module}-1.0.dist-info").mkdir(exist_ok=True)
+        (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n")
+        entries = table.replace("project.entry-points.", "").replace('"', "")
+        (about / "entry_points.txt").write_text(entries)
+        return {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+
+    return install

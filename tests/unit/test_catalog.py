@@ -1,102 +1,79 @@
-"""Every case in the catalog is right about NumPy, and could not miss a wrap or a lost tail."""
+"""The catalog's cases are right about NumPy, and the profiles choose them as documented."""
 
-import numpy as np
+import re
+from pathlib import Path
+
 import pytest
+from catalog_cases import ENTRIES, case_of, parameters, selection
 
-from largetensor.catalog import ALIASES, ENTRIES
+from largetensor.backends import get_backend
+from largetensor.backends.operators.names import aliases
+from largetensor.catalog import Trait, operators
+from largetensor.catalog.profiles import variations
 from largetensor.engine import sizing
-from largetensor.engine.case import several
-from largetensor.engine.comparison import Comparison, Rules
-from largetensor.engine.expectation import ClosedForm
+from largetensor.engine.oracle import expectation_of
 from largetensor.engine.trial import Trial
-from largetensor.model import faults
-from largetensor.model.laws.elementwise import apply, as_tensor
-from largetensor.model.nesting import leaves, replaced
-from largetensor.model.tolerance import Tolerance
-from largetensor.model.virtual import Virtual, tensors_in
-from largetensor.suite.options import OPTIONS
-from largetensor.suite.selection import OPERATORS, Choice, Selection, every_choice
+from largetensor.model.symbols import Under
 
-CHOICES = [Choice(entry, entry.dtype, "numpy") for entry in ENTRIES]
+IN_NUMPY = [entry for entry in ENTRIES if entry.op in get_backend("numpy").operators]
 
 
-def case_of(choice, tier="mocked", **options):
-    defaults = {name: settings.get("default") for name, settings in OPTIONS.items()}
-    return Selection({**defaults, **options}).case(choice, tier)
+def test_no_alias_is_an_operator_too():
+    others = [name for op in operators() for name in aliases(op)]
+    assert len({*others, *operators()}) == len(others) + len(operators())
 
 
-def plan_of(case):
-    return sizing.plan(case, ClosedForm(case))
-
-
-def test_ids_are_unique_and_aliases_name_operators():
-    ids = [choice.id for choice in every_choice("numpy")]
-    assert len(set(ids)) == len(ids)
-    assert set(ALIASES) <= set(OPERATORS)
-
-
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: f"{entry.op}-{entry.variant}")
+@pytest.mark.parametrize("entry", parameters(IN_NUMPY))
 def test_every_dtype_passes_at_small_boundaries(entry):
     for seed, dtype in enumerate(entry.dtypes):
-        case = case_of(Choice(entry, dtype, "numpy"), "physical", boundaries="2^16", seed=seed)
-        size = plan_of(case).control if entry.op == "pick" else plan_of(case).large[0]
-        outcome = Trial(case, size, lambda _: None).run()
+        case = case_of(entry, dtype, tier="physical", boundaries="2^16", seed=seed)
+        plan = sizing.plan(case, expectation_of(case))
+        outcome = Trial(case, plan.control if entry.op == "pick" else plan.large[0], print).run()
         assert outcome.verdict == "passed", f"{dtype}: {outcome.diagnosis}"
 
 
-def outputs(case, inputs):
-    return [as_tensor(each) for each in tensors_in(several(case.expect(*inputs)))]
+def test_broad_has_each_operator_once_and_full_has_no_case_twice():
+    for op, entries in operators().items():
+        (broad,) = variations(entries, "broad")
+        assert broad.boundaries == (2**31 if Trait.SLOW in broad.entry.traits else 2**32,)
+        full = [(each.entry.variant, each.entry.dtype) for each in variations(entries, "full")]
+        assert len(set(full)) == len(full), op
 
 
-def differs(case, true, faulty):
-    """Judged as a run is, at places that include both ends."""
-    places = np.unique(
-        [*np.linspace(0, true.size - 1, 5000).astype(np.int64), *range(true.size)[-300_000:]]
+def test_full_meets_each_boundary_layout_and_dtype():
+    full = {(v.entry.variant, v.entry.dtype): v for v in variations(operators()["exp"], "full")}
+    changes = {variant.partition("+")[2] for variant, _ in full}
+    layouts = {"transposed", "strided", "reversed", "broadcast", "wide_parent"}
+    assert changes == {"", "limits", "out", "in_place", "one_thread", "gradients", *layouts}
+    *counts, last = full["flat+limits", "float32"].boundaries
+    assert (counts, isinstance(last, Under)) == ([2**24, 2**29, 2**30], True)  # 2^29 is in bytes
+    assert full["flat", "float32"].boundaries == (2**31, 2**32)
+
+
+def test_a_named_operator_runs_whatever_the_profile():
+    assert [c.id for c in selection("ArcCos").choices] == ["acos-flat-float32-numpy"]
+    assert [c.id for c in selection("exp-rows+strided").choices] == [
+        "exp-rows+strided-float32-numpy"
+    ]
+
+
+def test_what_mocked_memory_cannot_hold_says_why():
+    chosen = selection("random_uniform")
+    outcome = chosen.run(chosen.choices[0], "mocked")
+    assert outcome.verdict == "no_room"
+    assert "runs on the physical tier: random numbers never repeat" in outcome.diagnosis
+
+
+def test_the_manuals_entry_point(cli, installed):
+    page = (Path(__file__).parents[2] / "docs/catalog.md").read_text()
+    section = page[page.index("## Adding operators") :]
+    source, table = (
+        re.search(f"```{k}\n(.*?)```", section, re.DOTALL)[1] for k in ("python", "toml")
     )
-    if faulty.shape != true.shape:
-        return True
-    tolerance = Tolerance.of(true, case.rtol, case.atol)
-    return not tolerance.accepts(faulty.at_flat(places), true.at_flat(places)).all()
+    environment = installed("my_operators", source, table)
+    done = cli("run", "fabs", "--boundaries=2^16", "--profile=full", env=environment)
+    assert done.returncode == 0, done.output
+    assert "fabs-flat+strided" in cli("list", "fabs", "--profile=full", env=environment).stdout
 
-
-@pytest.mark.parametrize("seed", [0, 1, 2])
-@pytest.mark.parametrize("choice", CHOICES, ids=lambda choice: choice.id)
-def test_sensitive_to_a_wrap_and_to_a_dropped_tail(choice, seed):
-    others = [name for name in ("float16", "uint8") if name in choice.entry.dtypes]
-    case = case_of(
-        Choice(choice.entry, [choice.dtype, *others][seed % (len(others) + 1)], "numpy"), seed=seed
-    )
-    for size, boundary in zip(plan_of(case).large, (2**31, 2**32), strict=True):
-        assert size.elements > boundary
-        inputs = case.resolved(size.n).arguments[0]
-        true = outputs(case, inputs)
-        large = [
-            each for each in leaves(inputs) if isinstance(each, Virtual) and each.size > boundary
-        ]
-
-        for fault in (faults.wrapped, faults.without_tail):
-            for victim in large:
-                changed = Virtual(fault(victim.tensor, boundary))
-                faulty = outputs(
-                    case, replaced(inputs, lambda x, a=victim, b=changed: b if x is a else x)
-                )
-                assert any(differs(case, *pair) for pair in zip(true, faulty, strict=True)), fault
-            for output in (each for each in true if each.size > boundary):
-                assert differs(case, output, fault(output, boundary)), fault
-
-        if not large and all(each.size <= boundary for each in true):
-            # Only the index space is large, so it is the offsets themselves that must not wrap.
-            offsets = [
-                each for each in (*true, *leaves(tensors_in(inputs))) if getattr(each, "ndim", 0)
-            ]
-            if choice.id.startswith("unravel_index-round_trip"):
-                offsets = [apply(lambda row, column: row * 50 + column, *true)]
-            assert max(each.dense().max() for each in offsets) == size.elements - 1
-            assert any((each.dense() > boundary).sum() > 9 for each in offsets)
-
-
-def test_differs_can_say_no():
-    case = case_of(CHOICES[0], seed=0)
-    (true,) = outputs(case, case.resolved(1000).arguments[0])
-    assert not differs(case, true, as_tensor(true.dense()))
-    assert Comparison(true.dense(), Virtual(true), Rules()).damage.count == 0
+    done = cli("list", env=installed("my_operators", "ENTRIES = [1]", table))
+    assert (done.returncode, "must be a list of" in done.output) == (2, True)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from largetensor.model import faults, runs
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import DTYPES
-from largetensor.model.laws import elementwise, move, patch, ramp, weighted
+from largetensor.model.laws import elementwise, move, order, patch, ramp, weighted, window
 from largetensor.model.tensor import Tensor
 
 
@@ -257,3 +257,34 @@ def test_runs_of_tiles_too_large_to_hold(x):
         patched.setattr(runs, "_BLOCK_BYTES", 8)
         patched.setattr(runs, "BLOCK_CELLS", 4)
         assert_is(x, x.dense())
+
+
+@given(st.data())
+def test_window(data):
+    length, stride = data.draw(st.integers(40, 300)), data.draw(st.integers(1, 4))
+    tensor = data.draw(tensors((length, 2), "int64", ramps=False))
+    reach = data.draw(st.integers(0, 3))
+
+    def function(x):
+        return [(x[reach:] + 2 * x[: len(x) - reach])[::stride], np.repeat(x, 3, 0).T]
+
+    found = window.windowed(function, [tensor], [0], reach, stride)
+    for output, expected in zip(found, function(tensor.dense()), strict=True):
+        assert_is(output, expected)
+
+
+@given(st.data())
+def test_a_window_that_regroups_keeps_every_mark(data):
+    width = data.draw(st.integers(2, 8))
+    tensor = data.draw(tensors((width * data.draw(st.integers(10, 90)),), "int8"))
+    (found,) = window.windowed(lambda x: [x.reshape(-1, width)], [tensor], [0], 0, width)
+    assert_is(found, tensor.dense().reshape(-1, width))
+
+
+@given(st.integers(1, 200).flatmap(lambda length: tensors((length,), "int8")))
+def test_order(tensor):
+    dense = tensor.dense()
+    assert_is(order.sort(tensor), np.sort(dense))
+    assert_is(order.argsort(tensor), np.argsort(dense, kind="stable"))
+    values, firsts, counts = np.unique(dense, return_index=True, return_counts=True)
+    np.testing.assert_array_equal(order.tally(tensor), (values, counts, firsts))

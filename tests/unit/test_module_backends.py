@@ -1,9 +1,7 @@
 """Libraries that are known only by their module, or through an entry point."""
 
 import json
-import os
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -107,19 +105,13 @@ def test_a_bad_module_is_a_usage_error(name, words):
         get_backend(name)
 
 
-def test_the_manuals_entry_point(cli, tmp_path):
+def test_the_manuals_entry_point(cli, installed, tmp_path):
     page = (Path(__file__).parents[2] / "docs/backends.md").read_text()
     section = page[page.index("## Adding a backend") :]
     source, table = (
         re.search(f"```{k}\n(.*?)```", section, re.DOTALL)[1] for k in ("python", "toml")
     )
-    (tmp_path / "masked_backend.py").write_text(source)
-    about = tmp_path / "masked_backend-1.0.dist-info"
-    about.mkdir()
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: masked-backend\nVersion: 1.0\n")
-    entries = table.replace("project.entry-points.", "").replace('"', "")
-    (about / "entry_points.txt").write_text(entries + "broken = no_such_library:BACKEND\n")
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    environment = installed("masked_backend", source, table + "broken = no_such_library:BACKEND\n")
 
     small = ("--boundaries=2^16", "--json=out.json")
     done = cli("run", "negative", "--backend=masked", *small, env=environment)

@@ -7,17 +7,21 @@ import sys
 
 import numpy as np
 import pytest
+from catalog_cases import parameters, selection
 
 import largetensor as lt
 from largetensor import cli
-from largetensor.catalog import ENTRIES
-from largetensor.engine.protocol import Size
+from largetensor.backends import get_backend
+from largetensor.backends.foreign import as_numpy
+from largetensor.catalog import Trait, operators
+from largetensor.engine import sizing
+from largetensor.engine.case import several
+from largetensor.engine.oracle import expectation_of
 from largetensor.engine.repro.namespace import Namespace
 from largetensor.engine.repro.script import script_of
 from largetensor.engine.trial import Trial
 from largetensor.model.dtypes import DTYPES
-from largetensor.suite.options import OPTIONS
-from largetensor.suite.selection import Selection
+from largetensor.model.outcome import SizeOutcome, Verdict
 
 SMALL = "--boundaries=2^15,2^16"
 WRAPPING_FLIP = (
@@ -25,44 +29,99 @@ WRAPPING_FLIP = (
 )
 
 
-def loaded(script):
+def loaded(script, library="numpy"):
     imports = [node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import)]
-    assert {name.name for node in imports for name in node.names} == {"sys", "numpy"}
+    packages = {name.name.partition(".")[0] for node in imports for name in node.names}
+    assert packages - sys.stdlib_module_names == {"numpy", library}
     assert "largetensor" not in script
     names = {"__name__": "script"}
     exec(script, names)
     return names
 
 
-def sabotaged(call):
+def sabotaged(call, backend):
     def wrong(*inputs):
-        result = call(*inputs)
-        first = result[0] if isinstance(result, tuple) else result
-        out = inputs[0] if result is None else np.array(first)
-        if result is None:
-            out[...] = np.where(out == 7, 8, 7)
-            return None
-        out.flat[-1] = 8 if out.flat[-1] == 7 else 7
-        return (out, *result[1:]) if isinstance(result, tuple) else out
+        first, *rest = several(call(*inputs))
+        out = np.array(as_numpy(first))
+        out.flat[-1] = not out.flat[-1]
+        return (backend.from_numpy(out), *rest)
 
     return wrong
 
 
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: f"{entry.op}-{entry.variant}")
-def test_every_entry_has_a_script_that_tells_right_from_wrong(entry):
-    options = {name: each.get("default") for name, each in OPTIONS.items()}
-    options |= {"op": [f"{entry.op}-{entry.variant}"], "boundaries": "2^15,2^16", "seed": 3}
-    selection = Selection(options)
-    case = selection.case(selection.choices[0], "physical")
-    size = Size("large", 5 if entry.op == "pick" else 703, 0, 0, 0, 1)
-    failure = Trial(dataclasses.replace(case, fn=sabotaged(case.fn)), size, lambda _: None).run()
-    assert failure.verdict == "wrong"
+def entries_with_values():
+    """The first of each operator, and the quick ones."""
+    chosen = (
+        e
+        for each in operators().values()
+        for i, e in enumerate(each)
+        if not i or Trait.QUICK in e.traits
+    )
+    return parameters(e for e in chosen if not e.verify)
 
-    names = loaded(script_of(case, failure))
+
+@pytest.mark.parametrize("entry", entries_with_values())
+@pytest.mark.parametrize(
+    "name",
+    [
+        "numpy",
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in ("torch", "jax", "mxnet_np", "mxnet_nd")
+        ),
+    ],
+)
+def test_every_operator_has_a_script_that_tells_right_from_wrong(name, entry):
+    pytest.importorskip(library := name.partition("_")[0])
+    chosen = selection(f"{entry.op}-{entry.variant}", backend=name, boundaries="2^15", seed=3)
+    choice, backend = chosen.choices[0], get_backend(name)
+    if choice.obstacle or choice.backend != name:
+        pytest.skip("the library lacks it")
+    case = chosen.case(choice, "physical")
+    broken = dataclasses.replace(
+        case, fn=sabotaged(case.fn, backend), reference=None if case.expect else case.fn
+    )
+    failure = Trial(broken, sizing.plan(case, expectation_of(case)).control, print).run()
+    if failure.verdict == "unsupported":
+        pytest.skip(failure.diagnosis)
+    assert failure.verdict == "wrong", failure.diagnosis
+
+    names = loaded(script_of(case, failure), library)
     names["main"]()
-    names["call"] = sabotaged(names["call"])
+    names["call"] = sabotaged(names["call"], backend)
     with pytest.raises(SystemExit, match="wrong at"):
         names["main"]()
+
+
+@pytest.mark.parametrize("name", ["torch", pytest.param("jax", marks=pytest.mark.slow)])
+def test_a_wrong_gradient_has_a_script(name, outcome_of, tmp_path):
+    pytest.importorskip(name)
+
+    def frozen(x):
+        return x.detach() if hasattr(x, "detach") else __import__("jax").lax.stop_gradient(x)
+
+    def scale(x, w):
+        return x * w if len(x) < 2000 else x * w / 2 + frozen(x * w) / 2
+
+    inputs = lt.virtual((lt.N, 24), "float32"), np.full(24, 3, "f4")
+    options = {"backward": lt.Gradients(inputs=[0]), "boundaries": [2**16], "dump": tmp_path}
+    assert outcome_of(scale, *inputs, backend=name, **options).verdict == "wrong"
+    (script,) = tmp_path.glob("*.py")
+    with pytest.raises(SystemExit, match="wrong at"):
+        loaded(script.read_text(), name)["main"]()
+    loaded(script.read_text().replace("< 2000", "< 2**20"), name)["main"]()
+
+
+def test_a_script_for_a_hang_stops_itself_and_one_for_a_single_thread_sets_that():
+    chosen = selection("negative-flat+one_thread", timeout="0.5", boundaries="2^15")
+    script = script_of(
+        chosen.case(chosen.choices[0], "mocked"), SizeOutcome("", 9, 9, Verdict.TIMEOUT)
+    )
+    hanging = script.replace(
+        "return np.negative", "while os.environ['OMP_NUM_THREADS'] == '1': np.abs"
+    )
+    runs = [subprocess.run([sys.executable, "-c", each], timeout=60) for each in (script, hanging)]
+    assert [run.returncode for run in runs] == [0, 1]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

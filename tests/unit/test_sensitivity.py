@@ -1,0 +1,105 @@
+"""No case of the catalog could miss a wrap or a lost tail. Shown in closed form, at real size."""
+
+import numpy as np
+import pytest
+from catalog_cases import ENTRIES, case_of, parameters
+
+from largetensor.backends import get_backend, viewed
+from largetensor.catalog import Trait
+from largetensor.catalog.random import Distribution
+from largetensor.engine import sizing
+from largetensor.engine.oracle import expectation_of
+from largetensor.model import faults
+from largetensor.model.laws.elementwise import apply, as_tensor
+from largetensor.model.nesting import leaves, replaced
+from largetensor.model.tolerance import Tolerance
+from largetensor.model.virtual import Virtual, tensors_in
+
+FAULTS = (faults.wrapped, faults.without_tail)
+
+
+def differs(case, wanted, faulty):
+    """Judged as a run is, at places that include both ends."""
+    true, faulty = (as_tensor(tensors_in(each)) for each in (wanted.value, faulty))
+    if faulty.shape != true.shape:
+        return True
+    spread = np.linspace(0, true.size - 1, 5000).astype(np.int64)
+    ends = [np.arange(min(true.size, 5000)), np.arange(max(0, true.size - 2**17), true.size)]
+    marked = [
+        axis.marks[:: 1 + len(axis.marks) // 300] for axis in (*true.axes[:1], *faulty.axes[:1])
+    ]
+    rows = [each * (true.size // true.shape[0]) + i for each in marked for i in (0, 1)]
+    places = np.unique(np.concatenate([spread, *ends, *rows])) % true.size
+    tolerance = wanted.tolerance or Tolerance.of(true, case.rtol, case.atol)
+    with np.errstate(all="ignore"):
+        return not tolerance.accepts(faulty.at_flat(places), true.at_flat(places)).all()
+
+
+def misread(resolved, fault, boundary):
+    def root(tensor):
+        return Virtual(fault(tensor, boundary) if tensor.size > boundary else tensor)
+
+    return replaced(resolved, lambda x: viewed(x.tensor, root) if isinstance(x, Virtual) else x)
+
+
+def backend_for(entry):
+    """Without a closed form, the oracle needs a library that has the operator."""
+    for name in ("numpy", "torch", "mxnet_nd"):
+        pytest.importorskip(name.partition("_")[0])
+        if entry.expect or entry.op in get_backend(name).operators:
+            return name
+    raise AssertionError("no library has it")
+
+
+@pytest.mark.parametrize("boundary", [2**31, 2**32], ids=["int32", "uint32"])
+@pytest.mark.parametrize("entry", parameters(e for e in ENTRIES if not e.verify))
+def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
+    options = {"boundaries": str(boundary), "seed": boundary.bit_length()}
+    case = case_of(entry, backend=backend_for(entry), tier="physical", **options)
+    expectation = expectation_of(case)
+    (size,) = sizing.plan(case, expectation).large
+    assert size.elements > boundary
+    resolved = case.resolved(size.n).arguments
+    true = expectation.values(resolved, size.n)
+    inputs = [each.tensor for each in leaves(resolved) if isinstance(each, Virtual)]
+    outputs = [as_tensor(tensors_in(each.value)) for each in true]
+
+    def is_constant(tensor):
+        return all(axis.classes == 1 for axis in tensor.axes)
+
+    read = [each for each in inputs if each.root.size > boundary and not is_constant(each)]
+    for fault in FAULTS if read and Trait.SHAPE_ONLY not in entry.traits else ():
+        faulty = expectation.values(misread(resolved, fault, boundary), size.n)
+        assert any(differs(case, a, b.value) for a, b in zip(true, faulty, strict=True)), fault
+    if read or any(each.size > boundary for each in (*inputs, *outputs)):
+        return  # an output whose writes wrap or stop keeps its poison
+
+    # Only the index space is large, so it is the offsets themselves that must not wrap.
+    offsets = [each for each in (*outputs, *inputs) if each.ndim]
+    if (entry.op, entry.variant) == ("unravel_index", "round_trip"):
+        offsets = [apply(lambda row, column: row * 50 + column, *outputs)]
+    assert max(each.dense().max() for each in offsets) == size.elements - 1
+    assert any((each.dense() > boundary).sum() > 9 for each in offsets)
+
+
+def test_differs_can_say_no():
+    case = case_of(ENTRIES[0], seed=0)
+    (true,) = expectation_of(case).values(case.resolved(1000).arguments, 1000)
+    assert not differs(case, true, true.value.dense())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda x: np.resize(x[: 2**17], x.shape), "start again at offset 131072"),
+        (lambda x: np.where(np.arange(len(x)) < 2**17, x, 0), "are at most 0.5"),
+        (lambda x: np.where(np.arange(len(x)) < len(x) - 256, x, 0), "are at most 0.5"),
+        (lambda x: np.append(x[:-1], np.frombuffer(b"\x7d" * 8)), "run from"),
+        (lambda x: x[: len(x) % 2**17], "shape is"),
+    ],
+)
+def test_a_spoilt_random_stream_is_caught(spoil, words):
+    uniform, values = Distribution(0, 1, 0.5), np.random.default_rng(0).random(2**17 + 2**13)
+    uniform((values,), (len(values),))
+    with pytest.raises(AssertionError, match=words):
+        uniform((spoil(values),), (len(values),))
