@@ -34,7 +34,11 @@ os.environ.setdefault("MXNET_CPU_MEM_POOL_TYPE", "Unpooled")
 mx.dlpack.DLDataType.TYPE_MAP.update(int8=(0, 8, 1), int16=(0, 16, 1), uint16=(1, 16, 1))
 
 _DTYPES = tuple(name for name in DTYPES if not name.startswith("complex"))
-_LACKING = re.compile(r"Unknown type enum \d+|This operation (only supports?|does not support) ")
+_LACKING = re.compile(
+    r"Unknown type enum \d+|This operation (only supports?|does not support) "
+    r"|does not support boolean type|[Nn]ot (implemented|supported) yet"
+    r"|Incompatible attr in node \w* at \d-th (in|out)put: expected \w+, got \w+"  # of dtypes
+)
 _PARALLEL_ELEMENTS = 2**20
 _ENGINE_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _PULL_BACK = """\

@@ -35,6 +35,8 @@ _LACKING = re.compile(
     r"|Could not run '[\w:.]+' with arguments from the '\w+' backend"
     r"|Unsupported dtype (Half|BFloat16)|Low precision dtypes not supported"
     r"|^(index_select|gather) has no mode|Expected (a long tensor|dtype int64) for index"
+    r"|only applicable to index tensor of type LongTensor|could not infer output dtype"
+    r"|view size is not compatible with input tensor"  # `kron` takes no transposed operand
     r"|derivative for '?[\w:.]+'? is not implemented|unexpected keyword argument 'out'"
 )
 _PULL_BACK = """\

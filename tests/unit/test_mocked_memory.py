@@ -190,3 +190,19 @@ def test_limits_are_refused_with_the_cause(python):
         with pytest.raises(MemoryError), lt.mocked_memory():
             np.empty(2**60, np.uint8)
     """)
+
+
+def test_frames_that_are_kept_for_passes_over_columns_never_go_stale(python):
+    python("""
+        x = lt.virtual((2**16, 4096), "int32")
+        with lt.mocked_memory():
+            array = x.to("numpy")
+            for column in range(21):
+                if column % 10 == 9:
+                    rows = np.arange(column, 2**16, 9973)
+                    array[rows, column:] = column
+                    x = x.updated((rows, slice(column, None)), column)
+                lt.assert_matches(array[::16, column].copy(), x[::16, column])
+                if column == 8:  # one frame for each phase of the period
+                    assert 29 <= core.status().frame_bytes / 2**21 < 50
+    """)

@@ -6,16 +6,36 @@ from catalog_cases import ENTRIES, case_of, parameters
 
 from largetensor.backends import get_backend, viewed
 from largetensor.catalog import Trait
+from largetensor.catalog.forms import WIDTH
 from largetensor.catalog.random import Distribution
 from largetensor.engine import sizing
 from largetensor.engine.oracle import expectation_of
 from largetensor.model import faults
+from largetensor.model.errors import UsageError
 from largetensor.model.laws.elementwise import apply, as_tensor
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import Virtual, tensors_in
 
-FAULTS = (faults.wrapped, faults.without_tail)
+# Misread, their inputs leave the domain or select another count, and have no closed form.
+DERAILED = {
+    faults.wrapped: {"masked_scatter"},
+    faults.without_tail: {
+        "gamma",
+        "gammaln",
+        "inv",
+        "cholesky",
+        "lu",
+        "advanced_index",
+        "extract",
+        "compress",
+    },
+}
+
+
+def with_true_tail(tensor, kept):
+    """What `all` makes of a tail that it never reads."""
+    return apply(np.logical_not, faults.without_tail(apply(np.logical_not, tensor), kept))
 
 
 def differs(case, wanted, faulty):
@@ -68,8 +88,14 @@ def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
         return all(axis.classes == 1 for axis in tensor.axes)
 
     read = [each for each in inputs if each.root.size > boundary and not is_constant(each)]
-    for fault in FAULTS if read and Trait.SHAPE_ONLY not in entry.traits else ():
-        faulty = expectation.values(misread(resolved, fault, boundary), size.n)
+    lost = with_true_tail if entry.op in ("all", "constraint_check") else faults.without_tail
+    for fault in (faults.wrapped, lost) if read and Trait.SHAPE_ONLY not in entry.traits else ():
+        try:
+            faulty = expectation.values(misread(resolved, fault, boundary), size.n)
+        except UsageError:
+            if entry.op in DERAILED[fault]:
+                continue
+            raise
         assert any(differs(case, a, b.value) for a, b in zip(true, faulty, strict=True)), fault
     if read or any(each.size > boundary for each in (*inputs, *outputs)):
         return  # an output whose writes wrap or stop keeps its poison
@@ -78,6 +104,8 @@ def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
     offsets = [each for each in (*outputs, *inputs) if each.ndim]
     if (entry.op, entry.variant) == ("unravel_index", "round_trip"):
         offsets = [apply(lambda row, column: row * 50 + column, *outputs)]
+    if entry.op == "sparse_coalesce":
+        offsets = [apply(lambda row, column: row * WIDTH + column, *outputs[:2])]
     assert max(each.dense().max() for each in offsets) == size.elements - 1
     assert any((each.dense() > boundary).sum() > 9 for each in offsets)
 

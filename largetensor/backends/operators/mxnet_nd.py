@@ -33,17 +33,28 @@ def _arithmetic(name: str, broadcasting: str) -> Any:
             or x.dtype != y.dtype
         ):
             raise NotImplementedError("mx.nd does not promote operands of different types")
+        if name == "elemwise_div" and "float" not in str(x.dtype):
+            raise NotImplementedError("mx.nd has no true division of integers")
         return getattr(mx.nd, name if x.shape == y.shape else broadcasting)(x, y, **options)
 
     return apply
 
 
+def checked(taken: Any) -> Any:
+    """An index that is out of range raises only when the result is awaited."""
+    try:
+        taken.wait_to_read()
+    except mx.MXNetError as error:
+        if "indices out of bound" not in str(error):
+            raise
+        raise IndexError(error) from error
+    return taken
+
+
 def _take(x: Any, indices: Any, axis: int | None, **options: Any) -> Any:
     if axis is None:
         raise NotImplementedError("mx.nd.take needs an axis")
-    taken = mx.nd.take(x, indices, axis=axis, **options)
-    taken.wait_to_read()  # an index that is out of range raises only now
-    return taken
+    return checked(mx.nd.take(x, indices, axis=axis, **options))
 
 
 def _assign(x: Any, key: Any, values: Any) -> Any:

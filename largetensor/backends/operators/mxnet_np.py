@@ -6,6 +6,7 @@ import mxnet as mx
 from mxnet.numpy import fallback, fallback_linalg
 
 from largetensor.backends.operators import Operators, Table
+from largetensor.backends.operators.mxnet_nd import checked
 
 _EPSILON = 1e-5
 # These copy their inputs to NumPy and call its function, so they are not MXNet's to answer for.
@@ -13,9 +14,7 @@ _BORROWED = (*fallback.__all__, *fallback_linalg.__all__, "trapezoid")
 
 
 def _take(x: Any, indices: Any, **options: Any) -> Any:
-    taken = mx.np.take(x, indices, **options)
-    taken.wait_to_read()  # an index that is out of range raises only now
-    return taken
+    return checked(mx.np.take(x, indices, **options))
 
 
 def _assign(x: Any, key: Any, values: Any) -> Any:
@@ -76,6 +75,7 @@ _DRAWN = "uniform normal laplace logistic gumbel lognormal exponential gamma par
 _TABLE: Table = {
     **dict.fromkeys(_BORROWED),
     "positive": lambda x: mx.np.positive(x),
+    "ldexp": lambda x, y, **options: mx.np.ldexp(x, y.astype(x.dtype), **options),
     "take": _take,
     "pick": lambda x, indices, axis=-1, **options: mx.npx.pick(x, indices, axis, **options),
     "advanced_index": lambda x, key: x[key],

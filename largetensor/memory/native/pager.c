@@ -31,6 +31,7 @@ typedef struct Frame {
     int64_t file_offset;
     int spared;
     bool dirty;
+    View content; /* what it holds from position 0, if another chunk may take it over as it is */
 } Frame;
 
 typedef struct {
@@ -120,7 +121,12 @@ static void retire(Frame *frame) {
     *link = frame->same_bucket;
     status->mapped_bytes -= length_of(frame);
     pool->resident_count--;
-    move_after(frame, &pool->idle);
+    move_after(frame, frame->content.form ? pool->idle.previous : &pool->idle);
+}
+
+static void forget_content(Frame *frame) {
+    form_release(frame->content.form);
+    frame->content.form = NULL;
 }
 
 typedef enum { UNMAP, MAP_READ_ONLY, MAP_WRITABLE } Mapping;
@@ -160,10 +166,16 @@ static void evict_oldest(Pool *pool) {
 static bool release_idle_frame(Pool *pool) {
     Frame *frame = first_of(&pool->idle);
     if (!frame) return false;
+    forget_content(frame);
     os_release_file_range(frame_file, frame->file_offset, pool->frame_size);
     status->frame_bytes -= pool->frame_size;
     move_after(frame, &pool->unbacked);
     return true;
+}
+
+static int64_t room_for_frames(void) {
+    int64_t most = settings.budget - status->stored_bytes;
+    return status->frame_limit ? min64(most, status->frame_limit) : most;
 }
 
 static void make_room(Pool *pool) {
@@ -171,9 +183,7 @@ static void make_room(Pool *pool) {
     while (pool->resident_count >= pool->target) evict_oldest(pool);
     for (;;) {
         int64_t growth = first_of(&pool->idle) ? 0 : pool->frame_size;
-        int64_t most = settings.budget - status->stored_bytes;
-        if (status->frame_limit) most = min64(most, status->frame_limit);
-        if (status->frame_bytes + growth <= most) return;
+        if (status->frame_bytes + growth <= room_for_frames()) return;
         if (release_idle_frame(other) || release_idle_frame(pool)) continue;
         Pool *larger =
             other->resident_count * other->frame_size > pool->resident_count * pool->frame_size
@@ -184,14 +194,20 @@ static void make_room(Pool *pool) {
     }
 }
 
-static Frame *take_frame(Pool *pool) {
-    make_room(pool);
-    Frame *frame = first_of(&pool->idle);
-    if (frame) return frame;
+static Frame *take_frame(Pool *pool, View content) {
+    Frame *frame;
+    if (content.form)
+        for (frame = pool->idle.next; frame != &pool->idle; frame = frame->next)
+            if (view_equal(frame->content, content)) return frame;
+    frame = first_of(&pool->idle);
+    bool may_grow = status->frame_bytes + pool->frame_size <= room_for_frames() / 2 &&
+                    pool->ever_used < pool->capacity;
+    if (frame && !(frame->content.form && may_grow)) return frame;
     if (!(frame = first_of(&pool->unbacked))) {
         frame = &pool->frames[pool->ever_used];
         frame->file_offset = pool->file_offset + pool->ever_used++ * pool->frame_size;
         make_alone(frame);
+        forget_content(frame); /* a forked child inherits the record, but not the frame */
     }
     status->frame_bytes += pool->frame_size;
     if (pool->frame_size == HUGE_CHUNK)
@@ -202,24 +218,42 @@ static Frame *take_frame(Pool *pool) {
 static void map(Frame *frame, bool writable) {
     frame->dirty = writable;
     if (writable) {
+        forget_content(frame);
+        frame->region->window_writes++;
         frame->region->written = true;
         region_touch(frame->region, frame->offset, 1);
     }
     set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
 }
 
+/* Chunks at the same phase of one period hold the same bytes. */
+static View shareable_content(const Region *region, int64_t offset) {
+    View view = region_view(region, offset), none = {NULL, 0};
+    if (!region->shares_frames || region_chunk_length(region, offset) < HUGE_CHUNK) return none;
+    for (int64_t size = HUGE_CHUNK; view.form->kind == FORM_PIECES;) {
+        View piece = view_piece(view, offset, &size);
+        if (size < HUGE_CHUNK) break;
+        view = piece;
+    }
+    if (view.form->one_off || view.form->kind == FORM_AFFINE) return none;
+    return (View){view.form, floor_mod(offset + view.shift, view.form->period)};
+}
+
 static void page_in(Region *region, int64_t offset, bool writable) {
     Pool *pool = pool_of(region);
     Bucket *bucket = bucket_of(region->base + offset);
     int64_t most = min64(pool->capacity, settings.budget / pool->frame_size);
-    bool missed = bucket->evicted == region->base + offset &&
+    bool is_kept = shareable_content(region, offset).form; /* so a second fault costs little */
+    bool missed = !is_kept && bucket->evicted == region->base + offset &&
                   bucket->evicted_from == region->serial &&
                   (uint64_t)(pool->evictions - bucket->evicted_at) <= (uint64_t)most;
     if (missed && pool->target < most) pool->target++;
     if (++pool->faults % FAULTS_PER_SHRINK == 0 && pool->target > pool->least_target)
         pool->target--;
 
-    Frame *frame = take_frame(pool);
+    make_room(pool);
+    View content = shareable_content(region, offset);
+    Frame *frame = take_frame(pool, content);
     frame->region = region;
     frame->offset = offset;
     frame->spared = missed ? SPARED_TURNS : 0;
@@ -227,8 +261,13 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     bucket->frames = frame;
     move_after(frame, pool->resident.previous);
     pool->resident_count++;
-    view_render(region_view(region, offset), offset, frame_memory + frame->file_offset,
-                length_of(frame));
+    if (!content.form || !view_equal(frame->content, content)) {
+        region->window_renderings++;
+        forget_content(frame);
+        if (content.form) frame->content = view_retain(content);
+        view_render(region_view(region, offset), offset, frame_memory + frame->file_offset,
+                    length_of(frame));
+    }
     map(frame, writable);
     status->mapped_bytes += length_of(frame);
 }

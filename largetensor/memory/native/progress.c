@@ -8,6 +8,8 @@
 /* No program reads a huge chunk this fast, so with less time between faults it skips most of it. */
 #define LEAST_WORK_NS 10000
 #define PATIENCE_PASSES 8
+#define REUSES_PER_FAULT 64
+#define MOST_POOR_WINDOWS 3
 #define THREAD_SLOTS 251
 #define SECOND ((int64_t)1000000000)
 /* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
@@ -33,18 +35,28 @@ static void rechunk(Region *region, int64_t chunk) {
 
 static bool is_busy(const Region *region) { return region->window_faults >= WINDOW_FAULTS / 16; }
 
+/* Passes that only read, such as over strips of columns, need no new bytes if few phases recur. */
+static bool goes_on_sharing(Region *region) {
+    bool is_poor = 4 * region->window_renderings > region->window_faults;
+    region->poor_windows = is_poor ? region->poor_windows + 1 : 0;
+    region->shares_frames = !region->window_writes && region->poor_windows <= MOST_POOR_WINDOWS;
+    return region->shares_frames;
+}
+
 /* Small chunks cost less to touch, and many more of them fit the budget. */
 static void answer_stall(void) {
     if (last_chance) core_stop(STOP_THRASHING);
-    int64_t chunks = 0;
+    int64_t chunks = 0, reuses = 0;
     for (Region *region = regions; region; region = region->next) {
         if (!is_busy(region)) continue;
-        if (region->chunk == HUGE_CHUNK &&
-            region_table_cost(region, SMALL_CHUNK) < settings.budget / 8)
+        if (region->chunk == HUGE_CHUNK && goes_on_sharing(region))
+            reuses += region->window_faults - region->window_renderings;
+        else if (region->chunk == HUGE_CHUNK &&
+                 region_table_cost(region, SMALL_CHUNK) < settings.budget / 8)
             rechunk(region, SMALL_CHUNK);
         chunks += region->length / region->chunk;
     }
-    stalled_faults += WINDOW_FAULTS;
+    stalled_faults += WINDOW_FAULTS - reuses + reuses / REUSES_PER_FAULT;
     stalled_ns += window_paging_ns + window_work_ns;
     if (stalled_ns < PATIENCE_NS || stalled_faults < PATIENCE_PASSES * chunks) return;
 
@@ -73,7 +85,8 @@ void progress_note_fault(Region *region, int64_t arrived_ns) {
         if (window_work_ns < least) answer_stall();
         else note_work();
         window_faults = window_work_ns = window_paging_ns = 0;
-        for (Region *each = regions; each; each = each->next) each->window_faults = 0;
+        for (Region *each = regions; each; each = each->next)
+            each->window_faults = each->window_writes = each->window_renderings = 0;
     }
     *resumed = progress_clock();
     window_paging_ns += *resumed - arrived_ns;

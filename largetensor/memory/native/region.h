@@ -29,7 +29,8 @@ typedef struct Region {
     bool is_mapping;    /* made by mmap, so it is no block of malloc's */
     struct Span *spans; /* null while all pages are writable */
     int64_t span_count, span_capacity, unpaged_bytes;
-    int64_t window_faults;
+    int64_t window_faults, window_writes, window_renderings, poor_windows;
+    bool shares_frames; /* idle frames are kept, for chunks with the same bytes */
     Hints hints;
     struct Region *previous, *next;
 } Region;
