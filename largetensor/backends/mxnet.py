@@ -184,6 +184,12 @@ class _MXNet(Backend):
             is_own and bool(_LACKING.search(str(error)))
         )
 
+    def nearest_dtype(self, op: str, dtype: str) -> str:
+        """It gives totals, counts and, in `mx.nd`, indices in the dtype of the input."""
+        if dtype == "int8" and op in ("sum", "cumsum", "bincount"):
+            return "int64"
+        return "float32" if self.name == "mxnet_nd" and op in ("argmin", "argmax") else dtype
+
     def promoted(self, op: str, *operands: Operand) -> DType | None:
         """`mx.nd` mixes no dtypes, and the table of `mx.np` has no Python scalars."""
         if self.name == "mxnet_nd" or not all(isinstance(each, np.dtype) for each in operands):

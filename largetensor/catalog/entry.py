@@ -59,6 +59,7 @@ class Entry:
     verify: Callable[..., Any] | None = None
     mutates: Sequence[int] = ()
     scratch: Sequence[int] = ()
+    differentiated: Sequence[int] | None = None  # the inputs that have a gradient, if not all
     classic_n: int | None = None  # a well-known size past 2^32, run in place of that boundary
     physical_only: str = ""  # why mocked memory cannot hold it
 

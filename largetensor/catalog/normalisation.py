@@ -106,7 +106,7 @@ ENTRIES = [
         "batch_norm",
         _running,
         lambda x, mean, var: (x - mean[:, None]) / np.sqrt(var[:, None] + EPSILON),
-    ),
+    ).but(differentiated=[0]),
     _long(
         "batch_norm",
         lambda d: (towering(d)[None, None], None, None),

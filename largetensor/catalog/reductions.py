@@ -81,6 +81,12 @@ def _last_differs(usual: bool) -> Inputs:
     return lambda d: (filled((N,), d, usual).updated(-1, not usual),)
 
 
+def _truth(op: str, extreme: Reference, share: float) -> list[Entry]:
+    flat = reduction(op, "flat", _last_differs(op == "all"), None, lambda x, axis: extreme(x != 0))
+    both = flat, rows(op, one(N, 8, pattern=mask(share)), axis=1)
+    return [entry.but(dtype="bool", dtypes=REALS) for entry in both]
+
+
 def _objects(xp: Any, x: Any) -> Any:
     try:
         bool(xp.constraint_check(x, "a false element"))
@@ -136,20 +142,8 @@ ENTRIES = [
         dtype="float32", dtypes=("int8", *FLOATS)
     ),
     smooth_rows("prod", lambda d: (signs(d, 50) * virtual((N, 1), d, integers(1, 3)),), axis=1),
-    *(
-        entry.but(dtype="bool", dtypes=REALS)
-        for op, extreme in (("any", Virtual.max), ("all", Virtual.min))
-        for entry in (
-            reduction(
-                op, "flat", _last_differs(op == "all"), None, lambda x, axis, f=extreme: f(x != 0)
-            ),
-            rows(
-                op,
-                lambda d, op=op: (virtual((N, 8), d, mask(0.93 if op == "all" else 0.07)),),
-                axis=1,
-            ),
-        )
-    ),
+    *_truth("any", Virtual.max, 0.07),
+    *_truth("all", Virtual.min, 0.93),
     *(
         reduction("count_nonzero", variant, inputs, axis, lambda x, axis: (x != 0).sum(axis)).but(
             Trait.COUNTS, dtypes=REALS

@@ -1,5 +1,6 @@
 """Writing by index. Each operator gives the updated array, which may be its own input."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def _along_axis(op: str, adds: bool) -> list[Entry]:
     long = _first_axis(
         op, lambda x, i, new, axis: x.updated(i, new + x[i] if adds else new), _ADDABLE
     )[1]
-    short = rows(op, on_rows, lambda *a, axis: _put_along_axis(*a, axis, adds), axis=1)
+    short = rows(op, on_rows, partial(_put_along_axis, adds=adds), axis=1)
     return [
         short.but(Trait.INDEXED, scratch=[0], dtypes=SIGNED),
         long.but(options={"axis": 0}, dtypes=SIGNED),

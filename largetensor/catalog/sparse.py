@@ -12,7 +12,7 @@ from largetensor.model.patterns import integers
 from largetensor.model.symbols import N
 from largetensor.model.virtual import Virtual, virtual
 
-_COUNT = 32
+_COUNT = 64
 
 
 def _values(d: str) -> Virtual:

@@ -22,7 +22,7 @@ def _spatial(x: Any) -> tuple[int, ...]:
 
 def _windows(x: Any, size: Any, stride: int = 1) -> Any:
     """By batch, channel, place and then place within the window."""
-    found = sliding_window_view(x, np.broadcast_to(size, x.ndim - 2), _spatial(x))  # type: ignore[call-overload]
+    found = sliding_window_view(x, np.broadcast_to(size, x.ndim - 2), _spatial(x))
     return found[(slice(None), slice(None), *[slice(None, None, stride)] * (x.ndim - 2))]
 
 
@@ -32,7 +32,7 @@ def _pooling(merge: Reference) -> Reference:
 
 def _conv(x: Any, kernel: Any) -> Any:
     summed = ((1, *range(2 - x.ndim, 0)), range(1, kernel.ndim))
-    return np.moveaxis(np.tensordot(_windows(x, kernel.shape[2:]), kernel, summed), -1, 1)  # type: ignore[arg-type]
+    return np.moveaxis(np.tensordot(_windows(x, kernel.shape[2:]), kernel, summed), -1, 1)
 
 
 def _conv_transpose(x: Any, kernel: Any) -> Any:

@@ -10,6 +10,7 @@ from largetensor.backends import Backend, get_backend
 from largetensor.catalog import operators
 from largetensor.catalog.entry import Entry, Trait
 from largetensor.catalog.profiles import Variation, sample_tensors, variations, with_int32_indices
+from largetensor.engine.gradients.options import Gradients
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Choice:
         return self.variation.entry
 
     @property
+    def gradients(self) -> Gradients | bool:
+        return self.variation.gradients and Gradients(inputs=self.entry.differentiated)
+
+    @property
     def id(self) -> str:
         return f"{self.entry.op}-{self.entry.variant}-{self.dtype}-{self.backend}"
 
@@ -35,17 +40,19 @@ def operator_sets(name: str) -> list[Backend]:
     return list(map(get_backend, backend.operator_sets)) if is_library else [backend]
 
 
-def _choice(variation: Variation, dtype: str | None, backend: Backend) -> Choice:
+def _choice(variation: Variation, dtype: str, backend: Backend) -> Choice:
     entry = variation.entry
-    if dtype is None:
+    if not dtype:
         nearest = backend.nearest_dtype(entry.op, entry.dtype)
         dtype = nearest if nearest in entry.dtypes else entry.dtype
     if entry.op not in backend.operators:
         return Choice(variation, dtype, backend.name, f"{backend.name} has no operator {entry.op}")
     if dtype not in entry.dtypes:
         return Choice(variation, dtype, backend.name, f"this case takes {', '.join(entry.dtypes)}")
-    if variation.gradients and not backend.has_gradients:
-        return Choice(variation, dtype, backend.name, f"{backend.name} computes no gradients")
+    if variation.gradients and not (
+        backend.has_gradients and entry.op not in backend.operators.without_gradients
+    ):
+        return Choice(variation, dtype, backend.name, f"{backend.name} computes no gradient of it")
     needed = {np.dtype(dtype)}
     if not backend.holds(np.dtype("int64")):
         if Trait.INDEXED in entry.traits:
@@ -61,13 +68,16 @@ def choices_of(
     op: str, profile: str, sets: Sequence[Backend], dtypes: Sequence[str] = ()
 ) -> Iterator[Choice]:
     """A case that no set can run is given once, with the reason."""
+    seen = set()  # two variations may come to one dtype, and the first goes further
     for variation in variations(operators()[op], profile):
         if variation.gradients and not any(each.has_gradients for each in sets):
             continue
-        for dtype in dtypes or [None]:
+        for dtype in dtypes or [""]:
             found = [(backend, _choice(variation, dtype, backend)) for backend in sets]
             able = [(backend, choice) for backend, choice in found if not choice.obstacle]
             for i, (backend, choice) in enumerate(able or found[:1]):
                 # The same operators under other settings are a variation of their own.
-                if i == 0 or profile == "full" or not backend.required_settings:
+                is_wanted = i == 0 or profile == "full" or not backend.required_settings
+                if is_wanted and choice.id not in seen:
+                    seen.add(choice.id)
                     yield choice

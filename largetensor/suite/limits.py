@@ -16,7 +16,7 @@ def print_limits(selection: Selection, strict: bool) -> tuple[int, int]:
             print(f"{choice.id}: unsupported; {choice.obstacle}")
             continue
         case = selection.case(choice, selection.settings.tier)
-        found = search(case, backward=choice.variation.gradients)
+        found = search(case, backward=choice.gradients)
         outcome = found.outcome if isinstance(found, Limit) else found
         if isinstance(found, Limit):
             heading = f"limit N = {found:,}, after {len(outcome.sizes) - 1} large runs"

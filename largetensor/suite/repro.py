@@ -15,14 +15,17 @@ from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.palette import PATTERN_VERSION
 from largetensor.report.results import FORMAT, Result, require_writable
+from largetensor.suite.choices import Choice
 from largetensor.suite.selection import Selection
 
 Scripts = dict[str, str | NotPortable]  # by case id; an error says why there is none
 
 
-def _script(case: Case, sizes: list[SizeOutcome], version: str | None = None) -> str:
+def _script(
+    case: Case, choice: Choice, sizes: list[SizeOutcome], version: str | None = None
+) -> str:
     failure = smallest_failure(sizes)
-    return script_of(case_that_ran(case, sizes, failure), failure, version)
+    return script_of(case_that_ran(case, choice.gradients, sizes, failure), failure, version)
 
 
 def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any]) -> str:
@@ -34,7 +37,9 @@ def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any
     boundaries = ",".join(map(str, result["boundaries"]))
     selection = Selection({**options, **recorded, "op": [result["id"]], "boundaries": boundaries})
     case = selection.case(selection.choices[0], "mocked")
-    return _script(case, sizes, environment["libraries"].get(result["backend"]))
+    return _script(
+        case, selection.choices[0], sizes, environment["libraries"].get(result["backend"])
+    )
 
 
 def _from_content(content: Any, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
@@ -85,7 +90,7 @@ def _from_running(name: str, options: Mapping[str, Any]) -> Scripts:
         print(f"{choice.id}: {outcome.verdict} with seed {outcome.seed}", file=sys.stderr)
         if outcome.verdict.fails():
             try:
-                scripts[choice.id] = _script(case, outcome.sizes)
+                scripts[choice.id] = _script(case, choice, outcome.sizes)
             except NotPortable as error:
                 scripts[choice.id] = error
     return scripts

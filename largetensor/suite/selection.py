@@ -182,11 +182,9 @@ class Selection:
             reason = f"{choice.id} runs on the physical tier: {choice.entry.physical_only}"
             return Outcome(Verdict.NO_ROOM, reason)
         case = self.case(choice, tier)
-        return (
-            run_with_gradients(case, True, True)
-            if choice.variation.gradients
-            else run_case(case, progress)
-        )
+        if choice.gradients:
+            return run_with_gradients(case, choice.gradients, choice.gradients)
+        return run_case(case, progress)
 
     @property
     def _is_small(self) -> bool:

@@ -2,11 +2,14 @@
 
 import importlib.util
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from largetensor.catalog import operators
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,3 +36,12 @@ def test_links_lead_to_pages_and_headings(page):
         text = (page.parent / target if target else page).read_text()
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_the_table_of_operators_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "ci/operator_table.py"))
+    table, (heading, cells) = script["read"](), script["column"]("numpy")
+    variants = {op: str(len(entries)) for op, entries in operators().items()}
+    assert {op: row["Variants"] for op, row in table.items()} == variants
+    if heading in table["add"]:  # another version has other operators
+        assert {op: row[heading] for op, row in table.items()} == cells

@@ -20,16 +20,7 @@ from largetensor.model.virtual import Virtual, tensors_in
 # Misread, their inputs leave the domain or select another count, and have no closed form.
 DERAILED = {
     faults.wrapped: {"masked_scatter"},
-    faults.without_tail: {
-        "gamma",
-        "gammaln",
-        "inv",
-        "cholesky",
-        "lu",
-        "advanced_index",
-        "extract",
-        "compress",
-    },
+    faults.without_tail: {"inv", "cholesky", "lu", "advanced_index", "extract", "compress"},
 }
 
 
@@ -107,7 +98,7 @@ def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
     if entry.op == "sparse_coalesce":
         offsets = [apply(lambda row, column: row * WIDTH + column, *outputs[:2])]
     assert max(each.dense().max() for each in offsets) == size.elements - 1
-    assert any((each.dense() > boundary).sum() > 9 for each in offsets)
+    assert any((each.dense() > boundary).sum() >= max(2, each.size // 400) for each in offsets)
 
 
 def test_differs_can_say_no():

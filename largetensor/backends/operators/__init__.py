@@ -1,6 +1,6 @@
 """A library's own operators, under the names and signatures with which the catalog calls them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from largetensor.backends.base import Unsupported
@@ -13,8 +13,15 @@ class Operators:
     """`table` adapts the operators that the library spells its own way, and has None for a name
     that it uses for something else. All others are looked up in `modules` at each call."""
 
-    def __init__(self, library: str, modules: Sequence[Any], table: Table) -> None:
+    def __init__(
+        self,
+        library: str,
+        modules: Sequence[Any],
+        table: Table,
+        without_gradients: Collection[str] = (),
+    ) -> None:
         self._library, self._modules, self._table = library, modules, table
+        self.without_gradients = without_gradients  # for these it gives zeros, or an error
 
     def _find(self, op: str) -> Callable[..., Any] | None:
         if op in self._table:

@@ -16,6 +16,8 @@ def _without_axes(result: Any) -> Any:
 
 def _reduction(name: str) -> Any:
     def reduce(x: Any, axis: Any, **options: Any) -> Any:
+        if x.dtype == mx.np.bool:
+            raise NotImplementedError("mx.nd reduces booleans to a boolean")
         result = getattr(mx.nd, name)(x, axis=axis, **options)
         return _without_axes(result) if axis is None or x.ndim == 1 else result
 
@@ -49,6 +51,15 @@ def checked(taken: Any) -> Any:
             raise
         raise IndexError(error) from error
     return taken
+
+
+def unstable(argsort: Any) -> Any:
+    def order(x: Any, axis: int, stable: bool = False) -> Any:
+        if stable:
+            raise NotImplementedError("MXNet has no stable sort")
+        return argsort(x, axis)
+
+    return order
 
 
 def _take(x: Any, indices: Any, axis: int | None, **options: Any) -> Any:
@@ -188,7 +199,7 @@ _TABLE: Table = {
     **{op: _reduction(op) for op in ("argmin", "argmax")},
     "histogram": lambda x, **options: mx.nd.histogram(x, **options)[0],
     "sort": lambda x, axis, stable=False: mx.nd.sort(x, axis),
-    "argsort": lambda x, axis, stable=False: mx.nd.argsort(x, axis, dtype="int64"),
+    "argsort": unstable(lambda x, axis: mx.nd.argsort(x, axis, dtype="int64")),
     "topk": lambda x, k, axis: mx.nd.topk(x, axis, k, ret_typ="both", dtype="int64"),
     "ascontiguousarray": lambda x: x,  # its arrays have no other layout
     "batch_flatten": lambda x: mx.nd.flatten(x),

@@ -6,7 +6,7 @@ import mxnet as mx
 from mxnet.numpy import fallback, fallback_linalg
 
 from largetensor.backends.operators import Operators, Table
-from largetensor.backends.operators.mxnet_nd import checked
+from largetensor.backends.operators.mxnet_nd import checked, unstable
 
 _EPSILON = 1e-5
 # These copy their inputs to NumPy and call its function, so they are not MXNet's to answer for.
@@ -89,7 +89,8 @@ _TABLE: Table = {
     "fill_diagonal": _fill_diagonal,
     "clip": lambda x, min, max, **options: mx.np.clip(x, min, max, **options),
     "average": lambda x, weights, axis: mx.np.average(x, axis, weights),
-    "histogram": lambda x, **options: mx.np.histogram(x, **options)[0],
+    "histogram": lambda x, bins, range: mx.np.histogram(x, bins, tuple(map(float, range)))[0],
+    "argsort": unstable(lambda x, axis: mx.np.argsort(x, axis)),
     "topk": lambda x, k, axis: mx.npx.topk(x, axis, k, ret_typ="both", dtype="int64"),
     "unique_counts": lambda x: mx.np.unique(x, return_counts=True),
     "ascontiguousarray": lambda x: x,  # its arrays have no other layout
@@ -132,4 +133,6 @@ _TABLE: Table = {
     "load": lambda file: mx.npx.load(f"/proc/self/fd/{file.fileno()}"),
 }
 
-OPERATORS = Operators(f"mx.np {mx.__version__}", [mx.np, mx.np.linalg, mx.npx], _TABLE)
+OPERATORS = Operators(
+    f"mx.np {mx.__version__}", [mx.np, mx.np.linalg, mx.npx], _TABLE, ("var", "std")
+)

@@ -12,7 +12,7 @@ from largetensor.engine.errands import Announce, in_worker
 from largetensor.engine.gradients import calls, cotangents
 from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.gradients.marked_rows import MarkedRows
-from largetensor.engine.gradients.options import Gradients
+from largetensor.engine.gradients.options import Gradients, chosen
 from largetensor.engine.gradients.survey import Survey, restated, survey
 from largetensor.engine.oracle.separation import run_separated
 from largetensor.engine.oracle.slices import Slices
@@ -114,8 +114,8 @@ class _Planner:
         return cotangents.marked(shape, growth.axis, dtype)
 
     def _each_output(self, make: Callable[[int], Any], kind: str | None = None) -> list[Any]:
-        chosen = [i for i, own in self.kinds.items() if kind in (own, None)]
-        return [make(i) if i in chosen else None for i in range(len(self._found.outputs))]
+        wanted = [i for i, own in self.kinds.items() if kind in (own, None)]
+        return [make(i) if i in wanted else None for i in range(len(self._found.outputs))]
 
     def _stage(self, operands: Sequence[Operand], given: list[Any], **changes: Any) -> Stage:
         case, everything = self._case, self._found.operands
@@ -222,13 +222,16 @@ def run_backward(
     return outcomes
 
 
-def case_that_ran(case: Case, sizes: Sequence[SizeOutcome], size: SizeOutcome) -> Case:
+def case_that_ran(
+    case: Case, backward: bool | Gradients, sizes: Sequence[SizeOutcome], size: SizeOutcome
+) -> Case:
     """The case itself, or the backward pass of it that one of a finished check's sizes is from."""
-    if not (label := size.label.partition(", ")[2]):
+    options, label = chosen("backward", backward, case), size.label.partition(", ")[2]
+    if not (options and label):
         return case
     found = in_worker(functools.partial(survey, case, sizes[0].n), case.settings)
     if isinstance(found, Failure):
         raise UsageError(f"the backward pass of {case.name} cannot be rebuilt: {found.diagnosis}")
     largest = max(each.n for each in sizes if ", " not in each.label)
-    planned = _Planner(case, Gradients(), found, largest).stages()
+    planned = _Planner(case, options, found, largest).stages()
     return {stage.label: stage.case for stage in planned}[label]

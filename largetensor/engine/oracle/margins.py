@@ -143,6 +143,7 @@ class Forecast:
 
         large = [root for root in self.roots if root.size > limit]
         start = max(0, edge - 1 - self.units.halo)
+        trials: list[tuple[Any, str, list[Tensor]]]
         trials = [(faults.wrapped, f"reads wrapped at {where}", large)]
         trials += [(faults.without_tail, f"everything past {where} read as zero", large)]
         if len(large) > 1:
