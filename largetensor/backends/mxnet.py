@@ -36,7 +36,8 @@ mx.dlpack.DLDataType.TYPE_MAP.update(int8=(0, 8, 1), int16=(0, 16, 1), uint16=(1
 _DTYPES = tuple(name for name in DTYPES if not name.startswith("complex"))
 _LACKING = re.compile(
     r"Unknown type enum \d+|This operation (only supports?|does not support) "
-    r"|does not support boolean type|[Nn]ot (implemented|supported) yet"
+    r"|only supports float32/float64|does not support boolean type"
+    r"|[Nn]ot (implemented|supported) yet"
     r"|Incompatible attr in node \w* at \d-th (in|out)put: expected \w+, got \w+"  # of dtypes
 )
 _PARALLEL_ELEMENTS = 2**20
@@ -188,7 +189,8 @@ class _MXNet(Backend):
         """It gives totals, counts and, in `mx.nd`, indices in the dtype of the input."""
         if dtype == "int8" and op in ("sum", "cumsum", "bincount"):
             return "int64"
-        return "float32" if self.name == "mxnet_nd" and op in ("argmin", "argmax") else dtype
+        takes_floats = self.name == "mxnet_nd" and op in ("argmin", "argmax", "pad")
+        return "float32" if takes_floats else dtype
 
     def promoted(self, op: str, *operands: Operand) -> DType | None:
         """`mx.nd` mixes no dtypes, and the table of `mx.np` has no Python scalars."""

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from largetensor.catalog.entry import Entry, Trait
 from largetensor.model.errors import UsageError
 
-__all__ = ["Entry", "Trait", "families", "operators"]
+__all__ = ["Entry", "Trait", "built_in", "families", "operators"]
 
 ENTRY_POINTS = "largetensor.operators"
 _BUILT_IN = (
@@ -35,6 +35,11 @@ def _added() -> Iterator[tuple[str, Iterable[Entry]]]:
 def families() -> list[tuple[str, Iterable[Entry]]]:
     own = [(name, importlib.import_module(f"{__name__}.{name}").ENTRIES) for name in _BUILT_IN]
     return [*own, *_added()]
+
+
+@functools.cache
+def built_in() -> frozenset[str]:
+    return frozenset(entry.op for _, entries in families()[: len(_BUILT_IN)] for entry in entries)
 
 
 @functools.cache

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_LISTED = 30
+
 
 class UsageError(ValueError):
     """The request itself is at fault, whatever the kernel does."""
@@ -16,4 +18,6 @@ def unknown_choice(what: str, given: object, choices: Iterable[str]) -> UsageErr
     names = list(choices)
     close = difflib.get_close_matches(str(given).lower(), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return UsageError(f"unknown {what} {given!r}.{hint} The choices are: {', '.join(names)}")
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    listed = ", ".join(names[:_LISTED]) + more
+    return UsageError(f"unknown {what} {given!r}.{hint} The choices are: {listed}")

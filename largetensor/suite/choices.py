@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from largetensor.backends import Backend, get_backend
-from largetensor.catalog import operators
+from largetensor.catalog import built_in, operators
 from largetensor.catalog.entry import Entry, Trait
 from largetensor.catalog.profiles import Variation, sample_tensors, variations, with_int32_indices
 from largetensor.engine.gradients.options import Gradients
@@ -45,7 +45,8 @@ def _choice(variation: Variation, dtype: str, backend: Backend) -> Choice:
     if not dtype:
         nearest = backend.nearest_dtype(entry.op, entry.dtype)
         dtype = nearest if nearest in entry.dtypes else entry.dtype
-    if entry.op not in backend.operators:
+    # Another package's operator may bring its own kernel.
+    if entry.op not in backend.operators and not (entry.call and entry.op not in built_in()):
         return Choice(variation, dtype, backend.name, f"{backend.name} has no operator {entry.op}")
     if dtype not in entry.dtypes:
         return Choice(variation, dtype, backend.name, f"this case takes {', '.join(entry.dtypes)}")

@@ -75,5 +75,10 @@ def test_the_manuals_entry_point(cli, installed):
     assert done.returncode == 0, done.output
     assert "fabs-flat+strided" in cli("list", "fabs", "--profile=full", env=environment).stdout
 
+    own_kernel = source.replace('"fabs"', '"mine"').replace(
+        "traits=", "call=lambda _, x: abs(x), #"
+    )
+    done = cli("run", "mine", "--boundaries=2^16", env=installed("my_operators", own_kernel, table))
+    assert done.returncode == 0, done.output
     done = cli("list", env=installed("my_operators", "ENTRIES = [1]", table))
     assert (done.returncode, "must be a list of" in done.output) == (2, True)

@@ -179,6 +179,7 @@ _TABLE: Table = {
         mx.nd.stack(*coordinates), shape=shape
     ),
     "unravel_index": lambda offsets, shape: tuple(mx.nd.unravel_index(offsets, shape=shape)),
+    "where": lambda chosen, x, y: mx.nd.where(mx.nd.cast(chosen, x.dtype), x, y),
     "take": _take,
     "advanced_index": _read,
     "slice": _slice,

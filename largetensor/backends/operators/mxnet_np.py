@@ -76,6 +76,8 @@ _TABLE: Table = {
     **dict.fromkeys(_BORROWED),
     "positive": lambda x: mx.np.positive(x),
     "ldexp": lambda x, y, **options: mx.np.ldexp(x, y.astype(x.dtype), **options),
+    "vecdot": None,  # it is `tensordot` under that name
+    "insert": lambda x, i, value, axis: mx.np.insert(x, i, mx.np.array([value], x.dtype), axis),
     "take": _take,
     "pick": lambda x, indices, axis=-1, **options: mx.npx.pick(x, indices, axis, **options),
     "advanced_index": lambda x, key: x[key],
