@@ -163,6 +163,9 @@ class _MXNet(Backend):
         is_training = mx.autograd.is_training()  # as in the call whose gradient this is
         with mx.autograd.record(train_mode=is_training):
             outputs = call_with(fn, inputs, kwargs, wrt, [leaves[id(each)] for each in wrt])
+            # An input that is handed back as it is has left no record.
+            own = set(map(id, leaves.values()))
+            outputs = [each.reshape(each.shape) if id(each) in own else each for each in outputs]
         self.finish()
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:

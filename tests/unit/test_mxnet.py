@@ -76,3 +76,10 @@ def test_take_is_caught(outcome_of):
         boundaries=[2**31, 2**32],
     )
     assert [size.verdict for size in outcome.sizes] == ["passed", "crashed", "wrong"]
+
+
+@pytest.mark.parametrize("backend", ["mxnet_np", "mxnet_nd"])
+def test_an_input_that_is_handed_back_has_a_gradient(backend):
+    lt.check(
+        lambda x: x, lt.virtual((lt.N, 8), "float32"), backend=backend, gradcheck=True, n=[200]
+    )

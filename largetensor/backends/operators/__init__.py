@@ -21,7 +21,7 @@ class Operators:
         without_gradients: Collection[str] = (),
     ) -> None:
         self._library, self._modules, self._table = library, modules, table
-        self.without_gradients = without_gradients  # for these it gives zeros, or an error
+        self.without_gradients = without_gradients  # theirs are zero, or wrong at any size
 
     def _find(self, op: str) -> Callable[..., Any] | None:
         if op in self._table:

@@ -85,7 +85,7 @@ _TABLE: Table = {
     "rsqrt": lambda x: lax.rsqrt(x),
     "average": lambda x, weights, axis: jnp.average(x, axis, weights),
     "histogram": lambda x, **options: jnp.histogram(x, **options)[0],
-    "cumsum": lambda x, **options: jnp.cumsum(x, **options),
+    "kl_div": None,  # it is SciPy's, and no loss
     "cumprod": lambda x, **options: jnp.cumprod(x, **options),
     "cummax": lambda x, axis: lax.cummax(x, axis),
     "cummin": lambda x, axis: lax.cummin(x, axis),

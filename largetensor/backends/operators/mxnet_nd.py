@@ -16,8 +16,8 @@ def _without_axes(result: Any) -> Any:
 
 def _reduction(name: str) -> Any:
     def reduce(x: Any, axis: Any, **options: Any) -> Any:
-        if x.dtype == mx.np.bool:
-            raise NotImplementedError("mx.nd reduces booleans to a boolean")
+        if x.dtype == mx.np.bool or (name == "mean" and "int" in str(x.dtype)):
+            raise NotImplementedError(f"mx.nd.{name} gives its result in the dtype of its input")
         result = getattr(mx.nd, name)(x, axis=axis, **options)
         return _without_axes(result) if axis is None or x.ndim == 1 else result
 
@@ -276,4 +276,4 @@ _TABLE: Table = {
     "load": lambda file: mx.nd.load(f"/proc/self/fd/{file.fileno()}")[0],
 }
 
-OPERATORS = Operators(f"mx.nd {mx.__version__}", [mx.nd], _TABLE)
+OPERATORS = Operators(f"mx.nd {mx.__version__}", [mx.nd], _TABLE, ("pool", "rrelu", "selu"))

@@ -71,6 +71,7 @@ def _drawing(name: str) -> Any:
     return lambda n, *parameters: getattr(mx.np.random, name)(*parameters, size=(n,))
 
 
+_WITHOUT_GRADIENTS = "var std repeat atleast_1d atleast_2d atleast_3d pool rot90 selu"
 _DRAWN = "uniform normal laplace logistic gumbel lognormal exponential gamma pareto power rayleigh"
 _TABLE: Table = {
     **dict.fromkeys(_BORROWED),
@@ -99,6 +100,8 @@ _TABLE: Table = {
     "shape": lambda x: mx.npx.shape_array(x),
     "norm": lambda x, axis: mx.np.linalg.norm(x, axis=axis),
     "svd": lambda x, full_matrices: mx.np.linalg.svd(x.swapaxes(1, 2)),  # it takes no tall matrix
+    "svdvals": lambda x: mx.np.linalg.svdvals(x.swapaxes(1, 2)),
+    "pinv": lambda x: mx.np.linalg.pinv(x, mx.np.array(1e-6, x.dtype)),  # the default crashes it
     "lstsq": None,  # it takes no batch
     **{op: _activation("leaky_relu", op) for op in ("selu", "gelu")},
     "elu": lambda x: mx.npx.leaky_relu(x, act_type="elu", slope=1),
@@ -136,5 +139,5 @@ _TABLE: Table = {
 }
 
 OPERATORS = Operators(
-    f"mx.np {mx.__version__}", [mx.np, mx.np.linalg, mx.npx], _TABLE, ("var", "std")
+    f"mx.np {mx.__version__}", [mx.np, mx.np.linalg, mx.npx], _TABLE, _WITHOUT_GRADIENTS.split()
 )
