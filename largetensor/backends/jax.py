@@ -34,7 +34,7 @@ _SETTINGS = (
 _ENABLE_X64 = 'call jax.config.update("jax_enable_x64", True) first'
 _LACKING = re.compile(
     r"does not accept dtype \w+|[Uu]nsupported dtype|'out' argument to [\w.]+ is not supported"
-    r"|unexpected keyword argument 'out'|JAX arrays are immutable"
+    r"|unexpected keyword argument 'out'|JAX arrays are immutable|out argument of <"
     r"|mode to jnp.take is not supported|take_along_axis has no mode"
     r"|[Dd]ifferentiation rule for '\w+' not implemented"
 )
@@ -161,7 +161,8 @@ class _Jax(Backend):
 
     def nearest_dtype(self, op: str, dtype: str) -> str:
         with self._own_mode():
-            return _held_as(parse_dtype(dtype)).name
+            # It interpolates between the ends, and an integer would be cut off after rounding.
+            return _held_as(parse_dtype("float64" if op == "linspace" else dtype)).name
 
     def promoted(self, op: str, *operands: Operand) -> DType | None:
         with self._own_mode():

@@ -19,14 +19,21 @@ from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, Array, DType, is_inexact, is_numeric
 from largetensor.model.errors import UsageError
 
-# How such libraries say that an operator does not take a dtype, or has no `out`.
+# How such libraries say that an operator does not take a dtype, or an argument.
 _LACKING = re.compile(
     r"dtypes are allowed|cannot be type promoted|can only be promoted with"  # array-api-strict
-    r"|unexpected keyword argument 'out'"
+    r"|unexpected keyword argument|incompatible function arguments|the multi-axes index only specifies"
     r"|(unsupported|not supported|not implemented).*\b(d?types?|bool|u?int\d+|float\d+)\b"
     r"|\b(d?types?|bool|u?int\d+|float\d+)\b.*(unsupported|not supported|not implemented)",
     re.IGNORECASE,
 )
+# Where the catalog's own dtype relies on more than the standard promises.
+_USUAL_DTYPES = {
+    **{(f"logical_{name}", "int8"): "bool" for name in ("and", "or", "xor", "not")},
+    **{(op, "int8"): "float32" for op in ("fftshift", "ifftshift")},
+    ("cumsum", "int8"): "int64",
+    ("linspace", "int64"): "float64",
+}
 _SUBSTITUTES = {
     "int8": ("int16", "int32"),
     "uint8": ("uint16", "uint32"),
@@ -129,12 +136,13 @@ class ModuleBackend(Backend):
         return np.asarray(value)
 
     def lacks(self, error: BaseException) -> bool:
-        is_refusal = isinstance(error, TypeError | ValueError | RuntimeError)
+        is_refusal = isinstance(error, TypeError | ValueError | RuntimeError | IndexError)
         return isinstance(error, NotImplementedError) or (
             is_refusal and bool(_LACKING.search(str(error)))
         )
 
     def nearest_dtype(self, op: str, dtype: str) -> str:
+        dtype = _USUAL_DTYPES.get((op, dtype), dtype)
         names = (dtype, *_SUBSTITUTES.get(dtype, ()))
         return next((n for n in names if n in DTYPES and self.holds(np.dtype(n))), dtype)
 

@@ -99,7 +99,7 @@ ENTRIES = [
         lambda start, stop, _, dtype: closed.arange(start, stop + 1, dtype=dtype),
         dtype="int64",
         dtypes=_WHOLE,
-        traits=Trait.QUICK,
+        traits=Trait.QUICK | Trait.ROUNDS,
     ),
     _made(
         "logspace",

@@ -34,8 +34,8 @@ def _around(length: Size) -> Any:
 
 def _take_or_refuse(xp: Any, x: Any, inside: Any, outside: Any) -> tuple[Any, Any]:
     """Also says which of the indices that are out of range it refused."""
-    refused = np.zeros(len(outside), bool)
-    for i in range(len(outside)):
+    refused = np.zeros(outside.shape[0], bool)
+    for i in range(len(refused)):
         try:
             xp.take(x, outside[i : i + 1], axis=0, mode="raise")
         except IndexError:

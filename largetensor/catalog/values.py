@@ -65,15 +65,17 @@ def holding(special: float) -> Callable[[Any, str], Any]:
     )
 
 
-def peaked(dtype: str, least: float, step: float, body: Pattern | None = None) -> Any:
+def peaked(
+    dtype: str, least: float, step: float, body: Pattern | None = None, turn: int = 1
+) -> Any:
     """A vector whose few distinct peaks, at both ends and each boundary, outweigh the rest."""
-    heights = (least + step * np.arange(PEAKS)).astype(dtype)
+    heights = ((least + step * np.arange(PEAKS)) * turn ** np.arange(PEAKS)).astype(dtype)
     return virtual((N,), dtype, body).updated(some(N, PEAKS), heights)
 
 
 def towering(dtype: str) -> Any:
-    """Peaks beside whose squares billions of others vanish."""
-    return peaked(dtype, 2**26, 2**22)
+    """Peaks beside whose squares billions of others vanish. Their signs keep the mean small."""
+    return peaked(dtype, 2**26, 2**22, turn=-1)
 
 
 def dense(dtype: str, *row: int) -> Any:

@@ -41,10 +41,18 @@ def _adapters(xp: Any, own: Operators) -> dict[str, Function]:
             return lambda x, axis, stable=False: getattr(xp, name)(x, axis=axis, stable=stable)
         return lambda x, axis, stable=False: getattr(xp, name)(x, axis=axis)
 
+    own_diagonal, own_vecdot = (
+        getattr(own, op) if op in own else xp for op in ("diagonal", "vecdot")
+    )
     found: dict[str, Function] = {"take": take}
     found |= {op: made(op) for op in "arange linspace zeros ones full empty eye identity".split()}  # noqa: SIM905
     found |= {op: ordering(op) for op in ("sort", "argsort")}
     found["clip"] = lambda x, min, max: xp.clip(x, min, max)
+    found["diagonal"] = lambda x, k: own_diagonal(x, offset=k)
+    found["vecdot"] = lambda x, y, axis: own_vecdot(x, y, axis=axis - x.ndim)
+    found["tensordot"] = lambda x, y, axes: xp.tensordot(x, y, axes=axes)
+    found["tril"] = lambda x, k=0: xp.tril(x, k=k)
+    found["triu"] = lambda x, k=0: xp.triu(x, k=k)
     found = {op: function for op, function in found.items() if op in own}
     if hasattr(xp, "take_along_axis"):
         found["pick"] = pick
