@@ -22,7 +22,8 @@ from largetensor.model.errors import UsageError
 # How such libraries say that an operator does not take a dtype, or an argument.
 _LACKING = re.compile(
     r"dtypes are allowed|cannot be type promoted|can only be promoted with"  # array-api-strict
-    r"|unexpected keyword argument|incompatible function arguments|the multi-axes index only specifies"
+    r"|unexpected keyword argument|incompatible function arguments"
+    r"|the multi-axes index only specifies"
     r"|(unsupported|not supported|not implemented).*\b(d?types?|bool|u?int\d+|float\d+)\b"
     r"|\b(d?types?|bool|u?int\d+|float\d+)\b.*(unsupported|not supported|not implemented)",
     re.IGNORECASE,

@@ -10,23 +10,28 @@ from largetensor.model.patterns import mask
 from largetensor.model.symbols import N
 from largetensor.model.virtual import virtual
 
-_SIDE = 4
-_TALL = 256  # the cost of an element falls with the height
+# A call costs about a microsecond before it computes, so smaller matrices take longer in all.
+_SIDE = 16
+_NARROW, _TALL = 4, 256
 
 
-def _dominant(d: str, height: int = _SIDE) -> Any:
+def _dominant(d: str, height: int = _SIDE, width: int = _SIDE) -> Any:
     """Its eigenvalues and singular values lie far apart, so that their vectors are stable."""
-    return virtual((N, height, _SIDE), d) + np.eye(height, _SIDE, dtype=d) * (
-        32 * np.arange(1, _SIDE + 1)
-    ).astype(d)
+    diagonal = np.eye(height, width) * (1 + np.arange(width) / 4)
+    return virtual((N, height, width), d) / 64 + diagonal.astype(d)
 
 
 def _square(d: str) -> tuple[Any, ...]:
     return (_dominant(d),)
 
 
+def _triangular(d: str) -> tuple[Any, ...]:
+    """An eigensolver reads it all, but has nothing to iterate on."""
+    return (_dominant(d) * np.tri(_SIDE, dtype=d).T,)
+
+
 def _tall(d: str) -> tuple[Any, ...]:
-    return (_dominant(d, _TALL),)
+    return (_dominant(d, _TALL, _NARROW),)
 
 
 def _symmetric(d: str) -> tuple[Any, ...]:
@@ -34,12 +39,17 @@ def _symmetric(d: str) -> tuple[Any, ...]:
     return (x + x.transpose(0, 2, 1),)
 
 
+def _in_blocks(d: str) -> tuple[Any, ...]:
+    """Of two rows each, which an eigensolver finishes in one rotation."""
+    return (_symmetric(d)[0] * np.kron(np.eye(_SIDE // 2), np.ones((2, 2))).astype(d),)
+
+
 def _system(d: str) -> tuple[Any, ...]:
-    return _dominant(d), virtual((N, _SIDE, _TALL), d)
+    return _dominant(d, _NARROW, _NARROW), virtual((N, _NARROW, _TALL), d)
 
 
 def _deficient(d: str) -> tuple[Any, ...]:
-    return (_dominant(d, _TALL) * virtual((N, 1, _SIDE), d, mask(0.7)),)
+    return (_tall(d)[0] * virtual((N, 1, _NARROW), d, mask(0.7)),)
 
 
 def _unique(op: str, inputs: Inputs, reference: Reference | None = None) -> Entry:
@@ -54,7 +64,7 @@ ENTRIES = [
     *(_unique(op, _square).but(Trait.GRADIENTS) for op in ("det", "inv")),
     _unique("slogdet", _square),
     _unique("cholesky", _symmetric),
-    _unique("eigvalsh", _symmetric),
+    _unique("eigvalsh", _in_blocks),
     _unique("solve", _system).but(Trait.GRADIENTS),
     _unique("solve_triangular", _system, lambda a, b: np.linalg.solve(np.triu(a), b)),
     _unique(
@@ -68,6 +78,6 @@ ENTRIES = [
     _up_to_signs("qr", _tall),
     _up_to_signs("svd", _tall, full_matrices=False),
     _up_to_signs("lu", _tall),
-    _up_to_signs("eigh", _symmetric),
-    *(_up_to_signs(op, _square) for op in ("eig", "eigvals")),
+    _up_to_signs("eigh", _in_blocks),
+    *(_up_to_signs(op, _triangular) for op in ("eig", "eigvals")),
 ]
