@@ -235,3 +235,12 @@ def test_one_switch_skips_every_check(monkeypatch):
     monkeypatch.setenv("LARGETENSOR_SKIP", "1")
     with pytest.raises(lt.CheckSkipped, match="switched off"):
         lt.check(np.negative, FLAT, strict=True)
+
+
+@pytest.mark.slow
+def test_trying_faults_outside_a_domain_prints_no_warning(python):
+    done = python("""
+        x = lt.virtual((lt.N, 4), "float32", lt.uniform(0.1, 2))
+        lt.check(lambda x: np.log(x).sum(), x, combine="sum", boundaries=[2**15])
+    """)
+    assert "RuntimeWarning" not in done.stdout + done.stderr

@@ -100,7 +100,7 @@ def holds_if_misread(
         return viewed(leaf.tensor, lambda root: Virtual(fault(root)))
 
     # `expect` is the user's code, and owes nothing to inputs that it was not written for.
-    with contextlib.suppress(Exception), cell_limit(cells):
+    with contextlib.suppress(Exception), cell_limit(cells), np.errstate(all="ignore"):
         return test(replaced(inputs, misread))
     return False
 
