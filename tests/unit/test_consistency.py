@@ -86,6 +86,14 @@ def test_a_variant_that_raises_is_named():
     assert "variant 'bad': error: the call raised IndexError" in outcome.diagnosis
 
 
+def test_a_variant_may_change_only_its_scratch_inputs():
+    variants = {"pure": lambda x: x * 2, "in place": lambda x: np.multiply(x, 2, out=x)}
+    diagnosis = failure_of(variants, SQUARE).diagnosis
+    assert "'in place'" in diagnosis
+    assert "it changed input 0" in diagnosis
+    lt.check_consistency(variants, SQUARE, scratch=[0])
+
+
 @pytest.fixture
 def saved(tmp_path):
     path = tmp_path / "gram.zip"

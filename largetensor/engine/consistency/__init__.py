@@ -78,7 +78,14 @@ def check_consistency(
         outcome = run_large(case, entrants, gradients, is_required)
     else:
         small = SmallCheck(
-            resolved, case.settings, gradients, is_required, case.rtol, case.atol, case.command
+            resolved,
+            case.scratch,
+            case.settings,
+            gradients,
+            is_required,
+            case.rtol,
+            case.atol,
+            case.command,
         )
         outcome = small.run(entrants, save, against)
     has_floats = entrants[0].precision is not None

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,8 +45,21 @@ def _dense(arguments: Any) -> Any:
     return replaced(arguments, dense)
 
 
+def _require_unchanged(given: Resolved, resolved: Resolved, scratch: Collection[int]) -> None:
+    after = list(tensor_arguments(given))
+    free = {id(each.value) for each in after if each.position in scratch}
+    for (name, _, value), before in zip(after, tensor_arguments(resolved), strict=True):
+        if id(value) not in free and np.asarray(value).tobytes() != _dense(before.value).tobytes():
+            raise UsageError(f"it changed {name}. If that is meant, list its position in `scratch`")
+
+
 def _evaluate(
-    entrant: Entrant, resolved: Resolved, options: Gradients | None, seed: int, announce: Announce
+    entrant: Entrant,
+    resolved: Resolved,
+    scratch: Collection[int],
+    options: Gradients | None,
+    seed: int,
+    announce: Announce,
 ) -> Result:
     call = dataclasses.replace(entrant.call, casts=entrant.floats)
     inputs, kwargs = _dense(resolved)
@@ -54,6 +67,7 @@ def _evaluate(
         values = [np.array(each) for each in call(*inputs, **kwargs)]
     if not values or not all(is_numeric(each.dtype) for each in values):
         raise UsageError("a variant must return arrays or numbers, and at least one")
+    _require_unchanged((inputs, kwargs), resolved, scratch)
     outputs = {f"output {i}": each for i, each in enumerate(values)}
     result = Result(entrant.name, entrant.precision, outputs, {})
     if not (options and call.backend.has_gradients):
@@ -95,6 +109,7 @@ def _mismatch(
 @dataclass
 class SmallCheck:
     resolved: Resolved
+    scratch: Collection[int]
     settings: Settings
     gradients: Gradients | None
     is_required: bool  # that there are gradients
@@ -115,7 +130,7 @@ class SmallCheck:
         if (key := (id(entrant), rounded_to)) not in self._results:
             inputs = with_floats_as(rounded_to, self.resolved)
             errand = functools.partial(
-                _evaluate, entrant, inputs, self.gradients, self.settings.seed
+                _evaluate, entrant, inputs, self.scratch, self.gradients, self.settings.seed
             )
             self._results[key] = in_worker(errand, self.settings)
         return self._results[key]
