@@ -151,6 +151,10 @@ class Backend(abc.ABC):
         """For scripts that reproduce a failure, and there for an array of this dtype."""
         return None
 
+    def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:
+        """An expression for an object of the library, given one that `spell`s other values."""
+        return None
+
     def caveats(self, expected: DType) -> list[str]:
         """What besides the kernel may explain a wrong output that should have this dtype."""
         return []

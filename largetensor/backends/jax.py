@@ -31,6 +31,7 @@ _SETTINGS = (
     *("jax_numpy_dtype_promotion", "jax_numpy_rank_promotion", "jax_debug_nans", "jax_debug_infs"),
     *("jax_default_prng_impl", "jax_threefry_partitionable"),
 )
+_JIT_OPTIONS = ("static_argnums", "static_argnames", "donate_argnums", "donate_argnames")
 _ENABLE_X64 = 'call jax.config.update("jax_enable_x64", True) first'
 _LACKING = re.compile(
     r"does not accept dtype \w+|[Uu]nsupported dtype|'out' argument to [\w.]+ is not supported"
@@ -198,6 +199,14 @@ class _Jax(Backend):
             to_numpy="np.asarray({})",
             pull_back=_PULL_BACK,
         )
+
+    def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:
+        if self.owns(value):
+            return f"{spell(jax)}.device_put({spell(self.to_numpy(value))})"
+        if (info := getattr(value, "_jit_info", None)) is None:
+            return None
+        options = {name: given for name in _JIT_OPTIONS if (given := getattr(info, name))}
+        return f"{spell(jax)}.jit({spell(value.__wrapped__)}, **{spell(options)})"
 
     def caveats(self, expected: DType) -> list[str]:
         if not is_numeric(expected) or (held := _held_as(expected)) == expected:

@@ -218,6 +218,21 @@ class _Torch(Backend):
             shared = f"torch.from_numpy({{}}.view({bits!r})).view(torch.{dtype.name})"
         return Spelling(("torch",), from_numpy=shared, pull_back=_PULL_BACK)
 
+    def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:
+        if isinstance(value, torch.dtype):
+            return str(value).replace("torch", spell(torch), 1)
+        if self.owns(value):
+            array = self.to_numpy(value)
+            return (
+                self.spelling(array.dtype)
+                .from_numpy.format(spell(array))
+                .replace("torch", spell(torch), 1)
+            )
+        if (context := _dynamo_context(value)) and not isinstance(value, torch.nn.Module):
+            source, options = value._torchdynamo_orig_callable, _compile_options(context)
+            return f"{spell(torch)}.compile({spell(source)}, **{spell(options)})"
+        return None
+
     def is_out_of_memory(self, error: BaseException) -> bool:
         return super().is_out_of_memory(error) or "can't allocate memory" in str(error)
 

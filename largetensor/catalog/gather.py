@@ -132,7 +132,10 @@ ENTRIES = [
     _like("pick", "short_rows", lambda d: (virtual((N, 512), d), labels(512, N))).but(
         Trait.GRADIENTS
     ),
-    _like("pick", "long_axis", lambda d: (virtual((3, N), d), some(N, 3))),
+    _like("take", "long_inner_axis", lambda d: (virtual((1, N), d), some(N)), axis=1).but(
+        Trait.FAR
+    ),
+    _like("pick", "long_axis", lambda d: (virtual((2, N), d), some(N, 2))).but(Trait.FAR),
     _like("diag", "long_axis", lambda d: (virtual((1, N), d), N - 1)),
     _selecting("advanced_index", lambda d: _chosen(d)[::-1]).but(variant="mask"),
     Entry("diagonal", "last_rows", lambda d: (_table(d), 45 - N), closed.diag),

@@ -93,7 +93,7 @@ ENTRIES = [
     _split("array_split", (N,), axis=0),
     _within_rows("array_split", followed(one(N, WIDTH), 2), axis=1),
     _split("vsplit", (N, 50)),
-    _split("hsplit", (3, N)),
-    _split("dsplit", (1, 3, N)),
+    _split("hsplit", (2, N)),
+    _split("dsplit", (1, 2, N)),
     Entry("unstack", "long_axis", one(2, N), lambda x, axis: (x[0], x[1]), {"axis": 0}),
 ]

@@ -138,7 +138,7 @@ def _layouts(entries: Sequence[Entry]) -> Iterator[Entry]:
 def _full(entries: Sequence[Entry]) -> Iterator[Variation]:
     main = entries[0]
     for entry in entries:
-        goes_far = entry is main or entry.traits & (Trait.QUICK | Trait.COUNTS)
+        goes_far = entry is main or entry.traits & (Trait.QUICK | Trait.FAR)
         yield Variation(
             entry, tuple(sorted({SIGNED_LIMIT, _top(entry)} if goes_far else {SIGNED_LIMIT}))
         )

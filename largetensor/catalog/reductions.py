@@ -97,7 +97,8 @@ def _objects(xp: Any, x: Any) -> Any:
     return np.False_
 
 
-_FLAT, _ROWS, _COLUMNS = one(N), one(N, WIDTH), one(N, 50)
+_FLAT, _ROWS, _COLUMNS, _LONG_ROWS = one(N), one(N, WIDTH), one(N, 50), one(2, N)
+_STRIPS = one(N, 4096)  # mocked memory is quick at passes over these columns
 
 ENTRIES = [
     *quick(
@@ -108,23 +109,26 @@ ENTRIES = [
         _total("mean", "flat", _FLAT, None, dtypes=_EXACT_TOTALS),
         _dense("mean", "columns_dense", 50),
         *(_extreme(op, "flat", _FLAT, None) for op in _EXTREMES),
-        *(_extreme(op, "columns", _ROWS, 0) for op in ("min", "max")),
+        *(_extreme(op, "columns", _STRIPS, 0) for op in ("min", "max")),
         *(_extreme(op, "rows", _ROWS, 1) for op in ("argmin", "argmax")),
     ),
     *(_extreme(op, "rows", _ROWS, 1).but(_ROWWISE) for op in ("min", "max")),
-    *(_extreme(op, "columns", _ROWS, 0) for op in ("argmin", "argmax")),
-    *(_extreme(op, "last_axis", one(3, N), -1) for op in _EXTREMES),
+    *(_extreme(op, "columns", _STRIPS, 0) for op in ("argmin", "argmax")),
+    *(_extreme(op, "last_axis", _LONG_ROWS, -1).but(Trait.FAR) for op in _EXTREMES),
     *(_extreme(op, "middle_axis", one(3, N, 50), 1) for op in _EXTREMES),
     *(_extreme(op, "short_axes", one(N, N, N), None) for op in _EXTREMES),
     _total("mean", "rows", _ROWS, 1, dtypes=FLOATS).but(_ROWWISE),
     _total("mean", "columns", _COLUMNS, 0, dtypes=FLOATS),
-    *(_total(op, "last_axis", one(3, N), -1, dtypes=FLOATS) for op in ("sum", "mean")),
+    *(
+        _total(op, "last_axis", _LONG_ROWS, -1, dtypes=FLOATS).but(Trait.FAR)
+        for op in ("sum", "mean")
+    ),
     *(_total(op, "middle_axis", one(3, N, 50), 1, dtypes=FLOATS) for op in ("sum", "mean")),
     *(_dense(op, "flat_one_signed") for op in ("sum", "mean")),
     _dense("sum", "columns_dense", 50),
     _dense("mean", "integers").but(dtype="int8", dtypes=INTEGERS),
     reduction("sum", "count", one(N, pattern=mask(0.99)), None).but(
-        Trait.COUNTS, dtype="bool", dtypes=("bool",)
+        Trait.FAR, dtype="bool", dtypes=("bool",)
     ),
     *(
         entry
@@ -146,7 +150,7 @@ ENTRIES = [
     *_truth("all", Virtual.min, 0.93),
     *(
         reduction("count_nonzero", variant, inputs, axis, lambda x, axis: (x != 0).sum(axis)).but(
-            Trait.COUNTS, dtypes=REALS
+            Trait.FAR, dtypes=REALS
         )
         for variant, inputs, axis in (
             ("flat", one(N, pattern=mask(0.99)), None),

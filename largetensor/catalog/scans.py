@@ -34,7 +34,7 @@ ENTRIES = [
         {"axis": 0},
         "bool",
         ("bool",),
-        Trait.COUNTS,
+        Trait.FAR,
     ),
     sliding("cumprod", factors, halo=_SETTLED, every=2, axis=0).of_floats(Trait.ROUNDS),
     smooth_rows("cumprod", lambda d: (signs(d, 50),), axis=1),

@@ -24,7 +24,8 @@ def _copied(entry: Entry) -> Entry:
 
 
 def _moved(op: str, variant: str, inputs: Inputs, expect: Reference, **options: Any) -> Entry:
-    return _copied(Entry(op, variant, inputs, expect, options))
+    traits = Trait.FAR if variant == "long_axis" else Trait.NONE
+    return _copied(Entry(op, variant, inputs, expect, options, traits=traits))
 
 
 def _within_rows(op: str, inputs: Inputs, reference: Reference | None = None, **how: Any) -> Entry:
@@ -50,7 +51,7 @@ def _to_depth(x: Any, block: int) -> Any:
 def _swapped(op: str, *axes: int) -> list[Entry]:
     return [
         _copied(_within_rows(op, followed(_MATRICES, *(2 - each for each in axes[::-1])))),
-        _moved(op, "long_axis", followed(one(N, 3), *axes), lambda x, *_: x.T),
+        _moved(op, "long_axis", followed(one(N, 2), *axes), lambda x, *_: x.T),
     ]
 
 
@@ -64,15 +65,15 @@ ENTRIES = [
     _copied(_within_rows("permute_dims", followed(_MATRICES, (0, 2, 1)))),
     _moved("flipud", "rows", one(N, WIDTH), lambda x: x[::-1]),
     _copied(_within_rows("fliplr", one(N, WIDTH))),
-    _moved("fliplr", "long_axis", one(3, N), lambda x: x[:, ::-1]),
+    _moved("fliplr", "long_axis", one(2, N), lambda x: x[:, ::-1]),
     *_swapped("swapaxes", 0, 1),
     *_swapped("moveaxis", 0, 1),
     _copied(_within_rows("rollaxis", followed(_MATRICES, 2, 1))),
-    _moved("rollaxis", "long_axis", followed(one(3, N), 1, 0), lambda x, *_: x.T),
+    _moved("rollaxis", "long_axis", followed(one(2, N), 1, 0), lambda x, *_: x.T),
     _copied(_within_rows("matrix_transpose", _MATRICES, lambda x: x.swapaxes(1, 2))),
-    _moved("matrix_transpose", "long_axis", one(N, 3), lambda x: x.T),
+    _moved("matrix_transpose", "long_axis", one(N, 2), lambda x: x.T),
     _copied(_within_rows("rot90", followed(_MATRICES, 1, (1, 2)))),
-    _moved("rot90", "long_axis", followed(one(N, 3), 1, (0, 1)), lambda x, *_: x[:, ::-1].T),
+    _moved("rot90", "long_axis", followed(one(N, 2), 1, (0, 1)), lambda x, *_: x[:, ::-1].T),
     Entry("roll", "long_axis", followed(one(N), N - 10), _roll, {"axis": 0}),
     _within_rows("roll", followed(one(N, WIDTH), 7), axis=1),
     _within_rows("reshape", followed(one(N, 64), (-1, 16))),
@@ -118,7 +119,7 @@ ENTRIES = [
         "flat",
         one(N),
         lambda x: np.array(x.shape),
-        traits=Trait.SHAPE_ONLY | Trait.COUNTS,
+        traits=Trait.SHAPE_ONLY | Trait.FAR,
         call=lambda xp, x: np.array([int(length) for length in xp.shape(x)]),
     ),
     Entry(
@@ -126,7 +127,7 @@ ENTRIES = [
         "rows",
         one(N, WIDTH),
         lambda x: np.int64(x.size),
-        traits=Trait.SHAPE_ONLY | Trait.COUNTS,
+        traits=Trait.SHAPE_ONLY | Trait.FAR,
     ),
     rows("packbits", one(N, 1024, pattern=integers(0, 2)), axis=1).but(
         dtype="uint8", dtypes=("bool", "uint8")

@@ -87,7 +87,7 @@ ENTRIES = [
         {"bins": _BINS, "range": (0, _BINS)},
         "float32",
         FLOATS,
-        Trait.COUNTS,
+        Trait.FAR,
     ),
     Entry(
         "bincount",
@@ -96,7 +96,7 @@ ENTRIES = [
         lambda x, minlength: _counts(x, minlength),
         {"minlength": _BINS},
         dtypes=[name for name in INTEGERS if name != "uint64"],
-        traits=Trait.COUNTS,
+        traits=Trait.FAR,
     ),
     rows("trapezoid", one(N, WIDTH, pattern=uniform(0, 4)), axis=1).of_floats(),
     reduction(

@@ -93,7 +93,8 @@ def test_every_operator_has_a_script_that_tells_right_from_wrong(name, entry):
         names["main"]()
 
 
-@pytest.mark.parametrize("name", ["torch", pytest.param("jax", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["torch", "jax"])
 def test_a_wrong_gradient_has_a_script(name, outcome_of, tmp_path):
     pytest.importorskip(name)
 
@@ -110,6 +111,24 @@ def test_a_wrong_gradient_has_a_script(name, outcome_of, tmp_path):
     with pytest.raises(SystemExit, match="wrong at"):
         loaded(script.read_text(), name)["main"]()
     loaded(script.read_text().replace("< 2000", "< 2**20"), name)["main"]()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_compiled_functions_and_captured_arrays_are_written_out(name):
+    library = pytest.importorskip(name)
+    weight = get_backend(name).from_numpy(np.full(3, 2, "f4"))
+    if name == "jax":
+        kernel = library.jit(lambda x, k: x[:k] * weight[:k], static_argnums=1)
+    else:
+        dtype = library.float64
+        kernel = library.compile(lambda x, k: (x * weight)[:k].to(dtype), backend="eager")
+    names = Namespace()
+    names.define_call(kernel)
+    call = loaded("\n".join([*names.imports, *names.functions, *names.assignments]), name)["call"]
+    np.testing.assert_array_equal(
+        as_numpy(call(weight, 2)), as_numpy(kernel(weight, 2)), strict=True
+    )
 
 
 def test_a_script_for_a_hang_stops_itself_and_one_for_a_single_thread_sets_that():

@@ -13,6 +13,10 @@ from largetensor.engine.runner import run_case
 from largetensor.model.outcome import Outcome, Verdict
 
 _UNPROVEN = "a wrap or a lost tail may hide in the merged result"
+_DRIFT = (
+    "if the error is slight, rounding may have built up in a long float sum. Accumulate in a wider "
+    "dtype or pairwise, or pass the rtol that you accept"
+)
 
 
 def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outcome:
@@ -36,5 +40,7 @@ def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outc
         stages.noted(outcome, choice.notes)
         if outcome.verdict.fails():
             outcome.diagnosis += f"\ninputs: {choice.contrast}, so that `combine` hides no fault"
+    if outcome.verdict is Verdict.WRONG and not outcome.cause:
+        outcome.diagnosis += f"\n{_DRIFT}"
     outcome.seconds = time.perf_counter() - started
     return outcome

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from largetensor.backends import imported_backends
 from largetensor.backends.operator_call import OperatorCall
 from largetensor.engine.repro import arrays
 from largetensor.engine.repro.arrays import NotPortable
@@ -111,6 +112,8 @@ class Namespace:
         for module in (home.partition(".")[0], home):
             if _is_installed(module) and getattr(sys.modules[module], name, None) is value:
                 return name if module == "builtins" else f"{self.module(module)}.{name}"
+        if own := self._of_a_library(value):
+            return own
         if not isinstance(value, FunctionType):
             raise NotPortable(f"the call uses a {type(value).__name__}, which has no source")
         name = self._named(value, name)
@@ -144,7 +147,13 @@ class Namespace:
             return self.module(value.__name__)
         if callable(value):
             return self._callable(value)
+        if own := self._of_a_library(value):
+            return own
         raise NotPortable(f"the call uses a {type(value).__name__}, which has no literal")
+
+    def _of_a_library(self, value: Any) -> str | None:
+        spelled = (backend.spelled(value, self.spell) for backend in imported_backends())
+        return next(filter(None, spelled), None)
 
     def arguments(self, inputs: Any, options: dict[str, Any]) -> str:
         return ", ".join(
