@@ -75,7 +75,7 @@ def _long(op: str, inputs: Inputs, reference: Reference, **how: Any) -> Entry:
 
 def _pool(op: str, merge: Reference) -> list[Entry]:
     return [
-        smooth_rows(op, followed(one(*_IMAGES), 2), _pooling(merge)),
+        smooth_rows(op, followed(one(*_IMAGES), 4), _pooling(merge)),
         _long(op, followed(one(*_SIGNAL), 2), _pooling(merge), every=2),
     ]
 
