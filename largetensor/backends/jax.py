@@ -162,8 +162,7 @@ class _Jax(Backend):
 
     def nearest_dtype(self, op: str, dtype: str) -> str:
         with self._own_mode():
-            # It interpolates between the ends, and an integer would be cut off after rounding.
-            return _held_as(parse_dtype("float64" if op == "linspace" else dtype)).name
+            return _held_as(parse_dtype(dtype)).name
 
     def promoted(self, op: str, *operands: Operand) -> DType | None:
         with self._own_mode():

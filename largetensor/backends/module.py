@@ -33,7 +33,6 @@ _USUAL_DTYPES = {
     **{(f"logical_{name}", "int8"): "bool" for name in ("and", "or", "xor", "not")},
     **{(op, "int8"): "float32" for op in ("fftshift", "ifftshift")},
     ("cumsum", "int8"): "int64",
-    ("linspace", "int64"): "float64",
 }
 _SUBSTITUTES = {
     "int8": ("int16", "int32"),

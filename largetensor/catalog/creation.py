@@ -97,8 +97,8 @@ ENTRIES = [
         "flat",
         (3, N + 2, N),  # a step of exactly 1
         lambda start, stop, _, dtype: closed.arange(start, stop + 1, dtype=dtype),
-        dtype="int64",
-        dtypes=_WHOLE,
+        dtype="float64",
+        dtypes=("float64",),  # an integer would be cut off after rounding
         traits=Trait.QUICK | Trait.ROUNDS,
     ),
     _made(

@@ -79,8 +79,9 @@ def towering(dtype: str) -> Any:
 
 
 def dense(dtype: str, *row: int) -> Any:
-    """One-signed, so that totals grow. The tail differs, or a wrap would hardly move them."""
-    return virtual((N, *row), dtype, integers(1, 3)).updated(slice(N - _TAIL, None), 3)
+    """One-signed, so that totals grow. The tail is lower: a wrap then moves them, and one that has
+    stalled stays so."""
+    return virtual((N, *row), dtype, integers(2, 4)).updated(slice(N - _TAIL, None), 1)
 
 
 def banded(dtype: str) -> Any:

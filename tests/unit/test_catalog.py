@@ -24,8 +24,13 @@ def test_no_alias_is_an_operator_too():
 
 
 @pytest.mark.parametrize("entry", parameters(IN_NUMPY))
-def test_every_dtype_passes_at_small_boundaries(entry):
-    for seed, dtype in enumerate(entry.dtypes):
+@pytest.mark.parametrize(
+    "part",
+    [slice(None, None, 5), pytest.param(slice(None), marks=pytest.mark.slow)],
+    ids=["some", "all"],
+)
+def test_dtypes_pass_at_small_boundaries(entry, part):
+    for seed, dtype in enumerate(entry.dtypes[part]):
         case = case_of(entry, dtype, tier="physical", boundaries="2^16", seed=seed)
         plan = sizing.plan(case, expectation_of(case))
         outcome = Trial(case, plan.control if entry.op == "pick" else plan.large[0], print).run()

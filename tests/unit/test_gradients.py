@@ -208,6 +208,7 @@ def test_no_float_output_is_no_pass():
 
 
 @pytest.mark.parametrize("how", ["sum", "mean"])
+@pytest.mark.slow
 def test_a_parameter_that_loses_the_tail_of_a_merged_loss_is_caught(outcome_of, how):
     def outcome(kept):
         scale = scaling(of_w=lambda g, x, w: (g * x)[:kept].sum(0))
@@ -222,6 +223,7 @@ def test_a_parameter_that_loses_the_tail_of_a_merged_loss_is_caught(outcome_of, 
     assert "gradient of input 1" in lost.diagnosis
 
 
+@pytest.mark.slow
 def test_find_limit_gives_the_least_limit_of_outputs_and_gradients():
     scale = scaling(of_x=lambda g, x, w: g * w * (1 + (g.numel() >= 2**15)))
 

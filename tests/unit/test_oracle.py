@@ -93,7 +93,7 @@ def test_slices_stay_small_enough_for_a_much_larger_output(outcome_of):
 
 
 @pytest.mark.filterwarnings("error::largetensor.WeakCheckWarning")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in (1, 2))])
 @pytest.mark.parametrize("pattern", [None, lt.uniform(-8, 8)], ids=["default", "uniform"])
 def test_a_mean_loss_does_not_dilute_a_wrap_below_the_tolerance(outcome_of, pattern, seed):
     def loss(logits, targets, modulus):

@@ -126,6 +126,7 @@ def test_an_absurd_allocation_is_refused_on_both_tiers(physical):
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.slow
 def test_the_tiers_agree_on_each_planted_fault(planted_library, fault):
     boundaries = [2**25] if fault.name == "float_index" else [2**16]
     timeout = 0.3 if fault.name == "endless_loop" else 60

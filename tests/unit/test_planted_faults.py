@@ -43,6 +43,7 @@ def test_twin_passes(planted_library, fault, bits):
 
 @each_fault
 @pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.slow
 def test_cause_does_not_depend_on_the_seed(planted_library, outcome_of, fault, seed):
     fn, inputs, expect = fault.arguments(planted_library(16), 16)
     boundaries = boundaries_for(fault, 16)

@@ -62,7 +62,9 @@ def backend_for(entry):
     raise AssertionError("no library has it")
 
 
-@pytest.mark.parametrize("boundary", [2**31, 2**32], ids=["int32", "uint32"])
+@pytest.mark.parametrize(
+    "boundary", [pytest.param(2**31, marks=pytest.mark.slow), 2**32], ids=["int32", "uint32"]
+)
 @pytest.mark.parametrize("entry", parameters(e for e in ENTRIES if not e.verify))
 def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
     options = {"boundaries": str(boundary), "seed": boundary.bit_length()}
