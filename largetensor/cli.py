@@ -109,7 +109,8 @@ def _exec(arguments: argparse.Namespace) -> int:
     from largetensor.memory.command import launch
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
-    return launch.run(command, arguments.budget, arguments.ample_memory)
+    # Taking the interpreter down in order would add to every command's time.
+    os._exit(launch.run(command, arguments.budget, arguments.ample_memory))
 
 
 def _find_limit(arguments: argparse.Namespace) -> int:
@@ -135,7 +136,8 @@ def _workers(text: str) -> str:
     return text
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    """Only the chosen command gets its shared options, since `exec` has to start quickly."""
     parser = argparse.ArgumentParser(prog="largetensor", description=largetensor.__doc__)
     parser.add_argument("--version", action="version", version=largetensor.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -145,7 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=text, description=text)
         own.set_defaults(action=action)
-        for option in options:
+        for option in options if name == chosen else ():
             if option == "op":
                 own.add_argument(
                     "op", nargs="*", metavar="OP", help="operators or case ids (default: all)"
@@ -202,7 +204,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = _parser(argv[0] if argv else "").parse_args(argv)
     try:
         return int(arguments.action(arguments))
     except UsageError as error:

@@ -1,9 +1,9 @@
 """Compiles the C core. setup.py runs this file too, so it imports nothing of the package."""
 
+import functools
 import hashlib
 import os
 import shlex
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -20,6 +20,7 @@ class BuildError(OSError):
     pass
 
 
+@functools.cache
 def library_name() -> str:
     """Named after its sources, so that a library built from other sources is never loaded."""
     text = "".join(path.read_text("utf-8") for path in sorted(SOURCES.glob("*.[ch]")))
@@ -27,6 +28,8 @@ def library_name() -> str:
 
 
 def compile_library(target: Path, *extra_flags: str) -> None:
+    import subprocess  # `largetensor exec` would wait for it at every launch
+
     target.parent.mkdir(parents=True, exist_ok=True)
     compiler = shlex.split(f"{os.environ.get('CC') or 'cc'} {os.environ.get('CFLAGS', '')}")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
