@@ -31,7 +31,7 @@ class Trait(enum.Flag):
     FAR = (
         enum.auto()
     )  # it runs past 2^32 too, where its count overflows or its own axis passes 2^31
-    SLOW = enum.auto()  # it stops past 2^31, and may take an hour
+    SLOW = enum.auto()  # it stops past 2^31
     # These admit a variation in the full profile.
     GRADIENTS = enum.auto()  # rows along N are independent, and it is differentiable
     OUT = enum.auto()

@@ -15,6 +15,8 @@ from largetensor.engine.watchdog import Watchdog
 from largetensor.model.outcome import SizeOutcome, Verdict
 
 Answer = TypeVar("Answer")
+_PATIENCE = 10
+_LONGEST_SECONDS = 3600
 
 
 class Job:
@@ -22,6 +24,7 @@ class Job:
         self.case, self._worker = case, worker
         self._packed = shipping.pack(case)
         self._seconds_per_element = math.inf
+        self._pace = 0.0  # the same, of a size too small to judge others by
 
     def plan(self, more_sizes: Iterable[tuple[str, int]] = ()) -> Plan | Failure:
         settings = self.case.settings
@@ -36,11 +39,18 @@ class Job:
         watchdog = Watchdog(settings.timeout, settings.budget, is_mocked=True)
         return self._worker.ask(request, watchdog, self.case.limits)
 
+    def learn_pace(self, size: Size) -> None:
+        """So that a kernel that is merely slow is not taken for one that hangs."""
+        small = self.run(size, "mocked", self.case.settings.budget)
+        self._pace = small.kernel_seconds / size.elements
+
     def run(self, size: Size, tier: str, allowed: int) -> SizeOutcome:
         """`allowed` is the real memory beyond the imported library at which it is stopped."""
         started, is_mocked = time.perf_counter(), tier == "mocked"
         likely = self._seconds_per_element * size.elements if is_mocked else math.inf
-        watchdog = Watchdog(self.case.settings.timeout, allowed, is_mocked, likely)
+        paced = min(_PATIENCE * self._pace * size.elements, _LONGEST_SECONDS)
+        timeout = max(self.case.settings.timeout, round(paced))
+        watchdog = Watchdog(timeout, allowed, is_mocked, likely)
         request = Request(self._packed, size, tier, allowed)
         answer = self._worker.ask(request, watchdog, self.case.limits)
         if isinstance(answer, Failure):

@@ -52,6 +52,8 @@ def _run(job: Job, progress: Callable[[str], None], choose: Chooser | None) -> O
     if control.verdict is not Verdict.PASSED:
         return _summed_up([control])
 
+    if plan.pace:
+        job.learn_pace(plan.pace)
     sizes, hidden = [control], find_hidden_buffer(job, plan)
     if isinstance(hidden, SizeOutcome):
         sizes.append(hidden)

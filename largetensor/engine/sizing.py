@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     large: list[Size]
     probes: list[Size]  # small sizes, from which a need of physical memory is extrapolated
     ladder: list[Size]  # small sizes, at which a hidden buffer shows how it grows
+    pace: Size | None  # a small size, from which the time of the large ones is extrapolated
 
 
 class _Extents(NamedTuple):
@@ -194,4 +195,6 @@ def plan(case: Case, expectation: Expectation, more_sizes: Sequence[tuple[str, i
     large[-1] = large[-1]._replace(is_largest=True)
     probes = sizer.probes(control.n, large[-1].n) if case.settings.tier == "physical" else []
     ladder = sizer.ladder(control.n) if case.follows_hidden_buffers else []
-    return Plan(control, large, probes, ladder)
+    is_paced = case.is_paced and large[-1].elements > 2 * _TOP_OF_LADDER
+    pace = sizer.at_boundary(_TOP_OF_LADDER, control.n) if is_paced else None
+    return Plan(control, large, probes, ladder, pace)

@@ -22,7 +22,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "budget": {"metavar": "SIZE", "help": "real memory for a mocked case (default: 512MiB)"},
     "max-memory": {"metavar": "SIZE", "help": "real memory for all physical cases together"},
-    "timeout": {"metavar": "SECONDS", "help": "the time limit of one call (default: 300)"},
+    "timeout": {"metavar": "SECONDS", "help": "the time limit of one call (default: 300 or more)"},
     "strict": {"action": "store_true", "help": "fail, instead of skipping, where there is no room"},
     "known-failures": {
         "action": "append",

@@ -16,7 +16,7 @@ from largetensor.backends.operators.names import aliases
 from largetensor.catalog import operators
 from largetensor.catalog.entry import Trait
 from largetensor.catalog.profiles import PROFILES
-from largetensor.engine.case import DEFAULT_TIMEOUT, Case, Settings
+from largetensor.engine.case import Case, Settings
 from largetensor.engine.gradients.passes import run_with_gradients
 from largetensor.engine.repro.dump import dump_folder
 from largetensor.engine.runner import run_case
@@ -32,7 +32,6 @@ from largetensor.suite.shards import shard_of
 # What the command that repeats a case must carry over, where it is not the default.
 _REPEATED = ("backend", "device", "profile", "boundaries", "budget", "max-memory", "timeout")
 _FITS_ANYWAY = 2**24
-_SLOW_TIMEOUT = 12 * DEFAULT_TIMEOUT
 
 
 def _number(text: Any, kind: type, what: str) -> Any:
@@ -132,11 +131,7 @@ class Selection:
         )
 
     def settings_of(self, choice: Choice, tier: str) -> Settings:
-        is_patient = Trait.SLOW in choice.entry.traits and self._options["timeout"] is None
-        timeout = _SLOW_TIMEOUT if is_patient else self.settings.timeout
-        return dataclasses.replace(
-            self.settings, backend=choice.backend, tier=tier, timeout=timeout
-        )
+        return dataclasses.replace(self.settings, backend=choice.backend, tier=tier)
 
     def _command(self, choice: Choice, tier: str) -> str:
         command = ["largetensor", "run", choice.id, f"--seed={self.settings.seed}"]
@@ -162,6 +157,7 @@ class Selection:
             scratch=entry.scratch,
             boundaries=boundaries[:-1] if is_classic else boundaries,
             n=[entry.classic_n] if is_classic and entry.classic_n else (),
+            is_paced=self._options["timeout"] is None,
             rtol=None if computes else 0,
             atol=None if computes else 0,
             is_approximate=Trait.APPROXIMATES in entry.traits,

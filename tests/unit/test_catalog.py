@@ -1,6 +1,8 @@
 """The catalog's cases are right about NumPy, and the profiles choose them as documented."""
 
+import dataclasses
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from largetensor.catalog import Trait, operators
 from largetensor.catalog.profiles import variations
 from largetensor.engine import sizing
 from largetensor.engine.oracle import expectation_of
+from largetensor.engine.runner import run_case
 from largetensor.engine.trial import Trial
 from largetensor.model.symbols import Under
 
@@ -87,3 +90,13 @@ def test_the_manuals_entry_point(cli, installed):
     assert done.returncode == 0, done.output
     done = cli("list", env=installed("my_operators", "ENTRIES = [1]", table))
     assert (done.returncode, "must be a list of" in done.output) == (2, True)
+
+
+@pytest.mark.parametrize(("is_paced", "verdict"), [(True, "passed"), (False, "timeout")])
+def test_a_slow_kernel_is_not_taken_for_one_that_hangs(is_paced, verdict):
+    def slow(x):
+        time.sleep(x.size / 2**24)
+        return -x
+
+    case = case_of(operators()["negative"][0], boundaries="2^24", timeout="0.6")
+    assert run_case(dataclasses.replace(case, fn=slow, is_paced=is_paced)).verdict == verdict
