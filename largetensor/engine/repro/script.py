@@ -139,9 +139,8 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
         lines = ["try:", textwrap.indent("\n".join(lines), "    "), refusal]
     if failure.verdict is Verdict.TIMEOUT:
         timer = f"{names.module('faulthandler')}.dump_traceback_later"
-        lines.insert(
-            0, f"{timer}({max(case.settings.timeout, round(failure.seconds)):g}, exit=True)"
-        )
+        seconds = max(case.settings.timeout, round(failure.seconds))
+        lines.insert(0, f"{timer}({seconds:g}, exit=True)")
         lines.append("faulthandler.cancel_dump_traceback_later()")
     if failure.verdict is Verdict.WRONG:
         if not failure.mismatch:
