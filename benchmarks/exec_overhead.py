@@ -1,17 +1,25 @@
 """How much `largetensor exec` slows programs without large allocations. Target: under 5%.
 
-Each program runs with and without it in turns. The whole command is timed, launch included.
-On a busy machine, use --cpu: it counts the processor time of all processes, the launcher's too."""
+A shared machine's speed drifts by far more than that from one run to the next. So each program runs
+with and without `exec` at once, on one core, where both meet the same drift, and reports its own
+processor time. The launch, timed by the clock, is added to that. The guard runs beside the program,
+so its time is shown apart: only a program that keeps every core busy pays for it."""
 
 import argparse
-import resource
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from statistics import median
+from typing import NamedTuple
 
 TARGET = 1.05
 EXEC = [sys.executable, "-m", "largetensor", "exec", "--"]
+REPORT = """
+import resource
+usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+print(sum(usage.ru_utime + usage.ru_stime for usage in usages))
+"""
 PROGRAMS = {
     "Python objects": """
 import json
@@ -35,43 +43,63 @@ with tempfile.TemporaryFile() as file:
 }
 
 
-Clock = Callable[[], float]
+class Seconds(NamedTuple):
+    own: float  # as the program printed it
+    total: float  # with all that ran around it
 
 
-def processor_time() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def finish(process: subprocess.Popen[bytes]) -> Seconds:
+    assert process.stdout
+    printed = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Seconds(float(printed), usage.ru_utime + usage.ru_stime)
 
 
-def side_by_side(command: list[str], rounds: int, clock: Clock) -> tuple[float, float]:
-    """The best of each, since other load only ever adds time."""
+def side_by_side(source: str, rounds: int) -> list[tuple[Seconds, ...]]:
+    """Each round's seconds without and with `exec`."""
+    command = [sys.executable, "-c", source + REPORT]
 
-    def seconds(command: list[str]) -> float:
-        started = clock()
-        subprocess.run(command, check=True, capture_output=True)
-        return clock() - started
+    def one_round() -> tuple[Seconds, ...]:
+        both = [
+            subprocess.Popen(each, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            for each in (command, EXEC + command)
+        ]
+        return tuple(map(finish, both))
 
-    pairs = [(seconds(command), seconds([*EXEC, *command])) for _ in range(rounds)]
-    return min(plain for plain, _ in pairs), min(mocked for _, mocked in pairs)
+    return [one_round() for _ in range(rounds)]
+
+
+def elapsed(command: list[str]) -> float:
+    started = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - started
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cpu", action="store_true", help="processor time instead of elapsed time")
-    arguments = parser.parse_args()
-    how = arguments.rounds, processor_time if arguments.cpu else time.perf_counter
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
 
-    plain, mocked = side_by_side(["true"], *how)
-    launch = mocked - plain
-    print(f"launch: {1000 * launch:.0f} ms, once")
-    plain, mocked = side_by_side(["sh", "-c", "seq 1000 | xargs -n1 true"], *how)
-    print(f"each process: {mocked - launch - plain:.2f} ms, on top of {plain:.2f} ms")
+    launch = min(elapsed([*EXEC, "true"]) for _ in range(4 * rounds))
+    print(f"launch: {1000 * launch:.0f} ms by the clock, once")
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    pairs = side_by_side("import os; os.system('seq 1000 | xargs -n1 true')", rounds)
+    added = median(mocked.own - plain.own for plain, mocked in pairs)
+    print(f"each process: {added:.2f} ms, on top of {median(p.own for p, _ in pairs):.2f} ms")
     worst = 0.0
     for name, source in PROGRAMS.items():
-        plain, mocked = side_by_side([sys.executable, "-c", source], *how)
-        print(f"{name}: {plain:.2f} s plain, {mocked:.2f} s under exec, ratio {mocked / plain:.3f}")
-        worst = max(worst, mocked / plain)
+        pairs = side_by_side(source, rounds)
+        ratios = [(mocked.own + launch) / plain.own for plain, mocked in pairs]
+        print(
+            f"{name}: {median(plain.own for plain, _ in pairs):.2f} s plain, "
+            f"ratio {median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f}), "
+            f"without the launch {median(m.own / p.own for p, m in pairs):.3f}, "
+            f"with the guard on the same core {median(m.total / p.total for p, m in pairs):.3f}"
+        )
+        worst = max(worst, median(ratios))
     met = worst < TARGET
     print(f"worst ratio {worst:.3f}, target under {TARGET}: {'met' if met else 'missed'}")
     return 0 if met else 1

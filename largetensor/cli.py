@@ -1,7 +1,6 @@
 """The `largetensor` command."""
 
 import argparse
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +24,8 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _emit_json(target: str, content: Any) -> None:
+    import json
+
     from largetensor.report import results
 
     if target == "-":

@@ -9,7 +9,7 @@ from largetensor.catalog.forms import WIDTH, rows, smooth_rows
 from largetensor.catalog.reductions import reduction
 from largetensor.catalog.values import banded, dense, followed, one, towering
 from largetensor.model import closed_forms as closed
-from largetensor.model.patterns import integers, uniform
+from largetensor.model.patterns import integers, mask, uniform
 from largetensor.model.symbols import N
 from largetensor.model.virtual import Virtual, virtual
 
@@ -61,6 +61,12 @@ def _counts(x: Virtual, length: int) -> Any:
     return found
 
 
+def _crowded(d: str) -> tuple[Any, ...]:
+    """Nearly all in one bin, whose count so passes 2^24 at the same size as the elements do."""
+    strays = virtual((N,), "bool", mask(0.002))
+    return (np.where(strays, np.dtype(d).type(0), np.minimum(dense(d), 2)) + 0.5,)
+
+
 def _weighted(d: str) -> tuple[Any, ...]:
     return virtual((N, WIDTH), d), virtual((N, WIDTH), d, integers(1, 5))
 
@@ -82,7 +88,7 @@ ENTRIES = [
     Entry(
         "histogram",
         "flat",
-        lambda d: (dense(d) + 0.5,),
+        _crowded,
         lambda x, bins, range: _counts(x, bins),
         {"bins": _BINS, "range": (0, _BINS)},
         "float32",

@@ -24,10 +24,9 @@ def usage(pid: int) -> Usage:
     """Zeros for a process that has gone."""
     fields: dict[str, int] = {}
     with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{pid}/status").read_bytes().splitlines():
-            if line.endswith(b" kB"):
-                name, value, _ = line.split()
-                fields[name.decode("latin-1")] = int(value) * 1024
+        with open(f"/proc/{pid}/status", "rb", buffering=0) as status:
+            sizes = re.findall(rb"\n(\w+:)\s+(\d+) kB", status.read())
+        fields = {name.decode(): int(value) * 1024 for name, value in sizes}
     resident, tables = fields.get("VmRSS:", 0), fields.get("VmPTE:", 0)
     private = fields.get("RssAnon:", resident) + fields.get("VmSwap:", 0) + tables
     return Usage(private, fields.get("RssShmem:", 0), resident, fields.get("VmHWM:", 0), tables)

@@ -1,6 +1,5 @@
 """Errors that several layers raise."""
 
-import difflib
 from collections.abc import Iterable
 
 _LISTED = 30
@@ -15,6 +14,8 @@ class NoRoom(MemoryError):
 
 
 def unknown_choice(what: str, given: object, choices: Iterable[str]) -> UsageError:
+    import difflib  # `largetensor exec` would wait for it at every launch
+
     names = list(choices)
     close = difflib.get_close_matches(str(given).lower(), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""

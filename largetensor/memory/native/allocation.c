@@ -21,7 +21,8 @@ Region *allocate_region(int64_t size, View initial, int64_t guard) {
     return region;
 }
 
-void free_region(Region *region) {
+/* Not inline, or every free would pay for its stack frame. */
+__attribute__((noinline)) void free_region(Region *region) {
     sigset_t saved;
     int saved_errno = errno;
     core_lock(&saved);
@@ -86,7 +87,10 @@ static void *allocate(size_t size, const void *caller) {
     return is_large(size, caller) ? mock(size, settings.poison) : poisoned(malloc(size), size);
 }
 
-static void *hooked_malloc(size_t size) { return allocate(size, CALLER); }
+static void *hooked_malloc(size_t size) {
+    bool untouched = settings.transparent && size < (size_t)settings.threshold;
+    return untouched ? malloc(size) : allocate(size, CALLER);
+}
 
 static void *hooked_calloc(size_t count, size_t item) {
     size_t size;

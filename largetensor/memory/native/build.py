@@ -1,10 +1,10 @@
 """Compiles the C core. setup.py runs this file too, so it imports nothing of the package."""
 
 import functools
-import hashlib
 import os
 import shlex
 import tempfile
+import zlib
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
@@ -23,8 +23,9 @@ class BuildError(OSError):
 @functools.cache
 def library_name() -> str:
     """Named after its sources, so that a library built from other sources is never loaded."""
-    text = "".join(path.read_text("utf-8") for path in sorted(SOURCES.glob("*.[ch]")))
-    return f"core-{hashlib.sha256((text + str(FLAGS)).encode()).hexdigest()[:16]}.so"
+    text = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]")))
+    # Not hashlib, which `largetensor exec` would wait for at every launch.
+    return f"core-{zlib.crc32(text + str(FLAGS).encode()):08x}.so"
 
 
 def compile_library(target: Path, *extra_flags: str) -> None:

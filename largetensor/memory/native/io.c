@@ -66,29 +66,36 @@ static ssize_t transfer(Transfer how, const void *memory, size_t size) {
     return done || moved >= 0 ? (ssize_t)done : -1;
 }
 
+/* The commonest calls ask first, so that for real memory they are a jump to the system's own. */
 static ssize_t hooked_read(int descriptor, void *memory, size_t size) {
+    if (!region_at(memory)) return read(descriptor, memory, size);
     return transfer((Transfer){.call = READ, .descriptor = descriptor}, memory, size);
 }
 
 static ssize_t hooked_write(int descriptor, const void *memory, size_t size) {
+    if (!region_at(memory)) return write(descriptor, memory, size);
     return transfer((Transfer){.call = WRITE, .descriptor = descriptor}, memory, size);
 }
 
 static ssize_t hooked_pread(int descriptor, void *memory, size_t size, off_t at) {
+    if (!region_at(memory)) return pread(descriptor, memory, size, at);
     return transfer((Transfer){.call = PREAD, .descriptor = descriptor, .offset = at}, memory,
                     size);
 }
 
 static ssize_t hooked_pwrite(int descriptor, const void *memory, size_t size, off_t at) {
+    if (!region_at(memory)) return pwrite(descriptor, memory, size, at);
     return transfer((Transfer){.call = PWRITE, .descriptor = descriptor, .offset = at}, memory,
                     size);
 }
 
 static ssize_t hooked_recv(int socket, void *memory, size_t size, int flags) {
+    if (!region_at(memory)) return recv(socket, memory, size, flags);
     return transfer((Transfer){.call = RECV, .descriptor = socket, .flags = flags}, memory, size);
 }
 
 static ssize_t hooked_send(int socket, const void *memory, size_t size, int flags) {
+    if (!region_at(memory)) return send(socket, memory, size, flags);
     return transfer((Transfer){.call = SEND, .descriptor = socket, .flags = flags}, memory, size);
 }
 

@@ -6,20 +6,12 @@
 #include "os.h"
 #include "spans.h"
 
-/* Reservations are whole granules of address space, so a table finds an address's region. */
-#define GRANULE GIB
-#define GRANULES (((int64_t)1 << 48) / GRANULE)
 #define LEAF_VIEWS 256
 #define LEAF_BYTES (LEAF_VIEWS * (int64_t)sizeof(View))
 
-static Region *owners[GRANULES];
+Region *granule_owners[GRANULES];
 static int64_t regions_created;
 Region *regions;
-
-Region *region_at(const void *address) {
-    uintptr_t granule = (uintptr_t)address / GRANULE;
-    return granule < GRANULES ? __atomic_load_n(&owners[granule], __ATOMIC_ACQUIRE) : NULL;
-}
 
 static int64_t reserved_size(int64_t length, int64_t guard) {
     return round_up(length, GRANULE) + 2 * guard;
@@ -28,7 +20,7 @@ static int64_t reserved_size(int64_t length, int64_t guard) {
 static void set_owner(const Region *region, Region *owner) {
     int64_t first = (int64_t)(uintptr_t)(region->base - region->guard) / GRANULE;
     for (int64_t i = 0; i < reserved_size(region->length, region->guard) / GRANULE; i++)
-        __atomic_store_n(&owners[first + i], owner, __ATOMIC_RELEASE);
+        __atomic_store_n(&granule_owners[first + i], owner, __ATOMIC_RELEASE);
 }
 
 static uint8_t *reserve_granules(int64_t size) {

@@ -40,8 +40,17 @@ extern Region *regions;
 /* Null when there is no address space for it. */
 Region *region_create(int64_t size, View initial, int64_t guard);
 void region_destroy(Region *region);
-/* The region whose body or guards hold the address. Needs no lock. */
-Region *region_at(const void *address);
+
+/* Reservations are whole granules of address space, so a table finds an address's region. */
+#define GRANULE GIB
+#define GRANULES (((int64_t)1 << 48) / GRANULE)
+extern Region *granule_owners[GRANULES] __attribute__((visibility("hidden")));
+
+/* The region whose body or guards hold the address. Needs no lock. Inline: every free asks. */
+static inline Region *region_at(const void *address) {
+    uintptr_t granule = (uintptr_t)address / GRANULE;
+    return granule < GRANULES ? __atomic_load_n(&granule_owners[granule], __ATOMIC_ACQUIRE) : NULL;
+}
 
 static inline int64_t region_chunk_length(const Region *region, int64_t offset) {
     return min64(region->chunk, region->length - offset);
