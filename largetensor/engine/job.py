@@ -53,7 +53,14 @@ class Job:
         watchdog = Watchdog(timeout, allowed, is_mocked, likely)
         request = Request(self._packed, size, tier, allowed)
         answer = self._worker.ask(request, watchdog, self.case.limits)
-        if isinstance(answer, Failure):
+        if (
+            isinstance(answer, Failure)
+            and watchdog.damaged
+            and answer.verdict is not Verdict.CRASHED
+        ):
+            outcome = watchdog.damaged
+            outcome.diagnosis += f"\nthe diagnosis was cut short: {answer.diagnosis}"
+        elif isinstance(answer, Failure):
             outcome = SizeOutcome(size.label, size.n, size.elements, call=watchdog.call)
             outcome.verdict, outcome.diagnosis, outcome.cause = answer
         else:

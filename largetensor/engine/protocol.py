@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from largetensor.memory import linux
-from largetensor.model.outcome import Verdict
+from largetensor.model.outcome import SizeOutcome, Verdict
 
 
 class Size(NamedTuple):
@@ -57,6 +57,12 @@ class Calling(NamedTuple):
 
 class Resumed(NamedTuple):
     """The call has ended, and the time is largetensor's own again."""
+
+
+class Damaged(NamedTuple):
+    """The result is wrong, whether or not the worker gets to say more about it."""
+
+    outcome: SizeOutcome
 
 
 class Stale(NamedTuple):

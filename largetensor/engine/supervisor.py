@@ -20,7 +20,15 @@ from pathlib import Path
 from typing import Any
 
 from largetensor.engine import crashes
-from largetensor.engine.protocol import Calling, Failure, Preparing, Request, Resumed, Stale
+from largetensor.engine.protocol import (
+    Calling,
+    Damaged,
+    Failure,
+    Preparing,
+    Request,
+    Resumed,
+    Stale,
+)
 from largetensor.engine.watchdog import Watchdog
 from largetensor.memory import core
 from largetensor.model.outcome import Verdict
@@ -140,6 +148,9 @@ class Worker:
                 output = (output + process.read_output())[-_KEPT_OUTPUT:]
                 if process.connection in ready:
                     message = process.connection.recv()
+                    if isinstance(message, Damaged):
+                        watchdog.damaged = message.outcome
+                        continue
                     if not isinstance(message, Preparing | Calling | Resumed):
                         watchdog.finish()
                         answer = message

@@ -67,7 +67,7 @@ class Trial:
         if case.dtypes is not None and isinstance(expectation, ClosedForm):
             expectation.dtypes = case.dtypes or self._size.dtypes or outcome.dtypes
             expected = expectation.values(resolved, self._size.n)
-        verification = Verification(arguments, expectation, outcome)
+        verification = Verification(arguments, expectation, outcome, self._announce)
         if expected is not None:
             verification.outputs(outputs, expected)
         if outcome.verdict is Verdict.WRONG and self._size.label == CONTROL:

@@ -21,6 +21,7 @@ from largetensor.engine.comparison import Comparison, Rules, Unlike
 from largetensor.engine.expectation import Expectation, Expected
 from largetensor.engine.matching import filler_of
 from largetensor.engine.mismatch import of_elements, of_type
+from largetensor.engine.protocol import Damaged
 from largetensor.engine.sizing import CONTROL
 from largetensor.memory import mocked
 from largetensor.model import faults
@@ -41,8 +42,13 @@ _NO_COINCIDENCE = 16  # elements that differ from the expectation just as a faul
 
 class Verification:
     def __init__(
-        self, arguments: Arguments, expectation: Expectation, outcome: SizeOutcome
+        self,
+        arguments: Arguments,
+        expectation: Expectation,
+        outcome: SizeOutcome,
+        announce: Callable[[Damaged], None],
     ) -> None:
+        self._announce = announce
         self._arguments, self._case = arguments, arguments.case
         self._expectation, self._outcome = expectation, outcome
         self._arithmetic = arguments.backend.arithmetic()
@@ -60,6 +66,7 @@ class Verification:
             outcome.wrong = compared.damage.wrong.ranges
             outcome.unwritten = compared.damage.unwritten.ranges
             outcome.mismatch = of_elements(name, compared)
+        self._announce(Damaged(outcome))
 
     def outputs(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
         if len(outputs) != len(expected):
@@ -107,13 +114,15 @@ class Verification:
             return
         if comparison.damage.count:
             first, *rest = comparison.report()
-            cause = find_cause(comparison, self._case.limits, self._origin(index, before))
-            if not cause and self._starts_early(comparison):
-                rest.append(
+            self.fail([f"{name}: {first}", *rest], "", name, comparison)
+            if cause := find_cause(comparison, self._case.limits, self._origin(index, before)):
+                self.fail([], cause)
+            elif self._starts_early(comparison):
+                advice = (
                     "the damage starts far below every boundary. If a row depends on its position "
                     "or on distant rows, slices are no oracle: pass expect= or verify="
                 )
-            self.fail([f"{name}: {first}", *rest], cause, name, comparison)
+                self.fail([advice])
             return
         self._passed[index] = comparison
         if argument is None and not hasattr(wanted.value, "shape") and comparison.shape:

@@ -6,7 +6,7 @@ import time
 
 from largetensor.engine.protocol import Calling, Failure, Preparing, Resumed
 from largetensor.memory import core, linux, room
-from largetensor.model.outcome import Verdict
+from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB, format_bytes
 
 # Time in the pager is not the kernel's. It may be this many times the limit.
@@ -38,6 +38,7 @@ class Watchdog:
         self._children: list[int] = []
         self._baseline, self._resident_baseline = 0, math.inf
         self.call = ""
+        self.damaged: SizeOutcome | None = None
         self.peak = self.peak_outside_pager = self.left_behind = 0
         status.peak_touched_bytes = status.touched_bytes
         status.refused_bytes = status.crash_access = 0

@@ -170,6 +170,7 @@ class Tensor:
         return float(np.median(sizes)) if sizes.size else 1.0
 
     def _require_small(self, cells: int, what: str) -> None:
+        afford(cells)
         if cells * self.dtype.itemsize > _LARGEST_DENSE:
             raise UsageError(
                 f"this needs {what} of a {self.shape} tensor, which takes "

@@ -1,5 +1,7 @@
 """Every planted fault gets its verdict and its cause, and every twin passes."""
 
+import time
+
 import numpy as np
 import pytest
 from planted import FAULTS
@@ -188,3 +190,39 @@ def test_no_cause_is_named_for_damage_that_fits_none(outcome_of):
     outcome = outcome_of(off_by_one_when_large, FLAT, expect=lambda x: x)
     assert (outcome.verdict, outcome.cause) == ("wrong", "")
     assert "likely cause" not in outcome.diagnosis
+
+
+def test_a_wrong_result_stays_wrong_when_its_diagnosis_runs_out_of_room(outcome_of):
+    def total(x):
+        return x.sum(dtype="int64") + (x.size > 2**15)
+
+    def greedy_after_its_first_answer(x, seen=set()):  # noqa: B006
+        if x.size in seen and x.size > 2**15:
+            hoard = [b"x" * 2**20 + bytes([i % 256]) for i in range(400)]
+            time.sleep(len(hoard))
+        seen.add(x.size)
+        return x.sum(dtype="int64")
+
+    outcome = outcome_of(
+        total,
+        lt.virtual((lt.N,), "int8"),
+        expect=greedy_after_its_first_answer,
+        boundaries=[2**15],
+        budget="128MiB",
+    )
+    assert outcome.verdict == "wrong"
+    assert "first wrong element" in outcome.diagnosis
+    assert "the diagnosis was cut short: stopped at" in outcome.diagnosis
+
+
+def test_a_count_that_stalls_is_named(outcome_of):
+    def counts(x):
+        return np.minimum([x.size, 0], 2**24).astype("float32")
+
+    outcome = outcome_of(
+        counts,
+        lt.virtual((lt.N,), "int8"),
+        expect=lambda x: np.array([x.size, 0], "float32"),
+        boundaries=[2**24],
+    )
+    assert (outcome.verdict, outcome.cause[:28]) == ("wrong", "float32 count stalls at 2^24")

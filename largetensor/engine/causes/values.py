@@ -35,7 +35,9 @@ def stalled_total(e: Evidence, largest_input: int) -> Iterator[str]:
         return
     exact, terms = 2 ** (float_info(e.got.dtype).nmant + 1), largest_input // e.size
     got, wanted = (np.abs(each[e.damaged]).astype(np.float64) for each in (e.got, e.wanted))
-    if terms > exact and ((got > 0) & (got < wanted)).all():
+    if terms <= exact < largest_input and (got == exact).all() and (wanted > exact).all():
+        yield f"{e.got.dtype} count stalls at {format_count(exact)}, where adding 1 changes nothing"
+    elif terms > exact and ((got > 0) & (got < wanted)).all():
         for total in (got, got * terms):
             if (np.abs(total / 2 ** np.round(np.log2(total)) - 1) < 4 / exact).all():
                 yield (

@@ -19,11 +19,12 @@ class Tally(NamedTuple):
 
 def tally(tensor: Tensor) -> Tally:
     plain = Tensor([axis.without_ramp() for axis in tensor.axes], tensor.dtype, tensor.at)
+    core = plain.core()  # first, since it refuses one that is too large
     members = [axis.members(np.arange(axis.classes)) for axis in plain.axes]
     weights = np.asarray(math.prod(np.ix_(*(count for _, count in members))))
     offsets = ravel(np.ix_(*(first for first, _ in members)), tensor.shape)
     present = weights > 0
-    values, inverse = np.unique(plain.core()[present], return_inverse=True)
+    values, inverse = np.unique(core[present], return_inverse=True)
     counts, firsts = np.zeros(len(values), np.int64), np.full(len(values), tensor.size)
     np.add.at(counts, inverse, weights[present])
     np.minimum.at(firsts, inverse, offsets[present])
