@@ -155,8 +155,8 @@ class Backend(abc.ABC):
         """An expression for an object of the library, given one that `spell`s other values."""
         return None
 
-    def caveats(self, expected: DType) -> list[str]:
-        """What besides the kernel may explain a wrong output that should have this dtype."""
+    def caveats(self, got: DType, expected: DType) -> list[str]:
+        """What besides the kernel may explain a wrong output, by its and the expected dtype."""
         return []
 
     def is_out_of_memory(self, error: BaseException) -> bool:

@@ -207,11 +207,11 @@ class _Jax(Backend):
         options = {name: given for name in _JIT_OPTIONS if (given := getattr(info, name))}
         return f"{spell(jax)}.jit({spell(value.__wrapped__)}, **{spell(options)})"
 
-    def caveats(self, expected: DType) -> list[str]:
-        if not is_numeric(expected) or (held := _held_as(expected)) == expected:
+    def caveats(self, got: DType, expected: DType) -> list[str]:
+        if not is_numeric(expected) or got == expected or got != _held_as(expected):
             return []
         return [
-            f"JAX is in 32-bit mode, where it computes {expected} results as {held}. If the "
+            f"JAX is in 32-bit mode, where it computes {expected} results as {got}. If the "
             f"kernel is meant for 64-bit mode, {_ENABLE_X64}"
         ]
 

@@ -83,8 +83,12 @@ class Verification:
             if wanted.value is not None:
                 self._output(index, output, wanted)
         if self._outcome.verdict is Verdict.WRONG:
-            dtypes = {each.value.dtype for each in expected if hasattr(each.value, "dtype")}
-            self.fail([line for dtype in dtypes for line in self._arguments.backend.caveats(dtype)])
+            dtypes = {
+                (got.value.dtype, wanted.value.dtype)
+                for got, wanted in zip(outputs, expected, strict=True)
+                if hasattr(got.value, "dtype") and hasattr(wanted.value, "dtype")
+            }
+            self.fail([line for pair in dtypes for line in self._arguments.backend.caveats(*pair)])
 
     def _rules(self, wanted: Expected, blank: int | None = None) -> Rules:
         case = self._case

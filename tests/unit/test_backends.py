@@ -192,6 +192,9 @@ def test_jax_never_narrows_in_silence(jax, small_check, outcome_of):
     counts = lt.virtual((lt.N,), "int32", lt.integers(2**20, 2**21))
     outcome = trial_here("jax", lambda x: x.sum(), counts, expect=lambda x: x.sum())
     assert "32-bit mode, where it computes int64 results as int32" in outcome.diagnosis
+    outcome = trial_here("jax", lambda x: x.sum(dtype="float32") * 2, counts, expect=np.sum)
+    assert outcome.verdict == "wrong"
+    assert "32-bit mode" not in outcome.diagnosis
 
 
 def test_a_compiled_function_is_compiled_in_the_worker(torch, small_check):

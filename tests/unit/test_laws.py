@@ -10,7 +10,7 @@ from largetensor.model import faults, runs
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import DTYPES
 from largetensor.model.laws import elementwise, move, order, patch, ramp, weighted, window
-from largetensor.model.tensor import Tensor
+from largetensor.model.tensor import Tensor, TooCostly, cell_limit
 
 
 @st.composite
@@ -271,6 +271,12 @@ def test_window(data):
     found = window.windowed(function, [tensor], [0], reach, stride)
     for output, expected in zip(found, function(tensor.dense()), strict=True):
         assert_is(output, expected)
+
+
+def test_a_window_over_an_axis_that_never_repeats_counts_every_row_against_the_limit():
+    tensor = Tensor([Axis(4000)], np.dtype("int64"), lambda i: i)
+    with cell_limit(1000), pytest.raises(TooCostly):
+        window.windowed(lambda x: [x], [tensor], [0])
 
 
 @given(st.data())

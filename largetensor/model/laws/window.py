@@ -70,7 +70,8 @@ def windowed(
 
     def without(periods: Array) -> list[Array]:
         rows = axis.length - int(periods.sum()) * period
-        afford(sum(tensor.size // max(1, axis.length) for tensor in tensors) * rows // 8)
+        elements = sum(tensor.size // max(1, axis.length) for tensor in tensors) * rows
+        afford(max(elements // 8, rows))  # a row takes several int64 coordinates
         kept = _kept(axis.length, starts, periods * period)
         arrays = (
             np.array(t.grid(*(kept if i == d else range(n) for i, n in enumerate(t.shape))))
