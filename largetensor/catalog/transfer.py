@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.catalog.entry import REALS, Entry, Inputs, Trait
+from largetensor.catalog.entry import ORDERED, REALS, Entry, Inputs, Trait
 from largetensor.catalog.forms import WIDTH
 from largetensor.catalog.values import filled, followed, one
 from largetensor.memory.spill import spill_folder
@@ -27,6 +27,11 @@ def _cast(variant: str, source: Inputs, target: str, **fields: Any) -> Entry:
     return Entry(
         "astype", variant, followed(source, target), Virtual.astype, dtypes=REALS, **fields
     )
+
+
+def _narrowing(target: str) -> Entry:
+    source = one(N, WIDTH, pattern=integers(1, 100))
+    return _cast(f"to_{target}", source, target, dtype="float32").but(dtypes=ORDERED)
 
 
 def _with_folder(width: int) -> Inputs:
@@ -59,8 +64,8 @@ def _overlaps(xp: Any, x: Any, n: int, wrap: int) -> Any:
 
 ENTRIES = [
     _cast("to_float32", one(N), "float32", traits=Trait.QUICK),
-    _cast("to_int8", one(N, WIDTH, pattern=integers(1, 100)), "int8", dtype="float32"),
-    _cast("to_float16", one(N, WIDTH, pattern=integers(1, 100)), "float16", dtype="float32"),
+    _narrowing("int8"),
+    _narrowing("float16"),
     _cast("to_bool", one(N, pattern=integers(0, 2)), "bool"),
     Entry("copy", "flat", one(N), _same),
     Entry("copy", "rows", one(N, WIDTH), _same, traits=Trait.GRADIENTS | Trait.BROADCASTS),

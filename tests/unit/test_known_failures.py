@@ -1,7 +1,11 @@
+import fnmatch
 import json
+from pathlib import Path
 
 import pytest
 
+from largetensor.catalog import operators
+from largetensor.catalog.profiles import variations
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Verdict
 from largetensor.suite import known_failures
@@ -64,6 +68,19 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load):
 def test_a_malformed_file_gets_its_line_and_cause(load, content, words):
     with pytest.raises(UsageError, match=f"own.toml.*{words}"):
         load(content)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax", "mxnet"])
+def test_each_built_in_entry_is_confirmed_names_a_case_and_is_in_the_findings(library):
+    findings = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
+    failures = known_failures.load(library)
+    assert failures
+    for failure in failures:
+        op, variant, *_ = failure.cases.split("-")
+        variants = [each.entry.variant for each in variations(operators()[op], "full")]
+        assert failure.confirmed
+        assert fnmatch.filter(variants, variant), failure.place
+        assert f"`{op}`" in findings
 
 
 def test_the_catalog_finds_numpys_stalled_mean(cli, tmp_path):
