@@ -10,7 +10,7 @@ from largetensor.catalog.forms import WIDTH, rows, sliding
 from largetensor.catalog.values import followed, labels, listed, one, points, small, some
 from largetensor.model import closed_forms as closed
 from largetensor.model.patterns import constant, integers, mask
-from largetensor.model.symbols import N, Size
+from largetensor.model.symbols import N, Size, derived
 from largetensor.model.virtual import Virtual, virtual
 
 PICK_ROWS, PICK_COLUMNS = 8960, 2**20
@@ -21,6 +21,10 @@ def _like(
 ) -> Entry:
     """An operator whose closed form has its name and its options."""
     return Entry(op, variant, inputs, getattr(closed, op), options, classic_n=classic_n)
+
+
+def _last_two(n: int) -> Any:
+    return np.array([n - 2, n - 1])
 
 
 def _table(dtype: str) -> Virtual:
@@ -135,7 +139,7 @@ ENTRIES = [
     _like("take", "long_inner_axis", lambda d: (virtual((1, N), d), some(N)), axis=1).but(
         Trait.FAR
     ),
-    _like("pick", "long_axis", lambda d: (virtual((2, N), d), some(N, 2))).but(Trait.FAR),
+    _like("pick", "long_axis", lambda d: (virtual((2, N), d), derived(_last_two))).but(Trait.FAR),
     _like("diag", "long_axis", lambda d: (virtual((1, N), d), N - 1)),
     _selecting("advanced_index", lambda d: _chosen(d)[::-1]).but(variant="mask"),
     Entry("diagonal", "last_rows", lambda d: (_table(d), 45 - N), closed.diag),

@@ -43,8 +43,8 @@ def sabotaged(call, backend):
     def wrong(*inputs):
         first, *rest = several(call(*inputs))
         out = np.array(as_numpy(first))
-        out.flat[-1] = not out.flat[-1]
-        return (backend.from_numpy(out), *rest)
+        out.flat[-1] = abs(out.flat[-1].item()) < 0.5
+        return (backend.from_numpy(out) if backend.owns(first) else out, *rest)
 
     return wrong
 
