@@ -31,6 +31,11 @@ def _matrix(d: str) -> tuple[Any, ...]:
     return (_dense(*_triplets(d)),)
 
 
+def _by_columns(d: str) -> tuple[Any, ...]:
+    """Else the walk down each column would page the whole matrix in again."""
+    return (_dense(*_triplets(d)).T,)
+
+
 def _coo(x: Virtual) -> tuple[Any, ...]:
     rows, columns = (each.dense() for each in closed.nonzero(x))
     return rows, columns, x.at(rows, columns)
@@ -74,7 +79,7 @@ def _entry(op: str, inputs: Inputs, expect: Reference) -> Entry:
 ENTRIES = [
     _entry("from_dense", _matrix, _coo),
     _entry("csr_matrix", _matrix, _csr),
-    _entry("to_csc", _matrix, _csc),
+    _entry("to_csc", _by_columns, _csc),
     _entry("to_dense", _triplets, _dense),
     _entry("coalesce", _doubled, _coalesced),
     _entry("dot", _product_inputs, lambda _, columns, values, __, x: values[:, None] * x[columns]),
