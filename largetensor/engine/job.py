@@ -24,7 +24,7 @@ class Job:
         self.case, self._worker = case, worker
         self._packed = shipping.pack(case)
         self._seconds_per_element = math.inf
-        self._pace = 0.0  # the same, of a size too small to judge others by
+        self._pace = 0.0  # the slowest seen, at a size too small to judge others by too
 
     def plan(self, more_sizes: Iterable[tuple[str, int]] = ()) -> Plan | Failure:
         settings = self.case.settings
@@ -69,6 +69,8 @@ class Job:
             self._worker.retire()  # a faulty kernel may have damaged the heap too
         elif is_mocked and size.elements >= self.case.limits[0] // 2 and not outcome.diagnosis:
             self._seconds_per_element = outcome.kernel_seconds / size.elements
+            if self.case.is_paced:
+                self._pace = max(self._pace, self._seconds_per_element)
         outcome.seconds, outcome.peak_bytes = time.perf_counter() - started, watchdog.peak
         if is_mocked:
             outcome.need_bytes = watchdog.physical_need
