@@ -111,11 +111,12 @@ def test_a_slow_kernel_is_not_taken_for_one_that_hangs(is_paced, verdict):
     assert run_case(dataclasses.replace(case, fn=slow, is_paced=is_paced)).verdict == verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_paced", "verdict"), [(True, "passed"), (False, "timeout")])
 def test_a_kernel_that_is_slow_only_when_large_gets_time_by_the_size_before(is_paced, verdict):
     def slow(x):
-        time.sleep(x.size / 2**25 if x.size > 2**23 else 0)
+        time.sleep(x.size / 2**22 if x.size > 2**23 else 0)
         return -x
 
-    case = case_of(operators()["negative"][0], boundaries="2^23,2^26", timeout="1.5")
+    case = case_of(operators()["negative"][0], boundaries="2^23,2^24", timeout="3")
     assert run_case(dataclasses.replace(case, fn=slow, is_paced=is_paced)).verdict == verdict
