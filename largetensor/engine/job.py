@@ -24,7 +24,7 @@ class Job:
         self.case, self._worker = case, worker
         self._packed = shipping.pack(case)
         self._seconds_per_element = math.inf
-        self._pace = 0.0  # the slowest seen, at a size too small to judge others by too
+        self._pace = 0.0  # seconds an element, at the slowest; it only lengthens the timeout
 
     def plan(self, more_sizes: Iterable[tuple[str, int]] = ()) -> Plan | Failure:
         settings = self.case.settings
@@ -53,18 +53,14 @@ class Job:
         watchdog = Watchdog(timeout, allowed, is_mocked, likely)
         request = Request(self._packed, size, tier, allowed)
         answer = self._worker.ask(request, watchdog, self.case.limits)
-        if (
-            isinstance(answer, Failure)
-            and watchdog.damaged
-            and answer.verdict is not Verdict.CRASHED
-        ):
+        if not isinstance(answer, Failure):
+            outcome = answer
+        elif watchdog.damaged and answer.verdict is not Verdict.CRASHED:
             outcome = watchdog.damaged
             outcome.diagnosis += f"\nthe diagnosis was cut short: {answer.diagnosis}"
-        elif isinstance(answer, Failure):
+        else:
             outcome = SizeOutcome(size.label, size.n, size.elements, call=watchdog.call)
             outcome.verdict, outcome.diagnosis, outcome.cause = answer
-        else:
-            outcome = answer
         if outcome.verdict not in (Verdict.PASSED, Verdict.UNSUPPORTED):
             self._worker.retire()  # a faulty kernel may have damaged the heap too
         elif is_mocked and size.elements >= self.case.limits[0] // 2 and not outcome.diagnosis:
