@@ -118,6 +118,13 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
         )
 
 
+def _save_coverage() -> None:
+    """A worker ends by being killed, so coverage.py would lose what it has seen of a kernel."""
+    measurement = getattr(sys.modules.get("coverage"), "Coverage", None)
+    if measurement and (running := measurement.current()):
+        running.save()
+
+
 def main(channel: int, lifeline: int, status_file: int) -> None:
     linux.die_when_closed(lifeline)
     linux.prefer_as_oom_victim()
@@ -157,4 +164,5 @@ def main(channel: int, lifeline: int, status_file: int) -> None:
             mocked.trim()
             linux.return_free_memory()
             code.record()
+            _save_coverage()
             send(answer)
