@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import largetensor
 from largetensor.memory.budget import DEFAULT_BUDGET
 from largetensor.model.errors import UsageError
+from largetensor.model.switches import PORTABLE_VARIABLE
 from largetensor.suite.options import (
     NIGHTLY_OPTIONS,
     OPTIONS,
@@ -41,15 +42,17 @@ def _options(arguments: argparse.Namespace, specs: Specs = OPTIONS) -> dict[str,
     parsed = {name.replace("_", "-"): value for name, value in vars(arguments).items()}
     given = {name: None if value == [] else value for name, value in parsed.items()}
     taken = {name: value for name, value in settings.items() if name in given}
-    return resolved(given, getattr(arguments, "own_defaults", {}) | taken, specs)
+    options = resolved(given, getattr(arguments, "own_defaults", {}) | taken, specs)
+    if options["portable"]:
+        os.environ[PORTABLE_VARIABLE] = "1"
+    return options
 
 
-def _selection(arguments: argparse.Namespace) -> "Selection":
+def _selection(options: dict[str, Any]) -> "Selection":
     from largetensor.report.history import durations_of
     from largetensor.report.reading import read_baseline
     from largetensor.suite.selection import Selection
 
-    options = _options(arguments)
     durations = durations_of(read_baseline(options["baseline"]), options["tier"] or "mocked")
     return Selection({**options, "durations": durations})
 
@@ -97,7 +100,7 @@ def _list(arguments: argparse.Namespace) -> int:
     from largetensor.backends.operators.names import aliases
 
     cases: dict[str, list[str]] = {}
-    for choice in _selection(arguments).choices:
+    for choice in _selection(_options(arguments)).choices:
         cases.setdefault(choice.entry.op, []).append(choice.id)
     rows = [{"op": op, "aliases": list(aliases(op)), "cases": ids} for op, ids in cases.items()]
     if arguments.json:
@@ -111,6 +114,7 @@ def _list(arguments: argparse.Namespace) -> int:
 def _doctor(arguments: argparse.Namespace) -> int:
     from largetensor.suite.doctor import examine
 
+    _options(arguments)  # chooses the mode
     findings, section = examine(), ""
     if arguments.json:
         _emit_json(arguments.json, [finding._asdict() for finding in findings])
@@ -126,7 +130,7 @@ def _doctor(arguments: argparse.Namespace) -> int:
 def _agree(arguments: argparse.Namespace) -> int:
     from largetensor.engine.agreement import compare_all
 
-    selection = _selection(arguments)
+    selection = _selection(_options(arguments))
     print(f"seed {selection.settings.seed}", flush=True)
     cases = {
         each.id: selection.case(each, "mocked") for each in selection.choices if not each.obstacle
@@ -136,6 +140,10 @@ def _agree(arguments: argparse.Namespace) -> int:
 
 
 def _exec(arguments: argparse.Namespace) -> int:
+    from largetensor.memory.command import obstacle
+
+    if reason := obstacle():
+        raise UsageError(reason)
     from largetensor.memory.command import launch
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
@@ -146,7 +154,8 @@ def _exec(arguments: argparse.Namespace) -> int:
 def _find_limit(arguments: argparse.Namespace) -> int:
     from largetensor.suite.limits import print_limits
 
-    searched, failing = print_limits(_selection(arguments), _options(arguments)["strict"])
+    options = _options(arguments)
+    searched, failing = print_limits(_selection(options), options["strict"])
     return FAILED if failing else 0 if searched else NOTHING_RAN
 
 
@@ -206,7 +215,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
             "list the operators and their cases",
             ("op", "backend", "profile", "dtype", "shard", "baseline", "tier"),
         ),
-        command("doctor", _doctor, "say what this machine can run", ()),
+        command("doctor", _doctor, "say what this machine can run", ("portable",)),
     ):
         own.add_argument(
             "--json", nargs="?", const="-", metavar="FILE", help="write JSON here, or print it"
@@ -246,6 +255,8 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
 def _has_lost_its_reader(descriptor: int) -> bool:
     import select
 
+    if sys.platform == "win32":  # which has no way to ask
+        return True
     (watch := select.poll()).register(descriptor, select.POLLERR)
     return bool(watch.poll(0))
 

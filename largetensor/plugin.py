@@ -5,9 +5,9 @@ from collections.abc import Generator
 
 import pytest
 
-from largetensor.engine.switch import SKIP_VARIABLE, reason_to_skip
 from largetensor.model.errors import UsageError
-from largetensor.suite.assembly import assemble
+from largetensor.model.switches import SKIP_VARIABLE
+from largetensor.suite.assembly import assemble, switch_on
 from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX, undefaulted
 
 
@@ -35,9 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "needs_memory(size): reserve this much real memory first, or skip without room"
     )
     if config.getoption(PREFIX + "skip"):
-        environment = pytest.MonkeyPatch()
-        environment.setenv(SKIP_VARIABLE, "1")
-        config.add_cleanup(environment.undo)
+        switch_on(config, SKIP_VARIABLE)
     config.addinivalue_line(
         "markers",
         "mocked_memory(budget='512MiB', ample_memory=False): run this test in a process of its "
@@ -57,20 +55,17 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
     count = yield
     if not (config.getini(ACTIVE_INI) or config.option.lt_agenda):
         return count
-    from largetensor.memory.linux import usable_cpus
+    from largetensor.memory.system import host
 
-    return min(count, usable_cpus())
+    return min(count, host().usable_cpus())
 
 
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-    if not (marker := item.get_closest_marker("mocked_memory")):
-        return None
-    if reason := reason_to_skip():
-        item.add_marker(pytest.mark.skip(reason))
+    if not item.get_closest_marker("mocked_memory"):
         return None
     from largetensor.suite import mocked_test
 
-    mocked_test.run(item, marker, nextitem)
+    mocked_test.run(item, nextitem)
     return True
 
 

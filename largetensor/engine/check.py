@@ -13,9 +13,9 @@ from largetensor.engine.gradients.options import Gradients
 from largetensor.engine.gradients.passes import run_with_gradients
 from largetensor.engine.repro.dump import dump_folder
 from largetensor.engine.reproducer import reproduction
-from largetensor.engine.switch import reason_to_skip
 from largetensor.model.errors import unknown_choice
 from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict, WeakCheckWarning
+from largetensor.model.switches import reason_to_skip
 from largetensor.model.symbols import Under, under
 
 DEFAULT_BOUNDARIES = (under(2**31), 2**31, 2**32)

@@ -10,6 +10,7 @@ from largetensor.memory import core
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import format_bytes, format_count
 
+_SIGKILL = 9  # Windows has no name for it
 _SHOWN_LINES = 12
 _UNKNOWN = "a buffer of"
 _ACCESSES = ("", "an access", "a read", "a write", "a jump")
@@ -70,7 +71,7 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
     if status.stop_reason:
         advice = "Raise the budget, or use the physical tier"
         return Failure(Verdict.NO_ROOM, f"{core.stop_message(status)}. {advice}")
-    if code == -signal.SIGKILL:
+    if code == -_SIGKILL:
         killer = "the OOM killer" if death.saw_oom_kill else "SIGKILL, as the OOM killer sends"
         return Failure(
             Verdict.NO_ROOM, f"the worker was killed by {killer}: not the library's crash"
@@ -82,7 +83,7 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
         names = {each.value: each.name for each in signal.Signals}
         lines = [f"the worker was killed by {names.get(-code, -code)} ({signal.strsignal(-code)})"]
     else:
-        lines = [f"the worker exited with status {code}"]
+        lines = [f"the worker exited with status {code if code < 256 else hex(code)}"]
     cause = ""
     if status.crash_access and calling:
         lines[0] += f" on {_ACCESSES[status.crash_access]} at {status.crash_address:#x}"

@@ -7,12 +7,12 @@ import re
 import subprocess
 from typing import NamedTuple
 
-from largetensor.memory.native import build
 from largetensor.model.quantities import MIB
 
 _BLOCK = re.compile(r"<native stack>\n(.*?)(?:</native stack>\n|\Z)", re.DOTALL)
 _FRAME = re.compile(r"^(?:(.*)\((.*?)[+-](\w+)\) ?)?\[(0x\w+)\]$", re.MULTILINE)
 _INTERPRETER = re.compile(r"(lib)?python[\d.]*\w*(\.so.*)?$")
+_CORE = re.compile(r"core-\w+-\w{8}\.so$")
 _SHOWN_FRAMES = 12
 _LONGEST_NAME = 120
 _LARGEST_SEARCHED = 64 * MIB  # addr2line reads all of a library's symbols
@@ -67,8 +67,7 @@ def split(output: str) -> tuple[list[str], str]:
     """Lines that show the stack, from the crash out to the interpreter; and the other output."""
     block = _BLOCK.search(output)
     frames = [_Frame(*each) for each in _FRAME.findall(block[1])] if block else []
-    core = build.library_name()
-    handler = next((i for i, frame in enumerate(frames) if frame.library != core), 0)
+    handler = next((i for i, frame in enumerate(frames) if not _CORE.match(frame.library)), 0)
     frames = frames[handler + 1 :]  # one more is the system's return from a signal
     inside = [not _INTERPRETER.match(frame.library) for frame in frames]
     if True in inside and False in inside[inside.index(True) :]:

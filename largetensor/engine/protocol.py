@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from largetensor.memory import linux
+from largetensor.memory.system import host
 from largetensor.model.outcome import SizeOutcome, Verdict
 
 
@@ -48,7 +48,7 @@ class Preparing(NamedTuple):
     @staticmethod
     def now() -> "Preparing":
         """Measured by the worker, which may have allocated more by the time this is read."""
-        usage = linux.usage(os.getpid())
+        usage = host().usage(os.getpid())
         return Preparing(usage.private, usage.resident)
 
 

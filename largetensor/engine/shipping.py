@@ -25,6 +25,7 @@ from largetensor.engine.case import Case
 from largetensor.memory import physical
 
 _FUNCTION_POINTER: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
+_BY_ADDRESS = 6  # and with no reference taken
 _registry_lock = threading.Lock()
 _first_settings: dict[str, dict[str, Any]] = {}  # of each library, before any case changed them
 
@@ -59,9 +60,21 @@ def _load_function(path: str, name: str, flags: int, attributes: dict[str, Any])
     return function
 
 
+def _symbol_at(address: ctypes.c_void_p) -> _SymbolInfo:
+    info = _SymbolInfo()
+    if sys.platform == "win32":  # which tells only the library
+        module, path = ctypes.c_void_p(), ctypes.create_unicode_buffer(2**15)
+        if ctypes.windll.kernel32.GetModuleHandleExW(_BY_ADDRESS, address, ctypes.byref(module)):
+            ctypes.windll.kernel32.GetModuleFileNameW(module, path, len(path))
+        info.path = os.fsencode(path.value)
+    else:
+        ctypes.CDLL(None).dladdr(address, ctypes.byref(info))
+    return info
+
+
 def _reduce_function(function: Any) -> Any:
-    address, info = ctypes.cast(function, ctypes.c_void_p), _SymbolInfo()
-    if not ctypes.CDLL(None).dladdr(address, ctypes.byref(info)) or info.address != address.value:
+    address = ctypes.cast(function, ctypes.c_void_p)
+    if (info := _symbol_at(address)).address != address.value:
         # The resolver of an indirect function, such as memcpy, leaves an address with no symbol.
         info.name = getattr(function, "__name__", "").encode()
     if not info.path or not info.name:

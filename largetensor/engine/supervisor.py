@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import ctypes
-import json
-import mmap
+import errno
 import os
-import selectors
-import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from multiprocessing.connection import Pipe
-from pathlib import Path
 from typing import Any
 
-from largetensor.backends.base import INTERPRETER
 from largetensor.engine import crashes
+from largetensor.engine.process import Process, process_class, surroundings
 from largetensor.engine.protocol import (
     Calling,
     Damaged,
@@ -36,108 +29,46 @@ from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import KIB, MIB
 
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC)
 _POLL_SECONDS = 0.005
 _KEPT_OUTPUT = 64 * KIB
 _MOST_LEAKED = 64 * MIB
 _MOST_LEAKED_ON_GPU = 512 * MIB  # its libraries and compilers load kernels at any size
-# The package is imported from where this process found it; the case then sees the same sys.path.
-_BOOTSTRAP = """\
-import importlib.machinery, importlib.util, json, sys
-parent, sys.path[:], descriptors = json.loads(sys.argv.pop())
-spec = importlib.machinery.PathFinder.find_spec("largetensor", [parent])
-spec.loader.exec_module(sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec)))
-from largetensor.engine.worker import main
-main(*descriptors)
-"""
-
-
-def _surroundings() -> tuple[Any, ...]:
-    """What a worker inherits, and so must not have changed since it started."""
-    environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-    return os.getpid(), os.getcwd(), list(sys.path), environment
-
-
-def _environment(device: str | None) -> dict[str, str]:
-    """What a library reads when it is loaded."""
-    # JAX would take most of a GPU at once, and never give any back.
-    variables = {
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
-    }
-    # A huge memcpy would write past the cache, from where the pager then has to fetch it.
-    tunables = ["glibc.cpu.x86_non_temporal_threshold=0xfffffffffff", os.getenv("GLIBC_TUNABLES")]
-    variables["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
-    if device:
-        variables["TRITON_INTERPRET"] = str(int(device == INTERPRETER))
-    return {**os.environ, **variables}
-
-
-class _Process:
-    def __init__(self, device: str | None) -> None:
-        self.surroundings, self.device = _surroundings(), device
-        self.leaked = 0
-        self.connection, theirs = Pipe()
-        their_lifeline, self._lifeline = Pipe(duplex=False)
-        with theirs, their_lifeline, tempfile.TemporaryFile() as status_file:
-            status_file.truncate(ctypes.sizeof(core.Status))
-            self.status = core.Status.from_buffer(mmap.mmap(status_file.fileno(), 0))
-            descriptors = [theirs.fileno(), their_lifeline.fileno(), status_file.fileno()]
-            start = [str(Path(__file__).parents[2]), list(map(str, sys.path)), descriptors]
-            self.popen = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, json.dumps(start)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=descriptors,
-                env=_environment(device),
-                start_new_session=True,
-            )
-        assert self.popen.stdout
-        self.output = self.popen.stdout
-        os.set_blocking(self.output.fileno(), False)
-
-    def read_output(self) -> bytes:
-        with contextlib.suppress(BlockingIOError):
-            return os.read(self.output.fileno(), _KEPT_OUTPUT)
-        return b""
-
-    def close(self) -> None:
-        if self.surroundings[0] == os.getpid():
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.popen.pid, signal.SIGKILL)
-            self.popen.wait()
-        for each in (self.connection, self._lifeline, self.output):
-            each.close()
 
 
 class Worker:
     """Starts its process on demand, and again after any trouble."""
 
     def __init__(self) -> None:
-        self._process: _Process | None = None
+        self._process: Process | None = None
 
     def retire(self) -> None:
         process, self._process = self._process, None
         if process:
             process.close()
 
-    def _ready_process(self, device: str | None) -> _Process:
+    def _ready_process(self, device: str | None) -> Process:
         process = self._process
         if process and (
-            (process.surroundings, process.device) != (_surroundings(), device)
+            (process.surroundings, process.device) != (surroundings(), device)
             or process.popen.poll() is not None
         ):
             self.retire()
         if self._process is None:
-            self._process = _Process(device)
+            self._process = process_class()(device)
         return self._process
 
     def ask(self, request: Request, watchdog: Watchdog, limits: list[int]) -> Any:
         """The worker's answer, or the Failure that kept it from giving one."""
+        needs_core = request.tier == "mocked" and not (is_gpu(request.device) or request.is_gauge)
+        if needs_core and (obstacle := core.obstacle()):
+            return Failure(Verdict.NO_ROOM, obstacle)
         try:
             answer = self._converse(self._ready_process(request.device), request, watchdog, limits)
-        except BaseException:
+        except BaseException as error:
             self.retire()
+            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+                return Failure(Verdict.NO_ROOM, f"no worker could be run: {error}")
             raise
         if isinstance(answer, Stale):
             self.retire()
@@ -153,20 +84,15 @@ class Worker:
         return answer
 
     def _converse(
-        self, process: _Process, request: Request, watchdog: Watchdog, limits: list[int]
+        self, process: Process, request: Request, watchdog: Watchdog, limits: list[int]
     ) -> Any:
         watchdog.attach(process.popen.pid, process.status)
         output, calling, answer = b"", None, None
-        with (
-            selectors.DefaultSelector() as selector,
-            contextlib.suppress(EOFError, ConnectionError),
-        ):
-            selector.register(process.connection, selectors.EVENT_READ)
-            selector.register(process.output, selectors.EVENT_READ)
+        with contextlib.suppress(EOFError, ConnectionError):
             process.connection.send(request)
             while answer is None:
-                ready = [key.fileobj for key, _ in selector.select(_POLL_SECONDS)]
-                output = (output + process.read_output())[-_KEPT_OUTPUT:]
+                ready = process.wait(_POLL_SECONDS)
+                output = (output + process.read_output(_KEPT_OUTPUT))[-_KEPT_OUTPUT:]
                 if process.connection in ready:
                     message = process.connection.recv()
                     if isinstance(message, Damaged):
@@ -189,7 +115,7 @@ class Worker:
         if answer is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.popen.wait(5)
-        text = (output + process.read_output()).decode(errors="replace")
+        text = (output + process.read_output(_KEPT_OUTPUT)).decode(errors="replace")
         if answer is None:
             death = crashes.Death(
                 process.popen.returncode, process.status, text, watchdog.saw_oom_kill
@@ -220,4 +146,5 @@ def retire_idle_workers() -> None:
         _idle.pop().retire()
 
 
-os.register_at_fork(after_in_child=retire_idle_workers)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=retire_idle_workers)

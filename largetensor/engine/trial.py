@@ -13,7 +13,7 @@ from largetensor.engine.oracle import expectation_of
 from largetensor.engine.protocol import Buffer, Calling, Resumed, Size
 from largetensor.engine.sizing import CONTROL
 from largetensor.engine.verification import Verification, complaint_of
-from largetensor.memory import core, mocked
+from largetensor.memory import core, mocked, numpy_handler
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
@@ -120,6 +120,12 @@ class Trial:
         request = core.status().refused_bytes if self._is_mocked else 0
         if isinstance(error, Unsupported) and self._size.label == CONTROL:
             outcome.verdict, outcome.diagnosis = Verdict.UNSUPPORTED, str(error)
+        elif isinstance(error, OSError) and self._is_mocked and numpy_handler.is_needed():
+            outcome.verdict = Verdict.NO_ROOM
+            outcome.diagnosis += (
+                "\nin portable mode, mocked memory cannot be given to a system call, as for "
+                "reading or writing a file. Use the physical tier"
+            )
         elif request > max(mocked.LARGEST_TENSOR, 64 * self._size.tensor_bytes):
             outcome.cause = f"absurd allocation of {format_bytes(request)}: a size overflowed"
         elif is_out_of_memory and (request or not self._is_mocked):

@@ -6,7 +6,9 @@ import time
 
 from largetensor.engine.ambient import OUT_OF_TIME, RUN
 from largetensor.engine.protocol import Calling, Failure, Preparing, Resumed
-from largetensor.memory import core, linux, room
+from largetensor.memory import core, room
+from largetensor.memory.budget import escaped
+from largetensor.memory.system import host
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB, format_bytes
 
@@ -30,14 +32,14 @@ class Watchdog:
         """`likely_seconds` is what the call should take, by a smaller size that passed."""
         self._likely_seconds = likely_seconds
         self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
-        self._gauge = room.Gauge()
+        self._host, self._gauge = host(), room.Gauge()
 
     def attach(self, pid: int, status: core.Status) -> None:
         self._pid, self._status = pid, status
-        self._oom_kills = linux.oom_kills()
+        self._oom_kills = self._host.oom_kills()
         self._phase: Preparing | Calling | Resumed | None = None
         self._phase_start = self._family_time = self._gauge_time = time.monotonic()
-        self._descendants = linux.Descendants(pid)
+        self._descendants = self._host.descendants(pid)
         self._children: list[int] = []
         self._baseline, self._resident_baseline = 0, math.inf
         self._next_look = 0.0
@@ -49,7 +51,7 @@ class Watchdog:
 
     @property
     def saw_oom_kill(self) -> bool:
-        return linux.oom_kills() > self._oom_kills
+        return self._host.oom_kills() > self._oom_kills
 
     @property
     def physical_need(self) -> int:
@@ -63,23 +65,23 @@ class Watchdog:
             self.call = phase.call or self.call
         if isinstance(phase, Preparing):
             self._baseline = phase.memory
-            if not self._is_mocked and linux.reset_peak(self._pid):
+            if not self._is_mocked and self._host.reset_peak(self._pid):
                 self._resident_baseline = phase.resident
 
     def _measure(self) -> int:
         if time.monotonic() - self._family_time > _FAMILY_REFRESH_SECONDS:
             self._children, self._family_time = self._descendants.now(), time.monotonic()
         status = self._status
-        # Frames show twice in shared memory: in the pool, and where a region maps them. The worker
+        # Frames show twice: in the pool, and where a region maps them. The worker
         # may take or free some while the system is asked.
-        before, own = status.frame_bytes + status.mapped_bytes, linux.usage(self._pid)
-        other_shared = max(0, own.shared - max(before, status.frame_bytes + status.mapped_bytes))
+        before, own = status.frame_bytes + status.mapped_bytes, self._host.usage(self._pid)
+        frames = max(before, status.frame_bytes + status.mapped_bytes)
         children = sum(
-            linux.proportional_usage(child)
+            self._host.proportional_usage(child)
             for child in self._children
-            if not _COMPILER.fullmatch(linux.program_name(child))
+            if not _COMPILER.fullmatch(self._host.program_name(child))
         )
-        outside = max(0, own.private + other_shared + children - self._baseline)
+        outside = max(0, self._host.outside_frames(own, frames) + children - self._baseline)
         used = outside + int(status.frame_bytes)
         if self._phase is not None:
             self.peak = max(
@@ -124,11 +126,7 @@ class Watchdog:
         reached += f", with a budget of {format_bytes(self._allowed)}"
         if not isinstance(self._phase, Calling):
             return f"{reached}, while evaluating the inputs or the expectation: keep those virtual"
-        return (
-            f"{reached}: allocations escaped mocked memory. It catches malloc and its kin from "
-            "4 MiB and private anonymous mmap from 64 MiB, but not many small blocks, shared "
-            "memory or a subprocess. Raise the budget, or use the physical tier"
-        )
+        return f"{reached}: {escaped('a subprocess')}. Raise the budget, or use the physical tier"
 
     def _overtime(self, seconds: float) -> Failure | None:
         if not isinstance(self._phase, Calling):

@@ -5,12 +5,10 @@ import dataclasses
 import faulthandler
 import gc
 import os
-import resource
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -22,10 +20,12 @@ from largetensor.engine.case import Case
 from largetensor.engine.gpu.trial import GpuTrial
 from largetensor.engine.interpreted import InterpretedTrial
 from largetensor.engine.oracle import expectation_of
+from largetensor.engine.process import process_class
 from largetensor.engine.protocol import Failure, Preparing, Request, Stale
 from largetensor.engine.trial import Trial
-from largetensor.memory import core, linux, mocked
+from largetensor.memory import core, mocked
 from largetensor.memory.cuda.driver import DeviceFault, device_named, is_gpu
+from largetensor.memory.system import host
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Verdict
 
@@ -47,7 +47,7 @@ class _LoadedCode:
         modules = (
             getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())
         )
-        for path in {*modules, *linux.loaded_libraries()} - self._versions.keys():
+        for path in {*modules, *host().loaded_libraries()} - self._versions.keys():
             if isinstance(path, str):
                 self._versions[path] = self._version(path)
 
@@ -102,6 +102,8 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
             if request.question:
                 return request.question(case, expectation_of(case, announce))
             return sizing.plan(case, expectation_of(case, announce), request.more_sizes)
+    except core.NoMockedMemory as error:
+        return Failure(Verdict.NO_ROOM, str(error))
     except (core.Unavailable, Unsupported) as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except Refused as error:
@@ -125,17 +127,9 @@ def _save_coverage() -> None:
         running.save()
 
 
-def main(channel: int, lifeline: int, status_file: int) -> None:
-    linux.die_when_closed(lifeline)
-    linux.prefer_as_oom_victim()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    os.set_inheritable(channel, False)
+def main(*handles: int) -> None:
     faulthandler.enable()
-    with contextlib.suppress(core.Unavailable):  # only the mocked tier cannot do without it
-        core.library().lt_share_status(status_file)
-        core.library().lt_watch_crashes()
-
-    connection, code, own_pid = Connection(channel), _LoadedCode(), os.getpid()
+    connection, code, own_pid = process_class().join(*handles), _LoadedCode(), os.getpid()
 
     def send(message: Any) -> None:
         if os.getpid() != own_pid:  # a kernel forked, and its child returned here
@@ -162,7 +156,7 @@ def main(channel: int, lifeline: int, status_file: int) -> None:
                 with contextlib.suppress(RuntimeError):  # there may be no device, or a faulted one
                     backend.empty_pools()
             mocked.trim()
-            linux.return_free_memory()
+            host().return_free_memory()
             code.record()
             _save_coverage()
             send(answer)

@@ -1,5 +1,6 @@
 """The real memory that mocked memory may use."""
 
+from largetensor.memory.system import is_portable
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import GIB, MIB, format_bytes, parse_bytes
 
@@ -23,3 +24,16 @@ def parse_budget(budget: object) -> int:
 def pager_share(budget: int) -> int:
     """The rest is for small allocations and for verifying."""
     return budget * 5 // 8
+
+
+def escaped(elsewhere: str) -> str:
+    """What to say when real memory outgrows the budget, though the pager keeps to its share."""
+    if is_portable():
+        return (
+            "allocations escaped mocked memory. In portable mode it catches only NumPy's arrays, "
+            "from the thread that was called"
+        )
+    return (
+        "allocations escaped mocked memory. It catches malloc and its kin from 4 MiB and private "
+        f"anonymous mmap from 64 MiB, but not many small blocks, shared memory or {elsewhere}"
+    )

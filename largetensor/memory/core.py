@@ -8,12 +8,17 @@ from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
 
 from largetensor.memory.native import build
+from largetensor.memory.system import is_portable
 
 EXEC_PREFIX = "LARGETENSOR_EXEC_"
 
 
 class Unavailable(OSError):
-    """This machine cannot run mocked memory."""
+    """This machine lacks what a case needs."""
+
+
+class NoMockedMemory(Unavailable):
+    """The core cannot be built, loaded or started."""
 
 
 def _counters(names: str) -> list[tuple[str, type]]:
@@ -59,9 +64,13 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
 }
 
 
+def _kind() -> str:
+    return build.PORTABLE if is_portable() else build.LINUX
+
+
 def library_path() -> Path:
     """A checkout can shadow the installed package, so its library is looked for there too."""
-    name = build.library_name()
+    name = build.library_name(_kind())
     preloaded = Path(os.environ.get(EXEC_PREFIX + "LIBRARY", ""))
     if preloaded.name == name and preloaded.is_file():  # a process has room for one core
         return preloaded
@@ -70,21 +79,45 @@ def library_path() -> Path:
     for folder in (build.SOURCES, *installed, cache):
         if os.path.isfile(folder / name):
             return folder / name
-    build.compile_library(cache / name)
+    build.compile_library(_kind(), cache / name)
     return cache / name
+
+
+def advice() -> str:
+    if not build.kinds_here():
+        return "Use WSL 2 or a Linux container, or the physical tier"
+    compiler = (
+        "run `xcode-select --install`" if sys.platform == "darwin" else "install gcc or clang"
+    )
+    return f"Install a wheel or {compiler}, or use the physical tier"
+
+
+@functools.cache
+def _loaded(kind: str) -> ctypes.CDLL | str:
+    """Or why it cannot be, so that a compiler is tried only once."""
+    if kind not in build.kinds_here():
+        return f"the C core runs on Linux and macOS, and this is {sys.platform}"
+    try:
+        loaded = ctypes.CDLL(str(library_path()))
+    except (OSError, RuntimeError) as error:  # the latter where there is no home folder
+        return f"the C core cannot be built or loaded: {error}"
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+def obstacle() -> str:
+    """Why a process that starts now would have no mocked memory, if it would have none."""
+    loaded = _loaded(_kind())
+    return f"no mocked memory: {loaded}. {advice()}" if isinstance(loaded, str) else ""
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    if sys.platform != "linux":
-        raise Unavailable(f"mocked memory needs Linux, and this is {sys.platform}")
-    try:
-        loaded = ctypes.CDLL(str(library_path()))
-    except OSError as error:
-        raise Unavailable(f"the C core is missing: {error}. Install gcc or clang") from error
-    for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(loaded, name)
-        function.restype, function.argtypes = result, arguments
+    """The first kind that this process uses is the one that it keeps."""
+    if isinstance(loaded := _loaded(_kind()), str):
+        raise NoMockedMemory(obstacle())
     return loaded
 
 

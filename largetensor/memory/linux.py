@@ -1,4 +1,4 @@
-"""The seam: all that the Python side asks of Linux alone."""
+"""`system.System` on Linux, and what `largetensor exec` asks of Linux alone."""
 
 import contextlib
 import ctypes
@@ -7,21 +7,13 @@ import os
 import re
 import signal
 from pathlib import Path
-from typing import NamedTuple
+
+from largetensor.memory.system import Usage
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-class Usage(NamedTuple):
-    private: int  # anonymous pages, swapped ones and page tables
-    shared: int  # mapped shared memory, once for each mapping
-    resident: int
-    peak_resident: int
-    page_tables: int
-
-
 def usage(pid: int) -> Usage:
-    """Zeros for a process that has gone."""
     fields: dict[str, int] = {}
     with contextlib.suppress(OSError):
         with open(f"/proc/{pid}/status", "rb", buffering=0) as status:
@@ -32,8 +24,11 @@ def usage(pid: int) -> Usage:
     return Usage(private, fields.get("RssShmem:", 0), resident, fields.get("VmHWM:", 0), tables)
 
 
+def outside_frames(usage: Usage, frames: int) -> int:
+    return usage.private + max(0, usage.shared - frames)
+
+
 def proportional_usage(pid: int) -> int:
-    """Counts a share of the pages that a forked child still has in common with its parent."""
     with contextlib.suppress(OSError):
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
         fields = (line.split() for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
@@ -69,14 +64,12 @@ def prefer_as_oom_victim() -> None:
 
 
 def die_when_closed(descriptor: int) -> None:
-    """Kills this process group when the pipe's other end closes, whatever its threads are doing."""
     fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def return_free_memory() -> None:
-    """Else the next run would reuse it unseen, and its need would be measured too low."""
     with contextlib.suppress(AttributeError):  # musl keeps none
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -94,7 +87,7 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-class Descendants:
+class _Descendants:
     """Cheap to ask often, as it reads each new process once.
 
     One that is orphaned before it is first seen is missed, unless the ancestor adopts orphans.
@@ -120,8 +113,11 @@ class Descendants:
         return [pid for pid, belongs in self._belongs.items() if belongs]
 
 
+def descendants(pid: int) -> _Descendants:
+    return _Descendants(pid)
+
+
 def file_systems() -> dict[Path, str]:
-    """The kind of each mount, by its folder."""
     rows = (line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines())
     return {
         Path(os.fsdecode(folder.replace(rb"\040", b" "))): os.fsdecode(kind)

@@ -2,15 +2,15 @@
 
 import threading
 
-from largetensor.memory import linux
+from largetensor.memory.system import host
 
 _SAMPLE_SECONDS = 0.1
 
 
 def real_memory(pid: int) -> int:
-    usage = linux.usage(pid)
+    usage = host().usage(pid)
     # A frame is mapped twice, and only the slower figure counts it once.
-    return linux.proportional_usage(pid) if usage.shared else usage.private
+    return host().proportional_usage(pid) if usage.shared else usage.private
 
 
 class PeakMeter:
@@ -34,6 +34,6 @@ class PeakMeter:
             self._thread.join()
 
     def _watch(self) -> None:
-        descendants = linux.Descendants(self._pid)
+        descendants = host().descendants(self._pid)
         while not self._stopped.wait(_SAMPLE_SECONDS):
             self.peak = max(self.peak, sum(map(real_memory, [self._pid, *descendants.now()])))

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from largetensor.memory import core
+from largetensor.memory import core, numpy_handler
 from largetensor.memory.budget import DEFAULT_BUDGET, pager_share, parse_budget
 from largetensor.memory.budget import LARGE_ALLOCATION as LARGE_ALLOCATION
 from largetensor.memory.spill import spill_folder, spill_limit
@@ -47,11 +48,12 @@ def start() -> ctypes.CDLL:
     library = core.library()
     with _lock:
         if not _started:
-            if folder := spill_folder():
-                library.lt_set_spill(os.fsencode(folder), spill_limit(folder))
+            folder = spill_folder()
+            limit = spill_limit(folder) if folder else 0
+            library.lt_set_spill(os.fsencode(folder or tempfile.gettempdir()), limit)
             _apply_settings()
             if error := library.lt_start():
-                raise core.Unavailable(f"mocked memory could not start: {os.strerror(error)}")
+                raise core.NoMockedMemory(f"mocked memory could not start: {os.strerror(error)}")
             _started = True
     return library
 
@@ -81,7 +83,8 @@ def capturing(
         _open.append(settings)
         _apply_settings()
     try:
-        yield
+        with numpy_handler.installed() if numpy_handler.is_needed() else contextlib.nullcontext():
+            yield
     finally:
         with _lock:
             _open.remove(settings)

@@ -11,6 +11,8 @@ import dataclasses
 import json
 import os
 import stat
+import sys
+import tempfile
 import threading
 import time
 import uuid
@@ -22,8 +24,9 @@ from typing import Any
 import filelock
 import psutil
 
-from largetensor.memory import linux, room
+from largetensor.memory import room
 from largetensor.memory.room import Limit
+from largetensor.memory.system import host
 from largetensor.model.errors import NoRoom, UsageError
 from largetensor.model.quantities import format_bytes
 
@@ -54,16 +57,28 @@ class Claim:
 
 
 def _memory_of(pid: int) -> int:
-    return sum(linux.usage(each).private for each in [pid, *linux.Descendants(pid).now()])
+    return sum(host().usage(each).private for each in [pid, *host().descendants(pid).now()])
+
+
+def _default_folder() -> Path:
+    """Not TMPDIR, which batch systems set for each job: the runs of a host must meet."""
+    if sys.platform == "win32":  # where each user has a temporary folder
+        return Path(tempfile.gettempdir(), "largetensor")
+    return Path(f"/tmp/largetensor-{os.getuid()}")
+
+
+def _is_private(folder: Path) -> bool:
+    found = folder.lstat()
+    if sys.platform == "win32":  # its owners and modes say nothing
+        return stat.S_ISDIR(found.st_mode)
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o022
 
 
 def _host_folder() -> Path:
-    """Not TMPDIR, which batch systems set for each job: the runs of a host must meet."""
-    folder = Path(os.environ.get(FOLDER_VARIABLE) or f"/tmp/largetensor-{os.getuid()}")
+    folder = Path(os.environ.get(FOLDER_VARIABLE) or _default_folder())
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        found = folder.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+        if not _is_private(folder):
             raise PermissionError("it is not a folder that only this user can write to")
     except OSError as error:
         raise UsageError(
@@ -72,9 +87,14 @@ def _host_folder() -> Path:
     return folder
 
 
+def _lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
+    """Whoever can open a lock file can hold it, and so stall every run."""
+    return filelock.FileLock(path, timeout=timeout, mode=0o600)
+
+
 def _is_alive(lock_file: Path) -> bool:
     try:
-        with filelock.FileLock(lock_file, timeout=0):
+        with _lock(lock_file, timeout=0):
             pass
     except filelock.Timeout:
         return True
@@ -86,7 +106,7 @@ def _is_alive(lock_file: Path) -> bool:
 def _ledger(folder: Path) -> Iterator[list[Claim]]:
     """The live claims in order of arrival. Changes to the list are kept."""
     path = folder / "ledger.json"
-    with filelock.FileLock(folder / "ledger.lock"):
+    with _lock(folder / "ledger.lock"):
         rows = json.loads(path.read_bytes() or "[]") if path.exists() else []
         claims = [Claim.from_row(row) for row in rows if _is_alive(folder / f"{row['name']}.claim")]
         yield claims
@@ -94,6 +114,7 @@ def _ledger(folder: Path) -> Iterator[list[Claim]]:
         if not kept:
             path.unlink(missing_ok=True)
         elif kept != rows:
+            path.with_suffix(".new").touch(0o600)
             path.with_suffix(".new").write_text(json.dumps(kept))
             path.with_suffix(".new").replace(path)
 
@@ -183,7 +204,7 @@ class Gate:
         folder, name = self._folder(), uuid.uuid4().hex
         lineage = {parent.pid for parent in psutil.Process().parents()}
         try:
-            with filelock.FileLock(folder / f"{name}.claim"):
+            with _lock(folder / f"{name}.claim"):
                 with _ledger(folder) as claims:
                     thread = None if for_all_threads else threading.get_ident()
                     claims.append(Claim(name, need, os.getpid(), thread, _job()))
@@ -218,7 +239,7 @@ class GpuGate(Gate):
         self.has_met_others = False
 
     def _folder(self) -> Path:
-        (folder := _host_folder() / f"gpu-{self._uuid}").mkdir(exist_ok=True)
+        (folder := _host_folder() / f"gpu-{self._uuid}").mkdir(0o700, exist_ok=True)
         return folder
 
     def _room(self, granted: list[Claim]) -> tuple[Limit, int]:

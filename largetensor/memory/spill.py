@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from largetensor.memory import linux
+from largetensor.memory import system
 from largetensor.model.quantities import GIB
 
 SPILL_LIMIT = 2 * GIB
@@ -13,7 +13,7 @@ SPILL_LIMIT = 2 * GIB
 
 def spill_folder() -> Path | None:
     """A temporary folder on a disk: spilling to tmpfs would only hide the memory."""
-    mounts = linux.file_systems()
+    mounts = system.host().file_systems()
     for folder in (Path(tempfile.gettempdir()).resolve(), Path("/var/tmp").resolve()):
         kind = next((mounts[each] for each in (folder, *folder.parents) if each in mounts), "")
         if kind not in ("tmpfs", "ramfs") and os.access(folder, os.W_OK):

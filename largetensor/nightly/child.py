@@ -26,12 +26,11 @@ sys.exit(pytest.main())
 """
 
 
-def _send(process: subprocess.Popen[bytes], number: int, recursive: bool) -> None:
+def _each_of(process: subprocess.Popen[bytes], recursive: bool) -> list[psutil.Process]:
     with contextlib.suppress(psutil.Error):
         head = psutil.Process(process.pid)
-        for each in (head, *head.children(recursive)):
-            with contextlib.suppress(psutil.Error):
-                each.send_signal(number)
+        return [head, *head.children(recursive)]
+    return []
 
 
 def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -43,12 +42,16 @@ def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
 def _stop(process: subprocess.Popen[bytes]) -> None:
     try:
         # After Ctrl-C in a terminal it is stopping already.
-        if not _ends_within(process, 0.5):
-            _send(process, signal.SIGINT, recursive=False)
+        if not _ends_within(process, 0.5) and sys.platform != "win32":  # which cannot send it
+            for each in _each_of(process, recursive=False):
+                with contextlib.suppress(psutil.Error):
+                    each.send_signal(signal.SIGINT)
             _ends_within(process, _WINDING_UP_SECONDS)
     finally:
         if process.poll() is None:
-            _send(process, signal.SIGKILL, recursive=True)
+            for each in _each_of(process, recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    each.kill()
             process.wait()
 
 

@@ -15,6 +15,7 @@ import psutil
 import largetensor
 from largetensor.backends import get_backend
 from largetensor.engine.case import Settings
+from largetensor.memory.system import is_portable
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.palette import PATTERN_VERSION
 from largetensor.report.files import require_writable as require_writable
@@ -119,6 +120,7 @@ def environment(backend_versions: dict[str, str], seed: int) -> dict[str, Any]:
         "started": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         "python": platform.python_version(),
         "platform": platform.platform(),
+        "portable": is_portable(),
         "libraries": {"numpy": np.__version__, **backend_versions},
         "cpus": os.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,

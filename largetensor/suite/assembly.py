@@ -5,9 +5,17 @@ import json
 import pytest
 
 from largetensor.model.errors import UsageError
+from largetensor.model.switches import PORTABLE_VARIABLE
 from largetensor.suite import pyproject
 from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX, resolved
 from largetensor.suite.own_checks import OwnChecks, OwnSummary
+
+
+def switch_on(config: pytest.Config, variable: str) -> None:
+    """For this run, and for every process that it starts."""
+    environment = pytest.MonkeyPatch()
+    environment.setenv(variable, "1")
+    config.add_cleanup(environment.undo)
 
 
 def _apply_settings(config: pytest.Config) -> list[str]:
@@ -68,13 +76,13 @@ def _recorder_of_own_tests(config: pytest.Config) -> object:
 
 def _for_night(config: pytest.Config, is_controller: bool) -> bool:
     """Gives whether the tests are the user's own."""
-    from largetensor.memory.linux import die_with_parent
+    from largetensor.memory.system import host
     from largetensor.suite.agenda import Agenda, FollowAgenda
     from largetensor.suite.attempts import SecondAttempts
     from largetensor.suite.sendable import Sendable
 
     if is_controller:  # left behind, it would write into the next night's folder
-        die_with_parent()
+        host().die_with_parent()
     agenda = Agenda.load(config)
     # The last is asked first.
     for hooks in (Sendable(), SecondAttempts(), FollowAgenda(agenda, config)):
@@ -86,6 +94,8 @@ def assemble(config: pytest.Config) -> None:
     register, is_catalog = config.pluginmanager.register, config.getini(ACTIVE_INI)
     named = [name for name in ("backend", "device") if config.getoption(PREFIX + name)]
     configured, is_controller = _apply_settings(config), not hasattr(config, "workerinput")
+    if config.option.lt_portable:
+        switch_on(config, PORTABLE_VARIABLE)
     # Beside the catalog are the tests of largetensor or of a backend, with faults made on purpose.
     has_own_tests = not is_catalog
     if config.option.lt_agenda:

@@ -3,21 +3,10 @@
 from typing import Any
 
 import pytest
-from _pytest.runner import runtestprotocol
 
 from largetensor.engine.ambient import RUN
-from largetensor.engine.switch import reason_to_skip
+from largetensor.suite.mocked_test import reports_of
 from largetensor.suite.own_results import OF_SECOND_ATTEMPT, mark_second_attempt
-
-
-def _attempt(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
-    if marker := item.get_closest_marker("mocked_memory"):
-        if not (reason := reason_to_skip()):
-            from largetensor.suite import mocked_test
-
-            return mocked_test.reports_of(item, marker, nextitem)
-        item.add_marker(pytest.mark.skip(reason))
-    return runtestprotocol(item, log=False, nextitem=nextitem)
 
 
 class SecondAttempts:
@@ -42,13 +31,13 @@ class SecondAttempts:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         if self._attempts:
-            self._attempts[-1] += _attempt(item, nextitem)
+            self._attempts[-1] += reports_of(item, nextitem)
             return True
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         first: list[pytest.TestReport] = []
         self._attempts = [first]
         try:
-            *earlier, teardown = _attempt(item, nextitem)
+            *earlier, teardown = reports_of(item, nextitem)
             # Now, since the night may end in the second attempt.
             for report in earlier:
                 item.ihook.pytest_runtest_logreport(report=report)

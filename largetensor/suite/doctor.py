@@ -15,6 +15,7 @@ from largetensor.engine.gpu.census import census, descriptions
 from largetensor.engine.protocol import Failure
 from largetensor.memory import core, mocked, room, spill
 from largetensor.memory.reservations import Gate
+from largetensor.memory.system import is_portable
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import CheckFailed
 from largetensor.model.quantities import GIB, format_bytes
@@ -39,13 +40,16 @@ def _memory() -> Iterator[Finding]:
     try:
         mocked.start()
     except core.Unavailable as error:
-        yield Finding(
-            "memory", "C core", False, str(error), "Reinstall on Linux, with a C compiler."
-        )
+        reason = str(error).removesuffix(f". {core.advice()}")
+        advice = core.advice() if core.obstacle() else "See `ulimit -a`, and the temporary folder"
+        yield Finding("memory", "C core", False, reason, f"{advice}.")
         return
     yield Finding("memory", "C core", True, str(core.library_path()))
     yield Finding("memory", "allocation hooks", *_hooks_catch_numpy())
-    if core.status().huge_frames:
+    if is_portable():
+        detail = "of a kernel's own allocations, only NumPy's arrays are mocked"
+        yield Finding("memory", "portable mode", True, detail)
+    elif core.status().huge_frames:
         yield Finding("memory", "huge-page frames", True, "2 MiB")
     else:
         advice = "Linux 6.1 or later with transparent huge pages makes it several times faster."
@@ -114,7 +118,8 @@ def _tiers() -> Iterator[Finding]:
             "tiers", "mocked", True, f"read past 2^32 elements in {outcome.seconds:.1f} s"
         )
     except CheckFailed as error:
-        yield Finding("tiers", "mocked", False, str(error), "See the memory section above.")
+        detail = "its cases are skipped" if core.obstacle() else str(error)
+        yield Finding("tiers", "mocked", False, detail, "See the memory section above.")
     try:
         limit = Gate().room()
     except UsageError as error:

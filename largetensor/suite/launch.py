@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from largetensor.memory.system import host
 from largetensor.model.errors import UsageError
 from largetensor.suite.options import ACTIVE_INI, PREFIX
 
@@ -44,9 +45,7 @@ def distribution(workers: str | None, remote: Sequence[str] | None) -> list[str]
     ):
         raise UsageError(f"workers: {workers!r} is not 'auto' or a number up to {_MOST_WORKERS}")
     if workers in ("auto", "logical") and remote:
-        from largetensor.memory.linux import usable_cpus
-
-        workers = str(usable_cpus())
+        workers = str(host().usable_cpus())
     if not remote:
         is_parallel = workers in ("auto", "logical") or int(workers or 0) > 1
         return ["--dist=worksteal", *[f"--numprocesses={workers}"] * is_parallel]

@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
+from _pytest.runner import runtestprotocol
 
 from largetensor.engine.ambient import RUN
 from largetensor.memory.budget import DEFAULT_BUDGET, parse_budget
+from largetensor.memory.command import obstacle
 from largetensor.model.errors import UsageError
+from largetensor.model.switches import reason_to_skip
 from largetensor.suite.mocked_test_child import ORDER, Order
 
 _FIRST_LINES, _LAST_LINES = 20, 5  # a crash's traceback starts with the frames that matter
@@ -96,9 +99,14 @@ def _run_elsewhere(item: pytest.Item, options: list[str]) -> list[pytest.TestRep
     return reports
 
 
-def reports_of(
-    item: pytest.Item, marker: pytest.Mark, nextitem: pytest.Item | None
-) -> list[pytest.TestReport]:
+def reports_of(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
+    """Runs any test: one that has the marker runs elsewhere, unless it has to be skipped."""
+    marker = item.get_closest_marker("mocked_memory")
+    if marker and (reason := reason_to_skip() or obstacle()):
+        item.add_marker(pytest.mark.skip(reason))
+        marker = None
+    if not marker:
+        return runtestprotocol(item, log=False, nextitem=nextitem)
     reports: list[pytest.TestReport] = []
     try:
         reports = _run_elsewhere(item, _exec_options(marker))
@@ -113,8 +121,8 @@ def reports_of(
     return reports
 
 
-def run(item: pytest.Item, marker: pytest.Mark, nextitem: pytest.Item | None) -> None:
+def run(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    for report in reports_of(item, marker, nextitem):
+    for report in reports_of(item, nextitem):
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

@@ -4,10 +4,10 @@ import contextlib
 
 import pytest
 
-from largetensor.engine.switch import reason_to_skip
 from largetensor.memory.reservations import Gate
 from largetensor.model.errors import NoRoom, UsageError
 from largetensor.model.quantities import parse_bytes
+from largetensor.model.switches import reason_to_skip
 from largetensor.suite.options import PREFIX
 
 

@@ -29,6 +29,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "max-memory": {"metavar": "SIZE", "help": "real memory for all physical cases together"},
     "timeout": {"metavar": "SECONDS", "help": "the time limit of one call (default: 300 or more)"},
     "strict": {"action": "store_true", "help": "fail, instead of skipping, where there is no room"},
+    "portable": {"action": "store_true", "help": "mock memory with only what macOS also has"},
     "known-failures": {
         "action": "append",
         "metavar": "FILE",

@@ -26,6 +26,7 @@ from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
+from largetensor.model.switches import PORTABLE_VARIABLE, is_switched_on
 from largetensor.suite.choices import Choice, choices_of, operator_sets
 from largetensor.suite.options import OPTIONS, parse_seed
 from largetensor.suite.shards import Division
@@ -147,6 +148,7 @@ class Selection:
         command = ["largetensor", "run", choice.id, f"--seed={self.settings.seed}"]
         configured = self._options.get("configured", ())  # there, leaving out is no default
         command += [f"--tier={tier}"] if tier != "mocked" or "tier" in configured else []
+        command += ["--portable"] * is_switched_on(PORTABLE_VARIABLE)
         is_added = all(choice.backend != each.name for each in self.sets)
         for name in _REPEATED:
             value = choice.backend if name == "backend" and is_added else self._options[name]

@@ -18,9 +18,9 @@ from largetensor.catalog import operators
 from largetensor.engine.case import TIERS
 from largetensor.engine.reproducer import reproduction
 from largetensor.engine.supervisor import retire_idle_workers
-from largetensor.engine.switch import reason_to_skip
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.switches import reason_to_skip
 from largetensor.report.results import Result, result_of
 from largetensor.report.text import visible
 from largetensor.suite import default_gpu, known_failures

@@ -80,7 +80,7 @@ class Child:
 
     def kill_all(self) -> None:
         """Orphans come to this process, so it has children for as long as any is left."""
-        descendants = linux.Descendants(os.getpid())
+        descendants = linux.descendants(os.getpid())
         while processes := descendants.now():
             killed = False
             for pid in processes:

@@ -22,7 +22,6 @@ def _preloadable(library: Path, folder: Path) -> Path:
 
 def prepare(folder: Path, status_folder: Path, budget: int, ample_memory: bool) -> dict[str, str]:
     """Writes what the command will read into `folder`."""
-    core.library()  # says why, if this machine cannot load it
     library = _preloadable(core.library_path().absolute(), folder)
     settings = {
         "LIBRARY": library,

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from largetensor.memory import linux
+from largetensor.memory.budget import escaped
 from largetensor.memory.command.pagers import Pagers
 from largetensor.model.quantities import GIB, MIB, format_bytes
 
@@ -20,7 +21,7 @@ _SHORTEST_REST, _LONGEST_REST = 0.01, 0.1
 class Guard:
     def __init__(self, budget: int, pagers: Pagers) -> None:
         self._budget, self._pagers = budget, pagers
-        self._processes = linux.Descendants(os.getpid())
+        self._processes = linux.descendants(os.getpid())
         self._was_overdrawn = False
         self._used = self.peak = 0
 
@@ -73,8 +74,4 @@ class Guard:
             return f"{reached}: the data does not repeat, so mocked memory cannot shrink it"
         if len(self._pagers) > 1 and self._pagers.total("frame_bytes") > used // 2:
             return f"{reached}: the pagers of {len(self._pagers)} processes do not fit together"
-        return (
-            f"{reached}: allocations escaped mocked memory. It catches malloc and its kin from "
-            "4 MiB and private anonymous mmap from 64 MiB, but not many small blocks, shared "
-            "memory, or a program that is statically linked or has lost LD_PRELOAD"
-        )
+        return f"{reached}: {escaped('a program that is statically linked or has lost LD_PRELOAD')}"

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from largetensor.memory import core
 from largetensor.memory.budget import parse_budget
 from largetensor.memory.command import environment
 from largetensor.memory.command.child import CannotStart, Child, exit_status_like
@@ -63,6 +62,4 @@ def run(command: Sequence[str], budget: object, ample_memory: bool) -> int:
     except CannotStart as error:
         _say(str(error))
         return error.exit_status
-    except core.Unavailable as error:
-        raise UsageError(str(error)) from None
     return exit_status_like(returncode)

@@ -1,44 +1,22 @@
 /* What core.py calls. Arguments may themselves lie in mocked memory, so they are read unlocked. */
-#include <pthread.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "hooks.h"
+#include "allocation.h"
+#include "os.h"
 #include "pager.h"
 #include "preload.h"
-#include "spill.h"
-
-static sigset_t signals_before_fork;
-
-static void before_fork(void) {
-    sigset_t saved;
-    core_lock(&saved);
-    signals_before_fork = saved;
-    if (!pager_is_open()) return;
-    pager_evict(NULL); /* frames are shared memory, while stored forms are copied on write */
-    spill_before_fork();
-}
-
-static void after_fork_in_parent(void) {
-    sigset_t saved = signals_before_fork;
-    core_unlock(&saved);
-}
-
-static void after_fork_in_child(void) {
-    core_unshare_status();
-    if (pager_is_open()) pager_reopen_after_fork();
-    preload_after_fork();
-    signals_after_fork();
-    after_fork_in_parent();
-}
+#include "signals.h"
+#include "start.h"
 
 /* Records where a crash happened, and mocks nothing. */
 EXPORT int lt_watch_crashes(void) {
     int error = install_fault_handler();
     if (!error) error = install_crash_reports();
     /* A library may set a handler of its own when it is imported, as MXNet does. */
-    return error ? error : install_signal_hooks();
+    return error ? error : os_install_signal_hooks();
 }
 
 EXPORT int lt_share_status(int descriptor) {
@@ -51,7 +29,7 @@ EXPORT int lt_share_status(int descriptor) {
 }
 
 EXPORT void lt_set_spill(const char *folder, int64_t limit) {
-    snprintf(settings.spill_folder, sizeof settings.spill_folder, "%s", folder);
+    snprintf(settings.folder, sizeof settings.folder, "%s", folder);
     settings.spill_limit = limit;
 }
 
@@ -62,6 +40,7 @@ EXPORT void lt_configure(int64_t budget, int64_t threshold, int64_t poison) {
     settings.threshold = threshold;
     settings.poison = poison;
     preload_amend_settings();
+    reclaim_fault_signals();
     core_unlock(&saved);
 }
 
@@ -84,7 +63,7 @@ EXPORT Form *lt_form_of_bytes(const uint8_t *bytes, int64_t period) {
 EXPORT Form *lt_form_of_pieces(const Piece *pieces, int64_t count, int64_t period) {
     size_t size = (size_t)count * sizeof *pieces;
     Piece *copy = malloc(size);
-    if (!copy) core_stop(STOP_SYSTEM);
+    if (!copy) core_stop(STOP_SYSTEM, ENOMEM);
     memcpy(copy, pieces, size);
     sigset_t saved;
     core_lock(&saved);
@@ -101,52 +80,6 @@ EXPORT void lt_form_release(Form *form) {
     core_unlock(&saved);
 }
 
-/* Faults with no work between them show what a bare fault costs on this system. */
-static void time_bare_faults(void) {
-    Form *zeros = lt_form_of_bytes(&(uint8_t){0}, 1);
-    Region *region = allocate_region(8 * SMALL_CHUNK, (View){zeros, 0}, GIB);
-    lt_form_release(zeros);
-    if (!region) return;
-    for (int64_t offset = 0; offset < region->length; offset += SMALL_CHUNK)
-        (void)*(volatile uint8_t *)(region->base + offset);
-    free_region(region);
-}
-
-static int hooks_error, pager_error;
-
-static void install_hooks(void) {
-    int error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    if (!error) error = install_fault_handler();
-    if (!error) error = install_signal_hooks();
-    if (!error) error = install_descriptor_hooks();
-    if (!error) error = install_io_hooks();
-    if (!error) error = install_allocation_hooks();
-    hooks_error = error ? error : install_mapping_hooks();
-}
-
-int start_hooks(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, install_hooks);
-    return hooks_error;
-}
-
-static void open_pager(void) {
-    sigset_t saved;
-    core_lock(&saved);
-    if (!pager_is_open()) { /* a fork in the middle of this makes the child start it again */
-        preload_share_status();
-        pager_error = pager_open();
-    }
-    core_unlock(&saved);
-    if (!pager_error) time_bare_faults();
-}
-
-int start_pager(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_pager);
-    return pager_error;
-}
-
 /* Returns an errno or 0. */
 EXPORT int lt_start(void) {
     int error = install_fault_handler();
@@ -156,13 +89,14 @@ EXPORT int lt_start(void) {
 
 /* A region that holds `form`, and that physical memory would have had to fill. */
 EXPORT void *lt_allocate(int64_t size, Form *form) {
-    Region *region = allocate_region(size, (View){form, 0}, WIDEST_GUARD);
-    if (!region) return NULL;
     sigset_t saved;
     core_lock(&saved);
-    region_touch(region, 0, region->length);
+    Region *region = region_create(size, (View){form, 0}, WIDEST_GUARD);
+    if (region) region_touch(region, 0, region->length);
+    core_note_peak();
+    reclaim_fault_signals();
     core_unlock(&saved);
-    return region->base;
+    return region ? region->base : NULL;
 }
 
 EXPORT void lt_free(void *base) { free_region(region_at(base)); }

@@ -156,7 +156,8 @@ void codec_store(Region *region, int64_t offset, const uint8_t *data) {
 
     Form *spilled = costly ? spill_write(data, size) : NULL;
     if (spilled) region_set_view(region, offset, (View){spilled, -offset});
-    if (status->stored_bytes > settings.budget / 4 * 3) core_stop(STOP_INCOMPRESSIBLE);
+    if (status->stored_bytes > settings.budget / 4 * 3)
+        core_stop(STOP_INCOMPRESSIBLE, spill_error());
 }
 
 static bool renders_by_blocks(View view) {

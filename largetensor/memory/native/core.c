@@ -37,23 +37,22 @@ EXPORT const char *lt_stop_message(int reason) {
     case STOP_THRASHING:
         return "paging makes no progress: the access pattern jumps between more places than "
                "the budget holds";
-    default: return "the system refused the pager memory or a mapping";
+    default: return "the system refused the pager memory, a mapping or a file";
     }
 }
 
-static void say(const char *text) {
-    if (write(STDERR_FILENO, text, strlen(text)) < 0) return;
-}
+void core_say(const char *text) { (void)!write(STDERR_FILENO, text, strlen(text)); }
 
 bool core_is_supervised(void) { return status != &private_status; }
 
-void core_stop(StopReason reason) {
-    status->stop_errno = reason == STOP_SYSTEM ? errno : 0;
+void core_stop(StopReason reason, int error) {
+    status->stop_errno = error;
     status->stop_reason = reason;
     if (core_is_supervised()) _exit(STOPPED_EXIT_STATUS);
-    say("largetensor: no room in mocked memory: ");
-    say(lt_stop_message(reason));
-    say("\n");
+    core_say("largetensor: no room in mocked memory: ");
+    core_say(lt_stop_message((int)reason));
+    if (error) core_say(": "), core_say(strerror(error));
+    core_say("\n");
     abort();
 }
 
@@ -78,7 +77,7 @@ void core_note_peak(void) {
 
 void *store_allocate(int64_t size) {
     void *memory = calloc(1, (size_t)size);
-    if (!memory) core_stop(STOP_SYSTEM);
+    if (!memory) core_stop(STOP_SYSTEM, ENOMEM);
     status->stored_bytes += size;
     return memory;
 }

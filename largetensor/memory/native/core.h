@@ -2,12 +2,15 @@
 #ifndef LT_CORE_H
 #define LT_CORE_H
 
+#include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define EXPORT __attribute__((visibility("default")))
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 #define KIB ((int64_t)1 << 10)
 #define MIB ((int64_t)1 << 20)
@@ -37,20 +40,21 @@ typedef struct {
     int64_t crash_address;
     int64_t crash_base; /* the region whose guard it hit, if any */
     int64_t crash_size;
-    int64_t largest_allocation; /* while allocations are captured */
+    _Atomic int64_t largest_allocation; /* while allocations are captured */
     int64_t peak_mocked_bytes;
     int64_t inherited_bytes; /* mocked before the fork that made this process */
     int64_t frame_limit;     /* set by a supervisor whose processes share a budget; 0 for none */
 } Status;
 
+/* The allocator's hooks read the atomic ones without the lock. */
 typedef struct {
     int64_t budget;
-    int64_t threshold; /* allocations from this size are mocked; 0 mocks none */
+    _Atomic int64_t threshold; /* allocations from this size are mocked; 0 mocks none */
     int64_t spill_limit;
-    int64_t poison;
-    bool preloaded;   /* by `largetensor exec` */
-    bool transparent; /* small allocations are left as the allocator gives them */
-    char spill_folder[1024];
+    _Atomic int64_t poison;
+    bool preloaded;           /* by `largetensor exec` */
+    _Atomic bool transparent; /* small allocations are left as the allocator gives them */
+    char folder[PATH_MAX];    /* for temporary files */
 } Settings;
 
 extern Status *status;
@@ -63,7 +67,9 @@ void core_lock_in_handler(void);
 void core_unlock_in_handler(void);
 
 /* Ends the process: a fault cannot fail, and going on would mean serving wrong bytes. */
-_Noreturn void core_stop(StopReason reason);
+_Noreturn void core_stop(StopReason reason, int error);
+/* Writes to standard error, from a signal handler too. */
+void core_say(const char *text);
 bool core_is_supervised(void);
 /* Moves the counters into a file that a supervising process maps. Returns an errno or 0. */
 int core_share_status(int descriptor);

@@ -1,38 +1,11 @@
 /* If the frames' descriptor came to name another file, the pager would write into that file. */
-#include "descriptors.h"
-
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "hooks.h"
-#include "os.h"
-
-#define FIRST_KEPT 768 /* above the numbers that programs choose, and below the usual limit */
-#define MOST_KEPT 4096
-
-static bool kept[MOST_KEPT];
-
-static bool is_kept(int descriptor) { return (unsigned)descriptor < MOST_KEPT && kept[descriptor]; }
-
-int descriptor_keep(int descriptor) {
-    struct rlimit limit;
-    if (descriptor < 0 || getrlimit(RLIMIT_NOFILE, &limit) != 0) return descriptor;
-    int first = limit.rlim_cur < 1024 ? (int)limit.rlim_cur / 4 * 3 : FIRST_KEPT;
-    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, first);
-    if (moved >= 0) close(descriptor);
-    else fcntl(moved = descriptor, F_SETFD, FD_CLOEXEC);
-    if (moved < MOST_KEPT) kept[moved] = true;
-    return moved;
-}
-
-void descriptor_close(int descriptor) {
-    if (is_kept(descriptor)) kept[descriptor] = false;
-    close(descriptor);
-}
+#include "descriptors.h"
+#include "linux_hooks.h"
 
 static int refuse(int error) {
     errno = error;
@@ -40,13 +13,15 @@ static int refuse(int error) {
 }
 
 static int hooked_close(int descriptor) {
-    return is_kept(descriptor) ? refuse(EBADF) : close(descriptor);
+    return descriptor_is_kept(descriptor) ? refuse(EBADF) : close(descriptor);
 }
 
-static int hooked_dup2(int from, int to) { return is_kept(to) ? refuse(EBUSY) : dup2(from, to); }
+static int hooked_dup2(int from, int to) {
+    return descriptor_is_kept(to) ? refuse(EBUSY) : dup2(from, to);
+}
 
 static int hooked_dup3(int from, int to, int flags) {
-    return is_kept(to) ? refuse(EBUSY) : dup3(from, to, flags);
+    return descriptor_is_kept(to) ? refuse(EBUSY) : dup3(from, to, flags);
 }
 
 /* Older C libraries lack the function, and older headers the number. */
@@ -61,7 +36,7 @@ static int close_between(unsigned first, unsigned last, int flags) {
 
 static int hooked_close_range(unsigned first, unsigned last, int flags) {
     for (unsigned each = first; each <= last && each < MOST_KEPT; each++) {
-        if (!kept[each]) continue;
+        if (!descriptor_is_kept((int)each)) continue;
         if (each > first && close_between(first, each - 1, flags) != 0) return -1;
         if (each == last) return 0;
         first = each + 1;
@@ -78,5 +53,5 @@ static void hooked_closefrom(int first) {
 int install_descriptor_hooks(void) {
     static const Hook hooks[] = {HOOK(close), HOOK(close_range), HOOK(closefrom), HOOK(dup2),
                                  HOOK(dup3)};
-    return os_redirect(hooks, COUNT(hooks));
+    return redirect(hooks, COUNT(hooks));
 }

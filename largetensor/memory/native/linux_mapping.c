@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "hooks.h"
-#include "os.h"
+#include "allocation.h"
+#include "linux_hooks.h"
+#include "linux_pages.h"
 #include "pager.h"
-#include "pages.h"
 
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24
@@ -26,7 +26,6 @@
 #define PRIVATE_ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 #define HARMLESS_FLAGS (MAP_NORESERVE | MAP_POPULATE | MAP_NONBLOCK | MAP_LOCKED)
 #define PLACING_FLAGS (MAP_FIXED | MAP_FIXED_NOREPLACE)
-#define CALLER __builtin_return_address(0)
 
 static int64_t whole_pages(size_t size) {
     return round_up(size > LARGEST_REGION ? 2 * LARGEST_REGION : (int64_t)size, getpagesize());
@@ -55,7 +54,7 @@ static bool can_be_paged(int protection, int flags) {
 /* The arenas of malloc itself stay real: its large blocks are caught before they get there. */
 static bool is_large(size_t size, const void *caller) {
     return settings.threshold && whole_pages(size) >= max64(settings.threshold, LEAST_MAPPING) &&
-           !os_inside_allocator(caller);
+           !is_inside_allocator(caller);
 }
 
 static int failure(int error) { return error ? (errno = error, -1) : 0; }
@@ -204,7 +203,7 @@ static void *remap_real(void *old, size_t old_size, size_t size, int flags, void
 static void *remap_ordinary(void *old, size_t old_size, size_t size, int flags, void *target,
                             const void *caller) {
     bool joins = flags == MREMAP_MAYMOVE && size > old_size && old_size && is_aligned(old) &&
-                 is_large(size, caller) && os_is_plain_memory(old, old_size);
+                 is_large(size, caller) && is_plain_memory(old, old_size);
     Region *region = joins ? allocate_mapping(whole_pages(size), SPAN_WRITABLE) : NULL;
     if (!region) return remap_real(old, old_size, size, flags, target);
     memcpy(region->base, old, (size_t)whole_pages(old_size));
@@ -268,5 +267,5 @@ int install_mapping_hooks(void) {
     /* Whatever takes addresses back comes first. */
     static const Hook hooks[] = {HOOK(munmap), HOOK(mprotect), HOOK(madvise), HOOK(mlock),
                                  HOOK(mremap), HOOK(mmap),     HOOK(mmap64)};
-    return os_redirect(hooks, COUNT(hooks));
+    return redirect(hooks, COUNT(hooks));
 }

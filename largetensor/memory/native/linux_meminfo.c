@@ -6,8 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "hooks.h"
-#include "os.h"
+#include "linux_hooks.h"
 
 static char stand_in[PATH_MAX];
 
@@ -38,5 +37,5 @@ static FILE *hooked_fopen(const char *path, const char *mode) {
 int install_memory_report_hooks(const char *report) {
     static const Hook hooks[] = {HOOK(open), HOOK(open64), HOOK(fopen), HOOK(fopen64)};
     snprintf(stand_in, sizeof stand_in, "%s", report);
-    return os_redirect(hooks, COUNT(hooks));
+    return redirect(hooks, COUNT(hooks));
 }

@@ -1,36 +1,37 @@
-#include "os.h"
-
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <unistd.h>
+
+#include "descriptors.h"
+#include "linux_hooks.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
 
-int os_frame_file(void) { return memfd_create("largetensor", MFD_CLOEXEC); }
+int64_t os_page_size(void) { return getpagesize(); }
+int os_frame_file(void) { return descriptor_keep(memfd_create("largetensor", MFD_CLOEXEC)); }
 
-bool os_make_huge(void *frame, int64_t size) {
+Backing os_back_frame(void *frame, int64_t size, int descriptor, int64_t offset) {
+    (void)descriptor, (void)offset;
+    if (size < HUGE_CHUNK) return BACKING_SMALL_PAGES;
     *(volatile char *)frame = 0; /* a range with no page at all is not collapsed */
-    return madvise(frame, (size_t)size, MADV_COLLAPSE) == 0;
+    return madvise(frame, (size_t)size, MADV_COLLAPSE) ? BACKING_SMALL_PAGES : BACKING_HUGE_PAGE;
 }
 
 void os_release_file_range(int descriptor, int64_t offset, int64_t size) {
     fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
 }
 
-void os_keep_out_of_dumps(void *address, int64_t size) {
-    madvise(address, (size_t)size, MADV_DONTDUMP);
-}
-
 void *os_reserve(void *address, int64_t size) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
     void *reserved = mmap(address, (size_t)size, PROT_NONE, flags, -1, 0);
     if (reserved == MAP_FAILED) return NULL;
-    os_keep_out_of_dumps(reserved, size);
+    keep_out_of_dumps(reserved, size);
     return reserved;
 }
 
@@ -52,7 +53,7 @@ Access os_fault_access(const void *context) {
 #endif
 }
 
-bool os_is_plain_memory(const void *address, size_t size) {
+bool is_plain_memory(const void *address, size_t size) {
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps) return false;
     unsigned long start, end, inode, first = (uintptr_t)address;
@@ -65,3 +66,11 @@ bool os_is_plain_memory(const void *address, size_t size) {
 }
 
 size_t os_allocation_size(void *pointer) { return malloc_usable_size(pointer); }
+
+int os_install_hooks(void) {
+    int error = os_install_signal_hooks();
+    if (!error) error = install_descriptor_hooks();
+    if (!error) error = install_io_hooks();
+    if (!error) error = install_allocation_hooks();
+    return error ? error : install_mapping_hooks();
+}

@@ -3,7 +3,7 @@
  * Slots that already hold a function's address are rewritten. So is the symbol that defines it,
  * which makes the loader bind later libraries and lazy slots to the replacement by itself:
  * hooking dlopen instead would change whose search path it uses. */
-#include "os.h"
+#include "linux_hooks.h"
 
 #include <errno.h>
 #include <link.h>
@@ -44,7 +44,7 @@ static const ElfW(Phdr) * segment_of(const Object *object, uint32_t type, uintpt
     return NULL;
 }
 
-bool os_inside_allocator(const void *code) {
+bool is_inside_allocator(const void *code) {
     return segment_of(&allocator, PT_LOAD, (uintptr_t)code) != NULL;
 }
 
@@ -181,7 +181,7 @@ static int find_libc(Object *object, size_t size, void *data) {
     return 1;
 }
 
-int os_redirect(const Hook *hooks, int count) {
+int redirect(const Hook *hooks, int count) {
     Redirection jobs[count];
     dl_iterate_phdr(find_libc, NULL);
     for (int i = 0; i < count; i++) {

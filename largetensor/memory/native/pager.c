@@ -10,6 +10,7 @@
 #include "descriptors.h"
 #include "os.h"
 #include "spans.h"
+#include "spill.h"
 
 #define HUGE_FRAMES 2048
 #define SMALL_FRAMES 8192
@@ -83,7 +84,7 @@ static Bucket *bucket_of(const uint8_t *address) {
 }
 
 int pager_open(void) {
-    frame_file = descriptor_keep(os_frame_file());
+    frame_file = os_frame_file();
     if (frame_file < 0 || ftruncate(frame_file, FILE_SIZE) != 0) return errno;
     if (!frame_memory) {
         uint8_t *start = os_reserve(NULL, FILE_SIZE + HUGE_CHUNK);
@@ -93,7 +94,7 @@ int pager_open(void) {
     if (mmap(frame_memory, FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, frame_file,
              0) == MAP_FAILED)
         return errno;
-    os_keep_out_of_dumps(frame_memory, FILE_SIZE);
+    keep_out_of_dumps(frame_memory, FILE_SIZE);
 
     pools[0] = (Pool){.frame_size = HUGE_CHUNK,
                       .capacity = HUGE_FRAMES,
@@ -118,7 +119,8 @@ bool pager_is_open(void) { return pools[0].frames != NULL; }
 
 void pager_reopen_after_fork(void) {
     descriptor_close(frame_file);
-    if (pager_open() != 0) core_stop(STOP_SYSTEM);
+    int error = pager_open();
+    if (error) core_stop(STOP_SYSTEM, error);
 }
 
 static void retire(Frame *frame) {
@@ -149,7 +151,7 @@ static void set_mapping(const Frame *frame, Mapping mapping) {
         bool changed = mapping == UNMAP ? os_reserve(address, part) != NULL
                                         : os_map_frame(address, part, writable, frame_file,
                                                        frame->file_offset + done);
-        if (!changed) core_stop(STOP_SYSTEM);
+        if (!changed) core_stop(STOP_SYSTEM, errno);
     }
 }
 
@@ -201,7 +203,7 @@ static void make_room(Pool *pool) {
             other->resident_count * other->frame_size > pool->resident_count * pool->frame_size
                 ? other
                 : pool;
-        if (larger->resident_count == 0) core_stop(STOP_INCOMPRESSIBLE);
+        if (larger->resident_count == 0) core_stop(STOP_INCOMPRESSIBLE, spill_error());
         evict_oldest(larger);
     }
 }
@@ -222,8 +224,10 @@ static Frame *take_frame(Pool *pool, View content) {
         forget_content(frame); /* a forked child inherits the record, but not the frame */
     }
     status->frame_bytes += pool->frame_size;
-    if (pool->frame_size == HUGE_CHUNK)
-        status->huge_frames += os_make_huge(frame_memory + frame->file_offset, HUGE_CHUNK);
+    int64_t at = frame->file_offset;
+    Backing backing = os_back_frame(frame_memory + at, pool->frame_size, frame_file, at);
+    if (backing == BACKING_REFUSED) core_stop(STOP_SYSTEM, errno);
+    status->huge_frames += backing == BACKING_HUGE_PAGE;
     return frame;
 }
 

@@ -45,7 +45,7 @@ static bool goes_on_sharing(Region *region) {
 
 /* Small chunks cost less to touch, and many more of them fit the budget. */
 static void answer_stall(void) {
-    if (last_chance) core_stop(STOP_THRASHING);
+    if (last_chance) core_stop(STOP_THRASHING, 0);
     int64_t chunks = 0, reuses = 0;
     for (Region *region = regions; region; region = region->next) {
         if (!is_busy(region)) continue;

@@ -1,7 +1,6 @@
 #include "region.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "os.h"
 #include "spans.h"
@@ -41,7 +40,7 @@ static int64_t bitmap_size(const Region *region) { return region->length / HUGE_
 
 Region *region_create(int64_t size, View initial, int64_t guard) {
     if (size > LARGEST_REGION) return NULL;
-    int64_t length = round_up(max64(size, 1), getpagesize());
+    int64_t length = round_up(max64(size, 1), os_page_size());
     guard = round_up(guard, GRANULE);
     uint8_t *start = reserve_granules(reserved_size(length, guard));
     if (!start) return guard > GRANULE ? region_create(size, initial, GRANULE) : NULL;

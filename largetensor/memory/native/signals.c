@@ -1,17 +1,18 @@
-/* The fault handler. It stays in front of any other, and passes real crashes on to that one. */
+#include "signals.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "hooks.h"
 #include "os.h"
 #include "pager.h"
+#include "stack.h"
 
 static struct sigaction next_actions[NSIG];
 static pid_t handler_process;
+static bool is_hooked;
 
 static bool is_fault(int number) { return number == SIGSEGV || number == SIGBUS; }
 static struct sigaction *next_action(int number) { return &next_actions[number]; }
@@ -42,17 +43,13 @@ static bool serve(uint8_t *address, Access access) {
     return served;
 }
 
-static void mark(const char *line) {
-    if (write(STDERR_FILENO, line, strlen(line)) < 0) return;
-}
-
 /* For native_stack.py. Only once, since the next handler may raise the signal again. */
 static void report_stack(void) {
     static atomic_flag reported = ATOMIC_FLAG_INIT;
     if (!core_is_supervised() || atomic_flag_test_and_set(&reported)) return;
-    mark("<native stack>\n");
-    os_write_stack(STDERR_FILENO);
-    mark("</native stack>\n");
+    core_say("<native stack>\n");
+    stack_write(STDERR_FILENO);
+    core_say("</native stack>\n");
 }
 
 static void pass_on(int number, siginfo_t *info, ucontext_t *context, bool sent) {
@@ -86,75 +83,46 @@ static void on_fatal(int number, siginfo_t *info, void *context) {
 int install_crash_reports(void) {
     static const int fatal[] = {SIGABRT, SIGFPE, SIGILL};
     struct sigaction action = {.sa_sigaction = on_fatal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-    os_prepare_stack();
+    stack_prepare();
     for (int i = 0; i < COUNT(fatal); i++)
         if (sigaction(fatal[i], &action, next_action(fatal[i])) != 0) return errno;
     return 0;
 }
 
-int install_fault_handler(void) {
-    if (handler_process) return 0;
-    handler_process = getpid();
+static bool take_signal(int number, struct sigaction *displaced) {
     struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     sigfillset(&action.sa_mask);
-    bool installed = sigaction(SIGSEGV, &action, next_action(SIGSEGV)) == 0 &&
-                     sigaction(SIGBUS, &action, next_action(SIGBUS)) == 0;
-    return installed ? 0 : errno;
+    return sigaction(number, &action, displaced) == 0;
+}
+
+int install_fault_handler(void) {
+    static int error;
+    if (handler_process) return error;
+    handler_process = getpid();
+    if (!take_signal(SIGSEGV, next_action(SIGSEGV)) || !take_signal(SIGBUS, next_action(SIGBUS)))
+        error = errno;
+    return error;
 }
 
 void signals_after_fork(void) { handler_process = getpid(); }
+void signals_are_hooked(void) { is_hooked = true; }
 
-/* A child of vfork shares these variables but not the handlers, so it gets the real call. */
-static bool is_ours(int number) { return is_fault(number) && getpid() == handler_process; }
-
-/* A fault in a thread that blocks it would kill the process. */
-static const sigset_t *without_faults(int how, const sigset_t *set, sigset_t *copy) {
-    if (!set || how == SIG_UNBLOCK) return set;
-    *copy = *set;
-    sigdelset(copy, SIGSEGV);
-    sigdelset(copy, SIGBUS);
-    return copy;
+/* A child of vfork shares these variables but not the handlers. */
+struct sigaction *action_behind_handler(int number) {
+    return is_fault(number) && getpid() == handler_process ? next_action(number) : NULL;
 }
 
-static int hooked_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
-    if (!is_ours(number)) {
-        struct sigaction copy;
-        if (action) {
-            copy = *action;
-            without_faults(SIG_BLOCK, &action->sa_mask, &copy.sa_mask);
-        }
-        return sigaction(number, action ? &copy : NULL, old);
-    }
-    struct sigaction previous = *next_action(number);
-    if (action) *next_action(number) = *action;
-    if (old) *old = previous;
-    return 0;
+static void reclaim(int number) {
+    struct sigaction displaced;
+    if (!take_signal(number, &displaced)) core_stop(STOP_SYSTEM, errno);
+    if (displaced.sa_sigaction == on_fault) return;
+    /* It would pass a crash back to the handler that it found, so it gets only one turn. */
+    displaced.sa_flags |= (int)SA_RESETHAND;
+    *next_action(number) = displaced;
 }
 
-typedef void (*Handler)(int);
-
-static Handler hooked_signal(int number, Handler handler) {
-    if (!is_ours(number)) return signal(number, handler);
-    struct sigaction action = {.sa_handler = handler}, old;
-    hooked_sigaction(number, &action, &old);
-    return old.sa_handler;
-}
-
-static int hooked_pthread_sigmask(int how, const sigset_t *set, sigset_t *old) {
-    sigset_t copy;
-    return pthread_sigmask(how, without_faults(how, set, &copy), old);
-}
-
-static int hooked_sigprocmask(int how, const sigset_t *set, sigset_t *old) {
-    sigset_t copy;
-    return sigprocmask(how, without_faults(how, set, &copy), old);
-}
-
-int install_signal_hooks(void) {
-    static const Hook hooks[] = {HOOK(sigaction), HOOK(signal), HOOK(pthread_sigmask),
-                                 HOOK(sigprocmask)};
-    static bool installed;
-    if (installed) return 0;
-    installed = true;
-    return os_redirect(hooks, COUNT(hooks));
+void reclaim_fault_signals(void) {
+    if (!handler_process || is_hooked) return;
+    reclaim(SIGSEGV);
+    reclaim(SIGBUS);
 }

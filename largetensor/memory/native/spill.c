@@ -1,7 +1,6 @@
 #include "spill.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <errno.h>
 #include <unistd.h>
 
 #include "descriptors.h"
@@ -19,14 +18,15 @@ typedef struct {
 } Extent;
 
 static SpillFile *writable_file;
+static int last_error;
+
+int spill_error(void) { return last_error; }
 
 static SpillFile *open_file(void) {
-    static char path[sizeof settings.spill_folder + 32];
-    int descriptor = mkstemp(strcat(strcpy(path, settings.spill_folder), "/largetensor-XXXXXX"));
+    int descriptor = descriptor_of_temporary_file();
     if (descriptor < 0) return NULL;
-    unlink(path);
     SpillFile *file = store_allocate(sizeof *file);
-    file->descriptor = descriptor_keep(descriptor);
+    file->descriptor = descriptor;
     return file;
 }
 
@@ -38,10 +38,14 @@ static void close_if_unused(SpillFile *file) {
 }
 
 Form *spill_write(const uint8_t *data, int64_t size) {
+    last_error = 0;
     if (status->spilled_bytes + size > settings.spill_limit) return NULL;
-    if (!writable_file && !(writable_file = open_file())) return NULL;
+    if (!writable_file && !(writable_file = open_file())) {
+        last_error = errno;
+        return NULL;
+    }
     SpillFile *file = writable_file;
-    if (pwrite(file->descriptor, data, (size_t)size, file->size) != size) {
+    if ((last_error = descriptor_write(file->descriptor, data, size, file->size))) {
         close_if_unused(file);
         return NULL;
     }
@@ -56,8 +60,8 @@ Form *spill_write(const uint8_t *data, int64_t size) {
 
 void spill_read(const Form *form, int64_t position, uint8_t *out, int64_t size) {
     const Extent *extent = (const Extent *)form->data;
-    if (pread(extent->file->descriptor, out, (size_t)size, extent->offset + position) != size)
-        core_stop(STOP_SYSTEM);
+    ssize_t got = pread(extent->file->descriptor, out, (size_t)size, extent->offset + position);
+    if (got != size) core_stop(STOP_SYSTEM, got < 0 ? errno : EIO);
 }
 
 void spill_release(const Form *form) {

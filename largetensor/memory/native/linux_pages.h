@@ -1,6 +1,6 @@
 /* Changes to whole pages of a region, as mmap and its kin make them. Call with the lock. */
-#ifndef LT_PAGES_H
-#define LT_PAGES_H
+#ifndef LT_LINUX_PAGES_H
+#define LT_LINUX_PAGES_H
 
 #include "spans.h"
 

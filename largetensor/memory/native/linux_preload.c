@@ -2,6 +2,7 @@
 #include "preload.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,8 @@
 #include <unistd.h>
 
 #include "descriptors.h"
-#include "hooks.h"
+#include "linux_hooks.h"
+#include "start.h"
 
 #define VARIABLE(name) getenv("LARGETENSOR_EXEC_" name)
 
@@ -22,7 +24,7 @@ static Status *shared_status;
 
 void preload_amend_settings(void) {
     if (!threshold) return;
-    settings.transparent = !settings.threshold;
+    settings.transparent = settings.threshold == 0;
     settings.budget = settings.transparent ? budget : min64(budget, settings.budget);
     if (!settings.transparent) return;
     settings.threshold = threshold;
@@ -34,7 +36,7 @@ void preload_amend_settings(void) {
 void preload_share_status(void) {
     static char path[sizeof status_folder + 8];
     if (!threshold) return;
-    int file = descriptor_keep(mkstemp(strcat(strcpy(path, status_folder), "/XXXXXX")));
+    int file = descriptor_keep(mkostemp(strcat(strcpy(path, status_folder), "/XXXXXX"), O_CLOEXEC));
     if (file < 0) return;
     if (flock(file, LOCK_EX) != 0 || write(file, status, sizeof *status) != sizeof *status ||
         core_share_status(file) != 0) {
@@ -63,7 +65,7 @@ void preload_after_fork(void) {
 void preload_resign(void) {
     if (!threshold) return;
     drop_status_file();
-    threshold = settings.threshold = status->frame_limit = 0;
+    settings.threshold = threshold = status->frame_limit = 0;
     settings.transparent = settings.preloaded = false;
 }
 
@@ -77,7 +79,7 @@ __attribute__((constructor)) static void start_if_launched(void) {
     if (!folder || !library || !preloaded || !strstr(preloaded, library)) return;
     int saved_errno = errno;
     snprintf(status_folder, sizeof status_folder, "%s", folder);
-    snprintf(settings.spill_folder, sizeof settings.spill_folder, "%s", spill ? spill : "");
+    snprintf(settings.folder, sizeof settings.folder, "%s", spill ? spill : "");
     settings.spill_limit = number(VARIABLE("SPILL_LIMIT"));
     settings.preloaded = true;
     budget = number(VARIABLE("BUDGET"));

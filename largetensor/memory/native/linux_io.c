@@ -9,8 +9,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "hooks.h"
-#include "os.h"
+#include "linux_hooks.h"
+#include "region.h"
 
 #define BUFFER_SIZE MIB
 #define BUFFER_ALIGNMENT (4 * KIB) /* for files opened with O_DIRECT */
@@ -167,6 +167,7 @@ static ssize_t hooked_pwritev(int descriptor, const struct iovec *parts, int cou
     return transfer_vector(how, parts, count);
 }
 
+#ifdef RWF_NOWAIT /* older C libraries lack these two */
 static ssize_t hooked_preadv2(int descriptor, const struct iovec *parts, int count, off_t at,
                               int flags) {
     if (flags || !any_mocked(parts, count)) return preadv2(descriptor, parts, count, at, flags);
@@ -180,6 +181,7 @@ static ssize_t hooked_pwritev2(int descriptor, const struct iovec *parts, int co
     return at == -1 ? hooked_writev(descriptor, parts, count)
                     : hooked_pwritev(descriptor, parts, count, at);
 }
+#endif
 
 /* What _FORTIFY_SOURCE calls when it knows the buffer's size. */
 static void check_fits(size_t size, size_t room) {
@@ -229,21 +231,19 @@ static size_t hooked_fwrite_unlocked(const void *memory, size_t item, size_t cou
 
 int install_io_hooks(void) {
     static const Hook hooks[] = {
-        HOOK(read),           HOOK(write),
-        HOOK(pread),          HOOK(pwrite),
-        HOOK(pread64),        HOOK(pwrite64),
-        HOOK(readv),          HOOK(writev),
-        HOOK(preadv),         HOOK(pwritev),
-        HOOK(preadv64),       HOOK(pwritev64),
-        HOOK(preadv2),        HOOK(pwritev2),
-        HOOK(preadv64v2),     HOOK(pwritev64v2),
-        HOOK(recv),           HOOK(send),
-        HOOK(fread),          HOOK(fwrite),
-        HOOK(fread_unlocked), HOOK(fwrite_unlocked),
-        HOOK(fputs),          HOOK(puts),
-        HOOK(getrandom),      HOOK(__read_chk),
-        HOOK(__pread_chk),    HOOK(__pread64_chk),
-        HOOK(__recv_chk),     HOOK(__fread_chk),
+        HOOK(read),        HOOK(write),          HOOK(pread),
+        HOOK(pwrite),      HOOK(pread64),        HOOK(pwrite64),
+        HOOK(readv),       HOOK(writev),         HOOK(preadv),
+        HOOK(pwritev),     HOOK(preadv64),       HOOK(pwritev64),
+        HOOK(recv),        HOOK(send),           HOOK(fread),
+        HOOK(fwrite),      HOOK(fread_unlocked), HOOK(fwrite_unlocked),
+        HOOK(fputs),       HOOK(puts),           HOOK(getrandom),
+        HOOK(__read_chk),  HOOK(__pread_chk),    HOOK(__pread64_chk),
+        HOOK(__recv_chk),  HOOK(__fread_chk),
+#ifdef RWF_NOWAIT
+        HOOK(preadv2),     HOOK(pwritev2),       HOOK(preadv64v2),
+        HOOK(pwritev64v2),
+#endif
     };
-    return os_redirect(hooks, COUNT(hooks));
+    return redirect(hooks, COUNT(hooks));
 }

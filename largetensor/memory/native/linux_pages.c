@@ -1,5 +1,6 @@
-#include "pages.h"
+#include "linux_pages.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -49,7 +50,7 @@ void pages_protect(Pages pages, SpanState state) {
 
 void pages_reset(Pages pages, SpanState state) {
     pages_clear(pages);
-    if (!os_reserve(pages_address(pages), pages.size)) core_stop(STOP_SYSTEM);
+    if (!os_reserve(pages_address(pages), pages.size)) core_stop(STOP_SYSTEM, errno);
     pages_protect(pages, state);
 }
 

@@ -1,0 +1,15 @@
+"""Switches in the environment, so that they reach every process of a run."""
+
+import os
+
+SKIP_VARIABLE = "LARGETENSOR_SKIP"
+PORTABLE_VARIABLE = "LARGETENSOR_PORTABLE"
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def reason_to_skip() -> str:
+    is_on = is_switched_on(SKIP_VARIABLE)
+    return f"large checks are switched off by --lt-skip or {SKIP_VARIABLE}" if is_on else ""
