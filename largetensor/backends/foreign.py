@@ -25,9 +25,10 @@ def as_numpy(value: Any) -> Any:
 
 def as_array(value: Any) -> Any:
     """Like `as_numpy`, but what is on a GPU stays there, as a `DeviceArray`."""
-    owner = _owner(value, imported_backends())
-    if owner is None or (on_device := owner.to_device(value)) is None:
-        return as_numpy(value)
+    if (owner := _owner(value, imported_backends())) is None:
+        return value
+    if (on_device := owner.to_device(value)) is None:
+        return owner.to_numpy(value)
     on_device.device.synchronize()
     return on_device
 

@@ -28,9 +28,7 @@ class Trait(enum.Flag):
     PROMOTES = enum.auto()  # the result's dtype follows the library's promotion rules
     SHAPE_ONLY = enum.auto()  # it does not read its inputs' values
     QUICK = enum.auto()  # it is in the quick profile
-    FAR = (
-        enum.auto()
-    )  # it runs past 2^32 too, where its count overflows or its own axis passes 2^31
+    FAR = enum.auto()  # it runs past 2^32 too: only there does its count or own axis pass 2^31
     SLOW = enum.auto()  # it stops past 2^31
     # These admit a variation in the full profile.
     GRADIENTS = enum.auto()  # rows along N are independent, and it is differentiable

@@ -10,6 +10,8 @@ from largetensor.model.quantities import parse_bytes
 from largetensor.model.switches import reason_to_skip
 from largetensor.suite.options import PREFIX
 
+_HELD = pytest.StashKey[contextlib.ExitStack]()
+
 
 def reserve_for(item: pytest.Item, marker: pytest.Mark) -> None:
     """Holds the memory from before the test's fixtures are set up until they are torn down."""
@@ -29,12 +31,9 @@ def reserve_for(item: pytest.Item, marker: pytest.Mark) -> None:
         if item.config.getoption(PREFIX + "strict"):
             raise pytest.fail.Exception(f"no_room: {error}", pytrace=False) from None
         raise pytest.skip.Exception(f"no_room: {error}", _use_item_location=True) from None
-    item.stash[HELD] = held
-
-
-HELD = pytest.StashKey[contextlib.ExitStack]()
+    item.stash[_HELD] = held
 
 
 def release_for(item: pytest.Item) -> None:
-    if HELD in item.stash:
-        item.stash[HELD].close()
+    if _HELD in item.stash:
+        item.stash[_HELD].close()

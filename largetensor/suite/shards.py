@@ -71,12 +71,6 @@ class Division:
         return _hash(repr(sorted(self._places.items())))[:16]
 
 
-def shard_of(
-    cases: Sequence[Item], shard: str | None, recorded: Mapping[str, float] | None = None
-) -> list[Item]:
-    return Division(cases, shard, recorded).own(cases)
-
-
 def dealt(items: Sequence[Anything], workers: int) -> list[Anything]:
     """So that the first items start first: xdist gives each worker one stretch of the list."""
     # It makes the shorter stretches first.

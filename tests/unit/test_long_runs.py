@@ -13,7 +13,7 @@ import pytest
 
 import largetensor as lt
 from largetensor.report.live_file import LiveFile
-from largetensor.suite.shards import shard_of
+from largetensor.suite.shards import Division
 
 RUN = ("run", "negative", "add", "flip", "--boundaries=2^16", "--json=out.json")
 # Only saving is limited: a worker's mocked memory is a file too.
@@ -45,16 +45,17 @@ def finished(folder):
 @pytest.mark.parametrize("count", [1, 7, 150])
 def test_shards_are_disjoint_complete_and_even(count):
     cases = [SimpleNamespace(id=f"case-{i}") for i in range(100)]
-    shards = [[c.id for c in shard_of(cases, f"{i + 1}/{count}")] for i in range(count)]
+    divisions = (Division(cases, f"{i + 1}/{count}", None) for i in range(count))
+    shards = [[c.id for c in each.own(cases)] for each in divisions]
     assert sorted(i for shard in shards for i in shard) == sorted(c.id for c in cases)
     assert max(map(len, shards)) - min(map(len, shards)) <= 1
-    assert {c.id for c in shard_of(cases[::-1], f"1/{count}")} == set(shards[0])
+    assert {c.id for c in Division(cases[::-1], f"1/{count}", None).own(cases)} == set(shards[0])
 
 
 @pytest.mark.parametrize("text", ["0/2", "3/2", "1/0", "2", "-1/2", "a/b", "", "1/2/3"])
 def test_a_bad_shard_is_a_usage_error(text):
     with pytest.raises(lt.UsageError, match="counting from 1"):
-        shard_of([], text)
+        Division([], text, None)
 
 
 def test_an_empty_shard_ran_nothing(cli):

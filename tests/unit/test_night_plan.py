@@ -16,7 +16,7 @@ from largetensor.nightly.plan import OWN_TESTS, Step, Task
 from largetensor.report.changes import compare
 from largetensor.report.history import durations_of
 from largetensor.suite.launch import distribution
-from largetensor.suite.shards import Division, dealt, shard_of
+from largetensor.suite.shards import Division, dealt
 
 
 def tasks_of(names, baseline):
@@ -105,8 +105,9 @@ def test_shards_by_duration_are_disjoint_complete_and_even(durations, count):
     shards, digests = [], set()
     for i in range(count):
         random.Random(i).shuffle(cases)
-        shards.append([case.id for case in shard_of(cases, f"{i + 1}/{count}", recorded)])
-        digests.add(Division(cases, f"{i + 1}/{count}", recorded).digest)
+        division = Division(cases, f"{i + 1}/{count}", recorded)
+        shards.append([case.id for case in division.own(cases)])
+        digests.add(division.digest)
     assert (sorted(name for shard in shards for name in shard), len(digests)) == (
         sorted(recorded),
         1,
@@ -118,7 +119,7 @@ def test_shards_by_duration_are_disjoint_complete_and_even(durations, count):
 def test_a_long_case_has_a_shard_to_itself():
     cases = [SimpleNamespace(id=name) for name in "abcdef"]
     baseline = content([result(name, seconds=50 if name == "c" else 10) for name in "abcdef"])
-    assert shard_of(cases, "1/2", durations_of(baseline, "mocked")) == [cases[2]]
+    assert Division(cases, "1/2", durations_of(baseline, "mocked")).own(cases) == [cases[2]]
     assert durations_of(baseline, "physical") == {}
     assert durations_of(content(baseline["results"], settings={"shard": "1/2"}), "mocked") == {}
 

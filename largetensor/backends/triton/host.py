@@ -27,10 +27,6 @@ _ESCAPES = ("numpy", "tolist", "__array__", "__dlpack__")
 _LARGEST_FOLLOWED = 2**20  # bytes, for which programs are run or which count as written
 
 
-class Dependent(Unsupported):
-    """The launcher itself looked at a value that is not known."""
-
-
 def _tensors(value: Any) -> list[Any]:
     found = (each for each in leaves(value) if isinstance(each, torch.Tensor))
     return [each for each in found if each.layout == torch.strided and each.numel()]
@@ -112,9 +108,9 @@ class _Host:
         try:
             result = func(*inputs, **options)
         except RuntimeError as error:
-            raise Dependent(reason) from error
+            raise Unsupported(reason) from error
         if not (results := _tensors(result)):
-            raise Dependent(reason)
+            raise Unsupported(reason)
         is_elementwise = torch.Tag.pointwise in func.tags or name in _COPYING
         for each in results:
             alike = all(_is_whole(x) and x.shape == each.shape for x in (each, *unknown))
@@ -167,7 +163,7 @@ class _Escapes(TorchFunctionMode):  # type: ignore[misc]
         for tensor in _tensors(inputs) if name == "data_ptr" else ():
             self._host.note_address(tensor)
         if name in _ESCAPES and (unknown := self._host.unknown(_tensors(inputs))):
-            raise Dependent(self._host.reason(name, unknown[0]))
+            raise Unsupported(self._host.reason(name, unknown[0]))
         return func(*inputs, **(options or {}))
 
 

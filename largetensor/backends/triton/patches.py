@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
@@ -193,5 +192,3 @@ def install() -> None:
     interpreter.InterpretedFunction.run = _launch
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
     Autotuner.run = _tuned(Autotuner.run, Autotuner.prune_configs)
-    if not triton.knobs.runtime.interpret:
-        raise Unsupported("Triton was imported before its interpreter could be chosen")

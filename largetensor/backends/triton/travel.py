@@ -1,6 +1,7 @@
 """A kernel travels as its Python function, and is decorated again: the worker may interpret it."""
 
 import linecache
+import pkgutil
 import sys
 from typing import Any
 
@@ -19,10 +20,6 @@ def _rebuilt(decorator: str, fn: Any, options: dict[str, Any], lines: list[str])
     return getattr(triton, decorator)(fn, **options)
 
 
-def _imported(module: str, name: str) -> Any:
-    return getattr(__import__(module, fromlist=[name]), name)
-
-
 def reduce(value: Any) -> Any:
     kind = type(value).__name__
     if kind not in ("JITFunction", "InterpretedFunction", "ConstexprFunction"):
@@ -31,7 +28,7 @@ def reduce(value: Any) -> Any:
     home = fn.__module__
     is_importable = home != "__main__" and home not in cloudpickle.list_registry_pickle_by_value()
     if is_importable and getattr(sys.modules.get(home), fn.__name__, None) is value:
-        return _imported, (home, fn.__name__)
+        return pkgutil.resolve_name, (f"{home}:{fn.__name__}",)
     lines = linecache.getlines(fn.__code__.co_filename, fn.__globals__)
     if kind == "ConstexprFunction":
         return _rebuilt, ("constexpr_function", fn, {}, lines)
