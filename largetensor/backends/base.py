@@ -13,7 +13,7 @@ import numpy as np
 from largetensor.backends.spelling import Spelling
 from largetensor.memory.cuda import arrays, driver
 from largetensor.memory.cuda.arrays import DeviceArray
-from largetensor.model.dtypes import Array, DType, is_numeric
+from largetensor.model.dtypes import Array, DType, is_inexact, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
 from largetensor.model.quantities import MIB
@@ -214,6 +214,11 @@ class Backend(abc.ABC):
     def device_bytes(self, size: int) -> Any:
         """A fresh array of this many bytes, from the library's own allocator for its GPU."""
         raise Unsupported(f"the {self.name} backend has no arrays on a GPU")
+
+
+def result_dtype(op: str, common: DType, quotient: str = "float64") -> DType:
+    """The operands' common dtype, unless integers are divided."""
+    return np.dtype(quotient) if op == "divide" and not is_inexact(common) else common
 
 
 def tf32_is_overridden() -> bool:

@@ -8,12 +8,18 @@ from typing import Any
 import cupy
 import numpy as np
 
-from largetensor.backends.base import Backend, Operand, Unsupported, tf32_is_overridden
+from largetensor.backends.base import (
+    Backend,
+    Operand,
+    Unsupported,
+    result_dtype,
+    tf32_is_overridden,
+)
 from largetensor.backends.operators.cupy import OPERATORS
 from largetensor.backends.spelling import Spelling
 from largetensor.memory.cuda import driver
 from largetensor.memory.cuda.arrays import DeviceArray
-from largetensor.model.dtypes import DTYPES, Array, DType, is_inexact, is_numeric
+from largetensor.model.dtypes import DTYPES, Array, DType, is_numeric
 from largetensor.model.tolerance import MATMUL
 
 _LACKING = re.compile(
@@ -75,8 +81,7 @@ class _CuPy(Backend):
         return _ATOMIC.get((op, dtype), dtype)
 
     def promoted(self, op: str, *operands: Operand) -> DType | None:
-        common = cupy.result_type(*operands)
-        return np.dtype("float64") if op == "divide" and not is_inexact(common) else common
+        return result_dtype(op, cupy.result_type(*operands))
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         told = re.search("MemoryAllocation|OUT_OF_MEMORY|ALLOC_FAILED|bad_alloc", str(error))

@@ -18,6 +18,7 @@ from largetensor.backends.base import (
     Pullback,
     Unsupported,
     call_with,
+    result_dtype,
 )
 from largetensor.backends.operators.jax import OPERATORS
 from largetensor.backends.spelling import Spelling
@@ -213,9 +214,7 @@ class _Jax(Backend):
     def promoted(self, op: str, *operands: Operand) -> DType | None:
         with self._own_mode():
             common = np.dtype(jnp.result_type(*operands))
-        if op != "divide" or is_inexact(common):
-            return common
-        return np.dtype("float64" if common.itemsize == 8 else "float32")
+        return result_dtype(op, common, "float64" if common.itemsize == 8 else "float32")
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return super().is_out_of_memory(error) or bool(

@@ -19,11 +19,12 @@ from largetensor.backends.base import (
     Unsupported,
     call_with,
     limited_pools,
+    result_dtype,
 )
 from largetensor.backends.operators import Operators, mxnet_nd, mxnet_np
 from largetensor.backends.spelling import Spelling
 from largetensor.memory import mocked
-from largetensor.model.dtypes import DTYPES, Array, DType, is_inexact, is_numeric
+from largetensor.model.dtypes import DTYPES, Array, DType, is_numeric
 
 if not mx.runtime.Features().is_enabled("INT64_TENSOR_SIZE"):
     raise ImportError(f"this build of {mx.__version__} has no 64-bit tensor sizes")
@@ -203,9 +204,7 @@ class _MXNet(Backend):
             common = np.dtype(mx.np.result_type(*operands))
         except TypeError:
             return None
-        if op != "divide" or is_inexact(common):
-            return common
-        return np.dtype("float64" if mx.util.is_np_default_dtype() else "float32")
+        return result_dtype(op, common, "float64" if mx.util.is_np_default_dtype() else "float32")
 
     @contextlib.contextmanager
     def threads(self, count: int) -> Iterator[None]:

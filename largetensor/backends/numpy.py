@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Backend, Operand, Trainable, limited_pools
+from largetensor.backends.base import Backend, Operand, Trainable, limited_pools, result_dtype
 from largetensor.backends.operators.numpy import OPERATORS
 from largetensor.backends.spelling import Spelling
-from largetensor.model.dtypes import Array, DType, is_inexact
+from largetensor.model.dtypes import Array, DType
 
 _LARGEST_POOLED, _POOL_DEPTH = 1024, 8
 _LACKING = re.compile(
@@ -37,8 +37,7 @@ class _NumPy(Backend):
         return isinstance(error, TypeError) and bool(_LACKING.search(str(error)))
 
     def promoted(self, op: str, *operands: Operand) -> DType | None:
-        common = np.result_type(*operands)
-        return np.dtype("float64") if op == "divide" and not is_inexact(common) else common
+        return result_dtype(op, np.result_type(*operands))
 
     def threads(self, count: int) -> AbstractContextManager[Any]:
         return limited_pools(count)

@@ -7,7 +7,8 @@ import cupy
 import cupyx.scipy.special
 
 from largetensor.backends.operators import Operators, Table
-from largetensor.backends.operators.updates import updates_of
+from largetensor.backends.operators.numpy import shared_with_imitators
+from largetensor.backends.operators.updates import in_place
 
 
 def _take(x: Any, indices: Any, axis: int | None, mode: str = "wrap", **options: Any) -> Any:
@@ -21,11 +22,6 @@ def _pick(x: Any, indices: Any, axis: int = -1, keepdims: bool = False, mode: st
         raise NotImplementedError(f"take_along_axis always wraps, and has no mode {mode}")
     picked = cupy.take_along_axis(x, cupy.expand_dims(indices, axis), axis)
     return picked if keepdims else picked.squeeze(axis)
-
-
-def _shuffle(x: Any) -> Any:
-    cupy.random.shuffle(x)
-    return x
 
 
 def _drawing(name: str, **options: Any) -> Any:
@@ -56,26 +52,16 @@ def _compressed(kind: str) -> Any:
 
 _AS_NAMED = "laplace logistic gumbel lognormal pareto power rayleigh weibull choice poisson"
 _TABLE: Table = {
-    "advanced_index": lambda x, key: x[key],
-    "slice": lambda x, key: x[key].copy(),
+    **shared_with_imitators(cupy),
     "take": _take,
     "pick": _pick,
-    **updates_of(cupy),
-    "astype": lambda x, dtype: x.astype(dtype),
     "asarray": lambda x: cupy.array(x),
-    "clip": lambda x, min, max, **options: cupy.clip(x, min, max, **options),
-    "cumsum": lambda x, **options: cupy.cumsum(x, **options),
-    "cumprod": lambda x, **options: cupy.cumprod(x, **options),
     "sort": lambda x, axis, stable=False: cupy.sort(x, axis),  # it is always stable
     "argsort": lambda x, axis, stable=False: cupy.argsort(x, axis),
-    "kthvalue": lambda x, k, axis: cupy.partition(x, k, axis).take(k, axis),
-    "average": lambda x, weights, axis: cupy.average(x, axis, weights),
-    "histogram": lambda x, **options: cupy.histogram(x, **options)[0],
     "rsqrt": lambda x: cupyx.rsqrt(x),
     "sigmoid": lambda x: cupyx.scipy.special.expit(x),
     "log_sigmoid": lambda x: cupyx.scipy.special.log_expit(x),
     "solve_triangular": lambda a, b: _scipy("linalg").solve_triangular(a, b),
-    "lstsq": None,  # it takes no batch
     "kl_div": None,  # it is SciPy's, and no loss
     # These pass through the host, whole.
     "save": None,
@@ -92,7 +78,7 @@ _TABLE: Table = {
         f"random_{name}": _drawing(name)
         for name in (*_AS_NAMED.split(), "geometric", "negative_binomial")
     },
-    "random_shuffle": _shuffle,
+    "random_shuffle": in_place(cupy.random, "shuffle"),
     "sparse_from_dense": lambda x: _coo_parts(_scipy("sparse").coo_matrix(x)),
     "sparse_csr_matrix": _compressed("csr"),
     "sparse_to_csc": _compressed("csc"),

@@ -5,6 +5,7 @@ from typing import Any
 import mxnet as mx
 
 from largetensor.backends.operators import Operators, Table
+from largetensor.backends.operators.updates import assign
 
 _EPSILON = 1e-5
 
@@ -68,11 +69,6 @@ def _take(x: Any, indices: Any, axis: int | None, **options: Any) -> Any:
     return checked(mx.nd.take(x, indices, axis=axis, **options))
 
 
-def _assign(x: Any, key: Any, values: Any) -> Any:
-    x[key] = values
-    return x
-
-
 def _read(x: Any, key: Any) -> Any:
     if isinstance(key, mx.nd.NDArray) and key.dtype == mx.np.bool:
         return mx.nd.contrib.boolean_mask(x, key)
@@ -107,14 +103,14 @@ def _batch_norm(x: Any, mean: Any, var: Any) -> Any:
         return mx.nd.BatchNorm(x, *_unit(x, 1), *running, eps=_EPSILON)
 
 
-def _pooling(kind: str) -> Any:
-    return lambda x, size: mx.nd.Pooling(
+def pooling(pool: Any, kind: str) -> Any:
+    return lambda x, size: pool(
         x, kernel=(size,) * (x.ndim - 2), stride=(size,) * (x.ndim - 2), pool_type=kind
     )
 
 
-def _convolution(name: str, filters: int) -> Any:
-    return lambda x, kernel: getattr(mx.nd, name)(
+def convolution(convolve: Any, filters: int) -> Any:
+    return lambda x, kernel: convolve(
         x, kernel, kernel=kernel.shape[2:], num_filter=kernel.shape[filters], no_bias=True
     )
 
@@ -145,8 +141,8 @@ def _recurrent(mode: str) -> Any:
     return layer
 
 
-def _ragged(name: str) -> Any:
-    return lambda x, lengths: getattr(mx.nd, name)(x, lengths, use_sequence_length=True)
+def ragged(module: Any, name: str) -> Any:
+    return lambda x, lengths: getattr(module, name)(x, lengths, use_sequence_length=True)
 
 
 def _drawing(name: str) -> Any:
@@ -173,6 +169,7 @@ _BROADCASTING = {
     "pow": "power",
     "remainder": "mod",
 }
+_OF_SEQUENCES = ("Last", "Mask", "Reverse")
 _DRAWN = "uniform normal exponential gamma poisson randint negative_binomial"
 _TABLE: Table = {
     "ravel_multi_index": lambda coordinates, shape: mx.nd.ravel_multi_index(
@@ -184,10 +181,10 @@ _TABLE: Table = {
     "advanced_index": _read,
     "slice": _slice,
     "compress": lambda chosen, x, axis: mx.nd.contrib.boolean_mask(x, chosen, axis=axis),
-    "index_put": _assign,
-    "slice_assign": _assign,
+    "index_put": assign,
+    "slice_assign": assign,
     "index_copy": lambda x, indices, values: mx.nd.contrib.index_copy(x, indices, values),
-    "fill": lambda x, value: _assign(x, slice(None), value),
+    "fill": lambda x, value: assign(x, slice(None), value),
     "arange_like": lambda x: mx.nd.contrib.arange_like(x),
     "identity": None,  # it copies
     "clip": lambda x, min, max, **options: mx.nd.clip(x, min, max, **options),
@@ -237,14 +234,14 @@ _TABLE: Table = {
     "batch_norm": _batch_norm,
     "l2_normalize": lambda x, axis: mx.nd.L2Normalization(x),
     "dropout": lambda x, share: mx.nd.Dropout(x, p=share, mode="always"),
-    "pool": _pooling("max"),
-    "avg_pool": _pooling("avg"),
+    "pool": pooling(mx.nd.Pooling, "max"),
+    "avg_pool": pooling(mx.nd.Pooling, "avg"),
     "adaptive_pool": lambda x, side: mx.nd.contrib.AdaptiveAvgPooling2D(
         x, kernel=(1, 1), output_size=(side, side)
     ),
     "roi_pool": lambda x, regions, side: mx.nd.ROIPooling(x, regions, (side, side), 1),
-    "conv": _convolution("Convolution", 0),
-    "conv_transpose": _convolution("Deconvolution", 1),
+    "conv": convolution(mx.nd.Convolution, 0),
+    "conv_transpose": convolution(mx.nd.Deconvolution, 1),
     "interpolate": _interpolate,
     "grid_sample": lambda x, grid: mx.nd.BilinearSampler(x, grid.transpose((0, 3, 1, 2))),
     "affine_grid": lambda theta, size: mx.nd.GridGenerator(theta.flatten(), "affine", size),
@@ -259,7 +256,7 @@ _TABLE: Table = {
     "gru": _recurrent("gru"),
     "lstm": _recurrent("lstm"),
     "ctc_loss": lambda scores, targets: mx.nd.ctc_loss(scores.swapaxes(0, 1), targets),
-    **{f"sequence_{op}": _ragged(f"Sequence{op.title()}") for op in ("last", "mask", "reverse")},
+    **{f"sequence_{op.lower()}": ragged(mx.nd, f"Sequence{op}") for op in _OF_SEQUENCES},
     **{f"random_{name}": _drawing(name) for name in _DRAWN.split()},
     "random_generalized_negative_binomial": _drawing("generalized_negative_binomial"),
     "random_multinomial": lambda n, p: mx.nd.random.categorical(mx.nd.array(p), shape=(n,)),

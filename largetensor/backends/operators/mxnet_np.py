@@ -6,7 +6,8 @@ import mxnet as mx
 from mxnet.numpy import fallback, fallback_linalg
 
 from largetensor.backends.operators import Operators, Table
-from largetensor.backends.operators.mxnet_nd import checked, unstable
+from largetensor.backends.operators.mxnet_nd import checked, convolution, pooling, ragged, unstable
+from largetensor.backends.operators.updates import assign, in_place
 
 _EPSILON = 1e-5
 # These copy their inputs to NumPy and call its function, so they are not MXNet's to answer for.
@@ -15,21 +16,6 @@ _BORROWED = (*fallback.__all__, *fallback_linalg.__all__, "trapezoid")
 
 def _take(x: Any, indices: Any, **options: Any) -> Any:
     return checked(mx.np.take(x, indices, **options))
-
-
-def _assign(x: Any, key: Any, values: Any) -> Any:
-    x[key] = values
-    return x
-
-
-def _fill_diagonal(x: Any, value: Any) -> Any:
-    mx.np.fill_diagonal(x, value)
-    return x
-
-
-def _shuffle(x: Any) -> Any:
-    mx.np.random.shuffle(x)
-    return x
 
 
 def _unit(x: Any, axis: int) -> tuple[Any, Any]:
@@ -43,28 +29,8 @@ def _batch_norm(x: Any, mean: Any, var: Any) -> Any:
         return mx.npx.batch_norm(x, *_unit(x, 1), *running, eps=_EPSILON)
 
 
-def _dropout(x: Any, share: float) -> Any:
-    return mx.npx.dropout(x, p=share, mode="always")
-
-
-def _pooling(kind: str) -> Any:
-    return lambda x, size: mx.npx.pooling(
-        x, kernel=(size,) * (x.ndim - 2), stride=(size,) * (x.ndim - 2), pool_type=kind
-    )
-
-
-def _convolution(name: str, filters: int) -> Any:
-    return lambda x, kernel: getattr(mx.npx, name)(
-        x, kernel, kernel=kernel.shape[2:], num_filter=kernel.shape[filters], no_bias=True
-    )
-
-
 def _activation(name: str, kind: str) -> Any:
     return lambda x: getattr(mx.npx, name)(x, act_type=kind)
-
-
-def _ragged(name: str) -> Any:
-    return lambda x, lengths: getattr(mx.npx, name)(x, lengths, use_sequence_length=True)
 
 
 def _drawing(name: str) -> Any:
@@ -83,13 +49,13 @@ _TABLE: Table = {
     "pick": lambda x, indices, axis=-1, **options: mx.npx.pick(x, indices, axis, **options),
     "advanced_index": lambda x, key: x[key],
     "slice": lambda x, key: x[key],
-    "index_put": _assign,
-    "slice_assign": _assign,
+    "index_put": assign,
+    "slice_assign": assign,
     "index_copy": lambda x, indices, values: mx.npx.index_update(x, indices[None], values),
     "index_add": lambda x, indices, values: mx.npx.index_add(x, indices[None], values),
-    "masked_fill": _assign,
-    "fill": lambda x, value: _assign(x, slice(None), value),
-    "fill_diagonal": _fill_diagonal,
+    "masked_fill": assign,
+    "fill": lambda x, value: assign(x, slice(None), value),
+    "fill_diagonal": in_place(mx.np, "fill_diagonal"),
     "clip": lambda x, min, max, **options: mx.np.clip(x, min, max, **options),
     "average": lambda x, weights, axis: mx.np.average(x, axis, weights),
     "histogram": lambda x, bins, range: mx.np.histogram(x, bins, tuple(map(float, range)))[0],
@@ -114,23 +80,23 @@ _TABLE: Table = {
     "instance_norm": lambda x: mx.npx.instance_norm(x, *_unit(x, 1), eps=_EPSILON),
     "group_norm": lambda x, groups: mx.npx.group_norm(x, *_unit(x, 1), groups, _EPSILON),
     "batch_norm": _batch_norm,
-    "dropout": _dropout,
-    "pool": _pooling("max"),
-    "avg_pool": _pooling("avg"),
+    "dropout": lambda x, share: mx.npx.dropout(x, p=share, mode="always"),
+    "pool": pooling(mx.npx.pooling, "max"),
+    "avg_pool": pooling(mx.npx.pooling, "avg"),
     "roi_pool": lambda x, regions, side: mx.npx.roi_pooling(
         x, regions, pooled_size=(side, side), spatial_scale=1
     ),
-    "conv": _convolution("convolution", 0),
-    "conv_transpose": _convolution("deconvolution", 1),
+    "conv": convolution(mx.npx.convolution, 0),
+    "conv_transpose": convolution(mx.npx.deconvolution, 1),
     "linear": lambda x, weight, bias: mx.npx.fully_connected(x, weight, bias, len(weight), False),
     "embedding": lambda ids, table: mx.npx.embedding(ids, table, *table.shape, table.dtype.name),
     "rnn": None,  # these are the operators of `mx.nd`
     "ctc_loss": None,
-    **{op: _ragged(op) for op in ("sequence_last", "sequence_mask", "sequence_reverse")},
+    **{f"sequence_{op}": ragged(mx.npx, f"sequence_{op}") for op in ("last", "mask", "reverse")},
     **{f"random_{name}": _drawing(name) for name in (*_DRAWN.split(), "weibull", "choice")},
     "random_randint": _drawing("randint"),
     "random_bernoulli": lambda n, p: mx.npx.random.bernoulli(p, size=(n,)),
-    "random_shuffle": _shuffle,
+    "random_shuffle": in_place(mx.np.random, "shuffle"),
     "astype": lambda x, dtype: x.astype(dtype),
     "copyto": lambda target, x: x.copyto(target),
     "to_dlpack": lambda x: mx.npx.from_dlpack(mx.npx.to_dlpack_for_read(x)),

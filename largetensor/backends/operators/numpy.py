@@ -15,6 +15,23 @@ def _pick(x: Any, indices: Any, axis: int = -1, keepdims: bool = False, mode: st
     return picked if keepdims else picked.squeeze(axis)
 
 
+def shared_with_imitators(xp: Any) -> Table:
+    """The adapters that serve CuPy too."""
+    return {
+        **updates_of(xp),
+        "advanced_index": lambda x, key: x[key],
+        "slice": lambda x, key: x[key].copy(),
+        "astype": lambda x, dtype: x.astype(dtype),
+        "clip": lambda x, min, max, **options: xp.clip(x, min, max, **options),
+        "cumsum": lambda x, **options: xp.cumsum(x, **options),
+        "cumprod": lambda x, **options: xp.cumprod(x, **options),
+        "kthvalue": lambda x, k, axis: xp.partition(x, k, axis).take(k, axis),
+        "average": lambda x, weights, axis: xp.average(x, axis, weights),
+        "histogram": lambda x, **options: xp.histogram(x, **options)[0],
+        "lstsq": None,  # it takes no batch
+    }
+
+
 def _shuffle(x: Any) -> Any:
     np.random.default_rng().shuffle(x)
     return x
@@ -32,24 +49,14 @@ def _kind(stable: bool) -> Any:
 
 _AS_NAMED = "laplace logistic gumbel lognormal pareto power rayleigh weibull choice poisson"
 _TABLE: Table = {
-    "advanced_index": lambda x, key: x[key],
-    "slice": lambda x, key: x[key].copy(),
+    **shared_with_imitators(np),
     "pick": _pick,
-    **updates_of(np),
-    "astype": lambda x, dtype: x.astype(dtype),
     "asarray": lambda x: np.asarray(memoryview(x)),
-    "clip": lambda x, min, max, **options: np.clip(x, min, max, **options),
-    "cumsum": lambda x, **options: np.cumsum(x, **options),
-    "cumprod": lambda x, **options: np.cumprod(x, **options),
     "cummax": lambda x, axis: np.maximum.accumulate(x, axis),
     "cummin": lambda x, axis: np.minimum.accumulate(x, axis),
     "logcumsumexp": lambda x, axis: np.logaddexp.accumulate(x, axis),
     "sort": lambda x, axis, stable=False: np.sort(x, axis, _kind(stable)),
     "argsort": lambda x, axis, stable=False: np.argsort(x, axis, _kind(stable)),
-    "kthvalue": lambda x, k, axis: np.partition(x, k, axis).take(k, axis),
-    "average": lambda x, weights, axis: np.average(x, axis, weights),
-    "histogram": lambda x, **options: np.histogram(x, **options)[0],
-    "lstsq": None,  # it takes no batch
     "random_uniform": _drawing("random", dtype="float32"),
     "random_normal": _drawing("standard_normal", dtype="float32"),
     "random_exponential": _drawing("standard_exponential", dtype="float32"),

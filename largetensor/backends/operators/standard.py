@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from largetensor.backends.operators import Operators
+from largetensor.backends.operators.updates import assign
 
 Function = Callable[..., Any]
 # Many libraries have these names, each with arguments or a meaning of its own.
@@ -11,11 +12,6 @@ _UNSETTLED = """load save topk gather_nd slice fill copyto shares_memory to_dlpa
     solve_triangular addmm kthvalue index_put index_add index_copy index_fill index_reduce put
     put_along_axis scatter_add masked_fill masked_scatter fill_diagonal one_hot histogram
     cummax cummin gelu layer_norm rms_norm conv conv_transpose interpolate dropout"""
-
-
-def _assign(x: Any, key: Any, values: Any) -> Any:
-    x[key] = values
-    return x
 
 
 def _adapters(xp: Any, own: Operators) -> dict[str, Function]:
@@ -73,7 +69,7 @@ def operators_of(name: str, xp: Any) -> Operators:
         **dict.fromkeys(_UNSETTLED.split()),
         "advanced_index": lambda x, key: x[key],
         "slice": lambda x, key: x[key],
-        "slice_assign": _assign,
+        "slice_assign": assign,
         **_adapters(xp, Operators(name, modules, {})),
     }
     return Operators(name, modules, table)

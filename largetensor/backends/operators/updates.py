@@ -10,7 +10,7 @@ def assign(x: Any, key: Any, values: Any) -> Any:
     return x
 
 
-def _in_place(xp: Any, name: str) -> Any:
+def in_place(xp: Any, name: str) -> Any:
     def update(x: Any, *arguments: Any, **options: Any) -> Any:
         getattr(xp, name)(x, *arguments, **options)
         return x
@@ -37,8 +37,8 @@ def updates_of(xp: Any) -> Table:
         "slice_assign": assign,
         "index_add": _at(xp, "add"),
         "index_reduce": _at(xp, "maximum"),
-        "masked_scatter": _in_place(xp, "place"),
-        "masked_fill": _in_place(xp, "putmask"),
-        **{op: _in_place(xp, op) for op in ("put", "put_along_axis", "fill_diagonal", "copyto")},
+        "masked_scatter": in_place(xp, "place"),
+        "masked_fill": in_place(xp, "putmask"),
+        **{op: in_place(xp, op) for op in ("put", "put_along_axis", "fill_diagonal", "copyto")},
         "fill": _fill,
     }
