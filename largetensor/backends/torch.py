@@ -1,11 +1,7 @@
 """PyTorch."""
 
 import contextlib
-import functools
-import importlib
-import inspect
 import os
-import pkgutil
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -14,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from largetensor.backends import triton
+from largetensor.backends import torch_travel, triton
 from largetensor.backends.base import (
     INTERPRETER,
     Backend,
@@ -27,6 +23,7 @@ from largetensor.backends.base import (
 )
 from largetensor.backends.operators.torch import OPERATORS
 from largetensor.backends.spelling import Spelling
+from largetensor.backends.torch_settings import SETTINGS
 from largetensor.memory.cuda import dlpack, driver
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.dtypes import (
@@ -61,49 +58,6 @@ def pull_back(function, inputs, cotangents):
     return torch.autograd.grad(function(*inputs), inputs, cotangents, materialize_grads=True)"""
 
 
-def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
-    return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
-
-
-def _matmul_precision() -> str:
-    """It cannot be read once one of the newer settings for a single library has been used."""
-    with contextlib.suppress(RuntimeError):
-        return torch.get_float32_matmul_precision()
-    return "highest"
-
-
-def _tf32(owner: Any, part: str | None = None) -> tuple[Callable[[], Any], Callable[[Any], None]]:
-    """By the newer name where there is one, since that reads true whichever was set."""
-    if not hasattr(torch.backends, "fp32_precision"):
-        return _attribute(owner, "allow_tf32")
-    read, write = _attribute(getattr(owner, part) if part else owner, "fp32_precision")
-    return lambda: read() == "tf32", lambda is_on: write("tf32" if is_on else "ieee")
-
-
-def _autocast(device: str, prefix: str) -> dict[str, Any]:
-    pairs = {
-        "autocast": (torch.is_autocast_enabled, torch.set_autocast_enabled),
-        "autocast dtype": (torch.get_autocast_dtype, torch.set_autocast_dtype),
-    }
-    return {prefix + k: tuple(functools.partial(f, device) for f in v) for k, v in pairs.items()}
-
-
-_SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
-    "threads": (torch.get_num_threads, torch.set_num_threads),
-    "default dtype": (torch.get_default_dtype, torch.set_default_dtype),
-    "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
-    "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
-    "matmul precision": (_matmul_precision, torch.set_float32_matmul_precision),
-    "oneDNN": _attribute(torch.backends.mkldnn, "enabled"),
-    "cuDNN": _attribute(torch.backends.cudnn, "enabled"),
-    "TF32 products": _tf32(torch.backends.cuda.matmul),
-    "TF32 convolutions": _tf32(torch.backends.cudnn, "conv"),
-    "TF32 recurrences": _tf32(torch.backends.cudnn, "rnn"),
-    **_autocast("cpu", ""),
-    **_autocast("cuda", "CUDA "),
-}
-
-
 def _intermediate(leaf: Any) -> Any:
     """The same memory one step into the graph, since autograd forbids overwriting a leaf."""
     methods = {
@@ -112,46 +66,6 @@ def _intermediate(leaf: Any) -> Any:
     }
     alias: Any = type("Alias", (torch.autograd.Function,), methods)
     return alias.apply(leaf)
-
-
-def _dynamo_context(value: Any) -> Any:
-    """What `torch.compile` wrapped a function or a module in, if this is such a wrapper."""
-    if isinstance(value, torch.nn.Module):
-        return vars(value).get("dynamo_ctx")
-    # functools.wraps copies the attributes to a user's own wrapper, but not the code.
-    if inspect.isfunction(value) and "torch/_dynamo/" in value.__code__.co_filename:
-        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
-        if "self" in cells and hasattr(value, "get_compiler_config"):
-            return cells["self"].cell_contents
-    return None
-
-
-def _compile_options(context: Any) -> dict[str, Any]:
-    compiler = context.callback
-    while inner := getattr(compiler, "_torchdynamo_orig_backend", None):
-        compiler = inner
-    options = {"fullgraph": context.fullgraph, "dynamic": compiler.dynamic}
-    if hasattr(compiler, "config"):
-        return {**options, "options": compiler.config or None}
-    is_named = compiler.compiler_name in torch.compiler.list_backends(exclude_tags=())
-    backend = compiler.compiler_name if is_named else compiler.compiler_fn
-    return {**options, **compiler.kwargs, "backend": backend}
-
-
-def _compiled(fn: Any, options: dict[str, Any]) -> Any:
-    if "backend" not in options:
-        # Before the budget counts: Inductor probes the CPU in subprocesses that import torch.
-        importlib.import_module("torch._inductor.compile_fx")
-        importlib.import_module("torch._inductor.cpu_vec_isa").pick_vec_isa()
-    return torch.compile(fn, **options)
-
-
-def _by_name(value: Any, fn: Any) -> Any:
-    """An operator is registered when its module is imported, and cannot travel otherwise."""
-    module = sys.modules.get(fn.__module__)
-    if fn.__module__ == "__main__" or getattr(module, fn.__name__, None) is not value:
-        return None
-    return pkgutil.resolve_name, (f"{fn.__module__}:{fn.__name__}",)
 
 
 class _Torch(Backend):
@@ -309,8 +223,13 @@ class _Torch(Backend):
             array = self.to_numpy(value)
             spelling = self.on(str(value.device)).spelling(array.dtype)
             return spelling.from_numpy.format(spell(array)).replace("torch", spell(torch), 1)
-        if (context := _dynamo_context(value)) and not isinstance(value, torch.nn.Module):
-            source, options = value._torchdynamo_orig_callable, _compile_options(context)
+        if (context := torch_travel.dynamo_context(value)) and not isinstance(
+            value, torch.nn.Module
+        ):
+            source, options = (
+                value._torchdynamo_orig_callable,
+                torch_travel.compile_options(context),
+            )
             return f"{spell(torch)}.compile({spell(source)}, **{spell(options)})"
         return None
 
@@ -318,11 +237,11 @@ class _Torch(Backend):
         return super().is_out_of_memory(error) or bool(_OUT_OF_MEMORY.search(str(error)))
 
     def settings(self) -> dict[str, Any]:
-        return {name: read() for name, (read, _) in _SETTINGS.items()}
+        return {name: read() for name, (read, _) in SETTINGS.items()}
 
     def prepare(self, settings: Mapping[str, Any]) -> None:
         for name, value in settings.items():
-            read, write = _SETTINGS[name]
+            read, write = SETTINGS[name]
             if read() != value:
                 write(value)
         torch.ones(_PARALLEL_ELEMENTS).add_(1)
@@ -356,16 +275,7 @@ class _Torch(Backend):
         return Arithmetic() if is_plain else self._measured_arithmetic("cpu")
 
     def reduce(self, value: Any) -> Any:
-        """A compiled function travels as its source, and is compiled again with its options."""
-        if value is torch._C._functions:  # `once_differentiable` uses it, and it has no import name
-            return getattr, (torch._C, "_functions")
-        if isinstance(value, torch.library.CustomOpDef):
-            return _by_name(value, value._init_fn)
-        if (context := _dynamo_context(value)) is None:
-            return triton.reduce(value)
-        is_module = isinstance(value, torch.nn.Module)
-        source = value._orig_mod if is_module else value._torchdynamo_orig_callable
-        return _compiled, (source, _compile_options(context))
+        return torch_travel.reduce(value)
 
 
 BACKENDS = (_Torch(),)
