@@ -11,7 +11,7 @@ from largetensor.report.results import Result, label_of, ran_large
 from largetensor.report.text import counted, one_line
 
 _WITH_MARGIN = 1.1
-_LISTED, _LISTED_UNREACHED = 20, 5
+_LISTED, _LISTED_SKIPS = 20, 5
 _HEADINGS = {"known": "known", "flaky": "flaky", "failed": "FAILED"}  # the worst last, in sight
 NOTHING_RAN = "NOTHING RAN: every case was skipped, so no kernel was checked at a large size"
 HOW_TO_RESUME = "It holds the earlier results: make room, and run the same command with --resume"
@@ -82,13 +82,13 @@ def summary(overview: Overview) -> Iterator[str]:
     yield from _lacking_room(overview.results)
     if unreached := overview.by_state["not_run"]:
         yield f"not run, {counted(len(unreached), 'case')}:"
-        yield from _listed(
-            [f"- {one_line(name_of(each))}" for each in unreached], _LISTED_UNREACHED
-        )
+        yield from _listed([f"- {one_line(name_of(each))}" for each in unreached], _LISTED_SKIPS)
     yield from _failures(overview)
     yield from _changes(overview)
     yield from (f"INCOMPLETE: {one_line(problem)}" for problem in overview.problems)
     if not overview.has_run:
+        reasons = (r["diagnosis"].partition("\n")[0] for r in overview.by_state["unsupported"])
+        yield from _listed([f"- {one_line(r)}" for r in dict.fromkeys(reasons)], _LISTED_SKIPS)
         yield NOTHING_RAN
     about, totals = overview.environment, [overview.totals]
     if "seed" in about:

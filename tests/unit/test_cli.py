@@ -88,6 +88,7 @@ def test_selecting_nothing_exits_5(cli):
     assert cli("run", "take", "-k", "nothing").returncode == 5
     unsupported = cli("run", "negative", "--dtype", "bool")
     assert (unsupported.returncode, "NOTHING RAN" in unsupported.output) == (5, True)
+    assert "- negative-flat-bool-numpy: this case takes" in unsupported.output
 
 
 def test_no_room_is_loud_and_strict_makes_it_fail(cli, own_ledger):
