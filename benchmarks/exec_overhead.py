@@ -13,8 +13,10 @@ import time
 from statistics import median
 from typing import NamedTuple
 
+from measuring import COMMAND
+
 TARGET = 1.05
-EXEC = [sys.executable, "-m", "largetensor", "exec", "--"]
+EXEC = [*COMMAND, "exec", "--"]
 REPORT = """
 import resource
 usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

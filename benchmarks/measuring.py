@@ -13,6 +13,12 @@ from typing import NamedTuple
 import psutil
 
 MIB, GIB = 2**20, 2**30
+COMMAND = (sys.executable, "-m", "largetensor")
+
+
+def largetensor(*arguments):
+    """Runs the command, and gives what it printed."""
+    return subprocess.check_output([*COMMAND, *map(str, arguments)])
 
 
 def best_seconds(*actions, rounds=3):
@@ -49,7 +55,7 @@ def watched_run(*arguments):
     """`largetensor run`, with the peaks of its processes' real memory."""
     with tempfile.TemporaryDirectory() as folder:
         path, largest, total = Path(folder, "results.json"), 0, 0
-        command = [sys.executable, "-m", "largetensor", "run", *arguments, f"--json={path}"]
+        command = [*COMMAND, "run", *arguments, f"--json={path}"]
         started = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
             while run.poll() is None:

@@ -2,12 +2,11 @@
 
 import json
 import runpy
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measuring import Targets, best_seconds
+from measuring import Targets, best_seconds, largetensor
 
 TESTS = Path(__file__).parents[1] / "tests/unit"
 SAMPLE = TESTS / "results/format-1.json"
@@ -40,8 +39,7 @@ def write_results(path, count):
 
 
 def reporting(*arguments):
-    command = [sys.executable, "-m", "largetensor", "report", *map(str, arguments)]
-    return lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return lambda: largetensor("report", *arguments)
 
 
 def seconds_in_chromium(page):

@@ -5,19 +5,13 @@ Without a results file it records NumPy's broad profile first, which takes most 
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measuring import Targets
+from measuring import Targets, largetensor
 
 SHARDS = 8
-
-
-def largetensor(*arguments):
-    command = [sys.executable, "-m", "largetensor", *arguments]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 
 def longest_over_mean(content, *more):

@@ -38,7 +38,7 @@ class Workload(NamedTuple):
     pattern: object = None
 
     def rows(self, elements):
-        return elements // max(self.width, WIDTH if self.width == 1 else 1)
+        return elements // (WIDTH if self.width == 1 else self.width)
 
 
 def _numpy_cast(x, out):

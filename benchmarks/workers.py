@@ -3,19 +3,17 @@
 Arguments go to `largetensor run`.
 """
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measuring import Targets, best_seconds
+from measuring import Targets, best_seconds, largetensor
 
 SPEED_UP = 1.7
 
 
 def running(*arguments):
-    command = [sys.executable, "-m", "largetensor", "run", "--seed=1", *sys.argv[1:], *arguments]
-    return lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return lambda: largetensor("run", "--seed=1", *sys.argv[1:], *arguments)
 
 
 def main():
