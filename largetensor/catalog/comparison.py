@@ -3,12 +3,14 @@
 import numpy as np
 
 from largetensor.catalog.entry import ORDERED, REALS, Trait
-from largetensor.catalog.forms import pointwise
+from largetensor.catalog.forms import all_pointwise, pointwise
 from largetensor.catalog.values import holding
 from largetensor.model.patterns import integers, mask
 
 _PREDICATE = Trait.OUT | Trait.BROADCASTS
 _FEW = integers(0, 3)  # so that operands are often equal
+_RELATIONS = "equal not_equal greater greater_equal less less_equal"
+_CONNECTIVES = "logical_and logical_or logical_xor"
 _SPECIALS = {
     "isnan": np.nan,
     "isfinite": np.nan,
@@ -18,16 +20,8 @@ _SPECIALS = {
 }
 
 ENTRIES = [
-    *(
-        entry
-        for op in ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
-        for entry in pointwise(op, _FEW, _FEW, dtypes=ORDERED, traits=_PREDICATE)
-    ),
-    *(
-        entry
-        for op in ("logical_and", "logical_or", "logical_xor")
-        for entry in pointwise(op, mask(0.5), mask(0.5), dtypes=REALS, traits=_PREDICATE)
-    ),
+    *all_pointwise(_RELATIONS, _FEW, _FEW, dtypes=ORDERED, traits=_PREDICATE),
+    *all_pointwise(_CONNECTIVES, mask(0.5), mask(0.5), dtypes=REALS, traits=_PREDICATE),
     *pointwise("logical_not", mask(0.5), dtypes=REALS, traits=_PREDICATE),
     *(
         entry

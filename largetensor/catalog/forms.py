@@ -88,6 +88,13 @@ def rows(
     return Entry(op, variant, inputs, windowed(reference or in_numpy(op), along), options)
 
 
+def within_rows(
+    op: str, inputs: Inputs, reference: Reference | None = None, /, **how: Any
+) -> Entry:
+    """The same, for an operator that only moves data, and so has gradients."""
+    return rows(op, inputs, reference, **how).but(Trait.GRADIENTS)
+
+
 def smooth_rows(
     op: str, inputs: Inputs, reference: Reference | None = None, /, **how: Any
 ) -> Entry:
@@ -148,3 +155,8 @@ def pointwise(
         return Entry(op, variant, inputs, closed_form, options, dtype, dtypes, kept)
 
     return [entry(variant, own) for variant, own in shapes.items()]
+
+
+def all_pointwise(ops: str, *operands: Operand, **how: Any) -> list[Entry]:
+    """Several that are declared alike, with spaces between their names."""
+    return [entry for op in ops.split() for entry in pointwise(op, *operands, **how)]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.catalog.entry import Entry, Inputs, Trait, quick
-from largetensor.catalog.forms import WIDTH, rows, sliding
+from largetensor.catalog.forms import WIDTH, rows, sliding, within_rows
 from largetensor.catalog.values import followed, listed, one, two
 from largetensor.model import closed_forms as closed
 from largetensor.model.symbols import N
@@ -14,10 +14,6 @@ from largetensor.model.virtual import Virtual, virtual
 
 def _parts(*shapes: Any) -> Inputs:
     return lambda d: ([virtual(shape, d) for shape in shapes],)
-
-
-def _within_rows(op: str, inputs: Inputs, **options: Any) -> Entry:
-    return rows(op, inputs, **options).but(Trait.GRADIENTS)
 
 
 def _pieces(x: Virtual, cuts: list[int], axis: int) -> tuple[Any, ...]:
@@ -49,10 +45,10 @@ ENTRIES = [
         ),
         Entry("pad", "both_axes", followed(one(N, WIDTH), ((2, 3), (1, 4))), _pad, _ONES),
     ),
-    _within_rows("tile", followed(one(N, WIDTH), (1, 2))),
+    within_rows("tile", followed(one(N, WIDTH), (1, 2))),
     Entry("concat", "long_axis", _parts((N,), (9,)), closed.concat, {"axis": 0}),
     Entry("pad", "long_axis", followed(one(N), ((2, 3),)), _pad, _ONES),
-    _within_rows("pad", followed(one(N, WIDTH), ((0, 0), (1, 4))), **_ONES),
+    within_rows("pad", followed(one(N, WIDTH), ((0, 0), (1, 4))), **_ONES),
     *(
         sliding("pad", followed(one(N), ((2, 3),)), mode=mode).but(variant=f"long_axis_{mode}")
         for mode in ("reflect", "edge")
@@ -64,7 +60,7 @@ ENTRIES = [
         lambda *parts, axis: closed.concat(parts),
         {"axis": 0},
     ),
-    _within_rows("append", two(N, WIDTH), axis=1),
+    within_rows("append", two(N, WIDTH), axis=1),
     Entry(
         "insert",
         "long_axis",
@@ -80,18 +76,18 @@ ENTRIES = [
         lambda parts, axis: closed.concat([x[None] for x in parts]),
         {"axis": 0},
     ),
-    _within_rows("stack", listed(2, N, WIDTH), axis=1),
+    within_rows("stack", listed(2, N, WIDTH), axis=1),
     Entry("hstack", "long_axis", _parts((N,), (9,)), closed.concat),
-    _within_rows("hstack", listed(2, N, WIDTH)),
+    within_rows("hstack", listed(2, N, WIDTH)),
     Entry("vstack", "rows", _parts((N, 50), (9, 50)), closed.concat),
-    _within_rows("dstack", listed(2, N, 2, 500)),
-    _within_rows("column_stack", listed(2, N, WIDTH)),
-    _within_rows("repeat", followed(one(N, WIDTH), 2), axis=0),
+    within_rows("dstack", listed(2, N, 2, 500)),
+    within_rows("column_stack", listed(2, N, WIDTH)),
+    within_rows("repeat", followed(one(N, WIDTH), 2), axis=0),
     rows("repeat", followed(one(N), 64), variant="long_axis", axis=0),
     _split("split", (N,), axis=0),
-    _within_rows("split", followed(one(N, WIDTH), [3, 900]), axis=1),
+    within_rows("split", followed(one(N, WIDTH), [3, 900]), axis=1),
     _split("array_split", (N,), axis=0),
-    _within_rows("array_split", followed(one(N, WIDTH), 2), axis=1),
+    within_rows("array_split", followed(one(N, WIDTH), 2), axis=1),
     _split("vsplit", (N, 50)),
     _split("hsplit", (2, N)),
     _split("dsplit", (1, 2, N)),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.catalog.entry import Entry, Inputs, Trait, quick
-from largetensor.catalog.forms import WIDTH, Reference, rows, windowed
+from largetensor.catalog.forms import WIDTH, Reference, rows, windowed, within_rows
 from largetensor.catalog.values import filled, followed, one
 from largetensor.model import closed_forms as closed
 from largetensor.model.patterns import integers
@@ -28,10 +28,6 @@ def _moved(op: str, variant: str, inputs: Inputs, expect: Reference, **options: 
     return _copied(Entry(op, variant, inputs, expect, options, traits=traits))
 
 
-def _within_rows(op: str, inputs: Inputs, reference: Reference | None = None, **how: Any) -> Entry:
-    return rows(op, inputs, reference, **how).but(Trait.GRADIENTS)
-
-
 def _roll(x: Virtual, shift: int, axis: int) -> Any:
     return closed.concat([x[-shift:], x[:-shift]])
 
@@ -50,7 +46,7 @@ def _to_depth(x: Any, block: int) -> Any:
 
 def _swapped(op: str, *axes: int) -> list[Entry]:
     return [
-        _copied(_within_rows(op, followed(_MATRICES, *(2 - each for each in axes[::-1])))),
+        _copied(within_rows(op, followed(_MATRICES, *(2 - each for each in axes[::-1])))),
         _moved(op, "long_axis", followed(one(N, 2), *axes), lambda x, *_: x.T),
     ]
 
@@ -61,22 +57,22 @@ ENTRIES = [
         _moved("flip", "rows", one(N, WIDTH), closed.flip, axis=0),
         _moved("permute_dims", "tall", followed(one(N, 3), (1, 0)), Virtual.transpose),
     ),
-    _copied(_within_rows("flip", one(N, WIDTH), variant="within_rows", axis=1)),
-    _copied(_within_rows("permute_dims", followed(_MATRICES, (0, 2, 1)))),
+    _copied(within_rows("flip", one(N, WIDTH), variant="within_rows", axis=1)),
+    _copied(within_rows("permute_dims", followed(_MATRICES, (0, 2, 1)))),
     _moved("flipud", "rows", one(N, WIDTH), lambda x: x[::-1]),
-    _copied(_within_rows("fliplr", one(N, WIDTH))),
+    _copied(within_rows("fliplr", one(N, WIDTH))),
     _moved("fliplr", "long_axis", one(2, N), lambda x: x[:, ::-1]),
     *_swapped("swapaxes", 0, 1),
     *_swapped("moveaxis", 0, 1),
-    _copied(_within_rows("rollaxis", followed(_MATRICES, 2, 1))),
+    _copied(within_rows("rollaxis", followed(_MATRICES, 2, 1))),
     _moved("rollaxis", "long_axis", followed(one(2, N), 1, 0), lambda x, *_: x.T),
-    _copied(_within_rows("matrix_transpose", _MATRICES, lambda x: x.swapaxes(1, 2))),
+    _copied(within_rows("matrix_transpose", _MATRICES, lambda x: x.swapaxes(1, 2))),
     _moved("matrix_transpose", "long_axis", one(N, 2), lambda x: x.T),
-    _copied(_within_rows("rot90", followed(_MATRICES, 1, (1, 2)))),
+    _copied(within_rows("rot90", followed(_MATRICES, 1, (1, 2)))),
     _moved("rot90", "long_axis", followed(one(N, 2), 1, (0, 1)), lambda x, *_: x[:, ::-1].T),
     Entry("roll", "long_axis", followed(one(N), N - 10), _roll, {"axis": 0}),
-    _within_rows("roll", followed(one(N, WIDTH), 7), axis=1),
-    _within_rows("reshape", followed(one(N, 64), (-1, 16))),
+    within_rows("roll", followed(one(N, WIDTH), 7), axis=1),
+    within_rows("reshape", followed(one(N, 64), (-1, 16))),
     Entry("reshape", "long_axis", followed(one(N * 64), (-1, 64)), windowed(np.reshape, stride=64)),
     Entry(
         "reshape_like",
@@ -84,11 +80,11 @@ ENTRIES = [
         lambda d: (virtual((N, 16, 64), d), filled((N, 1024), d, 0)),
         windowed(lambda x, like: x.reshape(like.shape)),
     ),
-    _within_rows("ravel", one(N, 64)),
-    _within_rows("batch_flatten", _MATRICES, lambda x: x.reshape(len(x), -1)),
-    _within_rows("squeeze", one(N, 1), variant="long_axis", axis=1),
-    _within_rows("expand_dims", one(N), variant="long_axis", axis=0),
-    *(_within_rows(f"atleast_{ndim}d", one(N), variant="flat") for ndim in (1, 2, 3)),
+    within_rows("ravel", one(N, 64)),
+    within_rows("batch_flatten", _MATRICES, lambda x: x.reshape(len(x), -1)),
+    within_rows("squeeze", one(N, 1), variant="long_axis", axis=1),
+    within_rows("expand_dims", one(N), variant="long_axis", axis=0),
+    *(within_rows(f"atleast_{ndim}d", one(N), variant="flat") for ndim in (1, 2, 3)),
     _moved("broadcast_to", "rows", followed(one(N, 1), (N, WIDTH)), closed.broadcast_to),
     _moved("broadcast_to", "long_axis", followed(one(1, WIDTH), (N, WIDTH)), closed.broadcast_to),
     _moved(
@@ -112,8 +108,8 @@ ENTRIES = [
         ),
         {"indexing": "ij"},
     ),
-    _within_rows("depth_to_space", followed(one(N, 4, 8, 32), 2), _to_space),
-    _within_rows("space_to_depth", followed(one(N, 1, 16, 64), 2), _to_depth),
+    within_rows("depth_to_space", followed(one(N, 4, 8, 32), 2), _to_space),
+    within_rows("space_to_depth", followed(one(N, 1, 16, 64), 2), _to_depth),
     Entry(
         "shape",
         "flat",

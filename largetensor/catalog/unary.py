@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.catalog.entry import COMPLEX, INTEGERS, NUMBERS, SIGNED, Entry, Trait
-from largetensor.catalog.forms import Operand, Reference, pointwise
+from largetensor.catalog.forms import Operand, Reference, all_pointwise, pointwise
 from largetensor.catalog.values import holding
 from largetensor.model.patterns import integers, uniform
 from largetensor.model.virtual import virtual
@@ -33,10 +33,6 @@ def _digamma(x: float) -> float:
 
 def _erfinv(x: float) -> float:
     return statistics.NormalDist().inv_cdf((x + 1) / 2) / math.sqrt(2)
-
-
-def _smooth(domain: Operand, *ops: str) -> list[Entry]:
-    return [entry for op in ops for entry in pointwise(op, domain, traits=SMOOTH)]
 
 
 def _special(op: str, domain: Operand, reference: Reference | None = None) -> list[Entry]:
@@ -66,16 +62,12 @@ ENTRIES = [
         min=-20,
         max=30,
     ),
-    *(
-        entry
-        for op in ("ceil", "floor", "fix", "rint", "round", "trunc")
-        for entry in pointwise(op, _between_ties, traits=UFUNC)
-    ),
-    *_smooth(SPREAD, "exp", "exp2", "expm1", "sin", "cos", "sinh", "cosh", "tanh"),
-    *_smooth(SPREAD, "atan", "asinh", "deg2rad", "rad2deg"),
-    *_smooth(POSITIVE, "log", "log2", "log10", "log1p", "sqrt", "cbrt", "reciprocal"),
-    *_smooth(UNIT, "acos", "asin", "atanh", "tan"),
-    *_smooth(uniform(1.1, 8), "acosh"),
+    *all_pointwise("ceil floor fix rint round trunc", _between_ties, traits=UFUNC),
+    *all_pointwise("exp exp2 expm1 sin cos sinh cosh tanh", SPREAD, traits=SMOOTH),
+    *all_pointwise("atan asinh deg2rad rad2deg", SPREAD, traits=SMOOTH),
+    *all_pointwise("log log2 log10 log1p sqrt cbrt reciprocal", POSITIVE, traits=SMOOTH),
+    *all_pointwise("acos asin atanh tan", UNIT, traits=SMOOTH),
+    *all_pointwise("acosh", uniform(1.1, 8), traits=SMOOTH),
     *_special("rsqrt", POSITIVE, lambda x: x**-0.5),
     *_special("rcbrt", POSITIVE, lambda x: 1 / np.cbrt(x)),
     *_special("erf", uniform(-2, 2), each(math.erf)),
@@ -90,6 +82,6 @@ ENTRIES = [
     *pointwise("modf", _between_ties, expect=np.modf, traits=Trait.BROADCASTS),
     *pointwise("spacing", POSITIVE, expect=np.spacing, traits=Trait.BROADCASTS),
     *pointwise("nan_to_num", holding(np.nan), traits=Trait.BROADCASTS),
-    *(entry for op in ("real", "imag", "conj") for entry in pointwise(op, None, dtypes=COMPLEX)),
+    *all_pointwise("real imag conj", None, dtypes=COMPLEX),
     *pointwise("angle", None, dtypes=COMPLEX, traits=Trait.ROUNDS),
 ]
