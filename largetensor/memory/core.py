@@ -68,9 +68,9 @@ def _kind() -> str:
     return build.PORTABLE if is_portable() else build.LINUX
 
 
-def library_path() -> Path:
+def library_path(kind: str = "") -> Path:
     """A checkout can shadow the installed package, so its library is looked for there too."""
-    name = build.library_name(_kind())
+    name = build.library_name(kind := kind or _kind())
     preloaded = Path(os.environ.get(EXEC_PREFIX + "LIBRARY", ""))
     if preloaded.name == name and preloaded.is_file():  # a process has room for one core
         return preloaded
@@ -79,7 +79,7 @@ def library_path() -> Path:
     for folder in (build.SOURCES, *installed, cache):
         if os.path.isfile(folder / name):
             return folder / name
-    build.compile_library(_kind(), cache / name)
+    build.compile_library(kind, cache / name)
     return cache / name
 
 
@@ -98,7 +98,7 @@ def _loaded(kind: str) -> ctypes.CDLL | str:
     if kind not in build.kinds_here():
         return f"the C core runs on Linux and macOS, and this is {sys.platform}"
     try:
-        loaded = ctypes.CDLL(str(library_path()))
+        loaded = ctypes.CDLL(str(library_path(kind)))
     except (OSError, RuntimeError) as error:  # the latter where there is no home folder
         return f"the C core cannot be built or loaded: {error}"
     for name, (result, arguments) in _SIGNATURES.items():

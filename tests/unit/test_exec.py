@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import psutil
 import pytest
@@ -30,25 +29,6 @@ def execute(cli):
         return done
 
     return run
-
-
-@pytest.fixture(scope="module")
-def mappings(tmp_path_factory):
-    program = tmp_path_factory.mktemp("mappings") / "mappings"
-    source = Path(__file__).with_name("mappings.c")
-    subprocess.run(["cc", "-O2", "-pthread", source, "-o", program], check=True)
-    return program
-
-
-@pytest.mark.parametrize(
-    "scenario", ["trim", "commit", "purge", "remap", "overlay", "forks", "threads", "files"]
-)
-def test_a_c_program_sees_what_it_sees_on_real_memory(cli, mappings, tmp_path, scenario):
-    subprocess.run([mappings, scenario], check=True, cwd=tmp_path)
-    done = cli("exec", "--budget=64MiB", "--", mappings, scenario)
-    assert done.returncode == 0, done.output
-    mocked, used = figures(done.stderr)
-    assert used <= 64 * MIB < 95 * MIB < mocked < GIB
 
 
 def test_large_arrays_are_zeroed_and_cost_little(execute):

@@ -75,14 +75,9 @@ void core_note_peak(void) {
     status->peak_mocked_bytes = max64(status->peak_mocked_bytes, status->mocked_bytes);
 }
 
-void *store_allocate(int64_t size) {
-    void *memory = calloc(1, (size_t)size);
-    if (!memory) core_stop(STOP_SYSTEM, ENOMEM);
-    status->stored_bytes += size;
-    return memory;
-}
-
-void store_free(void *memory, int64_t size) {
-    free(memory);
-    status->stored_bytes -= size;
+void *aligned_within(uint8_t *start, int64_t size, int64_t unit) {
+    int64_t lead = floor_mod(-(int64_t)(uintptr_t)start, unit);
+    if (lead) munmap(start, (size_t)lead);
+    munmap(start + lead + size, (size_t)(unit - lead));
+    return start + lead;
 }

@@ -76,9 +76,8 @@ int core_share_status(int descriptor);
 void core_unshare_status(void);
 void core_note_peak(void);
 
-/* Zeroed memory that counts against the budget. */
-void *store_allocate(int64_t size);
-void store_free(void *memory, int64_t size);
+/* Cuts a mapping of `size + unit` bytes down to `size`, from a multiple of `unit`. */
+void *aligned_within(uint8_t *start, int64_t size, int64_t unit);
 
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }

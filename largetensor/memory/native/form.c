@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "spill.h"
+#include "store.h"
 
 /* Copies and comparisons work in blocks that stay in the first-level cache. */
 #define BLOCK (8 * KIB)

@@ -23,7 +23,7 @@ static bool last_chance;
 
 /* The thread's own time, so that a busy machine does not look like work. */
 int64_t progress_clock(void) {
-    struct timespec now;
+    struct timespec now = {0};
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
 }

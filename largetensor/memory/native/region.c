@@ -4,6 +4,7 @@
 
 #include "os.h"
 #include "spans.h"
+#include "store.h"
 
 #define LEAF_VIEWS 256
 #define LEAF_BYTES (LEAF_VIEWS * (int64_t)sizeof(View))
@@ -22,15 +23,6 @@ static void set_owner(const Region *region, Region *owner) {
         __atomic_store_n(&granule_owners[first + i], owner, __ATOMIC_RELEASE);
 }
 
-static uint8_t *reserve_granules(int64_t size) {
-    uint8_t *start = os_reserve(NULL, size + GRANULE);
-    if (!start) return NULL;
-    int64_t lead = floor_mod(-(int64_t)(uintptr_t)start, GRANULE);
-    if (lead) munmap(start, (size_t)lead);
-    munmap(start + lead + size, (size_t)(GRANULE - lead));
-    return start + lead;
-}
-
 static int64_t leaf_span(const Region *region) { return region->chunk * LEAF_VIEWS; }
 static int64_t leaf_count(const Region *region) { return region->length / leaf_span(region) + 1; }
 static int64_t directory_size(const Region *region) {
@@ -42,8 +34,9 @@ Region *region_create(int64_t size, View initial, int64_t guard) {
     if (size > LARGEST_REGION) return NULL;
     int64_t length = round_up(max64(size, 1), os_page_size());
     guard = round_up(guard, GRANULE);
-    uint8_t *start = reserve_granules(reserved_size(length, guard));
+    uint8_t *start = os_reserve(NULL, reserved_size(length, guard) + GRANULE);
     if (!start) return guard > GRANULE ? region_create(size, initial, GRANULE) : NULL;
+    start = aligned_within(start, reserved_size(length, guard), GRANULE);
 
     Region *region = store_allocate(sizeof *region);
     region->serial = ++regions_created;

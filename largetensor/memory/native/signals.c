@@ -18,7 +18,7 @@ static bool is_fault(int number) { return number == SIGSEGV || number == SIGBUS;
 static struct sigaction *next_action(int number) { return &next_actions[number]; }
 
 static int64_t now_ns(void) {
-    struct timespec now;
+    struct timespec now = {0};
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }

@@ -1,5 +1,7 @@
 #include "spans.h"
 
+#include "store.h"
+
 SpanState span_at(const Region *region, int64_t offset, int64_t *size) {
     if (!region->spans) return SPAN_WRITABLE;
     int64_t low = 0, high = region->span_count;

@@ -5,6 +5,7 @@
 
 #include "descriptors.h"
 #include "os.h"
+#include "store.h"
 
 typedef struct {
     int descriptor;

@@ -1,0 +1,82 @@
+/* Linked into a core, to make its calls fail: the one numbered FAIL_AT, or all from FAIL_FROM. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+long __real_syscall(long number, ...);
+
+static long setting(const char *name) { return getenv(name) ? atol(getenv(name)) : 0; }
+static void say(const char *text) { __real_syscall(SYS_write, 2, text, strlen(text)); }
+
+static int fails(const char *notice) {
+    static atomic_long calls;
+    long call = ++calls, only = setting("FAIL_AT"), first = setting("FAIL_FROM");
+    if (call == only || call == first) say(notice);
+    return call == only || (first && call >= first);
+}
+
+/* Each takes at most six integers or pointers, so one signature passes them all on. */
+#define FAILS_IF(condition, name, result, error)                                                   \
+    long __real_##name();                                                                          \
+    long __wrap_##name(long a, long b, long c, long d, long e, long f) {                           \
+        if (!(condition) || !fails("injected into " #name "\n"))                                   \
+            return __real_##name(a, b, c, d, e, f);                                                \
+        errno = error;                                                                             \
+        return result;                                                                             \
+    }
+#define FAILS(name, result, error) FAILS_IF(1, name, result, error)
+
+/* clang-format off */
+FAILS(access, -1, EACCES)
+FAILS(aligned_alloc, 0, ENOMEM)
+FAILS(calloc, 0, ENOMEM)
+FAILS(clock_gettime, -1, EINVAL)
+FAILS(close, -1, EIO)
+FAILS(dup2, -1, EMFILE)
+FAILS(dup3, -1, EMFILE)
+FAILS(fallocate, -1, EOPNOTSUPP)
+FAILS(fcntl, -1, EMFILE)
+FAILS(flock, -1, ENOLCK)
+FAILS(fopen, 0, EMFILE)
+FAILS(fputs, -1, EIO)
+FAILS(fread, 0, EIO)
+FAILS(fread_unlocked, 0, EIO)
+FAILS(ftruncate, -1, EFBIG)
+FAILS(fwrite, 0, ENOSPC)
+FAILS(fwrite_unlocked, 0, ENOSPC)
+FAILS(getrandom, -1, ENOSYS)
+FAILS(getrlimit, -1, EPERM)
+FAILS(madvise, -1, EAGAIN)
+FAILS(malloc, 0, ENOMEM)
+FAILS(memfd_create, -1, EMFILE)
+FAILS(mkostemp, -1, EMFILE)
+FAILS(mlock, -1, EAGAIN)
+FAILS(mmap, -1, ENOMEM)
+FAILS(mprotect, -1, ENOMEM)
+FAILS(mremap, -1, ENOMEM)
+FAILS(munmap, -1, ENOMEM)
+FAILS(open, -1, EMFILE)
+FAILS(poll, -1, ENOMEM)
+FAILS(posix_memalign, ENOMEM, ENOMEM)
+FAILS(pread, -1, EIO)
+FAILS(preadv, -1, EIO)
+FAILS(preadv2, -1, EIO)
+FAILS(pthread_atfork, ENOMEM, ENOMEM)
+FAILS(puts, -1, EIO)
+FAILS(pwrite, -1, ENOSPC)
+FAILS(pwritev, -1, ENOSPC)
+FAILS(pwritev2, -1, ENOSPC)
+FAILS(read, -1, EIO)
+FAILS(readv, -1, EIO)
+FAILS(realloc, 0, ENOMEM)
+FAILS(recv, -1, ENOMEM)
+FAILS(send, -1, ENOBUFS)
+FAILS(sigaction, -1, EPERM)
+FAILS(syscall, -1, ENOSYS)
+FAILS(unlink, -1, EIO)
+FAILS(writev, -1, ENOSPC)
+/* The verdict itself has to get out. */
+FAILS_IF((int)a != STDERR_FILENO, write, -1, ENOSPC)

@@ -1,0 +1,113 @@
+/* Other signal handlers, and real crashes, beside mocked memory. */
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "driver.h"
+#include "probes.h"
+
+#define SIZE (64 * MIB)
+#define HANDLED 42
+
+static char *block;
+static volatile sig_atomic_t calls;
+
+static void touch(void) {
+    static size_t turn;
+    char *place = block + turn++ * 7 % 32 * 2 * MIB;
+    memset(place, (int)turn, 64);
+    CHECK(all(place, 64, (char)turn));
+}
+
+static void on_signal(int number) { (void)number, touch(), calls++; }
+
+static void *churn_heap(void *unused) {
+    for (size_t size = 2000; calls < 300; size = size % 9000 + 2000) free(malloc(size));
+    return unused;
+}
+
+/* A handler that blocks every signal, and touches mocked memory in the middle of a malloc. */
+static void interrupts(void) {
+    struct sigaction action = {.sa_handler = on_signal};
+    sigfillset(&action.sa_mask);
+    sigset_t all_signals = action.sa_mask;
+    TRY(sigaction(SIGALRM, &action, NULL) == 0 && sigaction(SIGALRM, NULL, &action) == 0);
+    CHECK(action.sa_handler == on_signal);
+    pthread_t thread;
+    TRY(pthread_create(&thread, NULL, churn_heap, NULL) == 0);
+    TRY(pthread_sigmask(SIG_BLOCK, &all_signals, NULL) == 0);
+    for (int sent = 0; calls < 300; usleep(20))
+        if (sent == calls) pthread_kill(thread, SIGALRM), sent++;
+    pthread_join(thread, NULL);
+}
+
+static void masks(void) {
+    sigset_t every, now;
+    sigfillset(&every);
+    TRY(sigprocmask(SIG_SETMASK, &every, NULL) == 0);
+    touch();
+    TRY(pthread_sigmask(SIG_BLOCK, NULL, &now) == 0);
+    CHECK(sigismember(&now, SIGUSR1));
+    signal(SIGUSR1, on_signal), raise(SIGUSR1);
+    CHECK(calls == 0);
+    TRY(pthread_sigmask(SIG_UNBLOCK, &every, NULL) == 0);
+    CHECK(calls == 1);
+}
+
+static int ending_of(void (*crash)(void)) {
+    int ending;
+    pid_t child = fork();
+    if (child == 0) touch(), crash(), _exit(0);
+    TRY(child > 0 && waitpid(child, &ending, 0) == child);
+    return WIFSIGNALED(ending) ? -WTERMSIG(ending) : WEXITSTATUS(ending);
+}
+
+static char *volatile nowhere = (char *)64;
+
+static void on_crash(int number, siginfo_t *info, void *context) {
+    (void)context, touch();
+    _exit(number == SIGSEGV && info->si_addr == nowhere ? HANDLED : 1);
+}
+
+static void returns(int number) { CHECK(number == SIGSEGV && calls++ == 0); }
+static void stray_write(void) { *nowhere = 1; }
+static void jump_into_data(void) { ((void (*)(void))(void *)block)(); }
+static void ignored_fault(void) { signal(SIGSEGV, SIG_IGN), stray_write(); }
+static void ignored_signal(void) { signal(SIGBUS, SIG_IGN), kill(getpid(), SIGBUS), touch(); }
+static void sent_signal(void) { signal(SIGBUS, SIG_DFL), kill(getpid(), SIGBUS); }
+
+static void handled_fault(void) {
+    struct sigaction action = {.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO}, now;
+    sigaction(SIGSEGV, &action, NULL), sigaction(SIGSEGV, NULL, &now);
+    CHECK(now.sa_sigaction == on_crash);
+    for (int i = 0; i < 64; i++) touch();
+    stray_write();
+}
+
+static void handled_once(void) {
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = returns, .sa_flags = (int)SA_RESETHAND},
+              NULL);
+    stray_write();
+}
+
+static void truncated_file(void) {
+    char *past_end = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fileno(tmpfile()), 0);
+    signal(SIGBUS, SIG_DFL);
+    _exit(*(volatile char *)past_end);
+}
+
+static void crashes(void) {
+    signal(SIGSEGV, SIG_DFL);
+    CHECK(ending_of(stray_write) == -SIGSEGV && ending_of(jump_into_data) == -SIGSEGV);
+    CHECK(ending_of(ignored_fault) == -SIGSEGV && ending_of(ignored_signal) == 0);
+    CHECK(ending_of(sent_signal) == -SIGBUS && ending_of(truncated_file) == -SIGBUS);
+    CHECK(ending_of(handled_fault) == HANDLED && ending_of(handled_once) == -SIGSEGV);
+}
+
+int main(int count, char **arguments) {
+    start_core(40 * MIB, 4 * MIB);
+    block = allocated(SIZE);
+    SCENARIO(interrupts);
+    SCENARIO(masks);
+    SCENARIO(crashes);
+    return 2;
+}

@@ -1,0 +1,115 @@
+"""The core's own programs: on this machine, under each sanitizer, on musl and on AArch64."""
+
+import functools
+import subprocess
+import sys
+
+import pytest
+from building import compile_program, scenarios
+
+from largetensor.memory.native import build
+from largetensor.model.quantities import MIB
+
+SCENARIOS = scenarios("mappings", "allocators", "transfers", "handlers")
+# Threads, budget and largest block. The least leaves room for a dozen small frames.
+SHAPES = {
+    "one_thread": (1, 3 * MIB // 2, MIB),
+    "many_threads": (16, 4 * MIB, MIB),
+    "huge_chunks": (1, 24 * MIB, 11 * MIB),
+    "huge_chunks_many_threads": (6, 40 * MIB, 9 * MIB),
+}
+SANITIZERS = ["address", "undefined", "thread"]
+NOT_RUN = {
+    # Its hooks do not see what the C library allocates, and the sanitizer stops absurd requests.
+    "address": ["inner", "absurd", "alignments"],
+    "thread": ["inner", "absurd", "alignments"],
+}
+
+
+def slow(*values):
+    return [pytest.param(each, marks=pytest.mark.slow) for each in values]
+
+
+each_target = pytest.mark.parametrize("target", ["native", *slow(*SANITIZERS, "musl", "aarch64")])
+each_kind = pytest.mark.parametrize("kind", build.KINDS)
+
+
+def succeeded(done):
+    assert (done.returncode, done.stderr) == (0, ""), done.args
+    return done
+
+
+@each_target
+@each_kind
+@pytest.mark.parametrize("shape", SHAPES)
+def test_mocked_memory_matches_plain_memory(built, target, kind, shape):
+    operations = 3000 if "huge" in shape else 30_000
+    done = succeeded(built(target, kind).run("model", 1, operations, *SHAPES[shape]))
+    faults, _, spilled, _ = done.stdout.split()
+    assert int(faults) > 100
+    assert int(spilled) or "huge" in shape
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2, 12))
+@pytest.mark.parametrize("shape", SHAPES)
+def test_ten_million_operations(built, shape, seed):
+    operations = 50_000 if "huge" in shape else 500_000
+    kind = build.PORTABLE if seed % 5 == 0 else build.LINUX
+    succeeded(built("native", kind).run("model", seed, operations, *SHAPES[shape]))
+
+
+@each_target
+def test_codecs_give_back_what_they_were_given(built, target):
+    succeeded(built(target).run("codecs", 1, 400))
+
+
+@pytest.mark.slow
+def test_a_fuzzer_finds_no_data_that_does_not_come_back(built):
+    done = built("fuzzer").run("codecs", "-seed=1", "-runs=20000", "-max_len=128", "-len_control=0")
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert "Done 20000 runs" in done.stderr
+
+
+@each_target
+@pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
+def test_scenario(built, target, program, scenario):
+    succeeded(built(target).run(program, scenario))
+
+
+@pytest.fixture(scope="session")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    return functools.cache(lambda name: compile_program(f"{name}.c", folder / name, "-DPLAIN"))
+
+
+@pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
+def test_a_scenario_holds_on_real_memory_and_under_exec(plain, tmp_path, program, scenario):
+    run = functools.partial(subprocess.run, cwd=tmp_path, capture_output=True, text=True)
+    succeeded(run([plain(program), scenario]))
+    launcher = [sys.executable, "-m", "largetensor", "exec", "--budget=128MiB", "--ample-memory"]
+    done = run([*launcher, "--", plain(program), scenario])
+    assert done.returncode == 0, done.stderr
+    assert "largetensor: mocked" in done.stderr
+    assert "mocked 0 B" not in done.stderr
+
+
+def imports_of(library):
+    listed = subprocess.check_output(["nm", "-Du", library], text=True)
+    return {line.split()[-1].partition("@")[0] for line in listed.splitlines()}
+
+
+def test_the_portable_core_uses_nothing_that_only_linux_has(built):
+    only_linux = {"memfd_create", "dl_iterate_phdr", "getauxval", "mremap", "mprotect", "fopen"}
+    assert only_linux <= imports_of(built("native").library)
+    assert not only_linux & imports_of(built("native", build.PORTABLE).library)
+    assert b"/proc" not in built("native", build.PORTABLE).library.read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("machine", "code"), [("aarch64", 0x0100000C), ("x86_64", 0x01000007)])
+def test_the_portable_core_builds_for_macos(tmp_path, machine, code):
+    compiler = f"{sys.executable} -m ziglang cc -target {machine}-macos"
+    build.compile_library(build.PORTABLE, tmp_path / "core.so", "-Werror", compiler=compiler)
+    start = (tmp_path / "core.so").read_bytes()[:8]
+    assert start == b"\xcf\xfa\xed\xfe" + code.to_bytes(4, "little")  # Mach-O, for that processor

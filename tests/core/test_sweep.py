@@ -1,0 +1,73 @@
+"""Each call that the core makes fails in turn: once, and from then on."""
+
+import itertools
+import re
+import signal
+
+import pytest
+from building import fallible_calls, scenarios
+from test_core import imports_of
+
+from largetensor.memory.native import build
+from largetensor.model.quantities import MIB
+
+REFUSED = 3
+# These cannot fail with the arguments that they get, or report nothing that the core could use.
+INFALLIBLE = """
+    _exit abort backtrace backtrace_symbols_fd dl_iterate_phdr dprintf fclose free fscanf getauxval
+    getdtablesize getenv getpagesize getpid malloc_usable_size memcmp memcpy memmove memset putc
+    pthread_mutex_lock pthread_mutex_unlock pthread_once pthread_self pthread_sigmask raise signal
+    sigdelset sigfillset sigprocmask snprintf stderr stdout strcat strcmp strcpy strerror strlen
+    strstr strtoll stpcpy putchar
+"""
+each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
+each_kind = pytest.mark.parametrize("kind", build.KINDS)
+
+
+def sweep(core, way, *command):
+    """Gives the calls that were made to fail."""
+    injected = set()
+    for call in itertools.count(1):
+        done = core.run(*command, timeout=60, **{way: str(call)})
+        if not (names := re.findall(r"injected into (\w+)", done.stderr)):
+            assert (done.returncode, done.stderr) == (0, "")
+            return injected
+        injected.update(names)
+        has_stopped = "largetensor: no room in mocked memory: " in done.stderr
+        endings = (0, REFUSED, *[-signal.SIGABRT] * has_stopped)
+        assert done.returncode in endings, (way, call, done.stderr)
+        assert "wrong, " not in done.stderr, (way, call, done.stderr)
+
+
+@each_kind
+def test_no_call_is_left_out(built, kind):
+    names = imports_of(built("native", kind).library)
+    unknown = {n for n in names if not n.startswith(("__", "_ITM"))} - set(fallible_calls())
+    assert unknown <= set(INFALLIBLE.split()) or build.os.getenv(build.FLAGS_VARIABLE)
+
+
+def test_a_short_run(built):
+    injected = sweep(built("failing"), "FAIL_AT", "model", 3, 6, 1, MIB // 2, MIB // 4)
+    assert {"memfd_create", "mmap", "mprotect", "sigaction"} <= injected
+
+
+@pytest.mark.slow
+@each_way
+@each_kind
+def test_paging_spilling_and_forking(built, kind, way):
+    injected = sweep(built("failing", kind), way, "model", 4, 150, 1, MIB, MIB)
+    assert {"mkostemp", "pwrite", "pread", "fallocate", "close"} <= injected
+
+
+@pytest.mark.slow
+@each_way
+@pytest.mark.parametrize(
+    ("program", "scenario"),
+    [
+        each
+        for each in scenarios("mappings", "allocators", "transfers")
+        if each[1] not in ("threads", "inner")  # they only page, at length
+    ],
+)
+def test_each_hook(built, way, program, scenario):
+    assert "mmap" in sweep(built("failing"), way, program, scenario)
