@@ -68,6 +68,11 @@ def scenarios(*programs):
     return [(n, each) for n, text in texts.items() for each in re.findall(r"SCENARIO\((\w+)", text)]
 
 
+def imports_of(library):
+    listed = subprocess.check_output(["nm", "-Du", library], text=True)
+    return {line.split()[-1].partition("@")[0] for line in listed.splitlines()}
+
+
 def compile_program(source, target, *flags, compiler=""):
     start = shlex.split(compiler or os.environ.get("CC") or "cc")
     # Optimised, a compiler would answer for malloc and memcmp itself.

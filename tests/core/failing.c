@@ -3,13 +3,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-long __real_syscall(long number, ...);
+long __real_write(long, long, long, long, long, long);
 
 static long setting(const char *name) { return getenv(name) ? atol(getenv(name)) : 0; }
-static void say(const char *text) { __real_syscall(SYS_write, 2, text, strlen(text)); }
+static void say(const char *text) { __real_write(2, (long)text, (long)strlen(text), 0, 0, 0); }
 
 static int fails(const char *notice) {
     static atomic_long calls;
@@ -20,7 +19,7 @@ static int fails(const char *notice) {
 
 /* Each takes at most six integers or pointers, so one signature passes them all on. */
 #define FAILS_IF(condition, name, result, error)                                                   \
-    long __real_##name();                                                                          \
+    long __real_##name(long, long, long, long, long, long);                                        \
     long __wrap_##name(long a, long b, long c, long d, long e, long f) {                           \
         if (!(condition) || !fails("injected into " #name "\n"))                                   \
             return __real_##name(a, b, c, d, e, f);                                                \

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from building import compile_program, scenarios
+from building import compile_program, imports_of, scenarios
 
 from largetensor.memory.native import build
 from largetensor.model.quantities import MIB
@@ -19,11 +19,6 @@ SHAPES = {
     "huge_chunks_many_threads": (6, 40 * MIB, 9 * MIB),
 }
 SANITIZERS = ["address", "undefined", "thread"]
-NOT_RUN = {
-    # Its hooks do not see what the C library allocates, and the sanitizer stops absurd requests.
-    "address": ["inner", "absurd", "alignments"],
-    "thread": ["inner", "absurd", "alignments"],
-}
 
 
 def slow(*values):
@@ -92,11 +87,6 @@ def test_a_scenario_holds_on_real_memory_and_under_exec(plain, tmp_path, program
     assert done.returncode == 0, done.stderr
     assert "largetensor: mocked" in done.stderr
     assert "mocked 0 B" not in done.stderr
-
-
-def imports_of(library):
-    listed = subprocess.check_output(["nm", "-Du", library], text=True)
-    return {line.split()[-1].partition("@")[0] for line in listed.splitlines()}
 
 
 def test_the_portable_core_uses_nothing_that_only_linux_has(built):

@@ -5,8 +5,7 @@ import re
 import signal
 
 import pytest
-from building import fallible_calls, scenarios
-from test_core import imports_of
+from building import fallible_calls, imports_of, scenarios
 
 from largetensor.memory.native import build
 from largetensor.model.quantities import MIB
@@ -43,7 +42,7 @@ def sweep(core, way, *command):
 def test_no_call_is_left_out(built, kind):
     names = imports_of(built("native", kind).library)
     unknown = {n for n in names if not n.startswith(("__", "_ITM"))} - set(fallible_calls())
-    assert unknown <= set(INFALLIBLE.split()) or build.os.getenv(build.FLAGS_VARIABLE)
+    assert unknown <= set(INFALLIBLE.split())
 
 
 def test_a_short_run(built):
