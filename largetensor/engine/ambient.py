@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 OUT_OF_TIME = "the time budget ran out"
 
@@ -11,8 +12,11 @@ class Run:
     seed: int | None = None  # for checks that have none of their own
     max_memory: str | None = None  # likewise
     deadline = math.inf  # by time.monotonic()
-    # Gets the case, its outcome, whether it is strict, and what gives a failure's reproduction.
-    on_check: Callable[..., None] | None = None
+
+    def on_check(
+        self, case: Any, outcome: Any, strict: bool, reproduction: Callable[[], dict[str, str]]
+    ) -> None:
+        """A run replaces this, to make each check one of its results."""
 
     @property
     def is_out_of_time(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import get_backend
+from largetensor.backends.base import INTERPRETER
 from largetensor.backends.foreign import as_numpy_arguments
 from largetensor.memory.budget import CUDA_LIBRARIES, DEFAULT_BUDGET, parse_budget
 from largetensor.memory.cuda.arrays import DeviceArray
@@ -50,6 +51,15 @@ class Settings:
     def is_paged(self) -> bool:
         """Whether its tensors lie on the host's mocked memory."""
         return self.tier == "mocked" and not self.is_on_gpu
+
+    @property
+    def is_aliased(self) -> bool:
+        """Whether the inputs that are only read lie on a GPU's mocked memory."""
+        return self.tier == "mocked" and self.is_on_gpu
+
+    @property
+    def is_interpreted(self) -> bool:
+        return self.device == INTERPRETER
 
     @property
     def allowance(self) -> int:
@@ -140,8 +150,7 @@ class Case:
         if both := set(self.mutates) & set(self.scratch):
             raise UsageError(f"input {min(both)} is in both `mutates` and `scratch`")
         require_tolerances(rtol=self.rtol, atol=self.atol)
-        function = getattr(self.fn, "func", self.fn)
-        self.name = self.name or getattr(function, "__name__", type(function).__name__)
+        self.name = self.name or name_of(self.fn)
 
     def _require_functions(self) -> None:
         for name in ("fn", "expect", "reference", "verify"):
@@ -180,12 +189,16 @@ class Case:
 
     def resolved(self, n: int) -> Resolution:
         settings = self.settings
-        is_aliased = settings.is_on_gpu and settings.tier == "mocked"
         resolution = Resolution(
-            (self.inputs, self.kwargs), n, settings.seed, self.limits, is_aliased
+            (self.inputs, self.kwargs), n, settings.seed, self.limits, settings.is_aliased
         )
         resolution.arguments = as_numpy_arguments(resolution.arguments)  # those from lt.derived
         return resolution
+
+
+def name_of(fn: Callable[..., Any]) -> str:
+    function = getattr(fn, "func", fn)
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def several(result: Any) -> list[Any]:

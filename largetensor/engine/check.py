@@ -88,12 +88,6 @@ def case_of(
     )
 
 
-def announce(case: Case, outcome: Outcome, strict: bool, backward: bool | Gradients) -> None:
-    """Makes the check a result of the run that it is part of."""
-    if RUN.on_check:
-        RUN.on_check(case, outcome, strict, lambda: reproduction(case, backward, outcome))
-
-
 def passed_or_raised(outcome: Outcome, strict: bool) -> Outcome:
     __tracebackhide__ = True
     outcome.diagnosis = outcome.diagnosis.encode(errors="backslashreplace").decode()  # for xdist
@@ -126,5 +120,5 @@ def check(
     __tracebackhide__ = True
     case = case_of(fn, *inputs, expect=expect, **options)
     outcome = run_with_gradients(case, backward, gradcheck)
-    announce(case, outcome, strict, backward)
+    RUN.on_check(case, outcome, strict, lambda: reproduction(case, backward, outcome))
     return passed_or_raised(outcome, strict)

@@ -1,5 +1,6 @@
 """What the outputs should be, from a closed form. The oracle is the other source."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,11 +13,11 @@ from largetensor.engine.case import Case, several
 from largetensor.engine.comparison import holds_only
 from largetensor.model.dtypes import is_inexact, is_numeric
 from largetensor.model.errors import UsageError
-from largetensor.model.laws.elementwise import as_tensor
 from largetensor.model.nesting import replaced
 from largetensor.model.sources import POISON
+from largetensor.model.tensor import TooCostly, cell_limit
 from largetensor.model.tolerance import Tolerance
-from largetensor.model.virtual import tensors_in
+from largetensor.model.virtual import tensor_of
 
 # The first few are NaN in float16, and huge in every wider type.
 _POISONS = (POISON, 0x7E, 0x7F, 0x7C, *range(0x7B, 1, -1), *range(0x80, 0xFF))
@@ -29,8 +30,7 @@ class Expected(NamedTuple):
 
 def unused_poison(expected: Sequence[Expected]) -> int:
     values = [each.value for each in expected if each.value is not None]
-    tensors = (as_tensor(tensors_in(each)) for each in values)
-    samples = [tensor.sample(2**16) for tensor in tensors if is_numeric(tensor.dtype)]
+    samples = [each.sample(2**16) for each in map(tensor_of, values) if is_numeric(each.dtype)]
     samples += [np.array([each % 256], np.uint8) for each in values if isinstance(each, int)]
     unused = (p for p in _POISONS if not any(holds_only(each, p).any() for each in samples))
     return next(unused, POISON)
@@ -49,6 +49,13 @@ class Expectation:
     def shapes(self, resolved: Resolved, n: int) -> list[Any]:
         """For each output, something with its `size` and `nbytes`, if that is known."""
         return [each.value for each in self.values(resolved, n) or ()]
+
+    def sized_outputs(self, resolved: Resolved, n: int) -> dict[int, Any]:
+        """By index. Whatever is costly to evaluate reduces to something small, and is left out."""
+        with contextlib.suppress(TooCostly), cell_limit(2**22):
+            shapes = self.shapes(resolved, n)
+            return {i: each for i, each in enumerate(shapes) if hasattr(each, "nbytes")}
+        return {}
 
     @property
     def least_n(self) -> int:
@@ -91,7 +98,7 @@ class ClosedForm(Expectation):
         if not (self._is_approximate and hasattr(value, "dtype") and is_inexact(value.dtype)):
             return Expected(value)
         tolerance = Tolerance.between_implementations(value.dtype)
-        return Expected(value, tolerance.fitted(as_tensor(tensors_in(value))))
+        return Expected(value, tolerance.fitted(tensor_of(value)))
 
     def values(self, resolved: Resolved, n: int) -> list[Expected]:
         try:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from largetensor.backends.base import INTERPRETER
 from largetensor.engine import shipping
 from largetensor.engine.case import Case
 from largetensor.engine.expectation import Expectation
@@ -74,7 +73,7 @@ class Job:
             outcome = SizeOutcome(size.label, size.n, size.elements, call=watchdog.call)
             outcome.verdict, outcome.diagnosis, outcome.cause = answer
         # The interpreter stops a stray access before it happens, and PyTorch is slow to import.
-        is_contained = device == INTERPRETER and outcome.programs_run > 0
+        is_contained = outcome.programs_run > 0
         if outcome.verdict not in (Verdict.PASSED, Verdict.UNSUPPORTED) and not is_contained:
             self._worker.retire()  # a faulty kernel may have damaged the heap too
         elif (

@@ -1,6 +1,5 @@
 """The values of N at which something in a case meets a known boundary. Runs in the worker."""
 
-import contextlib
 import functools
 from typing import NamedTuple
 
@@ -9,12 +8,11 @@ from largetensor.engine.case import Case
 from largetensor.engine.expectation import Expectation
 from largetensor.engine.protocol import Size
 from largetensor.engine.sizing import Sizer, first_reaching, past
+from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.quantities import format_count
-from largetensor.model.tensor import TooCostly, cell_limit
 from largetensor.model.virtual import Virtual
 
-_FLOAT32_INTEGERS = 2**24
-KNOWN_BOUNDARIES = (_FLOAT32_INTEGERS, 2**30, 2**31, 2**32)
+KNOWN_BOUNDARIES = (FLOAT32_INTEGERS, 2**30, 2**31, 2**32)
 
 
 class Quantity(NamedTuple):
@@ -40,9 +38,8 @@ def quantities(case: Case, expectation: Expectation, n: int) -> dict[Quantity, i
     for name, _, value in arguments:
         if isinstance(value, Virtual) and value.tensor.view_of:
             tensors[f"the parent of {name}"] = Virtual(value.tensor.root)
-    with contextlib.suppress(TooCostly), cell_limit(2**22):
-        outputs = enumerate(expectation.shapes(resolution.arguments, n))
-        tensors |= {f"output {i}": each for i, each in outputs if hasattr(each, "nbytes")}
+    for i, output in expectation.sized_outputs(resolution.arguments, n).items():
+        tensors[f"output {i}"] = output
     found = {}
     for name, tensor in tensors.items():
         found[Quantity(name, "elements")] = tensor.size
@@ -73,7 +70,7 @@ def landmarks(low: int, top: int, case: Case, expectation: Expectation) -> list[
                 found.append(Landmark(quantity, boundary, range(on - 1, above + 2), window))
                 # Just past there float32 drops only odd numbers, so an even length, whose last
                 # index is odd, needs a run as well.
-                if boundary == _FLOAT32_INTEGERS and measured(start).get(quantity, 0) % 2:
+                if boundary == FLOAT32_INTEGERS and measured(start).get(quantity, 0) % 2:
                     even = min(top, above + measured(min(top, above)).get(quantity, 0) % 2)
                     found.append(found[-1]._replace(window=range(even, even + 1)))
     return found

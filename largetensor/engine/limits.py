@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from largetensor.engine import landmarks, stages
+from largetensor.engine.ambient import RUN
 from largetensor.engine.case import Case
-from largetensor.engine.check import announce, case_of, passed_or_raised
+from largetensor.engine.check import case_of, passed_or_raised
 from largetensor.engine.expectation import Expectation
 from largetensor.engine.gradients.backward import Stage, run_backward
 from largetensor.engine.gradients.gradcheck import run_gradcheck
@@ -20,6 +21,7 @@ from largetensor.engine.landmarks import Landmark
 from largetensor.engine.oracle.separation import run_separated
 from largetensor.engine.protocol import Failure, Size
 from largetensor.engine.repro.dump import write_dump
+from largetensor.engine.reproducer import reproduction
 from largetensor.engine.runner import run_case, size_report
 from largetensor.engine.sizing import Plan
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
@@ -171,7 +173,8 @@ def find_limit(
     __tracebackhide__ = True
     case = case_of(fn, *inputs, **options)
     found = search(case, backward, gradcheck)
-    announce(case, found.outcome if isinstance(found, Limit) else found, strict, backward)
+    outcome = found.outcome if isinstance(found, Limit) else found
+    RUN.on_check(case, outcome, strict, lambda: reproduction(case, backward, outcome))
     if isinstance(found, Limit):
         return found
     passed_or_raised(found, strict)

@@ -1,10 +1,9 @@
 """Chooses N: a control size, and one for each boundary."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from largetensor.model.errors import UsageError
 from largetensor.model.nesting import leaves
 from largetensor.model.quantities import MIB, format_count
 from largetensor.model.symbols import Under
-from largetensor.model.tensor import TooCostly, cell_limit
 from largetensor.model.virtual import Virtual
 
 CONTROL = "control"
@@ -48,15 +46,13 @@ class _Extents(NamedTuple):
 def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
     resolution = case.resolved(n)
     inputs = [each.tensor for each in leaves(resolution.arguments) if isinstance(each, Virtual)]
-    expected: Sequence[Any] = []
-    # Only shapes matter here, and whatever is costly to evaluate reduces to something small.
-    with contextlib.suppress(TooCostly), cell_limit(2**22):
-        expected = expectation.shapes(resolution.arguments, n)
-    outputs = {i: each for i, each in enumerate(expected) if hasattr(each, "nbytes")}
+    outputs = expectation.sized_outputs(resolution.arguments, n)
     tensors = {("output", i): each.size for i, each in outputs.items()}
     for i, tensor in enumerate(inputs):
         tensors["input", i], tensors["parent", i] = tensor.size, tensor.root.size
-    input_bytes = sum(root.nbytes for root in {tensor.root for tensor in inputs})
+    roots = {tensor.root for tensor in inputs}
+    aliased = roots - writable_roots(case, resolution.arguments) if case.settings.is_aliased else ()
+    input_bytes = sum(root.nbytes for root in roots)
     return _Extents(
         tensors,
         [length for tensor in inputs for length in tensor.shape],
@@ -64,7 +60,7 @@ def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
         input_bytes,
         input_bytes + sum(each.nbytes for each in outputs.values()),
         max((*inputs, *outputs.values(), np.int8(0)), key=lambda each: each.size).dtype.itemsize,
-        input_bytes - sum(root.nbytes for root in writable_roots(case, resolution.arguments)),
+        sum(root.nbytes for root in aliased),
     )
 
 

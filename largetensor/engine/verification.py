@@ -29,13 +29,12 @@ from largetensor.memory.cuda.arrays import DeviceArray, address_of, geometry_of
 from largetensor.model import faults
 from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
-from largetensor.model.laws.elementwise import as_tensor
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_count
 from largetensor.model.sources import poisoned
 from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks
 from largetensor.model.tolerance import Tolerance
-from largetensor.model.virtual import Virtual, tensors_in
+from largetensor.model.virtual import Virtual, tensor_of
 
 _SMALL_OUTPUT = 2**12
 _MOST_CELLS = 2**22
@@ -112,7 +111,7 @@ class Verification:
         elif argument.is_buffer:
             blank = poison
         else:
-            blank, before = None, as_tensor(tensors_in(argument.value))
+            blank, before = None, tensor_of(argument.value)
         try:
             comparison = Comparison(
                 value, wanted.value, self._rules(wanted, blank), self.only.get(index)
@@ -195,8 +194,8 @@ class Verification:
                 self._unchanged(name, own, value)
 
     def _root(self, argument: Argument, writable: Sequence[Argument]) -> None:
-        root = as_tensor(tensors_in(argument.value)).root
-        views = [as_tensor(tensors_in(each.value)) for each in writable]
+        root = tensor_of(argument.value).root
+        views = [tensor_of(each.value) for each in writable]
         array = self._arguments.root_array(root)
         region = mocked.describe(address_of(array))
         if any(view.size == root.size for view in views) or (region and not region.written):
@@ -205,16 +204,10 @@ class Verification:
             poisoned(root.shape, root.dtype, self._arguments.poison) if root.uninitialised else root
         )
         for view in views:
-            _restore(
-                viewed(view, lambda _: array),
-                as_tensor(tensors_in(viewed(view, lambda _: Virtual(original)))),
-            )
-        is_whole = as_tensor(tensors_in(argument.value)) is root
-        self._unchanged(
-            argument.name if is_whole else f"the parent of {argument.name}",
-            array,
-            Virtual(original),
-        )
+            before = viewed(view, lambda _: Virtual(original))
+            _restore(viewed(view, lambda _: array), tensor_of(before))
+        parent = "" if tensor_of(argument.value) is root else "the parent of "
+        self._unchanged(parent + argument.name, array, Virtual(original))
 
     def _unchanged(self, name: str, array: Placed, original: Any) -> None:
         comparison = Comparison(array, original, Rules(rtol=0, atol=0))

@@ -10,6 +10,7 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
 from largetensor.model.tensor import Tensor, TooCostly, ravel, unravel
 
+FLOAT32_INTEGERS = 2**24
 _MOST_WRAPS = 40
 
 

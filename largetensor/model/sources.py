@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from largetensor.model.axis import Axis
-from largetensor.model.dtypes import Array, DType, float_info, is_inexact, is_integer, widest
+from largetensor.model.dtypes import Array, DType, epsilon, is_inexact, is_integer, widest
 from largetensor.model.errors import UsageError
 from largetensor.model.laws import move, patch
 from largetensor.model.palette import BEFORE_LAST, LAST, LEVELS, PLAIN, between, generator, shuffled
 from largetensor.model.patterns import Constant, Mask, Pattern, ZeroSum
 from largetensor.model.symbols import positive_integer
-from largetensor.model.tensor import Tensor, ravel, strides_of, unravel
+from largetensor.model.tensor import LARGEST_SIZE, Tensor, ravel, strides_of, unravel
 
 Shape = tuple[int, ...]
 BOUNDARIES = (2**31, 2**32)
@@ -237,7 +237,7 @@ def _require_repeat(setting: Setting, whole: Tensor, d: int, axis: Axis, step: A
     with np.errstate(all="ignore"):
         declared = origin + (turns * step).astype(whole.dtype) if step else origin
         if is_inexact(whole.dtype):
-            slack = min(8 * float(float_info(whole.dtype).eps), 1 / 16)
+            slack = min(8 * epsilon(whole.dtype), 1 / 16)
             scale = float(np.abs(origin[np.isfinite(origin)]).max(initial=0))
             a, b = (each.astype(widest(whole.dtype)) for each in (got, declared))
             agrees = np.isclose(a, b, max(slack, 1e-6), max(slack, 1e-5) * scale, True)
@@ -272,6 +272,6 @@ def checked_shape(shape: Any, symbolic: type | tuple[()] = ()) -> tuple[Any, ...
         if int(length) < 0:
             raise UsageError(f"shape {shape!r} has a negative length; each must be 0 or more")
     known = [int(length) for length in lengths if not isinstance(length, symbolic)]
-    if math.prod(filter(None, known)) > 2**62 or len(lengths) > 16:
+    if math.prod(filter(None, known)) > LARGEST_SIZE or len(lengths) > 16:
         raise UsageError(f"shape {shape!r} is absurd: the limits are 2^62 elements and 16 axes")
     return tuple(length if isinstance(length, symbolic) else int(length) for length in lengths)

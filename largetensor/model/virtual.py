@@ -51,6 +51,11 @@ def tensors_in(value: Any) -> Any:
     return replaced(value, lambda leaf: leaf.tensor if isinstance(leaf, Virtual) else leaf)
 
 
+def tensor_of(value: Any) -> Tensor:
+    """Of a virtual tensor, an array or a number."""
+    return elementwise.as_tensor(tensors_in(value))
+
+
 def derive(law: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Applies a law to virtual tensors: now, or when N is chosen. No axes left gives a scalar."""
     result = Virtual(Step(law, arguments, options))

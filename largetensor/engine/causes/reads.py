@@ -16,9 +16,8 @@ from largetensor.model.laws import elementwise
 from largetensor.model.nesting import replaced
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor, cell_limit
-from largetensor.model.virtual import Virtual, tensors_in
+from largetensor.model.virtual import Virtual, tensor_of
 
-_FLOAT32_INTEGERS = 2**24
 _MOST_CELLS = 2**23
 _MOST_SECONDS = 30
 _TELLING = 1000
@@ -40,11 +39,11 @@ def _cut_short(kept: int, size: int, tensor: Tensor) -> Tensor:
 
 
 def _rounded_offsets(tensor: Tensor) -> Tensor:
-    return faults.read_through_float32(tensor) if tensor.size > _FLOAT32_INTEGERS else tensor
+    return faults.read_through_float32(tensor) if tensor.size > faults.FLOAT32_INTEGERS else tensor
 
 
 def _changed_indices(change: Callable[..., Array], bound: int, tensor: Tensor) -> Tensor:
-    is_indices = tensor.dtype == np.int64 and tensor.size <= _FLOAT32_INTEGERS
+    is_indices = tensor.dtype == np.int64 and tensor.size <= faults.FLOAT32_INTEGERS
     return elementwise.apply(change, tensor, bound) if is_indices else tensor
 
 
@@ -110,7 +109,7 @@ def _explains(e: Evidence, origin: Origin, misreading: _Misreading, only: Tensor
         return misreading.apply(root) if only in (None, root) else root
 
     def is_shown(inputs: Any) -> bool:
-        expected = elementwise.as_tensor(tensors_in(origin.expect(inputs)))
+        expected = tensor_of(origin.expect(inputs))
         return expected.shape == e.comparison.shape and e.shows(
             e.comparison.layout.aligned(expected).at_flat(e.places)
         )

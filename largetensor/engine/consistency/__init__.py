@@ -23,12 +23,13 @@ from largetensor.model.virtual import waits_for_n
 
 _FOR_CHECK = {"expect", "reference", "verify", "mutates"}
 _FOR_N = {"combine", "halo", "boundaries", "n", "raises", "tier", "max_memory"}
+_NO_SCRIPT = "it compares several variants"
 
 AnyVariant = Variant | Callable[..., Any]
 
 
 def _lone_gradients(entrants: Sequence[Entrant], is_required: bool) -> list[str]:
-    able = [each.name for each in entrants if each.call.backend.has_gradients]
+    able = [each.name for each in entrants if each.has_gradients]
     if is_required and not able:
         raise UsageError("no variant computes gradients: that takes backend='torch' or 'jax'")
     note = "only variant {!r} computes gradients, so they are compared with no other's"
@@ -54,14 +55,15 @@ def check_consistency(
     """
     __tracebackhide__ = True
     is_large = waits_for_n((inputs, options.get("kwargs")))
+    has_file = save is not None or against is not None
     if unfit := options.keys() & _FOR_CHECK:
         raise UsageError(f"`{min(unfit)}` is for lt.check: variants are judged by what they return")
     if not is_large and (unfit := options.keys() & _FOR_N):
         raise UsageError(f"`{min(unfit)}` needs lt.N in an input")
-    if is_large and not (save is None and against is None):
+    if is_large and has_file:
         raise UsageError("only a small result can be saved: give the shapes without lt.N")
 
-    if not (save is None and against is None) and options.get("seed") is None:
+    if has_file and options.get("seed") is None:
         options["seed"] = 0  # a saved result outlives the seed of the run
 
     # Each variant converts NumPy's arrays itself. N is added for a case that would lack it.
@@ -73,7 +75,7 @@ def check_consistency(
     if buffers := [each.name for each in operands if each.is_buffer]:
         raise UsageError(f"{buffers[0]} is lt.empty: let each variant allocate and return it")
     entrants = lined_up(variants, operands, backend, device)
-    if len(entrants) < 2 and save is None and against is None:
+    if len(entrants) < 2 and not has_file:
         raise UsageError("one variant has nothing to be compared with: add one, or pass against=")
 
     gradients = chosen("backward", True if backward is None else backward, case)
@@ -93,10 +95,7 @@ def check_consistency(
             case.command,
         )
         outcome = small.run(entrants, save, against)
-    has_floats = entrants[0].precision is not None
-    is_lone = has_floats and save is None and against is None
+    is_lone = entrants[0].precision is not None and not has_file
     outcome = stages.noted(outcome, notes if is_lone else [])
-    if RUN.on_check:
-        reason = "it compares several variants"
-        RUN.on_check(case, outcome, strict, lambda: without_script(case, outcome, reason))
+    RUN.on_check(case, outcome, strict, lambda: without_script(case, outcome, _NO_SCRIPT))
     return passed_or_raised(outcome, strict)

@@ -9,20 +9,16 @@ from largetensor.engine.consistency.lineup import Entrant, with_floats_as
 from largetensor.engine.gradients.backward import run_backward
 from largetensor.engine.gradients.options import Gradients
 from largetensor.engine.oracle.separation import run_separated
-from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.outcome import Outcome, Verdict
 
 
 def _against(case: Case, entrant: Entrant, best: Entrant) -> Case:
     """The most precise variant is compared with its own slices."""
     inputs, kwargs = with_floats_as(entrant.dtype, (case.inputs, case.kwargs))
-    is_best, call, settings = entrant is best, entrant.call, case.settings
-    if is_gpu(device := call.backend.device):
-        settings = dataclasses.replace(settings, backend=call.backend.name, device=device)
-        call = dataclasses.replace(call, is_native=True)
+    is_best, settings = entrant is best, entrant.settings(case.settings)
     return dataclasses.replace(
         case,
-        fn=call,
+        fn=dataclasses.replace(entrant.call, is_native=settings.is_on_gpu),
         settings=settings,
         inputs=inputs,
         kwargs=kwargs,
@@ -34,7 +30,7 @@ def _against(case: Case, entrant: Entrant, best: Entrant) -> Case:
 def run_large(
     case: Case, entrants: Sequence[Entrant], gradients: Gradients | None, is_required: bool
 ) -> Outcome:
-    differentiable = [each for each in entrants if each.call.backend.has_gradients]
+    differentiable = [each for each in entrants if each.has_gradients]
     outcomes: list[Outcome] = []
     for entrant in entrants:
         own = [forward := run_separated(_against(case, entrant, entrants[0]))]

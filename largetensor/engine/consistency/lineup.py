@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from largetensor.engine.case import Settings, name_of
 from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.variants import Adapted, Variant
 from largetensor.model.dtypes import DType, epsilon, is_float, is_integer, parse_dtype
@@ -58,6 +59,16 @@ class Entrant(NamedTuple):
     def precision(self) -> DType | None:
         return max(self.floats.values(), key=epsilon, default=None)
 
+    @property
+    def has_gradients(self) -> bool:
+        return self.call.backend.has_gradients
+
+    def settings(self, shared: Settings) -> Settings:
+        """On the host, any worker serves every library."""
+        backend = self.call.backend
+        own = dataclasses.replace(shared, backend=backend.name, device=backend.device)
+        return own if own.is_on_gpu else shared
+
     def as_reference(self, other: "Entrant") -> Adapted:
         """It takes the inputs as `other` got them, rounded, and computes in its own dtype."""
         finish = functools.partial(_as_coarse_as, other.precision)
@@ -65,10 +76,8 @@ class Entrant(NamedTuple):
 
 
 def _described(variant: Variant) -> str:
-    function = getattr(variant.fn, "func", variant.fn)
     settings = [f"{k}={v}" for k, v in vars(variant).items() if k != "fn" and v not in (None, "")]
-    name = getattr(function, "__name__", type(function).__name__)
-    return name + (f"[{', '.join(settings)}]" if settings else "")
+    return name_of(variant.fn) + (f"[{', '.join(settings)}]" if settings else "")
 
 
 def lined_up(

@@ -1,6 +1,5 @@
 """Consistency without N: whole results are compared, so any operator will do."""
 
-import dataclasses
 import functools
 import math
 import time
@@ -21,7 +20,6 @@ from largetensor.engine.errands import Announce, calling, in_worker
 from largetensor.engine.gradients import calls, cotangents
 from largetensor.engine.gradients.options import Gradients
 from largetensor.engine.protocol import Failure
-from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.dtypes import Array, DType, is_inexact, is_integer, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
@@ -62,7 +60,7 @@ def _evaluate(
     seed: int,
     announce: Announce,
 ) -> Result:
-    call = dataclasses.replace(entrant.call, casts=entrant.floats)
+    call = replace(entrant.call, casts=entrant.floats)
     inputs, kwargs = _dense(resolved)
     with calling(announce):
         values = [np.array(each) for each in call(*inputs, **kwargs)]
@@ -71,7 +69,7 @@ def _evaluate(
     _require_unchanged((inputs, kwargs), resolved, scratch)
     outputs = {f"output {i}": each for i, each in enumerate(values)}
     result = Result(entrant.name, entrant.precision, outputs, {})
-    if not (options and call.backend.has_gradients):
+    if not (options and entrant.has_gradients):
         return result
     operands = calls.differentiable(calls.operands_of(resolved), options)
     through = calls.differentiable_outputs([each.dtype for each in values], options)
@@ -133,10 +131,7 @@ class SmallCheck:
             errand = functools.partial(
                 _evaluate, entrant, inputs, self.scratch, self.gradients, self.settings.seed
             )
-            settings, backend = self.settings, entrant.call.backend
-            if is_gpu(backend.device):
-                settings = replace(settings, backend=backend.name, device=backend.device)
-            self._results[key] = in_worker(errand, settings)
+            self._results[key] = in_worker(errand, entrant.settings(self.settings))
         return self._results[key]
 
     def _complaints(self, got: Result, wanted: Result, part: str) -> list[str]:
@@ -165,10 +160,10 @@ class SmallCheck:
         got = self._result(entrant, entrant.dtype)
         if isinstance(got, Failure):
             return stages.of_small_runs(name, got, self.settings, self.command)
-        if self.is_required and entrant.call.backend.has_gradients and not got.gradients:
+        if self.is_required and entrant.has_gradients and not got.gradients:
             raise UsageError(f"{name} has no gradient to check: it takes a float input and output")
         lines, notes = [], []
-        differentiable = [each for each in entrants if each.call.backend.has_gradients]
+        differentiable = [each for each in entrants if each.has_gradients]
         for part, rivals in (("outputs", entrants), ("gradients", differentiable)):
             if entrant in rivals and entrant is not rivals[0]:
                 # The same rounded inputs for both, or a kink could lie between them.

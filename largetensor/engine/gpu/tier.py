@@ -47,8 +47,7 @@ class GpuTier:
             return outcome
 
     def run(self, size: Size) -> SizeOutcome:
-        aliased = size.aliased_bytes if self._settings.tier == "mocked" else 0
-        need = size.tensor_bytes - aliased + min(_SLACK, 4 * size.tensor_bytes)
+        need = size.tensor_bytes - size.aliased_bytes + min(_SLACK, 4 * size.tensor_bytes)
         try:
             gpu = self._describe()  # a fresh worker starts here, not with the ledger locked
             gate = GpuGate(gpu.uuid, self._limit)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.geometry import cut_at
+from largetensor.engine.oracle.geometry import MEASURED_AT, cut_at
 from largetensor.model import sources
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_inexact, widest
@@ -25,7 +25,6 @@ from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Source, Step, Virtual, with_n
 
 ROWS_IN_A_ZONE = 3  # an odd prime, like any period
-_MEASURED_AT = 2**12 * 15
 _MIDDLE_OCTAVES = 2  # below the tail, which must still carry most of the result
 
 
@@ -91,7 +90,7 @@ class _Origin(NamedTuple):
 
     @property
     def size(self) -> int:
-        return math.prod(with_n(self.source.shape, _MEASURED_AT))
+        return math.prod(with_n(self.source.shape, MEASURED_AT))
 
 
 def _origins(value: Any, is_free: bool, found: dict[int, _Origin]) -> dict[int, _Origin]:
@@ -156,8 +155,8 @@ class Contrast(NamedTuple):
     def _along(self, source: Source) -> tuple[int, int] | None:
         """The one axis that follows N, and its elements in a unit."""
         d, *others = (d for d, length in enumerate(source.shape) if isinstance(length, Size))
-        gain = source.shape[d].at(2 * _MEASURED_AT) - source.shape[d].at(_MEASURED_AT)
-        width = Fraction(gain * self.unit_rows, _MEASURED_AT)
+        gain = source.shape[d].at(2 * MEASURED_AT) - source.shape[d].at(MEASURED_AT)
+        width = Fraction(gain * self.unit_rows, MEASURED_AT)
         return None if others or width < 1 or width.denominator > 1 else (d, int(width))
 
     def __str__(self) -> str:

@@ -13,6 +13,7 @@ from largetensor.model.axis import Axis
 from largetensor.model.errors import UsageError
 
 Shape = tuple[int, ...]
+MEASURED_AT = 2**12 * 15  # divisible by the usual block sizes, so that slopes come out exact
 NOT_ROW_WISE = "so rows cannot be checked one slice at a time. Pass expect= or verify="
 
 

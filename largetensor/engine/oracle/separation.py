@@ -4,7 +4,6 @@ import functools
 import time
 from collections.abc import Callable
 
-from largetensor.backends.base import INTERPRETER
 from largetensor.engine import stages
 from largetensor.engine.case import Case
 from largetensor.engine.errands import in_worker
@@ -22,7 +21,7 @@ _DRIFT = (
 
 def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outcome:
     # In the interpreter, a result that merges every row depends on programs that are skipped.
-    if not case.combine or case.oracle or case.settings.device == INTERPRETER:
+    if not case.combine or case.oracle or case.settings.is_interpreted:
         return run(case)
     started = time.perf_counter()
     choice = in_worker(functools.partial(choose, case), case.settings)

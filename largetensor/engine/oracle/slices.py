@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from largetensor.backends import triton
-from largetensor.backends.base import INTERPRETER, Unsupported
+from largetensor.backends.base import Unsupported
 from largetensor.backends.triton.session import Session
 from largetensor.engine.arguments import Arguments, Resolved, tensor_arguments
 from largetensor.engine.case import Case, is_tensor
 from largetensor.engine.errands import calling
-from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Growth
+from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
@@ -21,8 +21,6 @@ from largetensor.model.nesting import replaced
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
-# Divisible by the usual block sizes, so that slopes come out exact.
-_MEASURED_AT = 2**12 * 15
 _WIDE = 8
 
 
@@ -76,9 +74,9 @@ class Slices:
     @functools.cached_property
     def growths(self) -> list[Growth | None]:
         """One for each virtual tensor among the arguments."""
-        small, large = (virtuals_of(self._resolved(n)) for n in (_MEASURED_AT, 2 * _MEASURED_AT))
+        small, large = (virtuals_of(self._resolved(n)) for n in (MEASURED_AT, 2 * MEASURED_AT))
         found = [
-            Growth.between(name, _MEASURED_AT, a.shape, b.shape)
+            Growth.between(name, MEASURED_AT, a.shape, b.shape)
             for (name, a), (_, b) in zip(small, large, strict=True)
         ]
         if not any(found):
@@ -87,7 +85,7 @@ class Slices:
 
     def require_no_indices_into_n(self) -> None:
         """In a slice they would point far outside it."""
-        small, large = (self._case.resolved(n) for n in (_MEASURED_AT, 2 * _MEASURED_AT))
+        small, large = (self._case.resolved(n) for n in (MEASURED_AT, 2 * MEASURED_AT))
         if small.index_spaces != large.index_spaces:
             raise UsageError(
                 "lt.indices(..., into=lt.N) reaches rows anywhere along N, so no slice of rows can "
@@ -97,8 +95,8 @@ class Slices:
 
     @functools.cached_property
     def bytes_per_row(self) -> float:
-        roots = {each.tensor.root for _, each in virtuals_of(self._resolved(_MEASURED_AT))}
-        return sum(root.nbytes for root in roots) / _MEASURED_AT
+        roots = {each.tensor.root for _, each in virtuals_of(self._resolved(MEASURED_AT))}
+        return sum(root.nbytes for root in roots) / MEASURED_AT
 
     def _arguments(self, rows: int, poison: int, is_blank: bool) -> Arguments:
         try:
@@ -110,7 +108,7 @@ class Slices:
             ) from error
 
     def _call(self, arguments: Arguments, given: Resolved, for_shapes: bool) -> list[Any]:
-        if for_shapes and self._case.settings.device == INTERPRETER:
+        if for_shapes and self._case.settings.is_interpreted:
             with contextlib.suppress(Unsupported):  # a shape may depend on the values after all
                 return arguments.call(triton.sampled(self._function, Session()), given)
         return arguments.call(self._function, given)

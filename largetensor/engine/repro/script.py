@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from largetensor.backends import get_backend
-from largetensor.backends.base import INTERPRETER
 from largetensor.backends.spelling import Spelling
 from largetensor.engine.arguments import Argument, tensor_arguments
 from largetensor.engine.case import Case
@@ -60,7 +59,7 @@ def _value(text: str) -> str:
 
 
 def _spelling(case: Case, dtype: DType | None = None) -> Spelling:
-    if case.settings.device == INTERPRETER:
+    if case.settings.is_interpreted:
         raise NotPortable("a script would have to run every program of the grid")
     backend = get_backend(case.settings.backend, case.settings.device)
     if (spelling := backend.spelling(dtype)) is None:
