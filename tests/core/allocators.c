@@ -36,7 +36,9 @@ static void absurd(void) {
     CHECK(!calloc(most / 2, 4) && !calloc(most / 4, 1));
     CHECK(posix_memalign(&untouched, 64, most / 4) == ENOMEM && untouched == &untouched);
     CHECK(!memalign(64, most / 4) && errno == ENOMEM);
+#ifndef ADDRESSES /* whose own allocator overflows on it */
     CHECK(!memalign(most, SIZE));
+#endif
     char *block = allocated(SIZE);
     block[SIZE - 1] = 1;
     CHECK(!realloc(block, most / 4) && block[SIZE - 1] == 1);

@@ -12,7 +12,9 @@ from largetensor.memory import core
 from largetensor.memory.native import build
 
 HERE = Path(__file__).parent
+PLAIN = "plain"  # in place of a kind of core: none
 _HALT = "-fno-sanitize-recover=all"
+_SANITIZER_OPTIONS = "halt_on_error=1:allocator_may_return_null=1"
 
 
 class Target(NamedTuple):
@@ -90,12 +92,14 @@ class Build:
         if kind == build.PORTABLE:
             self._flags = [*(flag for flag in self._flags if flag != "-DDIRECT"), "-DPORTABLE"]
         (folder / "hooked_names.h").write_text(_hooked_names())
-        if target == "native":
+        if kind == PLAIN:
+            self.library = "-DPLAIN"
+        elif target == "native":
             self.library = core.library_path(kind)
         else:
             self.library, flags = folder / "core.so", ("-g", *self._flags, *self._target.core_flags)
             build.compile_library(kind, self.library, *flags, compiler=self._target.compiler)
-        self._program = functools.cache(self._compiled)
+        self.program = functools.cache(self._compiled)
 
     def _compiled(self, name):
         flags = [*self._flags, f"-I{self._folder}", self.library]
@@ -106,12 +110,13 @@ class Build:
 
     def run(self, name, *arguments, timeout=600, **variables):
         """A sanitizer's first report ends the program."""
+        options = dict.fromkeys(("ASAN_OPTIONS", "TSAN_OPTIONS"), _SANITIZER_OPTIONS)
         return subprocess.run(
-            [*self._target.emulator, self._program(name), *map(str, arguments)],
+            [*self._target.emulator, self.program(name), *map(str, arguments)],
             capture_output=True,
             text=True,
             errors="replace",
             cwd=self._folder,
-            env={**os.environ, "TSAN_OPTIONS": "halt_on_error=1", **variables},
+            env={**os.environ, **options, **variables},
             timeout=timeout,
         )

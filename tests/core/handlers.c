@@ -1,6 +1,7 @@
 /* Other signal handlers, and real crashes, beside mocked memory. */
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "driver.h"
 #include "probes.h"
@@ -96,6 +97,7 @@ static void truncated_file(void) {
 }
 
 static void crashes(void) {
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     signal(SIGSEGV, SIG_DFL);
     CHECK(ending_of(stray_write) == -SIGSEGV && ending_of(jump_into_data) == -SIGSEGV);
     CHECK(ending_of(ignored_fault) == -SIGSEGV && ending_of(ignored_signal) == 0);

@@ -1,11 +1,11 @@
 """The core's own programs: on this machine, under each sanitizer, on musl and on AArch64."""
 
-import functools
+import re
 import subprocess
 import sys
 
 import pytest
-from building import compile_program, imports_of, scenarios
+from building import PLAIN, TARGETS, imports_of, scenarios
 
 from largetensor.memory.native import build
 from largetensor.model.quantities import MIB
@@ -19,6 +19,8 @@ SHAPES = {
     "huge_chunks_many_threads": (6, 40 * MIB, 9 * MIB),
 }
 SANITIZERS = ["address", "undefined", "thread"]
+# What the tools say when a scenario crashes a child, or asks for too much.
+PLANNED = re.compile(r".*(qemu: uncaught target signal|Sanitizer failed to allocate).*\n")
 
 
 def slow(*values):
@@ -30,7 +32,7 @@ each_kind = pytest.mark.parametrize("kind", build.KINDS)
 
 
 def succeeded(done):
-    assert (done.returncode, done.stderr) == (0, ""), done.args
+    assert (done.returncode, PLANNED.sub("", done.stderr)) == (0, ""), done.args
     return done
 
 
@@ -40,9 +42,9 @@ def succeeded(done):
 def test_mocked_memory_matches_plain_memory(built, target, kind, shape):
     operations = 3000 if "huge" in shape else 30_000
     done = succeeded(built(target, kind).run("model", 1, operations, *SHAPES[shape]))
-    faults, _, spilled, _ = done.stdout.split()
+    faults, _, spilling, _ = done.stdout.split()
     assert int(faults) > 100
-    assert int(spilled) or "huge" in shape
+    assert int(spilling) or "huge" in shape
 
 
 @pytest.mark.slow
@@ -69,21 +71,19 @@ def test_a_fuzzer_finds_no_data_that_does_not_come_back(built):
 @each_target
 @pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
 def test_scenario(built, target, program, scenario):
+    if target == "thread" and scenario in ("interrupts", "masks"):
+        pytest.skip("this sanitizer blocks SIGSEGV in every other signal's handler")
+    if TARGETS[target].emulator and built(target, PLAIN).run(program, scenario).returncode:
+        pytest.skip("the emulator fails it on real memory too")
     succeeded(built(target).run(program, scenario))
 
 
-@pytest.fixture(scope="session")
-def plain(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plain")
-    return functools.cache(lambda name: compile_program(f"{name}.c", folder / name, "-DPLAIN"))
-
-
 @pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
-def test_a_scenario_holds_on_real_memory_and_under_exec(plain, tmp_path, program, scenario):
-    run = functools.partial(subprocess.run, cwd=tmp_path, capture_output=True, text=True)
-    succeeded(run([plain(program), scenario]))
+def test_a_scenario_holds_on_real_memory_and_under_exec(built, tmp_path, program, scenario):
+    succeeded(built("native", PLAIN).run(program, scenario))
     launcher = [sys.executable, "-m", "largetensor", "exec", "--budget=128MiB", "--ample-memory"]
-    done = run([*launcher, "--", plain(program), scenario])
+    command = [*launcher, "--", built("native", PLAIN).program(program), scenario]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "largetensor: mocked" in done.stderr
     assert "mocked 0 B" not in done.stderr
