@@ -1,15 +1,14 @@
 """Small work that calls a kernel, and so belongs in a worker, but is not one size of a case."""
 
 import contextlib
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from largetensor.engine.case import Case, Settings
+from largetensor.engine.expectation import blamed_on
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Calling, Resumed
 from largetensor.engine.supervisor import borrowed_worker
-from largetensor.model.errors import UsageError
 from largetensor.model.symbols import N
 
 Announce = Callable[[Any], None]
@@ -27,11 +26,7 @@ def calling(announce: Announce, subject: str = "the call") -> Iterator[None]:
     """Puts a small call of the user's code under the time limit, and words what it raises."""
     announce(Calling([], is_slice=True))
     try:
-        yield
-    except (UsageError, MemoryError):
-        raise
-    except (Exception, SystemExit) as error:
-        summary = "".join(traceback.format_exception_only(error)).strip()
-        raise UsageError(f"{subject} raised {summary}") from error
+        with blamed_on(subject):
+            yield
     finally:
         announce(Resumed())

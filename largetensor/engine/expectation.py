@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,18 @@ _POISONS = (POISON, 0x7E, 0x7F, 0x7C, *range(0x7B, 1, -1), *range(0x80, 0xFF))
 class Expected(NamedTuple):
     value: Any  # None leaves the output unchecked
     tolerance: Tolerance | None = None  # in place of the dtype's, and then any float dtype will do
+
+
+@contextlib.contextmanager
+def blamed_on(subject: str) -> Iterator[None]:
+    """Words what the user's code raises. The engine's own signals pass through that code."""
+    try:
+        yield
+    except (UsageError, MemoryError, TooCostly):
+        raise
+    except (Exception, SystemExit) as error:
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        raise UsageError(f"{subject} raised {summary}") from error
 
 
 def unused_poison(expected: Sequence[Expected]) -> int:
@@ -101,12 +114,8 @@ class ClosedForm(Expectation):
         return Expected(value, tolerance.fitted(tensor_of(value)))
 
     def values(self, resolved: Resolved, n: int) -> list[Expected]:
-        try:
+        with blamed_on("`expect`"):
             result = several(self._expect(*replaced(resolved[0], _read_only)))
-        except (UsageError, MemoryError):
-            raise
-        except Exception as error:
-            raise UsageError(f"`expect` raised {type(error).__name__}: {error}") from error
         if all(each is None for each in result) and not self._is_verified:
             raise UsageError("there is no output to check: `expect` returned nothing but None")
         return list(map(self._expected, result, itertools.chain(self.dtypes, itertools.repeat(""))))

@@ -76,6 +76,11 @@ def test_the_design_examples_pass_at_the_default_boundaries():
     assert outcome.peak_bytes < 512 * 2**20
 
 
+def test_an_expectation_too_costly_to_size_is_still_checked(small_check):
+    x = lt.formula((lt.N,), "int8", lambda i: i % 7)
+    assert small_check(np.sum, x, expect=np.sum, boundaries=[2**22]).sizes[-1].elements > 2**22
+
+
 def test_exact_sizes():
     outcome = lt.check(np.copy, X, expect=same, n=[70_000, 1000])
     assert [size.n for size in outcome.sizes[1:]] == [1000, 70_000]
@@ -157,6 +162,7 @@ def test_a_failure_reads_like_a_bug_report(small_check):
         (lambda x: 1 / 0, same, "ZeroDivisionError"),
         (lambda x: os.abort(), same, "SIGABRT"),
         (np.copy, lambda x: 1 / 0, "`expect` raised ZeroDivisionError"),
+        (np.copy, lambda x: raise_(SystemExit(3)), "`expect` raised SystemExit: 3"),
         (np.copy, np.sort, "numpy.sort has no closed form"),
         (np.copy, lambda x: None, "no output to check"),
         (np.copy, lambda x: X, "use the arguments that it is given"),
