@@ -124,9 +124,7 @@ class Axis:
         return Axis(len(indices), period, marks, cuts, self.ramps)
 
     def scattered(self, indices: range, length: int) -> Axis:
-        """The inverse of `sliced`: these classes at `indices`, and others around them."""
-        if not indices:
-            return Axis(length, 1)
+        """The inverse of `sliced`: these classes at `indices`, one or more, and others around."""
         start, step = indices.start, indices.step
         cuts = start + self.cuts * step + (step < 0)
         ends = (min(start, indices[-1]), max(start, indices[-1]) + 1)

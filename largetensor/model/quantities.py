@@ -8,6 +8,7 @@ from largetensor.model.errors import UsageError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _PREFIXES = "kmgtp"
+_UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _SIZE = re.compile(
     rf"(?P<number>\d+(?:_\d+)*(?:\.\d*)?|\.\d+)\s*(?:(?P<prefix>[{_PREFIXES}])(?P<unit>ib|i|b)?|b|bytes?)?",
     re.IGNORECASE | re.ASCII,
@@ -34,11 +35,8 @@ def parse_bytes(size: object, what: str = "size") -> int:
 
 
 def format_bytes(size: float) -> str:
-    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"):
-        if abs(size) < 1024 or unit == "EiB":
-            break
-        size /= 1024
-    return f"{size:.1f}".removesuffix(".0") + f" {unit}"
+    power = sum(abs(size) >= 1024**each for each in range(1, len(_UNITS)))
+    return f"{size / 1024**power:.1f}".removesuffix(".0") + f" {_UNITS[power]}"
 
 
 def format_count(count: int) -> str:

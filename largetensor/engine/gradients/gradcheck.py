@@ -168,13 +168,13 @@ def _elements(case: Case, n: int) -> int | None:
 
 def _sizes(case: Case, control: int) -> list[int]:
     n = control
-    while n > 8 and _MOST_ELEMENTS < (_elements(case, n) or 0) > (
-        _elements(case, n // 2) or math.inf
+    while n > 8 and (_elements(case, n) or 0) > max(
+        _MOST_ELEMENTS, _elements(case, n // 2) or math.inf
     ):
         n //= 2
     least = 2 * case.halo + 2
     others = [m for m in (n // 4 * 2, n // 8 | 1) if m >= least and _elements(case, m)]
-    return list(dict.fromkeys([n, *others, n + 1, n + 2]))
+    return list(dict.fromkeys([n, *others, n + 1, n + 2]))[:_SHAPES]
 
 
 def _gradcheck(
@@ -200,8 +200,6 @@ def _gradcheck(
         outcomes.append(outcome)
         if complaints:  # wrong when small, so no size bug
             outcome.verdict, outcome.diagnosis = Verdict.ERROR, "\n".join(complaints)
-        if len(outcomes) == _SHAPES:
-            break
     notes = calls.omissions(case.fn, probe.everything, probe.output_dtypes) + [
         f"finite differences in {checker.precision} say little about the gradient of {each.name}: "
         "kinks or rounding drown them. Set another step, or let the kernel take float64"

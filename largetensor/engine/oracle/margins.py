@@ -38,12 +38,12 @@ def roots_of(resolved: Resolved) -> list[Tensor]:
     return sorted((each for each in roots if not each.uninitialised), key=lambda each: -each.size)
 
 
-def last_limit(root: Tensor, limits: Sequence[int]) -> int | None:
-    """In elements: the last boundary that the tensor passes, or else that its bytes do."""
+def last_limit(root: Tensor, limits: Sequence[int]) -> int:
+    """In elements: the last boundary that the tensor passes, or else that its bytes do, or 0."""
     for unit in (1, root.dtype.itemsize):
         if passed := [limit // unit for limit in limits if 0 < limit // unit < root.size]:
             return max(passed)
-    return None
+    return 0
 
 
 def _row_length(root: Tensor) -> int:
@@ -128,8 +128,7 @@ class Forecast:
     def margins(self) -> Iterator[list[Margin]]:
         """For one fault after another, the cheapest first."""
         largest = self.roots[0]
-        if (limit := last_limit(largest, self._case.limits)) is None:
-            return
+        limit = last_limit(largest, self._case.limits)
         where, count = f"{format_count(limit)} elements", self.units.count
         other = roots_of(self._case.resolved(2 * self._n).arguments)[0]
         # Unless N leads in memory, every row has elements past the boundary.
