@@ -136,9 +136,9 @@ def test_a_script_for_a_hang_stops_itself_and_one_for_a_single_thread_sets_that(
     script = script_of(
         chosen.case(chosen.choices[0], "mocked"), SizeOutcome("", 9, 9, Verdict.TIMEOUT)
     )
-    hanging = script.replace(
-        "return np.negative", "while os.environ['OMP_NUM_THREADS'] == '1': np.abs"
-    )
+    # It sleeps, since faulthandler may crash on a stack that changes while it is printed.
+    sleep = "__import__('time').sleep(50 * (os.environ['OMP_NUM_THREADS'] == '1'))"
+    hanging = script.replace("return np.negative", f"return {sleep} or np.negative")
     runs = [subprocess.run([sys.executable, "-c", each], timeout=60) for each in (script, hanging)]
     assert [run.returncode for run in runs] == [0, 1]
 
