@@ -42,7 +42,8 @@ def holds_only(values: Array, byte: int | None) -> Array:
     if byte is None:
         return np.zeros(values.shape, bool)
     width = math.gcd(values.itemsize, 8)
-    words = np.ascontiguousarray(values).view(f"u{width}").reshape(*values.shape, -1)
+    words = np.ascontiguousarray(values).view(f"u{width}")
+    words = words.reshape(*values.shape, values.itemsize // width)
     return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)
 
 
