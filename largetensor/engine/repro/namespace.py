@@ -81,16 +81,15 @@ class Namespace:
             return f"{self.module(home[0].__name__)}.{home[1]}"
         return self.spell(getattr(fn.operators, name))
 
-    def _dtype(self, dtype: Any) -> str:
+    def _import_for(self, dtype: Any) -> None:
         if is_ml_float(dtype):
             self.module("ml_dtypes")
-        return repr(dtype.name)
 
     def array(self, value: Tensor | np.ndarray[Any, Any], wish: str = "CAPTURED") -> str:
         """The name of a variable that holds it."""
         if id(value) in self._names:
             return self._names[id(value)][1]
-        self._dtype(value.dtype)
+        self._import_for(value.dtype)
         if isinstance(value, np.ndarray):
             text = arrays.literal(value)
         elif value.view_of:
@@ -127,9 +126,11 @@ class Namespace:
         if isinstance(value, Virtual | np.ndarray):
             return self.array(value.tensor if isinstance(value, Virtual) else value)
         if isinstance(value, np.generic):
+            self._import_for(value.dtype)
             return arrays.literal(np.asarray([value])) + "[0]"
         if isinstance(value, np.dtype):
-            return f"np.dtype({self._dtype(value)})"
+            self._import_for(value)
+            return f"np.dtype({value.name!r})"
         if type(value) in (bool, int, float, complex):
             return arrays.number(value)
         if value is None or value is ... or type(value) in (str, bytes, range):
