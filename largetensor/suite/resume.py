@@ -46,6 +46,7 @@ def _terms(environment: Mapping[str, Any]) -> dict[str, Any]:
         **{f"the version of {name}": v for name, v in environment["libraries"].items()},
         "the version of largetensor": environment["largetensor"],
         "the pattern version": environment["pattern_version"],
+        "the mode": "portable" if environment.get("portable") else None,
         "seed": environment["seed"],
     }
 

@@ -46,7 +46,7 @@ def outcome_of(small_check):
 def python(tmp_path):
     """Runs a script in a process of its own, where mocked memory may do as it likes."""
 
-    def run(source, *, check=True, **options):
+    def run(source, *, check=True, timeout=120, **options):
         script = tmp_path / "script.py"
         header = (
             "import numpy as np, largetensor as lt\nfrom largetensor.memory import core, mocked\n"
@@ -56,7 +56,7 @@ def python(tmp_path):
             [sys.executable, script],
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=timeout,
             cwd=tmp_path,
             **options,
         )

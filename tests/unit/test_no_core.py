@@ -1,0 +1,64 @@
+"""Where the C core cannot be built or loaded, all else works."""
+
+import json
+
+import pytest
+
+from largetensor.memory.native import build
+
+RUN = ("run", "negative-flat", "--boundaries=2^16", "--json=out.json")
+
+
+@pytest.fixture(autouse=True)
+def no_compiler(monkeypatch, tmp_path, own_ledger):
+    monkeypatch.setenv(build.FLAGS_VARIABLE, "-DNOT_INSTALLED")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("CC", "absent-cc")
+
+
+def result_in(folder):
+    (result,) = json.loads((folder / "out.json").read_text())["results"]
+    return result
+
+
+def test_mocked_cases_skip_with_the_reason(cli, tmp_path):
+    done = cli(*RUN)
+    assert result_in(tmp_path)["verdict"] == "no_room"
+    assert "there is no C compiler: 'absent-cc' was not found" in done.output
+    assert done.returncode == 0
+
+
+def test_the_physical_tier_still_tells_right_from_wrong(python):
+    python("""
+        import ctypes, pytest
+        def check(fn):
+            x = lt.virtual((lt.N,), "int8")
+            return lt.check(fn, x, expect=np.negative, boundaries=[2**16], tier="physical")
+        assert check(np.negative).verdict == "passed"
+        with pytest.raises(lt.CheckFailed, match="reads wrap at 2.16"):
+            check(lambda x: np.resize(-x[: 2**16], x.shape))
+        with pytest.raises(lt.CheckFailed, match="crashed past 2.16"):
+            check(lambda x: ctypes.string_at(8) if x.size > 2**16 else -x)
+    """)
+
+
+def test_a_library_that_does_not_load_is_named_and_a_strict_check_fails(python, tmp_path):
+    (tmp_path / "largetensor").mkdir()
+    (tmp_path / "largetensor" / build.library_name(build.LINUX)).write_text("damaged")
+    python("""
+        import pytest
+        x = lt.virtual((lt.N,), "int8")
+        with pytest.raises(lt.CheckSkipped, match="cannot be built or loaded: .*core-linux"):
+            lt.check(np.negative, x)
+        with pytest.raises(lt.CheckFailed, match="no mocked memory"):
+            lt.check(np.negative, x, strict=True)
+        with pytest.raises(OSError, match="Install a wheel or install gcc"), lt.mocked_memory():
+            pass
+    """)
+
+
+@pytest.mark.slow
+def test_doctor_says_what_to_do(cli):
+    output = cli("doctor").output
+    for words in ("'absent-cc' was not found", "Install a wheel or install gcc", "the room is"):
+        assert words in output
