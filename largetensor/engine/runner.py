@@ -13,6 +13,7 @@ from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.sizing import Plan
 from largetensor.engine.supervisor import borrowed_worker
 from largetensor.engine.tiers import RUNNERS
+from largetensor.model.errors import is_shortage
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 
@@ -40,13 +41,16 @@ def _summed_up(sizes: list[SizeOutcome]) -> Outcome:
     return Outcome(verdict, "\n".join(lines), next((s.cause for s in failed if s.cause), ""), sizes)
 
 
-def _run(job: Job, progress: Callable[[str], None], choose: Chooser | None) -> Outcome:
+def _run(
+    job: Job, progress: Callable[[str], None], choose: Chooser | None, sizes: list[SizeOutcome]
+) -> Outcome:
+    """`sizes` gains each outcome as it is known."""
     plan = job.plan()
     if isinstance(plan, Failure):
         return Outcome(plan.verdict, f"{plan.verdict}: {plan.diagnosis}")
     settings = job.case.settings
     tier = (GpuTier if settings.is_on_gpu else RUNNERS[settings.tier])(job, plan, progress)
-    control = tier.run(plan.control)
+    sizes.append(control := tier.run(plan.control))
     if control.verdict.is_size_bug:
         control.diagnosis += (
             f"\nit is {control.verdict} even when small, so this is no size bug: the kernel, "
@@ -54,11 +58,11 @@ def _run(job: Job, progress: Callable[[str], None], choose: Chooser | None) -> O
         )
         control.verdict = Verdict.ERROR
     if control.verdict is not Verdict.PASSED:
-        return _summed_up([control])
+        return _summed_up(sizes)
 
     if plan.pace:
         job.learn_pace(plan.pace)
-    sizes, hidden = [control], find_hidden_buffer(job, plan)
+    hidden = find_hidden_buffer(job, plan)
     if isinstance(hidden, SizeOutcome):
         sizes.append(hidden)
     elif hidden and isinstance(wider := job.plan(hidden.sizes(job.case)), Plan):
@@ -76,12 +80,27 @@ def _run(job: Job, progress: Callable[[str], None], choose: Chooser | None) -> O
     return _summed_up(sizes)
 
 
+def _cut_short(sizes: list[SizeOutcome], reason: str) -> Outcome:
+    """What was found to be broken until then stands."""
+    if not any(size.verdict.fails() for size in sizes):
+        return Outcome(Verdict.NO_ROOM, f"{Verdict.NO_ROOM}: {reason}", sizes=sizes)
+    outcome = _summed_up(sizes)
+    outcome.diagnosis += f"\nno more sizes were run, as {reason}"
+    return outcome
+
+
 def run_case(
     case: Case, progress: Callable[[str], None] = lambda _: None, choose: Chooser | None = None
 ) -> Outcome:
     started = time.perf_counter()
-    with borrowed_worker() as worker:
-        outcome = _run(Job(case, worker), progress, choose)
+    sizes: list[SizeOutcome] = []
+    try:
+        with borrowed_worker() as worker:
+            outcome = _run(Job(case, worker), progress, choose, sizes)
+    except OSError as error:
+        if not is_shortage(error):
+            raise
+        outcome = _cut_short(sizes, f"the machine ran short: {error}")
     outcome.seed, outcome.seconds = case.settings.seed, time.perf_counter() - started
     outcome.boundaries = case.limits
     if case.dump and outcome.verdict.fails():

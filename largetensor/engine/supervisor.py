@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import errno
 import os
 import subprocess
 import sys
@@ -26,10 +25,10 @@ from largetensor.engine.protocol import (
 from largetensor.engine.watchdog import Watchdog
 from largetensor.memory import core
 from largetensor.memory.cuda.driver import is_gpu
+from largetensor.model.errors import is_shortage
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import KIB, MIB
 
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC)
 _POLL_SECONDS = 0.005
 _KEPT_OUTPUT = 64 * KIB
 _MOST_LEAKED = 64 * MIB
@@ -67,7 +66,7 @@ class Worker:
             answer = self._converse(self._ready_process(request.device), request, watchdog, limits)
         except BaseException as error:
             self.retire()
-            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+            if is_shortage(error):
                 return Failure(Verdict.NO_ROOM, f"no worker could be run: {error}")
             raise
         if isinstance(answer, Stale):

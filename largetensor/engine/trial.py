@@ -14,7 +14,7 @@ from largetensor.engine.protocol import Buffer, Calling, Resumed, Size
 from largetensor.engine.sizing import CONTROL
 from largetensor.engine.verification import Verification, complaint_of
 from largetensor.memory import core, mocked, numpy_handler
-from largetensor.model.errors import UsageError
+from largetensor.model.errors import UsageError, is_shortage
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 
@@ -128,7 +128,7 @@ class Trial:
             )
         elif request > max(mocked.LARGEST_TENSOR, 64 * self._size.tensor_bytes):
             outcome.cause = f"absurd allocation of {format_bytes(request)}: a size overflowed"
-        elif is_out_of_memory and (request or not self._is_mocked):
+        elif is_shortage(error) or (is_out_of_memory and (request or not self._is_mocked)):
             outcome.verdict = Verdict.NO_ROOM
 
     def _property(

@@ -33,6 +33,10 @@ class Watchdog:
         self._likely_seconds = likely_seconds
         self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
         self._host, self._gauge = host(), room.Gauge()
+        self._status = core.Status()  # there may be no worker to attach
+        self.call = ""
+        self.damaged: SizeOutcome | None = None
+        self.peak = self.peak_outside_pager = self.left_behind = 0
 
     def attach(self, pid: int, status: core.Status) -> None:
         self._pid, self._status = pid, status
@@ -43,9 +47,6 @@ class Watchdog:
         self._children: list[int] = []
         self._baseline, self._resident_baseline = 0, math.inf
         self._next_look = 0.0
-        self.call = ""
-        self.damaged: SizeOutcome | None = None
-        self.peak = self.peak_outside_pager = self.left_behind = 0
         status.peak_touched_bytes = status.touched_bytes
         status.refused_bytes = status.crash_access = 0
 

@@ -26,7 +26,7 @@ from largetensor.engine.trial import Trial
 from largetensor.memory import core, mocked
 from largetensor.memory.cuda.driver import DeviceFault, device_named, is_gpu
 from largetensor.memory.system import host
-from largetensor.model.errors import UsageError
+from largetensor.model.errors import UsageError, is_shortage
 from largetensor.model.outcome import Verdict
 
 
@@ -102,22 +102,23 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
             if request.question:
                 return request.question(case, expectation_of(case, announce))
             return sizing.plan(case, expectation_of(case, announce), request.more_sizes)
-    except core.NoMockedMemory as error:
-        return Failure(Verdict.NO_ROOM, str(error))
-    except (core.Unavailable, Unsupported) as error:
-        return Failure(Verdict.UNSUPPORTED, str(error))
-    except Refused as error:
-        return Failure(Verdict.REFUSED, str(error))
-    except DeviceFault as error:  # the large call's own is the trial's to report
-        return Failure(Verdict.ERROR, f"the GPU faulted outside the large call: {error}")
-    except MemoryError as error:
+    except Exception as error:
+        return _failure_of(error)
+
+
+def _failure_of(error: Exception) -> Failure:
+    if isinstance(error, core.NoMockedMemory | MemoryError) or is_shortage(error):
         return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")
-    except UsageError as error:
-        return Failure(Verdict.ERROR, str(error))
-    except Exception:
-        return Failure(
-            Verdict.ERROR, f"the case could not be evaluated:\n{traceback.format_exc(-3)}"
-        )
+    if isinstance(error, core.Unavailable | Unsupported):
+        return Failure(Verdict.UNSUPPORTED, str(error))
+    if isinstance(error, Refused):
+        return Failure(Verdict.REFUSED, str(error))
+    if isinstance(error, DeviceFault):  # the large call's own is the trial's to report
+        return Failure(Verdict.ERROR, f"the GPU faulted outside the large call: {error}")
+    if isinstance(error, UsageError):
+        verdict = Verdict.NO_ROOM if is_shortage(error.__cause__) else Verdict.ERROR
+        return Failure(verdict, str(error))
+    return Failure(Verdict.ERROR, f"the case could not be evaluated:\n{traceback.format_exc(-3)}")
 
 
 def _save_coverage() -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import os
-import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 
 from largetensor.memory.system import Usage
+
+_sentries: list[subprocess.Popen[bytes]] = []
 
 
 def usage(pid: int) -> Usage:
@@ -67,13 +69,8 @@ def return_free_memory() -> None:
 
 
 def die_when_closed(descriptor: int) -> None:
-    import fcntl
-
-    # A Python handler would wait for the kernel to return, and macOS ignores SIGIO by default.
-    libc = ctypes.CDLL(None)
-    libc.signal(signal.SIGIO, libc._exit)
-    fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+    # A thread or a Python handler would wait for the kernel to return.
+    _sentries.append(subprocess.Popen("read _; kill -9 0", shell=True, stdin=descriptor))
 
 
 def die_with_parent() -> None:

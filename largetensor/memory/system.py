@@ -44,7 +44,7 @@ class System(Protocol):
     def prefer_as_oom_victim(self) -> None: ...
 
     def die_when_closed(self, descriptor: int) -> None:
-        """Ends this process when the pipe's other end closes, whatever its threads are doing."""
+        """Ends this process group when the pipe's other end closes, whatever it is doing."""
 
     def die_with_parent(self) -> None: ...
 

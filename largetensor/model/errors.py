@@ -1,8 +1,10 @@
 """Errors that several layers raise."""
 
+import errno
 from collections.abc import Iterable
 
 _LISTED = 30
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
 
 
 class UsageError(ValueError):
@@ -11,6 +13,11 @@ class UsageError(ValueError):
 
 class NoRoom(MemoryError):
     """The machine, or the budget, cannot hold what was asked for."""
+
+
+def is_shortage(error: BaseException | None) -> bool:
+    """Whether the machine ran out of descriptors, processes, mappings or disk."""
+    return isinstance(error, OSError) and error.errno in _SHORTAGES
 
 
 def unknown_choice(what: str, given: object, choices: Iterable[str]) -> UsageError:

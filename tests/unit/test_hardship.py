@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import functools
 import mmap
 import os
@@ -19,6 +20,7 @@ import pytest
 
 import largetensor as lt
 from largetensor.engine.supervisor import retire_idle_workers
+from largetensor.engine.tiers import MockedTier
 
 X = lt.virtual((lt.N,), "int8")
 NOISY = """
@@ -53,7 +55,7 @@ def limited(kind, most):
 @contextlib.contextmanager
 def all_mappings_taken():
     most = int(Path("/proc/sys/vm/max_map_count").read_text())
-    with mmap.mmap(-1, (most + 2) * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:
+    with mmap.mmap(-1, (most + 2) * mmap.PAGESIZE) as pages:  # shared, so not mocked
         start, protect = np.frombuffer(pages).ctypes.data, ctypes.CDLL(None).mprotect
         for page in range(0, most, 2):
             protect(ctypes.c_void_p(start + page * mmap.PAGESIZE), mmap.PAGESIZE, 0)
@@ -122,6 +124,30 @@ for most in range(3, 32):
     assert len(os.listdir("/proc/self/fd")) == held, most
 """
     assert set(python(NOISY + source).stdout.split()) == {"no_room", "passed"}
+
+
+def test_a_shortage_keeps_what_was_found_before_it(outcome_of, monkeypatch):
+    def run_until_short(tier, size, run=MockedTier.run):
+        if size.elements > 2**16:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return run(tier, size)
+
+    monkeypatch.setattr(MockedTier, "run", run_until_short)
+    for kernel, verdict in (
+        (np.copy, "no_room"),
+        (lambda x: np.resize(x[:32768], x.shape), "wrong"),
+    ):
+        outcome = outcome_of(kernel, X, expect=lambda x: x)
+        assert (outcome.verdict, "No space left" in outcome.diagnosis) == (verdict, True)
+
+
+def test_a_kernel_is_not_blamed_for_a_full_disk(outcome_of):
+    def kernel(x):
+        Path("/dev/full").write_bytes(b"log" if x.size > 2**16 else b"")
+        return x.copy()
+
+    outcome = outcome_of(kernel, X, expect=lambda x: x)
+    assert (outcome.verdict, "No space left" in outcome.diagnosis) == ("no_room", True)
 
 
 def kill_workers():

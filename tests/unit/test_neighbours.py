@@ -132,7 +132,10 @@ sys.exit(largetensor.cli.main(sys.argv[1:]))
         variables |= {"LARGETENSOR_RESERVATIONS": Path(home, "reservations")}
 
         def run(*arguments):
-            command, environment = [sys.executable, "-c", script, *arguments], os.environ | variables
+            command, environment = (
+                [sys.executable, "-c", script, *arguments],
+                os.environ | variables,
+            )
             try:
                 done = subprocess.run(
                     command, cwd=home, env=environment, capture_output=True, text=True, **user

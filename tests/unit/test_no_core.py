@@ -12,7 +12,7 @@ RUN = ("run", "negative-flat", "--boundaries=2^16", "--json=out.json")
 @pytest.fixture(autouse=True)
 def no_compiler(monkeypatch, tmp_path, own_ledger):
     monkeypatch.setenv(build.FLAGS_VARIABLE, "-DNOT_INSTALLED")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("CC", "absent-cc")
 
 
@@ -25,7 +25,7 @@ def test_mocked_cases_skip_with_the_reason(cli, tmp_path):
     done = cli(*RUN)
     assert result_in(tmp_path)["verdict"] == "no_room"
     assert "there is no C compiler: 'absent-cc' was not found" in done.output
-    assert done.returncode == 0
+    assert done.returncode == pytest.ExitCode.NO_TESTS_COLLECTED
 
 
 def test_the_physical_tier_still_tells_right_from_wrong(python):
@@ -43,8 +43,8 @@ def test_the_physical_tier_still_tells_right_from_wrong(python):
 
 
 def test_a_library_that_does_not_load_is_named_and_a_strict_check_fails(python, tmp_path):
-    (tmp_path / "largetensor").mkdir()
-    (tmp_path / "largetensor" / build.library_name(build.LINUX)).write_text("damaged")
+    (cache := tmp_path / "cache" / "largetensor").mkdir(parents=True)
+    (cache / build.library_name(build.LINUX)).write_text("damaged")
     python("""
         import pytest
         x = lt.virtual((lt.N,), "int8")

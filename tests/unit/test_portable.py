@@ -22,7 +22,7 @@ def in_ci(fault):
     return pytest.param(fault, id=fault.name, marks=() if is_quick else pytest.mark.slow)
 
 
-@pytest.mark.parametrize("fault", map(in_ci, FAULTS))
+@pytest.mark.parametrize("fault", [in_ci(fault) for fault in FAULTS])
 def test_a_planted_fault_is_named(portable, planted_library, outcome_of, fault):
     fn, inputs, expect = fault.arguments(planted_library(32), 32)
     timeout = 20 if fault.name == "endless_loop" else None
