@@ -6,6 +6,7 @@ A stretch is skipped only where the array and the expectation are both known to 
 import ctypes
 import math
 import numbers
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,7 +31,7 @@ _LARGEST_FETCHED = 256  # elements from a GPU; a longer run is judged there
 _SHOWN_RANGES = 3
 _FLATNESS_SAMPLES = 512
 _memcmp = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
-    ("memcmp", ctypes.PyDLL(None))
+    ("memcmp", ctypes.PyDLL("msvcrt" if sys.platform == "win32" else None))
 )
 
 

@@ -5,6 +5,7 @@ import functools
 import importlib
 import os
 import re
+import sys
 from typing import Any, NamedTuple
 
 from largetensor.memory.core import Unavailable
@@ -35,6 +36,8 @@ class Description(NamedTuple):
 
 def missing_driver() -> str:
     """Says so, if it is. Loading the library does not yet start CUDA."""
+    if sys.platform == "win32":
+        return "GPU cases need Linux. Use WSL 2 or a Linux container"
     try:
         ctypes.CDLL(_LIBRARY)
     except OSError:
