@@ -28,7 +28,7 @@ def with_program(folder, name, script):
 def test_the_workflows_pass_actionlint():
     command = ["actionlint", "-config-file", ROOT / ".github/actionlint.yaml", *WORKFLOWS]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (len(WORKFLOWS), done.returncode) == (2, 0), done.stdout
+    assert (len(WORKFLOWS), done.returncode) == (3, 0), done.stdout
 
 
 @pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
@@ -38,9 +38,17 @@ def test_the_workflows_make_valid_calls_and_paste_nothing_into_them(path):
     assert not [script for script in scripts if "${{" in script]
     calls = [shlex.split(script.replace("ci/nightly", "largetensor nightly")) for script in scripts]
     calls = [call[1:] for call in calls if call[0] == "largetensor"]
-    assert calls
+    assert calls or path.name == "wheels.yml"
     for call in calls:
         cli._parser(call[0]).parse_args(call)
+
+
+def test_the_wheels_are_tested_by_files_that_exist():
+    text = "".join(
+        (ROOT / name).read_text() for name in ("pyproject.toml", ".github/workflows/wheels.yml")
+    )
+    named = set(re.findall(r"ci/installed/\w+\.py", text))
+    assert {ROOT / name for name in named} == set(ROOT.glob("ci/installed/test_*.py"))
 
 
 def test_each_tier_and_profile_fetches_the_baseline_that_it_left():
