@@ -66,7 +66,7 @@ def spawn(
 class Process:
     def __init__(self, device: str | None) -> None:
         self.surroundings, self.device = surroundings(), device
-        self.leaked = 0
+        self.leaked, self.is_warm = 0, False
         self.connection, theirs = Pipe()
         with theirs:
             self.popen = self._start(theirs.fileno(), _environment(device))

@@ -69,7 +69,7 @@ class Damaged(NamedTuple):
 
 
 class Stale(NamedTuple):
-    """Code that the worker has loaded has changed on disk."""
+    """The worker has to be replaced: code that it has loaded has changed, or it died idle."""
 
 
 class Failure(NamedTuple):

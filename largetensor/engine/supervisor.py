@@ -86,7 +86,7 @@ class Worker:
         self, process: Process, request: Request, watchdog: Watchdog, limits: list[int]
     ) -> Any:
         watchdog.attach(process.popen.pid, process.status)
-        output, calling, answer = b"", None, None
+        output, calling, answer, message = b"", None, None, None
         with contextlib.suppress(EOFError, ConnectionError):
             process.connection.send(request)
             while answer is None:
@@ -111,6 +111,9 @@ class Worker:
                     time.sleep(_POLL_SECONDS / 10)  # a closed pipe is always ready
                 answer = watchdog.objection()
 
+        was_warm, process.is_warm = process.is_warm, True
+        if answer is None and message is None and was_warm:
+            return Stale()
         if answer is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.popen.wait(5)

@@ -1,4 +1,5 @@
-/* Linked into a core, to make its calls fail: the one numbered FAIL_AT, or all from FAIL_FROM. */
+/* Linked into a core, to make its calls fail: the one numbered FAIL_AT, or all from FAIL_FROM.
+ * Those in FAIL_SPARED, as " read write ", never do. A link at FAIL_NOTE names the first. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -10,10 +11,14 @@ long __real_write(long, long, long, long, long, long);
 static long setting(const char *name) { return getenv(name) ? atol(getenv(name)) : 0; }
 static void say(const char *text) { __real_write(2, (long)text, (long)strlen(text), 0, 0, 0); }
 
-static int fails(const char *notice) {
+static int fails(const char *name, const char *notice) {
     static atomic_long calls;
+    if (getenv("FAIL_SPARED") && strstr(getenv("FAIL_SPARED"), name)) return 0;
     long call = ++calls, only = setting("FAIL_AT"), first = setting("FAIL_FROM");
-    if (call == only || call == first) say(notice);
+    if (call == only || call == first) {
+        if (getenv("FAIL_NOTE")) (void)!symlink(name, getenv("FAIL_NOTE"));
+        else say(notice);
+    }
     return call == only || (first && call >= first);
 }
 
@@ -21,7 +26,7 @@ static int fails(const char *notice) {
 #define FAILS_IF(condition, name, result, error)                                                   \
     long __real_##name(long, long, long, long, long, long);                                        \
     long __wrap_##name(long a, long b, long c, long d, long e, long f) {                           \
-        if (!(condition) || !fails("injected into " #name "\n"))                                   \
+        if (!(condition) || !fails(" " #name " ", "injected into " #name "\n"))                                   \
             return __real_##name(a, b, c, d, e, f);                                                \
         errno = error;                                                                             \
         return result;                                                                             \

@@ -21,6 +21,7 @@ import pytest
 import largetensor as lt
 from largetensor.engine.supervisor import retire_idle_workers
 from largetensor.engine.tiers import MockedTier
+from largetensor.engine.watchdog import Watchdog
 
 X = lt.virtual((lt.N,), "int8")
 NOISY = """
@@ -155,6 +156,17 @@ def kill_workers():
         with contextlib.suppress(psutil.Error):
             if "largetensor.engine.worker" in str(child.cmdline()):
                 child.kill()
+
+
+def test_a_worker_that_dies_idle_is_replaced(outcome_of, monkeypatch):
+    def kill_then_attach(watchdog, *arguments, attach=Watchdog.attach):
+        monkeypatch.undo()
+        attach(watchdog, *arguments)
+        kill_workers()
+
+    assert outcome_of(np.negative, X, expect=np.negative).verdict == "passed"
+    monkeypatch.setattr(Watchdog, "attach", kill_then_attach)
+    assert outcome_of(np.negative, X, expect=np.negative).verdict == "passed"
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(60, marks=pytest.mark.slow)])

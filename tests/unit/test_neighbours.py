@@ -51,7 +51,8 @@ def test_coverage_a_profilers_timer_and_faulthandler_all_go_on_working(python, t
         def work():
             with lt.mocked_memory("64MiB"):
                 x = np.ones(2**29, np.int8)
-                signal.signal(signal.SIGPROF, lambda *_: ticks.append(x[len(ticks) << 20 & 2**29 - 1]))
+                tick = lambda *_: ticks.append(x[len(ticks) % 512 << 20])
+                signal.signal(signal.SIGPROF, tick)
                 signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
                 faulthandler.enable()
                 faulthandler.register(signal.SIGUSR1, sys.stdout)
