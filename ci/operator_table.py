@@ -61,7 +61,10 @@ def main() -> None:
         [family_of[op], f"`{op}`", str(len(entries)), *(cells[op] for cells in columns.values())]
         for op, entries in operators().items()
     ]
-    counts = ", ".join(f"{h} has {sum(map(bool, cells.values()))}" for h, cells in columns.items())
+    counts = ", ".join(
+        f"{heading} has {sum(cell not in ('', '?') for cell in cells.values())}"
+        for heading, cells in columns.items()
+    )
     lines = [INTRODUCTION, f"Of {len(operators())} operators, {counts}.", ""]
     PAGE.write_text("\n".join([*lines, *(f"| {' | '.join(row)} |" for row in rows), ""]), "utf-8")
 

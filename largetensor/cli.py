@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import largetensor
 from largetensor.memory.budget import DEFAULT_BUDGET
 from largetensor.model.errors import UsageError
+from largetensor.model.statuses import BAD_USAGE, FAILED, INTERRUPTED, NOTHING_RAN, PIPE_CLOSED
 from largetensor.model.switches import PORTABLE_VARIABLE
 from largetensor.suite.options import (
     NIGHTLY_OPTIONS,
@@ -24,7 +25,6 @@ from largetensor.suite.options import (
 if TYPE_CHECKING:
     from largetensor.suite.selection import Selection
 
-FAILED, BAD_USAGE, NOTHING_RAN, INTERRUPTED, PIPE_CLOSED = 1, 2, 5, 130, 141
 _FROM_PYTEST = {2: INTERRUPTED, 3: FAILED, 4: BAD_USAGE}
 _SHORT = {"workers": "-n", "output": "-o"}
 _REPORT_FILES = {

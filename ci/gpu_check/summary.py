@@ -6,6 +6,7 @@ from kernels import PARTS
 
 from largetensor.model.errors import UsageError
 from largetensor.report import results
+from largetensor.report.files import require_writable
 from largetensor.report.merging import merged
 from largetensor.report.reading import read_results
 from largetensor.suite.default_gpu import DefaultGpu
@@ -15,7 +16,7 @@ __all__ = ["PARTS", "obstacle", "write"]
 
 def obstacle(path):
     try:
-        results.require_writable(path)
+        require_writable(path)
     except UsageError as error:
         return str(error)
     return DefaultGpu.find().obstacle

@@ -12,7 +12,6 @@ from largetensor.model.quantities import format_bytes, format_count
 
 _SIGKILL = 9  # Windows has no name for it
 _SHOWN_LINES = 12
-_UNKNOWN = "a buffer of"
 _ACCESSES = ("", "an access", "a read", "a write", "a jump")
 
 
@@ -43,12 +42,15 @@ def _cause(status: core.Status, buffers: Sequence[Buffer], limits: Sequence[int]
         return next(filter(None, wraps), "")
     candidates = [b for b in buffers if b.address == base]
     candidates += [b for b in buffers if b.address is None and b.size == size]
-    buffer = (*candidates, Buffer(f"{_UNKNOWN} {format_bytes(size)}", None, size, 1))[0]
-    return stray_access(buffer, base, address, limits)
+    if candidates:
+        return stray_access(candidates[0], base, address, limits)
+    unknown = Buffer(f"a buffer of {format_bytes(size)}", None, size, 1)
+    return stray_access(unknown, base, address, limits, "bytes")
 
 
-def stray_access(buffer: Buffer, base: int, address: int, limits: Sequence[int]) -> str:
-    unit = "bytes" if buffer.name.startswith(_UNKNOWN) else "elements"
+def stray_access(
+    buffer: Buffer, base: int, address: int, limits: Sequence[int], unit: str = "elements"
+) -> str:
     if address < base:
         below = f"access {-((address - base) // buffer.itemsize):,} {unit} below {buffer.name}"
         return _wrap_below(buffer, base - address, limits) or below

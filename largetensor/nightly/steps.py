@@ -17,21 +17,16 @@ from largetensor.nightly.child import run_pytest
 from largetensor.nightly.plan import OWN_TESTS, Step, Task
 from largetensor.report.files import save
 from largetensor.report.reading import Content, read_results
-from largetensor.report.results import UNREACHED, result_of
+from largetensor.report.results import UNREACHED
 from largetensor.suite import known_failures, launch
 from largetensor.suite.agenda import Agenda
-from largetensor.suite.options import OF_ONE_RUN, OPTIONS
+from largetensor.suite.options import OF_ONE_RUN, OPTIONS, names_in
 from largetensor.suite.selection import Selection
 
 _FOR_OWN_TESTS = ("seed", "max-memory", "strict")
 _LAST_LINES = 15
 _LISTED = (0, 1, 5)  # pytest's statuses when it has been through every file
 _LISTING_SECONDS = 600  # even past the budget: what did not run has to be known
-
-
-def _names(values: str | Iterable[str]) -> list[str]:
-    texts = [values] if isinstance(values, str) else values
-    return list(dict.fromkeys(part.strip() for text in texts for part in text.split(",")))
 
 
 def _relative(path: str) -> str:
@@ -51,11 +46,11 @@ class Steps:
         launch.distribution(*self._workers)
         if options["max-memory"] is not None:
             parse_bytes(options["max-memory"], "memory limit")
-        given = [tier.lower() for tier in _names(options["tier"] or TIERS)]
+        given = [tier.lower() for tier in names_in(options["tier"] or TIERS)]
         if unknown := [tier for tier in given if tier not in TIERS]:
             raise unknown_choice("tier", unknown[0], TIERS)
         self.tiers = [tier for tier in TIERS if tier in given]
-        self.backends = [] if options["no-catalog"] else _names(options["backend"])
+        self.backends = [] if options["no-catalog"] else names_in(options["backend"])
         if not (self.backends or self._paths):
             raise UsageError("without the catalog there is nothing to run: give the paths of tests")
         self.libraries: dict[str, str] = {}
@@ -74,9 +69,7 @@ class Steps:
         outcome = Outcome(Verdict.NOT_RUN, UNREACHED)
         for tier in self.tiers:
             for choice in selection.choices:
-                settings = selection.settings_of(choice, tier)
-                result = result_of(choice.id, choice.entry.op, choice.dtype, settings, outcome)
-                yield Task(Step(backend, tier), choice.id, result)
+                yield Task(Step(backend, tier), choice.id, selection.result(choice, tier, outcome))
 
     def _own_tasks(self, deadline: float) -> Iterable[Task]:
         """A file that cannot be collected has its result already."""

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from largetensor.model.statuses import AS_EXPECTED, FAILED, NOTHING_RAN
 from largetensor.report.changes import Changes
 from largetensor.report.results import Result, has_failed, key_of, label_of, ran_large, state_of
 from largetensor.report.text import counted, one_line
 
 # From the most urgent to the least.
 STATES = ("failed", "flaky", "known", "not_run", "no_room", "passed", "unsupported")
-AS_EXPECTED, FAILED, NOTHING_RAN = 0, 1, 5
 
 
 def name_of(result: Result) -> str:

@@ -18,7 +18,6 @@ from largetensor.engine.case import Settings
 from largetensor.memory.system import is_portable
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.palette import PATTERN_VERSION
-from largetensor.report.files import require_writable as require_writable
 from largetensor.report.files import write_text
 
 FORMAT = 1

@@ -79,7 +79,7 @@ class CatalogRecorder(Recorder):
         outcome = Outcome(Verdict.NOT_RUN, UNREACHED)
         for node_id in node_ids:
             if (case := case_of_node(node_id)) and case[0] in choices:
-                result = self._session.result(choices[case[0]], case[1], outcome)
+                result = self._session.selection.result(choices[case[0]], case[1], outcome)
                 yield self._slots.setdefault(node_id, key_of(result)), result
         yield from super()._unreached([each for each in node_ids if each not in self._slots])
 

@@ -1,6 +1,6 @@
 """The options of `largetensor run`. pytest has the same ones, with the prefix `--lt-`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from largetensor.model.errors import UsageError
@@ -107,3 +107,9 @@ def parse_seed(text: Any) -> int | None:
         return None if text is None else int(text)
     except ValueError:
         raise UsageError(f"the seed must be a whole number, not {text!r}") from None
+
+
+def names_in(values: str | Iterable[str]) -> list[str]:
+    """Those of an option that may be repeated, or hold several with commas between them."""
+    texts = [values] if isinstance(values, str) else values
+    return list(dict.fromkeys(part.strip() for text in texts for part in text.split(",")))

@@ -27,8 +27,9 @@ from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
 from largetensor.model.switches import PORTABLE_VARIABLE, is_switched_on
+from largetensor.report.results import Result, result_of
 from largetensor.suite.choices import Choice, choices_of, operator_sets
-from largetensor.suite.options import OPTIONS, parse_seed
+from largetensor.suite.options import OPTIONS, names_in, parse_seed
 from largetensor.suite.shards import Division
 
 # What the command that repeats a case must carry over, where it is not the default.
@@ -55,9 +56,8 @@ def _boundaries(text: str) -> tuple[int, ...]:
     return tuple(sorted(set(counts)))
 
 
-def _split(values: Iterable[str] | None) -> list[str]:
-    parts = (part.strip().lower() for value in values or () for part in value.split(","))
-    return list(dict.fromkeys(parts))
+def _in_lower_case(values: Iterable[str] | None) -> list[str]:
+    return names_in(value.lower() for value in values or ())
 
 
 class Selection:
@@ -81,8 +81,8 @@ class Selection:
         given = options["boundaries"]
         self.boundaries = () if given is None else _boundaries(given)
         self._dump = dump_folder(options.get("dump"))
-        self._dtypes = [parse_dtype(name).name for name in _split(options["dtype"])]
-        if names := _split(options["op"]):
+        self._dtypes = [parse_dtype(name).name for name in _in_lower_case(options["dtype"])]
+        if names := _in_lower_case(options["op"]):
             found = [choice for name in names for choice in self._named(name)]
         else:
             found = [
@@ -138,6 +138,10 @@ class Selection:
         raise unknown_choice(
             f"variant of {op}", variant, dict.fromkeys(c.entry.variant for c in cases)
         )
+
+    def result(self, choice: Choice, tier: str, outcome: Outcome) -> Result:
+        settings = self.settings_of(choice, tier)
+        return result_of(choice.id, choice.entry.op, choice.dtype, settings, outcome)
 
     def settings_of(self, choice: Choice, tier: str) -> Settings:
         own = get_backend(choice.backend).device  # CuPy's is a GPU even where none is named

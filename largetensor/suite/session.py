@@ -21,7 +21,7 @@ from largetensor.engine.supervisor import retire_idle_workers
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.switches import reason_to_skip
-from largetensor.report.results import Result, result_of
+from largetensor.report.results import Result
 from largetensor.report.text import visible
 from largetensor.suite import default_gpu, known_failures
 from largetensor.suite.agenda import SEED
@@ -88,10 +88,6 @@ class Session:
 
         return [entry for entry in self._known if not matches(entry)]
 
-    def result(self, choice: Choice, tier: str, outcome: Outcome) -> Result:
-        settings = self.selection.settings_of(choice, tier)
-        return result_of(choice.id, choice.entry.op, choice.dtype, settings, outcome)
-
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "catalog_case" in metafunc.fixturenames:
             metafunc.parametrize("catalog_case", self.selection.choices, ids=lambda each: each.id)
@@ -139,7 +135,7 @@ class Session:
             outcome = Outcome(Verdict.NOT_RUN, reason)
         else:
             outcome = selection.run(choice, tier, self._show_progress)
-        result = self.result(choice, tier, outcome)
+        result = self.selection.result(choice, tier, outcome)
         result["seed"] = selection.settings.seed
         if outcome.verdict.fails() and self.options["json"]:
             result |= reproduction(selection.case(choice, tier), choice.gradients, outcome)

@@ -26,7 +26,7 @@ static int fails(const char *name, const char *notice) {
 #define FAILS_IF(condition, name, result, error)                                                   \
     long __real_##name(long, long, long, long, long, long);                                        \
     long __wrap_##name(long a, long b, long c, long d, long e, long f) {                           \
-        if (!(condition) || !fails(" " #name " ", "injected into " #name "\n"))                                   \
+        if (!(condition) || !fails(" " #name " ", "injected into " #name "\n"))                    \
             return __real_##name(a, b, c, d, e, f);                                                \
         errno = error;                                                                             \
         return result;                                                                             \
