@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from largetensor.backends.base import INTERPRETER
+from largetensor.engine.protocol import Failure
 from largetensor.memory import core
 from largetensor.memory.system import host
+from largetensor.model.outcome import Verdict
 
 # The package is imported from where this process found it; the case then sees the same sys.path.
 _BOOTSTRAP = """\
@@ -63,6 +65,19 @@ def spawn(
     )
 
 
+def _submit_to_supervision(lifeline: int, status_file: int) -> None:
+    import resource
+
+    host().die_when_closed(lifeline)
+    host().prefer_as_oom_victim()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(core.Unavailable):  # only the mocked tier cannot do without it
+        # Unshared, a stop of the pager would look like the kernel's own abort.
+        if error := core.library().lt_share_status(status_file):
+            raise OSError(error, os.strerror(error))
+        core.library().lt_watch_crashes()
+
+
 class Process:
     def __init__(self, device: str | None) -> None:
         self.surroundings, self.device = surroundings(), device
@@ -89,19 +104,16 @@ class Process:
     @staticmethod
     def join(*handles: int) -> Connection:
         """The worker's side of the start."""
-        import resource
-
         channel, lifeline, status_file = handles
-        host().die_when_closed(lifeline)
-        host().prefer_as_oom_victim()
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.set_inheritable(channel, False)
-        with contextlib.suppress(core.Unavailable):  # only the mocked tier cannot do without it
-            # Unshared, a stop of the pager would look like the kernel's own abort.
-            if error := core.library().lt_share_status(status_file):
-                raise OSError(error, os.strerror(error))
-            core.library().lt_watch_crashes()
-        return Connection(channel)
+        connection = Connection(channel)
+        try:
+            _submit_to_supervision(lifeline, status_file)
+        except OSError as error:
+            connection.recv()
+            connection.send(Failure(Verdict.NO_ROOM, f"the worker could not start: {error}"))
+            sys.exit(1)
+        return connection
 
     def wait(self, seconds: float) -> list[Any]:
         """Those of `connection` and `output` that can be read."""

@@ -13,6 +13,7 @@ from largetensor.memory.native import build
 
 HERE = Path(__file__).parent
 PLAIN = "plain"  # in place of a kind of core: none
+REFUSED = 3  # the status of a program whose call failed, as driver.h has it
 _HALT = "-fno-sanitize-recover=all"
 _SANITIZER_OPTIONS = "halt_on_error=1:allocator_may_return_null=1"
 

@@ -5,12 +5,11 @@ import re
 import signal
 
 import pytest
-from building import fallible_calls, imports_of, scenarios
+from building import REFUSED, fallible_calls, imports_of, scenarios
 
 from largetensor.memory.native import build
 from largetensor.model.quantities import MIB
 
-REFUSED = 3
 # These cannot fail with the arguments that they get, or report nothing that the core could use.
 INFALLIBLE = """
     _exit abort backtrace backtrace_symbols_fd dl_iterate_phdr dprintf fclose free fscanf getauxval

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from building import PLAIN, TARGETS
+from building import PLAIN, REFUSED, TARGETS
 
 import largetensor as lt
 from largetensor.engine.supervisor import retire_idle_workers
@@ -70,6 +70,6 @@ def test_a_program_under_exec_ends_well_or_says_why(built, failures, tmp_path):
         )
         said = done.stderr.decode()
         assert "wrong, " not in said, (call, said)
-        assert done.returncode in (0, 3) or "no room" in said, (call, said)
+        assert done.returncode in (0, REFUSED) or "the system refused" in said, (call, said)
         statuses.append(done.returncode)
     assert (any(statuses), statuses[-1]) == (True, 0)
