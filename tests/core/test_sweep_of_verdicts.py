@@ -24,7 +24,7 @@ def failures(way, tmp_path, monkeypatch):
     """Sets up one failure after another, for as long as they happen."""
     note = tmp_path / "note"
     monkeypatch.setenv(build.FLAGS_VARIABLE, shlex.join(TARGETS["failing"].core_flags))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("FAIL_NOTE", str(note))
 
     def each():
