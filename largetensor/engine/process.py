@@ -1,7 +1,6 @@
 """Starts a worker's process so that it cannot outlive this one. `windows` does the same there."""
 
 import contextlib
-import ctypes
 import json
 import mmap
 import os
@@ -90,8 +89,8 @@ class Process:
 
     def _start(self, channel: int, environment: dict[str, str]) -> subprocess.Popen[bytes]:
         their_lifeline, self._lifeline = Pipe(duplex=False)
-        with their_lifeline, tempfile.TemporaryFile() as status_file:
-            status_file.truncate(ctypes.sizeof(core.Status))
+        with their_lifeline, tempfile.TemporaryFile(buffering=0) as status_file:
+            status_file.write(core.Status())  # on a full disk, a store to a hole would be SIGBUS
             self.status = core.Status.from_buffer(mmap.mmap(status_file.fileno(), 0))
             handles = [channel, their_lifeline.fileno(), status_file.fileno()]
             popen = spawn(

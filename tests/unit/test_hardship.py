@@ -83,15 +83,16 @@ def test_a_shortage_during_the_call_is_named(each_mode, outcome_of, shortage, wo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("free", ["4k", "64k", "3m", "20m"])
+@pytest.mark.parametrize("free", [0, 2**12, 2**16, 3 * 2**20, 20 * 2**20])
 def test_a_disk_that_is_really_full(each_mode, tmp_path, free):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("a small disk is mounted in a user namespace, which is not allowed here")
     (disk := tmp_path / "disk").mkdir()
     # Given outright, as the spill file would avoid a disk that is nearly full or in memory.
     script = f"""
-import numpy as np, largetensor as lt
+import pathlib, tempfile, numpy as np, largetensor as lt
 from largetensor.memory import core
+pathlib.Path(tempfile.gettempdir(), "other").write_bytes(bytes(4096))
 {NOISY}
 def kernel(x):
     core.library().lt_set_spill({bytes(disk)!r}, 2**31)
@@ -99,7 +100,7 @@ def kernel(x):
 outcome = outcome_of(kernel)
 print(outcome.verdict, outcome.diagnosis)
 """
-    mounting = f'mount -t tmpfs -o size={free} none "$TMPDIR" && exec "$@"'
+    mounting = f'mount -t tmpfs -o size={free + 4096} none "$TMPDIR" && exec "$@"'
     command = ["unshare", "-rm", "sh", "-c", mounting, "sh", sys.executable, "-c", script]
     said = subprocess.check_output(command, env={**os.environ, "TMPDIR": disk}, text=True)
     assert said.startswith("no_room"), said
