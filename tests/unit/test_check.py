@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import mmap
 import os
 import re
 import signal
@@ -109,6 +110,8 @@ def test_exact_sizes():
         (lambda x: time.sleep(99), "timeout", "time limit of 1 s"),
         (lambda x: raise_(ValueError("too big")), "refused", "ValueError: too big"),
         (lambda x: np.empty(2**62, np.int8), "refused", "absurd allocation of 4 EiB"),
+        (lambda x: mmap.mmap(-1, 2**62), "refused", "absurd allocation of 4 EiB"),
+        (lambda x: mmap.mmap(-1, 2**23, mmap.MAP_PRIVATE).resize(2**62), "refused", "absurd"),
         (
             lambda x: x.__setitem__(40_000, 0),
             "wrong",

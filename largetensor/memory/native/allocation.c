@@ -55,10 +55,10 @@ __attribute__((noinline)) void free_region(Region *region) {
     errno = saved_errno;
 }
 
-static int64_t clamped(size_t size) { return size > INT64_MAX ? INT64_MAX : (int64_t)size; }
+int64_t clamped_size(size_t size) { return size > INT64_MAX ? INT64_MAX : (int64_t)size; }
 
 bool block_is_large(size_t size, const void *caller) {
-    int64_t threshold = settings.threshold, request = clamped(size);
+    int64_t threshold = settings.threshold, request = clamped_size(size);
     if (!threshold) return false;
     if (request > status->largest_allocation) status->largest_allocation = request;
     return request >= threshold && (request >= LIBC_THRESHOLD || !os_inside_libc(caller));
@@ -67,7 +67,7 @@ bool block_is_large(size_t size, const void *caller) {
 void *block_mocked(size_t size, int64_t filler) {
     int error = start_pager();
     if (error) core_stop(STOP_SYSTEM, error);
-    Region *region = allocate_filled(clamped(size), filler);
+    Region *region = allocate_filled(clamped_size(size), filler);
     if (!region) errno = ENOMEM;
     return region ? region->base : NULL;
 }

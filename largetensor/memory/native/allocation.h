@@ -13,6 +13,7 @@
 Region *allocate_filled(int64_t size, int64_t filler);
 Region *allocate_mapping(int64_t size, SpanState state);
 void free_region(Region *region);
+int64_t clamped_size(size_t size);
 
 /* `caller` is the code that asks. */
 bool block_is_large(size_t size, const void *caller);

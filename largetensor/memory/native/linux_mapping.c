@@ -100,9 +100,15 @@ static void *map(void *address, size_t size, int protection, int flags, int file
     return region ? region->base : mmap(address, size, protection, flags, file, at);
 }
 
+/* The size tells an overflow from a shortage. */
+static void *noting_refusal(void *mapping, size_t size) {
+    if (mapping == MAP_FAILED && errno == ENOMEM) status->refused_bytes = clamped_size(size);
+    return mapping;
+}
+
 static void *hooked_mmap(void *address, size_t size, int protection, int flags, int file,
                          off_t at) {
-    return map(address, size, protection, flags, file, at, CALLER);
+    return noting_refusal(map(address, size, protection, flags, file, at, CALLER), size);
 }
 
 static int hooked_munmap(void *address, size_t size) {
@@ -230,13 +236,10 @@ static void *move_paged(Pages pages, SpanState state, size_t size, void *target)
     return moved;
 }
 
-static void *hooked_mremap(void *old, size_t old_size, size_t size, int flags, ...) {
-    va_list rest;
-    va_start(rest, flags);
-    void *target = flags & MREMAP_FIXED ? va_arg(rest, void *) : NULL;
-    va_end(rest);
+static void *remap(void *old, size_t old_size, size_t size, int flags, void *target,
+                   const void *caller) {
     Pages pages = pages_at(old, old_size);
-    if (!pages.region) return remap_ordinary(old, old_size, size, flags, target, CALLER);
+    if (!pages.region) return remap_ordinary(old, old_size, size, flags, target, caller);
 
     bool must_move = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP);
     if (!size || (must_move && !(flags & MREMAP_MAYMOVE))) return map_failure(EINVAL);
@@ -259,6 +262,14 @@ static void *hooked_mremap(void *old, size_t old_size, size_t size, int flags, .
     if (flags & MREMAP_DONTUNMAP) set_state(old, old_size, state);
     else hooked_munmap(old, old_size);
     return moved;
+}
+
+static void *hooked_mremap(void *old, size_t old_size, size_t size, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    void *target = flags & MREMAP_FIXED ? va_arg(rest, void *) : NULL;
+    va_end(rest);
+    return noting_refusal(remap(old, old_size, size, flags, target, CALLER), size);
 }
 
 #define hooked_mmap64 hooked_mmap
