@@ -68,19 +68,27 @@ def _kind() -> str:
     return build.PORTABLE if is_portable() else build.LINUX
 
 
+def cache_folder() -> Path:
+    """Unlike machines may share a home folder."""
+    import platform  # `largetensor exec` would wait for it at every launch
+
+    machine = "-".join(filter(None, (sys.platform, platform.machine(), *platform.libc_ver())))
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "largetensor", machine).expanduser()
+
+
 def library_path(kind: str = "") -> Path:
     """A checkout can shadow the installed package, so its library is looked for there too."""
     name = build.library_name(kind := kind or _kind())
     preloaded = Path(os.environ.get(EXEC_PREFIX + "LIBRARY", ""))
     if preloaded.name == name and preloaded.is_file():  # a process has room for one core
         return preloaded
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "largetensor").expanduser()
     installed = (Path(entry, "largetensor", "memory", "native") for entry in sys.path)
-    for folder in (build.SOURCES, *installed, cache):
+    for folder in (build.SOURCES, *installed):
         if os.path.isfile(folder / name):
             return folder / name
-    build.compile_library(kind, cache / name)
-    return cache / name
+    if not os.path.isfile(cached := cache_folder() / name):
+        build.compile_library(kind, cached)
+    return cached
 
 
 def advice() -> str:

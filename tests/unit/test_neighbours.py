@@ -117,7 +117,8 @@ def test_a_reservation_folder_that_someone_planted_is_refused(own_ledger, tmp_pa
 
 
 @pytest.mark.slow
-def test_all_works_without_huge_pages_or_privileges():
+@pytest.mark.parametrize("who", ["this_user", "nobody"])
+def test_all_works_without_huge_pages(who):
     script = f"""
 import ctypes, json, os, sys
 import largetensor.cli, largetensor.memory.core as core
@@ -126,10 +127,9 @@ sys.exit(largetensor.cli.main(sys.argv[1:]))
 """
     with tempfile.TemporaryDirectory() as home:
         os.chmod(home, 0o777)
-        (cache := Path(home, ".cache/largetensor")).mkdir(parents=True)
-        shutil.copy(core.library_path(), cache)
-        user = {} if os.getuid() else {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-        variables = {"HOME": home, "XDG_CACHE_HOME": cache.parent}
+        steps_down = who == "nobody" and os.getuid() == 0
+        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if steps_down else {}
+        variables = {"HOME": home, "XDG_CACHE_HOME": Path(home, ".cache")}
         variables |= {"LARGETENSOR_RESERVATIONS": Path(home, "reservations")}
 
         def run(*arguments):
@@ -142,7 +142,7 @@ sys.exit(largetensor.cli.main(sys.argv[1:]))
                     command, cwd=home, env=environment, capture_output=True, text=True, **user
                 )
             except PermissionError:
-                pytest.skip("this Python is in a folder that only root can read")
+                pytest.skip("only root can read this Python; `ci/long versions` has another")
             assert done.returncode == 0, done.stdout + done.stderr
             return done.stdout
 

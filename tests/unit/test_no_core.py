@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from largetensor.memory import core
 from largetensor.memory.native import build
 
 RUN = ("run", "negative-flat", "--boundaries=2^16", "--json=out.json")
@@ -28,6 +29,22 @@ def test_mocked_cases_skip_with_the_reason(cli, tmp_path):
     assert done.returncode == pytest.ExitCode.NO_TESTS_COLLECTED
 
 
+@pytest.mark.parametrize(("mode", "words"), [(0o644, "cannot be run"), (0o755, "failed\ncaf")])
+def test_an_unusable_compiler_is_a_build_error(tmp_path, mode, words):
+    (compiler := tmp_path / "cc").write_bytes(b"#!/bin/sh\necho caf\xe9 >&2; exit 1")
+    compiler.chmod(mode)
+    with pytest.raises(build.BuildError, match=words):
+        build.compile_library(build.LINUX, tmp_path / "core.so", compiler=str(compiler))
+
+
+def test_unlike_machines_keep_their_own_cores(monkeypatch):
+    folders = {core.cache_folder()}
+    for name, answer in (("machine", "riscv64"), ("libc_ver", ("musl", "1"))):
+        monkeypatch.setattr(f"platform.{name}", lambda answer=answer: answer)
+        folders.add(core.cache_folder())
+    assert len(folders) == 3
+
+
 def test_the_physical_tier_still_tells_right_from_wrong(python):
     python("""
         import ctypes, pytest
@@ -42,8 +59,8 @@ def test_the_physical_tier_still_tells_right_from_wrong(python):
     """)
 
 
-def test_a_library_that_does_not_load_is_named_and_a_strict_check_fails(python, tmp_path):
-    (cache := tmp_path / "cache" / "largetensor").mkdir(parents=True)
+def test_a_library_that_does_not_load_is_named_and_a_strict_check_fails(python):
+    (cache := core.cache_folder()).mkdir(parents=True)
     (cache / build.library_name(build.LINUX)).write_text("damaged")
     python("""
         import pytest

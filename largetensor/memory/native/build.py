@@ -57,9 +57,11 @@ def compile_library(kind: str, target: Path, *extra_flags: str, compiler: str = 
         built = Path(folder, target.name)
         command = [*start, *_flags(kind), *extra_flags, *sources, "-o", built]
         try:
-            subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True)
+            subprocess.run(command, check=True, capture_output=True, errors="replace")
         except FileNotFoundError:
             raise BuildError(f"there is no C compiler: {start[0]!r} was not found") from None
+        except OSError as error:
+            raise BuildError(f"{start[0]!r} cannot be run: {error.strerror}") from None
         except subprocess.CalledProcessError as error:
             raise BuildError(f"{start[0]} failed\n{error.stderr}".strip()) from None
         built.replace(target)
