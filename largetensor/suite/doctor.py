@@ -55,9 +55,8 @@ def _memory() -> Iterator[Finding]:
         advice = "Linux 6.1 or later with transparent huge pages makes it several times faster."
         yield Finding("memory", "huge-page frames", False, "frames use small pages", advice)
     if folder := spill.spill_folder():
-        yield Finding(
-            "memory", "spill file", True, f"up to {format_bytes(spill.SPILL_LIMIT)} in {folder}"
-        )
+        most = format_bytes(spill.spill_limit(folder))
+        yield Finding("memory", "spill file", True, f"up to {most} in {folder}")
     else:
         advice = "Set TMPDIR to a folder on a disk, for outputs that do not repeat."
         yield Finding("memory", "spill file", False, "no temporary folder is on a disk", advice)

@@ -269,8 +269,8 @@ _TABLE: Table = {
     "copyto": lambda target, x: x.copyto(target),
     "to_dlpack": lambda x: mx.nd.from_dlpack(mx.nd.to_dlpack_for_read(x)),
     "from_dlpack": lambda x: mx.nd.from_dlpack(x.as_np_ndarray()),
-    "save": lambda file, x: mx.nd.save(f"/proc/self/fd/{file.fileno()}", x),
-    "load": lambda file: mx.nd.load(f"/proc/self/fd/{file.fileno()}")[0],
+    "save": lambda file, x: mx.nd.save(f"/dev/fd/{file.fileno()}", x),
+    "load": lambda file: mx.nd.load(f"/dev/fd/{file.fileno()}")[0],
 }
 
 OPERATORS = Operators(f"mx.nd {mx.__version__}", [mx.nd], _TABLE, ("pool", "rrelu", "selu"))

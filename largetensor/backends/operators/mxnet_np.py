@@ -100,8 +100,8 @@ _TABLE: Table = {
     "astype": lambda x, dtype: x.astype(dtype),
     "copyto": lambda target, x: x.copyto(target),
     "to_dlpack": lambda x: mx.npx.from_dlpack(mx.npx.to_dlpack_for_read(x)),
-    "save": lambda file, x: mx.npx.save(f"/proc/self/fd/{file.fileno()}", x),
-    "load": lambda file: mx.npx.load(f"/proc/self/fd/{file.fileno()}"),
+    "save": lambda file, x: mx.npx.save(f"/dev/fd/{file.fileno()}", x),
+    "load": lambda file: mx.npx.load(f"/dev/fd/{file.fileno()}"),
 }
 
 OPERATORS = Operators(
