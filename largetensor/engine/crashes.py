@@ -7,6 +7,7 @@ from typing import NamedTuple
 from largetensor.engine import native_stack
 from largetensor.engine.protocol import Buffer, Calling, Failure
 from largetensor.memory import core
+from largetensor.memory.system import is_portable
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import format_bytes, format_count
 
@@ -78,6 +79,19 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
         return Failure(
             Verdict.NO_ROOM, f"the worker was killed by {killer}: not the library's crash"
         )
+    stack, output = native_stack.split(death.output)
+    if (
+        status.mocked_bytes
+        and is_portable()
+        and not status.crash_access
+        and not stack
+        and code in (-signal.SIGSEGV, -signal.SIGBUS)
+    ):
+        return Failure(
+            Verdict.NO_ROOM,
+            "a fault never reached the pager. In portable mode, a thread that blocks signals or "
+            "a new handler of them cannot use mocked memory. Use the physical tier",
+        )
 
     if code is None:
         lines = ["the worker closed its connection"]
@@ -95,5 +109,4 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
     elif calling.is_slice:
         lines[0] += " on a small slice, so this is no size bug"
     verdict = Verdict.CRASHED if calling and not calling.is_slice else Verdict.ERROR
-    stack, output = native_stack.split(death.output)
     return Failure(verdict, "\n".join(lines + _last_words(output) + stack), cause)

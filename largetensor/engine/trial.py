@@ -120,7 +120,7 @@ class Trial:
         request = core.status().refused_bytes if self._is_mocked else 0
         if isinstance(error, Unsupported) and self._size.label == CONTROL:
             outcome.verdict, outcome.diagnosis = Verdict.UNSUPPORTED, str(error)
-        elif isinstance(error, OSError) and self._is_mocked and numpy_handler.is_needed():
+        elif self._is_mocked and numpy_handler.may_have_caused(error):
             outcome.verdict = Verdict.NO_ROOM
             outcome.diagnosis += (
                 "\nin portable mode, mocked memory cannot be given to a system call, as for "

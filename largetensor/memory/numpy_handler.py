@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import errno
 import functools
 import importlib
 from collections.abc import Callable, Iterator
 from ctypes import PYFUNCTYPE, c_char, c_void_p, py_object
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +37,37 @@ def is_needed() -> bool:
     return hasattr(core.library(), "lt_numpy_handler")
 
 
+def may_have_caused(error: BaseException) -> bool:
+    """Whether a system call met mocked memory. NumPy gives a short write no number."""
+    return isinstance(error, OSError) and error.errno in (errno.EFAULT, None) and is_needed()
+
+
+@functools.cache
+def _guard_fromfile() -> None:
+    """NumPy's own ignores a failed read, and returns the array unfilled."""
+    fromfile = np.fromfile
+
+    @functools.wraps(fromfile)
+    def guarded(
+        file: Any, dtype: Any = float, count: int = -1, sep: str = "", *more: Any, **options: Any
+    ) -> Any:
+        array = fromfile(file, dtype, count, sep, *more, **options)
+        if (
+            not sep
+            and isinstance(array, np.ndarray)
+            and core.library().lt_describe(array.ctypes.data, core.RegionInfo())
+        ):
+            raise OSError(errno.EFAULT, "portable mode cannot read a file into mocked memory")
+        return array
+
+    np.fromfile = guarded  # type: ignore[assignment]
+
+
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
     """For this thread. An array is freed by the handler that it came from, however late."""
     set_handler, handler = _setter_and_handler()
+    _guard_fromfile()
     earlier = set_handler(handler)
     try:
         yield

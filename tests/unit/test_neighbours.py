@@ -3,7 +3,6 @@
 import ctypes
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,6 @@ import numpy as np
 import pytest
 
 import largetensor as lt
-from largetensor.memory import core
 from largetensor.memory.reservations import Gate
 
 NOBODY = 65534

@@ -1,7 +1,10 @@
 """Portable mode: mocked memory with only what macOS also has."""
 
+import ctypes
 import json
+import os
 import signal
+import tempfile
 
 import numpy as np
 import pytest
@@ -61,18 +64,104 @@ def test_it_mocks_numpys_arrays_without_a_memfd(portable, python):
     assert done.stderr.count("Fatal Python error: Bus error") == 1
 
 
-def test_what_it_cannot_do_is_no_fault_of_the_kernel(portable, outcome_of, tmp_path):
-    def through_a_file(x):
-        (tmp_path / "x").write_bytes(x)
-        return np.fromfile(tmp_path / "x", x.dtype)
+@pytest.mark.parametrize("handlers", [2, 6])
+def test_handlers_that_came_later_each_see_a_crash_once(portable, python, handlers):
+    done = python(
+        f"""
+        import ctypes, os, signal
+        libc, kept = ctypes.CDLL(None), []
+        def install(name):
+            found = ctypes.create_string_buffer(256)
+            @ctypes.CFUNCTYPE(None, ctypes.c_int)
+            def hand_back(number):
+                os.write(1, name)
+                libc.sigaction(number, found, None)
+            kept.append(hand_back)
+            libc.sigaction(signal.SIGSEGV, None, found)
+            libc.signal(signal.SIGSEGV, hand_back)
+        for turn in range({handlers}):
+            lt.virtual((2**33,), "int8").to("numpy")
+            install(b"%d" % turn)
+        assert lt.virtual((2**33,), "int8").to("numpy")[-1]
+        libc.strlen(8)
+        """,
+        check=False,
+    )
+    assert (done.returncode, done.stdout) == (-signal.SIGSEGV, {2: "10", 6: "5"}[handlers])
 
-    def in_foreign_memory(x):
-        return np.frombuffer(bytearray(x), x.dtype)
 
-    for kernel, size in ((through_a_file, 2**23), (in_foreign_memory, 2**29)):
-        outcome = outcome_of(kernel, X, expect=lambda x: x, boundaries=[size], budget="64MiB")
-        assert outcome.verdict == "no_room"
-        assert "n portable mode" in outcome.diagnosis
+def test_a_handler_that_recovers_goes_on_working(portable, python):
+    python("""
+        import ctypes, mmap, signal
+        libc, page = ctypes.CDLL(None), np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE), np.int8)
+        def protect(how):
+            assert libc.mprotect(ctypes.c_void_p(page.ctypes.data), page.size, how) == 0
+        lt.virtual((2**33,), "int8").to("numpy")
+        recover = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda number: protect(3))
+        libc.signal(signal.SIGSEGV, recover)
+        x = lt.virtual((2**33,), "int8").to("numpy")
+        for turn in range(3):
+            protect(0)
+            ctypes.memset(page.ctypes.data, turn, 1)
+            x[turn << 31] = turn
+            assert page[0] == x[turn << 31] == turn
+    """)
+
+
+def written_to_a_file(x):
+    with tempfile.TemporaryFile() as file:
+        x.tofile(file)
+    return x.copy()
+
+
+def read_from_a_file(x):
+    with tempfile.TemporaryFile() as file:
+        file.write(x.tobytes())
+        file.seek(0)
+        return np.fromfile(file, x.dtype)
+
+
+def in_foreign_memory(x):
+    return np.frombuffer(bytearray(x), x.dtype)
+
+
+def with_signals_blocked(x):
+    before = signal.pthread_sigmask(
+        signal.SIG_BLOCK, signal.valid_signals() if x.size > 2**23 else []
+    )
+    copy = x.copy()
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("kernel", "size"),
+    [
+        (written_to_a_file, 2**23),
+        (read_from_a_file, 2**23),
+        (in_foreign_memory, 2**29),
+        (with_signals_blocked, 2**23),
+    ],
+)
+def test_what_it_cannot_do_is_no_fault_of_the_kernel(portable, outcome_of, kernel, size):
+    outcome = outcome_of(kernel, X, expect=lambda x: x, boundaries=[size], budget="64MiB")
+    assert outcome.verdict == "no_room"
+    assert "n portable mode" in outcome.diagnosis
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [
+        (lambda: os.lseek(0, 0, 99), "refused"),
+        (lambda: ctypes.string_at(8), "crashed"),
+        (lambda: signal.raise_signal(signal.SIGSEGV), "crashed"),
+    ],
+)
+def test_a_fault_of_the_kernel_is_still_one(portable, outcome_of, fault, verdict):
+    def kernel(x):
+        return fault() if x.size > 2**16 else x.copy()
+
+    assert outcome_of(kernel, X, expect=lambda x: x, boundaries=[2**16]).verdict == verdict
 
 
 def test_whole_programs_are_refused_with_the_reason(portable, cli, python, tmp_path):

@@ -55,7 +55,7 @@ def compile_library(kind: str, target: Path, *extra_flags: str, compiler: str = 
     sources = [path for path in sorted(SOURCES.glob("*.c")) if not path.name.startswith(others)]
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         built = Path(folder, target.name)
-        command = [*start, *_flags(kind), *extra_flags, *sources, "-o", built]
+        command = [*start, *_flags(kind), *extra_flags, *map(str, sources), "-o", str(built)]
         try:
             subprocess.run(command, check=True, capture_output=True, errors="replace")
         except FileNotFoundError:

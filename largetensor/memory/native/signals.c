@@ -10,12 +10,15 @@
 #include "pager.h"
 #include "stack.h"
 
-static struct sigaction next_actions[NSIG];
+/* With no hooks, each handler that the core gets in front of is met by an entry of its own. One
+   that hands a crash back to the entry it found thus reaches the handler behind that entry. */
+enum { ENTRIES = 4 };
+static struct sigaction next_actions[ENTRIES][NSIG];
 static pid_t handler_process;
 static bool is_hooked;
 
 static bool is_fault(int number) { return number == SIGSEGV || number == SIGBUS; }
-static struct sigaction *next_action(int number) { return &next_actions[number]; }
+static struct sigaction *next_action(int number) { return &next_actions[0][number]; }
 
 static int64_t now_ns(void) {
     struct timespec now = {0};
@@ -52,8 +55,8 @@ static void report_stack(void) {
     core_say("</native stack>\n");
 }
 
-static void pass_on(int number, siginfo_t *info, ucontext_t *context, bool sent) {
-    struct sigaction next = *next_action(number);
+static void pass_on(int entry, int number, siginfo_t *info, ucontext_t *context, bool sent) {
+    struct sigaction next = next_actions[entry][number];
     if (next.sa_handler == SIG_IGN && sent) return;
     /* After a wild jump the unwinder would fault too, and Python's traceback would be lost. */
     if (sent || !is_fault(number) || os_fault_access(context) != ACCESS_EXECUTE) report_stack();
@@ -62,22 +65,33 @@ static void pass_on(int number, siginfo_t *info, ucontext_t *context, bool sent)
         raise(number);
         return;
     }
-    if ((unsigned)next.sa_flags & SA_RESETHAND) next_action(number)->sa_handler = SIG_DFL;
+    if ((unsigned)next.sa_flags & SA_RESETHAND) next_actions[entry][number].sa_handler = SIG_DFL;
     pthread_sigmask(SIG_SETMASK, &context->uc_sigmask, NULL);
     if (next.sa_flags & SA_SIGINFO) next.sa_sigaction(number, info, context);
     else next.sa_handler(number);
 }
 
-static void on_fault(int number, siginfo_t *info, void *context) {
+static void on_fault(int entry, int number, siginfo_t *info, void *context) {
     int saved_errno = errno;
     bool sent = info->si_code <= 0 || info->si_code == SI_USER;
     bool served = !sent && serve(info->si_addr, os_fault_access(context));
     errno = saved_errno;
-    if (!served) pass_on(number, info, context, sent);
+    if (!served) pass_on(entry, number, info, context, sent);
 }
 
+#define ENTRY(n)                                                                                   \
+    static void enter_##n(int number, siginfo_t *info, void *context) {                            \
+        on_fault(n, number, info, context);                                                        \
+    }
+ENTRY(0)
+ENTRY(1)
+ENTRY(2)
+ENTRY(3)
+static void (*const entries[ENTRIES])(int, siginfo_t *, void *) = {enter_0, enter_1, enter_2,
+                                                                   enter_3};
+
 static void on_fatal(int number, siginfo_t *info, void *context) {
-    pass_on(number, info, context, info->si_code <= 0);
+    pass_on(0, number, info, context, info->si_code <= 0);
 }
 
 int install_crash_reports(void) {
@@ -89,8 +103,8 @@ int install_crash_reports(void) {
     return 0;
 }
 
-static bool take_signal(int number, struct sigaction *displaced) {
-    struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+static bool take_signal(int number, int entry, struct sigaction *displaced) {
+    struct sigaction action = {.sa_sigaction = entries[entry], .sa_flags = SA_SIGINFO | SA_ONSTACK};
     sigfillset(&action.sa_mask);
     return sigaction(number, &action, displaced) == 0;
 }
@@ -99,7 +113,8 @@ int install_fault_handler(void) {
     static int error;
     if (handler_process) return error;
     handler_process = getpid();
-    if (!take_signal(SIGSEGV, next_action(SIGSEGV)) || !take_signal(SIGBUS, next_action(SIGBUS)))
+    if (!take_signal(SIGSEGV, 0, next_action(SIGSEGV)) ||
+        !take_signal(SIGBUS, 0, next_action(SIGBUS)))
         error = errno;
     return error;
 }
@@ -113,12 +128,16 @@ struct sigaction *action_behind_handler(int number) {
 }
 
 static void reclaim(int number) {
-    struct sigaction displaced;
-    if (!take_signal(number, &displaced)) core_stop(STOP_SYSTEM, errno);
-    if (displaced.sa_sigaction == on_fault) return;
-    /* It would pass a crash back to the handler that it found, so it gets only one turn. */
-    displaced.sa_flags |= (int)SA_RESETHAND;
-    *next_action(number) = displaced;
+    static int last_used[NSIG];
+    struct sigaction found;
+    if (sigaction(number, NULL, &found) != 0) core_stop(STOP_SYSTEM, errno);
+    for (int entry = 0; entry < ENTRIES; entry++)
+        if (found.sa_sigaction == entries[entry]) return;
+    /* Once the last entry is shared, a crash that is handed back must not go round for ever. */
+    if (last_used[number] == ENTRIES - 1) found.sa_flags |= (int)SA_RESETHAND;
+    else last_used[number]++;
+    next_actions[last_used[number]][number] = found;
+    if (!take_signal(number, last_used[number], NULL)) core_stop(STOP_SYSTEM, errno);
 }
 
 void reclaim_fault_signals(void) {
