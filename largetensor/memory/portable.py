@@ -12,11 +12,12 @@ import psutil
 
 from largetensor.memory.system import Usage
 
+_UNREADABLE = (psutil.Error, OSError)  # psutil passes on the errors that it has no class for
 _sentries: list[subprocess.Popen[bytes]] = []
 
 
 def usage(pid: int) -> Usage:
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(*_UNREADABLE):
         resident = psutil.Process(pid).memory_info().rss
         return Usage(resident, 0, resident, 0, 0)
     return Usage(0, 0, 0, 0, 0)
@@ -27,7 +28,7 @@ def outside_frames(usage: Usage, frames: int) -> int:
 
 
 def proportional_usage(pid: int) -> int:
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(*_UNREADABLE):
         return psutil.Process(pid).memory_full_info().uss
     return usage(pid).private
 
@@ -37,7 +38,7 @@ class _Descendants:
         self._pid = pid
 
     def now(self) -> list[int]:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*_UNREADABLE):
             return [child.pid for child in psutil.Process(self._pid).children(recursive=True)]
         return []
 
@@ -47,7 +48,7 @@ def descendants(pid: int) -> _Descendants:
 
 
 def program_name(pid: int) -> str:
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(*_UNREADABLE):
         return psutil.Process(pid).name()
     return ""
 
