@@ -37,6 +37,11 @@ def sweep(core, way, *command):
         assert "wrong, " not in done.stderr, (way, call, done.stderr)
 
 
+def reaches(core, name, *command):
+    others = " ".join(["", *(each for each in fallible_calls() if each != name), ""])
+    return "injected" in core.run(*command, FAIL_AT="1", FAIL_SPARED=others).stderr
+
+
 @each_kind
 def test_no_call_is_left_out(built, kind):
     names = imports_of(built("native", kind).library)
@@ -53,7 +58,10 @@ def test_a_short_run(built):
 @each_way
 @each_kind
 def test_paging_spilling_and_forking(built, kind, way):
-    injected = sweep(built("failing", kind), way, "model", 4, 150, 1, MIB, MIB)
+    core = built("failing", kind)
+    # Compilers draw a call's random arguments in different orders, so no one seed suits all.
+    runs = (("model", seed, 150, 1, MIB, MIB) for seed in range(100))
+    injected = sweep(core, way, *next(run for run in runs if reaches(core, "pread", *run)))
     assert {"mkostemp", "pwrite", "pread", "fallocate", "close"} <= injected
 
 

@@ -97,11 +97,11 @@ static void with_sockets(void) {
     TRY(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && pipe(pipes) == 0);
     pid_t child = fork();
     if (child == 0) {
-        close(ends[1]);
+        TRY(close(ends[1]) == 0);
         TRY(send(ends[0], out, 2 * PART, 0) == 2 * PART && send(ends[0], out, 16, 0) == 16);
         _exit(0);
     }
-    close(ends[0]);
+    TRY(close(ends[0]) == 0);
     TRY(recv(ends[1], in, 2 * PART, MSG_WAITALL) == 2 * PART);
     arrived(2 * PART);
     await(child);
@@ -124,6 +124,7 @@ static void with_bounds(void) {
     TRY(__pread_chk(file, in, PART, 0, PART) == PART);
     arrived(PART);
     FILE *stream = fdopen(file, "r");
+    TRY(stream);
     rewind(stream);
     TRY(__fread_chk(in, PART, 8, PART / 8, stream) == PART / 8);
     arrived(PART);
