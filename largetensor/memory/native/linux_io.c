@@ -42,7 +42,7 @@ static ssize_t call_once(const Transfer *how, void *buffer, size_t size, size_t 
 /* A second read could wait for data that the caller never asked to wait for. */
 static bool may_go_on(const Transfer *how) {
     if (how->call == RECV) return how->flags & MSG_WAITALL && !(how->flags & MSG_PEEK);
-    return how->call != READ || poll(&(struct pollfd){how->descriptor, POLLIN, 0}, 1, 0) != 0;
+    return how->call != READ || poll(&(struct pollfd){how->descriptor, POLLIN, 0}, 1, 0) > 0;
 }
 
 static ssize_t transfer(Transfer how, const void *memory, size_t size) {
