@@ -1,5 +1,6 @@
 /* Linked into a core, to make its calls fail: the one numbered FAIL_AT, or all from FAIL_FROM.
- * Those in FAIL_SPARED, as " read write ", never do. A link at FAIL_NOTE names the first. */
+ * Those in FAIL_SPARED, as " read write ", never do, nor with FAIL_IN_PARENT those of a forked
+ * child. A link at FAIL_NOTE names the first. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -12,7 +13,9 @@ static long setting(const char *name) { return getenv(name) ? atol(getenv(name))
 static void say(const char *text) { __real_write(2, (long)text, (long)strlen(text), 0, 0, 0); }
 
 static int fails(const char *name, const char *notice) {
-    static atomic_long calls;
+    static atomic_long calls, parent;
+    if (!parent) parent = getpid();
+    if (getenv("FAIL_IN_PARENT") && getpid() != parent) return 0;
     if (getenv("FAIL_SPARED") && strstr(getenv("FAIL_SPARED"), name)) return 0;
     long call = ++calls, only = setting("FAIL_AT"), first = setting("FAIL_FROM");
     if (call == only || call == first) {

@@ -29,6 +29,7 @@ typedef struct {
 static int64_t thread_count, largest, rarity;
 static Block shared;
 static _Atomic int64_t spilling; /* rare operations that left something on disk */
+static _Atomic int64_t forks;
 
 /* A sanitizer's allocator may be left locked in the child of a fork. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -152,11 +153,12 @@ static void split(Thread *thread) {
     TRY(child >= 0);
     if (child == 0) noise(&thread->source);
     thread->is_child = true;
-    for (int i = 0; i < 50; i++) operate(thread);
+    for (int i = 0; i < min64(50, thread->operations); i++) operate(thread);
     compare_blocks(thread);
     if (child == 0) _exit(0);
     thread->is_child = false;
     await(child);
+    forks++;
 }
 
 /* Only the pager's own lock orders its counters. */
@@ -230,6 +232,7 @@ int main(int count, char **arguments) {
     lt_trim();
     CHECK(!counters->mocked_bytes && !counters->stored_bytes && !counters->spilled_bytes);
     CHECK(!counters->frame_bytes && !counters->mapped_bytes && !counters->touched_bytes);
-    printf("%lld faults, %lld spilling\n", (long long)counters->faults, (long long)spilling);
+    printf("%lld faults, %lld spilling, %lld forks\n", (long long)counters->faults,
+           (long long)spilling, (long long)forks);
     return 0;
 }

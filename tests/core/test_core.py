@@ -42,7 +42,7 @@ def succeeded(done):
 def test_mocked_memory_matches_plain_memory(built, target, kind, shape):
     operations = 3000 if "huge" in shape else 30_000
     done = succeeded(built(target, kind).run("model", 1, operations, *SHAPES[shape]))
-    faults, _, spilling, _ = done.stdout.split()
+    faults, _, spilling, *_ = done.stdout.split()
     assert int(faults) > 100
     assert int(spilling) or "huge" in shape
 

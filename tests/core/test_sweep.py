@@ -22,11 +22,11 @@ each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
 each_kind = pytest.mark.parametrize("kind", build.KINDS)
 
 
-def sweep(core, way, *command):
+def sweep(core, way, *command, **variables):
     """Gives the calls that were made to fail."""
     injected = set()
     for call in itertools.count(1):
-        done = core.run(*command, timeout=60, **{way: str(call)})
+        done = core.run(*command, timeout=60, **{way: str(call)}, **variables)
         if not (names := re.findall(r"injected into (\w+)", done.stderr)):
             assert (done.returncode, done.stderr) == (0, "")
             return injected
@@ -37,9 +37,16 @@ def sweep(core, way, *command):
         assert "wrong, " not in done.stderr, (way, call, done.stderr)
 
 
-def reaches(core, name, *command):
-    others = " ".join(["", *(each for each in fallible_calls() if each != name), ""])
-    return "injected" in core.run(*command, FAIL_AT="1", FAIL_SPARED=others).stderr
+def shortest_run_that_spills_and_forks(core):
+    """Compilers draw a call's random arguments in different orders, so no one seed suits all."""
+    but_pread = " ".join(["", *(name for name in fallible_calls() if name != "pread"), ""])
+    lengths = {}
+    for seed in range(150):
+        run = ("model", seed, 8, 1, MIB // 2, MIB)
+        faults, *_, forks, _ = core.run(*run).stdout.split()
+        if int(forks) and core.run(*run, FAIL_AT="1", FAIL_SPARED=but_pread).returncode:
+            lengths[run] = int(faults)
+    return min(lengths, key=lengths.get)
 
 
 @each_kind
@@ -59,9 +66,9 @@ def test_a_short_run(built):
 @each_kind
 def test_paging_spilling_and_forking(built, kind, way):
     core = built("failing", kind)
-    # Compilers draw a call's random arguments in different orders, so no one seed suits all.
-    runs = (("model", seed, 150, 1, MIB, MIB) for seed in range(100))
-    injected = sweep(core, way, *next(run for run in runs if reaches(core, "pread", *run)))
+    run = shortest_run_that_spills_and_forks(core)
+    # A child counts on from the fork, and its end would hide the parent's call of that number.
+    injected = sweep(core, way, *run) | sweep(core, way, *run, FAIL_IN_PARENT="1")
     assert {"mkostemp", "pwrite", "pread", "fallocate", "close"} <= injected
 
 
