@@ -1,8 +1,13 @@
 /* Linked into a core, to make its calls fail: the one numbered FAIL_AT, or all from FAIL_FROM.
- * Those in FAIL_SPARED, as " read write ", never do, nor with FAIL_IN_PARENT those of a forked
- * child. A link at FAIL_NOTE names the first. */
+ *
+ * FAIL_COUNTED    the only calls that have numbers, as " read write "
+ * FAIL_SPARED     calls that never fail, in the same form
+ * FAIL_IN_PARENT  no call of a forked child fails
+ * FAIL_NOTE       where a link names the first to fail
+ * FAIL_NONE       every call is named, and none fails */
 #include <errno.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,12 +17,19 @@ long __real_write(long, long, long, long, long, long);
 static long setting(const char *name) { return getenv(name) ? atol(getenv(name)) : 0; }
 static void say(const char *text) { __real_write(2, (long)text, (long)strlen(text), 0, 0, 0); }
 
-static int fails(const char *name, const char *notice) {
+static bool lists(const char *variable, const char *name) {
+    return getenv(variable) && strstr(getenv(variable), name);
+}
+
+static bool fails(const char *name, const char *notice) {
     static atomic_long calls, parent;
     if (!parent) parent = getpid();
-    if (getenv("FAIL_IN_PARENT") && getpid() != parent) return 0;
-    if (getenv("FAIL_SPARED") && strstr(getenv("FAIL_SPARED"), name)) return 0;
-    long call = ++calls, only = setting("FAIL_AT"), first = setting("FAIL_FROM");
+    if (getenv("FAIL_NONE")) return say(notice), false;
+    if (lists("FAIL_SPARED", name) || (getenv("FAIL_IN_PARENT") && getpid() != parent))
+        return false;
+    long only = setting("FAIL_AT"), first = setting("FAIL_FROM");
+    if (getenv("FAIL_COUNTED") && !lists("FAIL_COUNTED", name)) return first && calls >= first;
+    long call = ++calls;
     if (call == only || call == first) {
         if (getenv("FAIL_NOTE")) (void)!symlink(name, getenv("FAIL_NOTE"));
         else say(notice);

@@ -18,33 +18,43 @@ INFALLIBLE = """
     sigdelset sigfillset sigprocmask snprintf stderr stdout strcat strcmp strcpy strerror strlen
     strstr strtoll stpcpy putchar
 """
+SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}
 each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
 each_kind = pytest.mark.parametrize("kind", build.KINDS)
 
 
+def named_in(done):
+    return set(re.findall(r"injected into (\w+)", done.stderr))
+
+
 def sweep(core, way, *command, **variables):
-    """Gives the calls that were made to fail."""
+    """Gives the calls that were made to fail. Each function has its own count, since with the
+    addresses that a run gets, a call's number among all of them shifts, and some would be missed.
+    """
     injected = set()
-    for call in itertools.count(1):
-        done = core.run(*command, timeout=60, **{way: str(call)}, **variables)
-        if not (names := re.findall(r"injected into (\w+)", done.stderr)):
-            assert (done.returncode, done.stderr) == (0, "")
-            return injected
-        injected.update(names)
-        has_stopped = "largetensor: no room in mocked memory: " in done.stderr
-        endings = (0, REFUSED, *[-signal.SIGABRT] * has_stopped)
-        assert done.returncode in endings, (way, call, done.stderr)
-        assert "wrong, " not in done.stderr, (way, call, done.stderr)
+    for name in named_in(core.run(*command, FAIL_NONE="1")):
+        for call in itertools.count(1):
+            fault = {way: str(call), "FAIL_COUNTED": f" {name} ", **variables}
+            done = core.run(*command, timeout=60, **fault)
+            if not named_in(done):
+                assert (done.returncode, done.stderr) == (0, "")
+                break
+            injected.add(name)
+            has_stopped = "largetensor: no room in mocked memory: " in done.stderr
+            endings = (0, REFUSED, *[-signal.SIGABRT] * has_stopped)
+            assert done.returncode in endings, (fault, done.stderr)
+            assert "wrong, " not in done.stderr, (fault, done.stderr)
+    return injected
 
 
 def shortest_run_that_spills_and_forks(core):
     """Compilers draw a call's random arguments in different orders, so no one seed suits all."""
-    but_pread = " ".join(["", *(name for name in fallible_calls() if name != "pread"), ""])
     lengths = {}
     for seed in range(150):
         run = ("model", seed, 8, 1, MIB // 2, MIB)
-        faults, *_, forks, _ = core.run(*run).stdout.split()
-        if int(forks) and core.run(*run, FAIL_AT="1", FAIL_SPARED=but_pread).returncode:
+        done = core.run(*run, FAIL_NONE="1")
+        faults, *_, forks, _ = done.stdout.split()
+        if int(forks) and named_in(done) >= SPILLING:
             lengths[run] = int(faults)
     return min(lengths, key=lengths.get)
 
@@ -69,7 +79,7 @@ def test_paging_spilling_and_forking(built, kind, way):
     run = shortest_run_that_spills_and_forks(core)
     # A child counts on from the fork, and its end would hide the parent's call of that number.
     injected = sweep(core, way, *run) | sweep(core, way, *run, FAIL_IN_PARENT="1")
-    assert {"mkostemp", "pwrite", "pread", "fallocate", "close"} <= injected
+    assert injected >= SPILLING
 
 
 @pytest.mark.slow
