@@ -78,6 +78,18 @@ def test_scenario(built, target, program, scenario):
     succeeded(built(target).run(program, scenario))
 
 
+@each_kind
+@pytest.mark.parametrize("target", ["native", *slow("address", "undefined")])
+@pytest.mark.parametrize("pattern", ["streams", "strides", "questions", "few_descriptors"])
+def test_pattern(built, target, kind, pattern):
+    succeeded(built(target, kind).run("patterns", pattern))
+
+
+@pytest.mark.slow
+def test_the_native_pager_stops_when_it_makes_no_progress(built):
+    succeeded(built("native").run("patterns", "jumps"))
+
+
 @pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
 def test_a_scenario_holds_on_real_memory_and_under_exec(built, tmp_path, program, scenario):
     succeeded(built("native", PLAIN).run(program, scenario))

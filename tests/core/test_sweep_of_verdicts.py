@@ -1,6 +1,7 @@
 """What a user is told when a call of the core fails, in a check and under `exec`."""
 
 import itertools
+import os
 import shlex
 import subprocess
 import sys
@@ -23,7 +24,8 @@ LIMIT = 2**22
 def failures(way, tmp_path, monkeypatch):
     """Sets up one failure after another, for as long as they happen."""
     note = tmp_path / "note"
-    monkeypatch.setenv(build.FLAGS_VARIABLE, shlex.join(TARGETS["failing"].core_flags))
+    flags = [*shlex.split(os.environ.get(build.FLAGS_VARIABLE, "")), *TARGETS["failing"].core_flags]
+    monkeypatch.setenv(build.FLAGS_VARIABLE, shlex.join(flags))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("FAIL_NOTE", str(note))
 

@@ -1,0 +1,130 @@
+/* Access patterns that the pager treats in ways of their own, and what it tells Python of them. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "driver.h"
+#include "form.h"
+#include "probes.h"
+#include "values.h"
+
+#define SIZE (48 * MIB)
+
+typedef struct {
+    int64_t base, size, written, filler, overrun;
+} RegionInfo;
+
+Form *lt_form_of_bytes(const uint8_t *bytes, int64_t period);
+Form *lt_form_of_pieces(const Piece *pieces, int64_t count, int64_t period);
+void *lt_allocate(int64_t size, Form *form);
+bool lt_describe(const void *address, RegionInfo *info);
+int lt_share_status(int descriptor);
+
+static _Alignas(8) uint8_t plain[SIZE];
+
+/* Rows of 1000 bytes that count to seven, and 4000 that are all nines. */
+static uint8_t *rows(void) {
+    Piece pieces[] = {{0, {lt_form_of_bytes((const uint8_t *)"\0\1\2\3\4\5\6", 7), 0}},
+                      {1000, {lt_form_of_bytes((const uint8_t *)"\11", 1), 0}}};
+    for (int64_t at = 0; at < SIZE; at++) plain[at] = at % 5000 < 1000 ? at % 5000 % 7 : 9;
+    uint8_t *paged = lt_allocate(SIZE, lt_form_of_pieces(pieces, 2, 5000));
+    TRY(paged);
+    return paged;
+}
+
+static void check_all(const uint8_t *paged) {
+    for (int64_t at = 0; at < SIZE;) at += check_stretch(paged + at, plain + at, SIZE - at);
+    CHECK(memcmp(paged, plain, SIZE) == 0);
+}
+
+static void streams(void) {
+    for (int64_t ascends = 0; ascends < 2; ascends++) {
+        uint8_t *in = rows(), *out = (uint8_t *)allocated(SIZE);
+        plain[SIZE / 2 + MIB] = in[SIZE / 2 + MIB] = 77; /* spoils one guess halfway */
+        for (int64_t done = 0; done < SIZE; done += KIB) {
+            int64_t at = ascends ? done : SIZE - KIB - done;
+            memcpy(out + at, in + at, KIB);
+        }
+        check_all(out);
+        for (int64_t done = 0; done < SIZE; done += WORD) {
+            int64_t at = ascends ? done : SIZE - WORD - done;
+            *(Word *)(in + at) = *(Word *)(plain + at) = (uint64_t)at;
+        }
+        check_all(in);
+    }
+}
+
+/* Writes far apart make the chunks small, and leave some of them as they began. */
+static void strides(void) {
+    uint8_t *wide = (uint8_t *)allocated(GIB);
+    int64_t stride = 3 * SMALL_CHUNK / 2;
+    for (int64_t at = 0; at < GIB; at += stride) wide[at] = 1;
+    for (int64_t at = 0, part; at < GIB; at += part) {
+        Stretch claim;
+        CHECK(lt_stretch(wide + at, GIB - at, &claim) && !claim.ramps);
+        part = claim.size;
+        CHECK(claim.period >= part || claim.period % stride == 0 || floor_mod(-at, stride) >= part);
+    }
+}
+
+static void jump_for_ever(void) {
+    volatile char *paged = allocated(GIB), *idle = allocated(SIZE);
+    idle[0] = 1;
+    for (Source source = {.state = 1};;) paged[below(&source, GIB / SMALL_CHUNK) * SMALL_CHUNK] = 1;
+}
+
+/* With nothing to gain from either size of chunk, a worker ends with its reason. */
+static void jumps(void) {
+    int file = open(".", O_RDWR | O_TMPFILE, 0600), ending;
+    TRY(file >= 0 && ftruncate(file, sizeof(Status)) == 0);
+    if (fork() == 0) alarm(120), TRY(lt_share_status(file) == 0), jump_for_ever();
+    Status last;
+    CHECK(wait(&ending) > 0 && WIFEXITED(ending));
+    CHECK(read(file, &last, sizeof last) == sizeof last && last.stop_reason == STOP_THRASHING);
+}
+
+/* What is not stored must not be answered for. */
+static void questions(void) {
+    uint8_t *paged = rows(), item;
+    CHECK(lt_read(paged + 1, 1, 0, 1, &item) && item == 1);
+    CHECK(!lt_read(paged - 1, 1, 0, 1, &item) && !lt_read(paged, 1, SIZE, 2, &item));
+    CHECK(!lt_read(paged, 1, 0, 1, paged + 1));
+    CHECK(!lt_allocate((int64_t)1 << 60, lt_form_of_bytes(&item, 1)));
+
+    RegionInfo info;
+    uint8_t *odd = lt_allocate(SIZE - 5, lt_form_of_bytes((const uint8_t *)"ab", 2));
+    CHECK(lt_describe(odd, &info) && info.filler == -1 && !info.written && !info.overrun);
+    odd[SIZE - 3] = 0;
+    CHECK(lt_describe(odd, &info) && info.written && info.overrun == 3);
+#ifndef PORTABLE
+    char *mapping = mapped(NULL, 2 * SIZE, READ_WRITE, PRIVATE);
+    CHECK(lt_stretch(mapping, SIZE, &(Stretch){0}));
+    TRY(mprotect(mapping + PAGE, PAGE, READ_WRITE | PROT_EXEC) == 0); /* which makes it real */
+    CHECK(!lt_stretch(mapping, SIZE, &(Stretch){0}));
+#endif
+}
+
+/* The pager keeps out of the low numbers, which programs choose, under a low limit too. */
+static void few_descriptors(void) {
+    struct rlimit limit;
+    TRY(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    limit.rlim_cur = 64;
+    TRY(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+    int lowest = dup(0);
+    close(lowest);
+    uint8_t *paged = (uint8_t *)allocated(SIZE);
+    fill_with_noise(&(Source){.state = 1}, plain, SIZE);
+    memcpy(paged, plain, SIZE);
+    CHECK(lt_status()->spilled_bytes > 0 && dup(0) == lowest);
+    check_all(paged);
+}
+
+int main(int count, char **arguments) {
+    start_core(40 * MIB, 4 * MIB);
+    SCENARIO(streams);
+    SCENARIO(strides);
+    SCENARIO(jumps);
+    SCENARIO(questions);
+    SCENARIO(few_descriptors);
+    return 2;
+}
