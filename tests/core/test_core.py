@@ -86,8 +86,9 @@ def test_pattern(built, target, kind, pattern):
 
 
 @pytest.mark.slow
-def test_the_native_pager_stops_when_it_makes_no_progress(built):
-    succeeded(built("native").run("patterns", "jumps"))
+@each_kind
+def test_the_pager_stops_when_it_makes_no_progress(built, kind):
+    succeeded(built("native", kind).run("patterns", "jumps"))
 
 
 @pytest.mark.parametrize(("program", "scenario"), SCENARIOS)

@@ -343,6 +343,13 @@ static void page_in(Region *region, int64_t offset, int64_t fault, bool writable
     status->mapped_bytes += length_of(frame);
 }
 
+/* The system's own first fault on a page of a file can be slow enough to pass for the program's
+ * work, and hide a stall. So it is taken here, without changing the byte. */
+__attribute__((no_sanitize("thread"))) static void take_first_fault(uint8_t *byte, bool writable) {
+    if (writable) __atomic_fetch_add((volatile uint8_t *)byte, 0, __ATOMIC_RELAXED);
+    else (void)*(volatile uint8_t *)byte;
+}
+
 bool pager_serve(Region *region, int64_t offset, Access access) {
     static int64_t futile_faults;
     if (offset < 0 || offset >= region->length || access == ACCESS_EXECUTE) return false;
@@ -354,6 +361,8 @@ bool pager_serve(Region *region, int64_t offset, Access access) {
     else if (!frame->dirty && access != ACCESS_READ) map(frame, true);
     /* Another thread got here first; if it keeps happening, the fault is not about paging. */
     else return ++futile_faults < MOST_FUTILE_FAULTS;
+    if (access == ACCESS_UNKNOWN)
+        take_first_fault(region->base + offset, frame && state == SPAN_WRITABLE);
     futile_faults = 0;
     return true;
 }
