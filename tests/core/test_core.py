@@ -73,6 +73,8 @@ def test_a_fuzzer_finds_no_data_that_does_not_come_back(built):
 def test_scenario(built, target, program, scenario):
     if target == "thread" and scenario in ("interrupts", "masks"):
         pytest.skip("this sanitizer blocks SIGSEGV in every other signal's handler")
+    if target == "address" and scenario == "interrupts":
+        pytest.skip("here the store is the sanitizer's malloc, which the handler has interrupted")
     if TARGETS[target].emulator and built(target, PLAIN).run(program, scenario).returncode:
         pytest.skip("the emulator fails it on real memory too")
     succeeded(built(target).run(program, scenario))
