@@ -89,10 +89,11 @@ static void questions(void) {
     CHECK(lt_read(paged + 1, 1, 0, 1, &item) && item == 1);
     CHECK(!lt_read(paged - 1, 1, 0, 1, &item) && !lt_read(paged, 1, SIZE, 2, &item));
     CHECK(!lt_read(paged, 1, 0, 1, paged + 1));
-    CHECK(!lt_allocate((int64_t)1 << 60, lt_form_of_bytes(&item, 1)));
+    Form *letters = lt_form_of_bytes((const uint8_t *)"ab", 2);
+    CHECK(!lt_allocate((int64_t)1 << 60, letters));
 
     RegionInfo info;
-    uint8_t *odd = lt_allocate(SIZE - 5, lt_form_of_bytes((const uint8_t *)"ab", 2));
+    uint8_t *odd = lt_allocate(SIZE - 5, letters);
     CHECK(lt_describe(odd, &info) && info.filler == -1 && !info.written && !info.overrun);
     odd[SIZE - 3] = 0;
     CHECK(lt_describe(odd, &info) && info.written && info.overrun == 3);
