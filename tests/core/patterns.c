@@ -102,6 +102,16 @@ static void questions(void) {
     CHECK(lt_stretch(mapping, SIZE, &(Stretch){0}));
     TRY(mprotect(mapping + PAGE, PAGE, READ_WRITE | PROT_EXEC) == 0); /* which makes it real */
     CHECK(!lt_stretch(mapping, SIZE, &(Stretch){0}));
+
+    /* Nothing may spread from a region into its guard, or promise what paging cannot keep. */
+    char *last = mapping + 2 * SIZE - PAGE;
+    REFUSES(mprotect(last, 2 * PAGE, PROT_READ), ENOMEM);
+    REFUSES(mmap(last, 2 * PAGE, READ_WRITE, PRIVATE | MAP_FIXED, -1, 0), ENOMEM);
+    REFUSES(madvise(last, PAGE, MADV_WIPEONFORK), EINVAL);
+    TRY(madvise(last + PAGE, PAGE, MADV_NORMAL) == 0);
+    last[0] = 1;
+    TRY(madvise(last, PAGE, 24 /* MADV_DONTNEED_LOCKED */) == 0);
+    CHECK(last[0] == 0);
 #endif
 }
 
