@@ -90,7 +90,8 @@ class Session:
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "catalog_case" in metafunc.fixturenames:
-            metafunc.parametrize("catalog_case", self.selection.choices, ids=lambda each: each.id)
+            choices = self.selection.choices  # an old pytest would ask a placeholder for its id
+            metafunc.parametrize("catalog_case", choices, ids=[each.id for each in choices])
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:

@@ -29,7 +29,9 @@ X, LONG = lt.virtual((70, 3), "int8"), lt.virtual((2**40,), "int8")
     ],
 )
 def test_rare_arguments_agree_with_numpy(law, reference):
-    np.testing.assert_array_equal(law(X).dense(), reference(X.dense()), strict=True)
+    got, wanted = law(X).dense(), reference(X.dense())
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    np.testing.assert_array_equal(got, wanted)
 
 
 @pytest.mark.parametrize(

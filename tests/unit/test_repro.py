@@ -150,7 +150,9 @@ def test_inputs_are_rebuilt_exactly(dtype):
         names = Namespace()
         name = names.spell(tensor)
         built = loaded("\n".join([*names.imports, *names.functions, *names.assignments]))[name]
-        np.testing.assert_array_equal(built, tensor.tensor.dense(), strict=True)
+        wanted = tensor.tensor.dense()
+        assert (built.shape, built.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_array_equal(built, wanted)
 
 
 @pytest.fixture(scope="module")

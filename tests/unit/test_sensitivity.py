@@ -55,6 +55,8 @@ def misread(resolved, fault, boundary):
 
 def backend_for(entry):
     """Without a closed form, the oracle needs a library that has the operator."""
+    if entry.op == "bitwise_count" and not hasattr(np, entry.op):
+        pytest.skip("its reference needs NumPy 2")
     for name in ("numpy", "torch", "mxnet_nd"):
         pytest.importorskip(name.partition("_")[0])
         if entry.expect or entry.op in get_backend(name).operators:
