@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "driver.h"
@@ -48,6 +49,9 @@ static void with_files(void) {
     REFUSES(read(-1, in, PART), EBADF);
     TRY(getrandom(in, PART, 0) == PART);
     CHECK(!all(in + PART - 64, 64, 0));
+    TRY(syscall(SYS_getrandom, in + 2 * MIB, (long)PART, 0L) == PART);
+    CHECK(!all(in + 2 * MIB + PART - 64, 64, 0));
+    TRY(syscall(SYS_getpid) == getpid());
 }
 
 static void with_vectors(void) {

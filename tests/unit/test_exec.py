@@ -144,7 +144,7 @@ def test_incompressible_data_in_a_subprocess_stops_the_command(execute):
     source = """
         import os, subprocess, sys
         os.environ["LARGETENSOR_EXEC_SPILL_LIMIT"] = str(2**24)
-        subprocess.run([sys.executable, "-c", "open('/dev/urandom', 'rb').read(2**28)"])
+        subprocess.run([sys.executable, "-c", "import os; os.urandom(2**28)"])
     """
     done = execute(source, "--budget=128MiB", status=75)
     assert "the data does not repeat" in done.stderr

@@ -125,7 +125,7 @@ def test_files_and_libraries_loaded_later_work(python):
             np.save("x.npy", x)
             data = open("x.npy", "rb").read()
             assert (np.load("x.npy") == x).all() and data.endswith(x.tobytes())
-            assert len(set(open("/dev/urandom", "rb").read(2**23)[-999:])) > 99
+            assert len(set(os.urandom(2**23)[-999:])) > 99
             import ctypes, lzma  # its decoder allocates and frees by its own calls
             assert lzma.decompress(lzma.compress(data[:999], preset=6)) == data[:999]
             libc = ctypes.CDLL("libc.so.6")

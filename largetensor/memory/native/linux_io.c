@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -101,6 +102,12 @@ static ssize_t hooked_send(int socket, const void *memory, size_t size, int flag
 
 static ssize_t hooked_getrandom(void *memory, size_t size, unsigned flags) {
     return transfer((Transfer){.call = GETRANDOM, .flags = (int)flags}, memory, size);
+}
+
+/* Programs built for an old C library, as conda's Python is, get random bytes this way. */
+static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
+    if (number == SYS_getrandom) return hooked_getrandom((void *)a, (size_t)b, (unsigned)c);
+    return syscall(number, a, b, c, d, e, f);
 }
 
 static size_t transfer_items(Call call, const void *memory, size_t item, size_t count, FILE *file) {
@@ -239,7 +246,7 @@ int install_io_hooks(void) {
         HOOK(fwrite),      HOOK(fread_unlocked), HOOK(fwrite_unlocked),
         HOOK(fputs),       HOOK(puts),           HOOK(getrandom),
         HOOK(__read_chk),  HOOK(__pread_chk),    HOOK(__pread64_chk),
-        HOOK(__recv_chk),  HOOK(__fread_chk),
+        HOOK(__recv_chk),  HOOK(__fread_chk),    HOOK(syscall),
 #ifdef RWF_NOWAIT
         HOOK(preadv2),     HOOK(pwritev2),       HOOK(preadv64v2),
         HOOK(pwritev64v2),
