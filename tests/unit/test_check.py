@@ -359,9 +359,10 @@ def test_a_busy_worker_dies_with_its_caller(python, tmp_path):
     python(
         """
         import os, itertools
+        caller = os.getpid()
         def kernel(x):
             open("worker", "w").write(str(os.getpid()))
-            os.kill(os.getppid(), 9)
+            os.kill(caller, 9)
             sum(itertools.count())  # holds the interpreter's lock for good
         lt.check(kernel, lt.virtual((lt.N,), "int8"), expect=lambda x: x)
         """,

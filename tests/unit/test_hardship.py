@@ -194,12 +194,13 @@ def test_a_killed_controller_leaves_nothing(each_mode, python, tmp_path, own_led
     (temporary := tmp_path / "temporary").mkdir()
     source = f"""
 import itertools, os, subprocess
+caller = os.getpid()
 def kernel(x):
     out = copy_beside_noise(x)
     if x.size > 2**22:
         helper = subprocess.Popen(["sleep", "99"], stdout=-3, stderr=-3)
         print(os.getpid(), helper.pid, file=open("pids", "w"), flush=True)
-        os.kill(os.getppid(), 9)
+        os.kill(caller, 9)
         sum(itertools.count())  # holds the interpreter's lock for good
     return out
 outcome_of(kernel, tier={tier!r})
