@@ -28,6 +28,7 @@ from largetensor.memory.cuda.driver import DeviceFault, device_named, is_gpu
 from largetensor.memory.system import host
 from largetensor.model.errors import UsageError, is_shortage
 from largetensor.model.outcome import Verdict
+from largetensor.model.quantities import MIB
 
 
 class _LoadedCode:
@@ -128,8 +129,15 @@ def _save_coverage() -> None:
         running.save()
 
 
+def _keep_temporaries_warm() -> None:
+    """glibc keeps twice the largest block that it has seen freed, and unmaps the rest. With less
+    than this, every block of an expectation's arithmetic is faulted in afresh."""
+    np.empty(8 * MIB, np.uint8)
+
+
 def main(*handles: int) -> None:
     faulthandler.enable()
+    _keep_temporaries_warm()
     connection, code, own_pid = process_class().join(*handles), _LoadedCode(), os.getpid()
 
     def send(message: Any) -> None:
