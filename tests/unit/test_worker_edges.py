@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import platform
 import threading
 import time
 
@@ -69,3 +70,23 @@ def test_a_check_is_not_run_past_the_deadline(outcome_of, monkeypatch):
     monkeypatch.setattr(RUN, "deadline", time.monotonic())
     outcome = outcome_of(np.copy, X, expect=lambda x: time.sleep(60))
     assert (outcome.verdict, "the time budget ran out" in outcome.diagnosis) == ("not_run", True)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
+def test_a_worker_reuses_the_pages_of_its_temporaries(python):
+    python("""
+        import resource
+
+        def faults_of_a_block():
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            [np.ones(2**17) for _ in range(6)]
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        def negate(x):
+            faults = [faults_of_a_block() for _ in range(5)]
+            assert min(faults) < 64 or x.size < 2**17, faults  # the probe mocks these blocks
+            return -x
+
+        x = lt.virtual((lt.N,), "int8")
+        lt.check(negate, x, expect=np.negative, boundaries=[2**17], tier="physical")
+    """)
