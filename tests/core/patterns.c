@@ -1,5 +1,7 @@
 /* Access patterns that the pager treats in ways of their own, and what it tells Python of them. */
 #include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -51,6 +53,84 @@ static void streams(void) {
             *(Word *)(in + at) = *(Word *)(plain + at) = (uint64_t)at;
         }
         check_all(in);
+    }
+}
+
+#define CROWD 3
+#define SHARE (SIZE / CROWD)
+
+typedef struct {
+    pthread_t thread;
+    uint8_t *in, *out;
+    _Atomic int64_t done;
+    int64_t meddled;
+} Copy;
+
+static void *copy_share(void *argument) {
+    Copy *copy = argument;
+    for (int64_t at = 0; at < SHARE; at += 2 * KIB) {
+        memcpy(copy->out + at, copy->in + at, 2 * KIB);
+        atomic_store_explicit(&copy->done, at + 2 * KIB, memory_order_release);
+    }
+    return NULL;
+}
+
+/* A stream is mostly at the edge of a chunk, moving its frame. This uses both sides of that edge. */
+static void meddle(Copy *copy, const uint8_t *right) {
+    int64_t at;
+    while (!(at = copy->done)) sched_yield();
+    CHECK(at == SHARE || copy->in[at] == right[at]);
+    copy->meddled = at - 1;
+    CHECK(copy->out[at - 1]++ == right[at - 1]);
+}
+
+static void crowd(void) {
+    uint8_t *in = rows();
+    Source source = {.state = 1};
+    for (int round = 0; round < 20; round++) {
+        uint8_t *out = (uint8_t *)allocated(SIZE);
+        Copy copies[CROWD];
+        for (int i = 0; i < CROWD; i++) {
+            copies[i] = (Copy){.in = in + i * SHARE, .out = out + i * SHARE};
+            TRY((errno = pthread_create(&copies[i].thread, NULL, copy_share, &copies[i])) == 0);
+        }
+        for (int64_t far = below(&source, SHARE); copies[0].done < far;) usleep(100);
+        if (round % 4 == 0) lt_trim();
+        for (int i = 0; i < CROWD; i++) meddle(&copies[i], plain + i * SHARE);
+        for (int i = 0; i < CROWD; i++) {
+            pthread_join(copies[i].thread, NULL);
+            copies[i].out[copies[i].meddled]--;
+        }
+        CHECK(memcmp(out, plain, SIZE) == 0);
+        free(out);
+    }
+}
+
+static _Atomic int64_t arrivals;
+
+/* Streams from one side into the middle one of each three chunks, just as the other side does. */
+static void *run_into_middle(void *outer_byte) {
+    volatile uint8_t *byte = outer_byte;
+    int64_t inward = (uintptr_t)byte % 2 ? 1 : -1;
+    for (int64_t turn = 1; turn <= SIZE / HUGE_CHUNK / 3; turn++, byte += 3 * HUGE_CHUNK) {
+        byte[0] = 1;
+        for (arrivals++; arrivals < 2 * turn;) sched_yield();
+        byte[inward] = 2;
+    }
+    return NULL;
+}
+
+static void collisions(void) {
+    for (int round = 0; round < 10; round++) {
+        uint8_t *paged = (uint8_t *)allocated(SIZE);
+        pthread_t other;
+        arrivals = 0;
+        TRY((errno = pthread_create(&other, NULL, run_into_middle, paged + HUGE_CHUNK - 1)) == 0);
+        run_into_middle(paged + 2 * HUGE_CHUNK);
+        pthread_join(other, NULL);
+        for (uint8_t *middle = paged + HUGE_CHUNK; middle < paged + SIZE; middle += 3 * HUGE_CHUNK)
+            CHECK(!memcmp(middle - 1, "\1\2", 2) && !memcmp(middle + HUGE_CHUNK - 1, "\2\1", 2));
+        free(paged);
     }
 }
 
@@ -133,6 +213,8 @@ static void few_descriptors(void) {
 int main(int count, char **arguments) {
     start_core(40 * MIB, 4 * MIB);
     SCENARIO(streams);
+    SCENARIO(crowd);
+    SCENARIO(collisions);
     SCENARIO(strides);
     SCENARIO(jumps);
     SCENARIO(questions);

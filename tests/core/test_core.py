@@ -87,6 +87,13 @@ def test_pattern(built, target, kind, pattern):
     succeeded(built(target, kind).run("patterns", pattern))
 
 
+@each_target
+@each_kind
+@pytest.mark.parametrize("pattern", ["crowd", "collisions"])
+def test_threads_move_their_streams_side_by_side(built, target, kind, pattern):
+    succeeded(built(target, kind).run("patterns", pattern))
+
+
 @pytest.mark.slow
 @each_kind
 def test_the_pager_stops_when_it_makes_no_progress(built, kind):

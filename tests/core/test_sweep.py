@@ -16,7 +16,7 @@ INFALLIBLE = """
     getdtablesize getenv getpagesize getpid malloc_usable_size memcmp memcpy memmove memset putc
     pthread_mutex_lock pthread_mutex_unlock pthread_once pthread_self pthread_sigmask raise signal
     sigdelset sigfillset sigprocmask snprintf stderr stdout strcat strcmp strcpy strerror strlen
-    strstr strtoll stpcpy putchar
+    strstr strtoll stpcpy putchar pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_rwlock_unlock
 """
 SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}
 each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])

@@ -170,8 +170,7 @@ static int64_t block_at(int64_t done, int64_t size, bool ascends) {
     return ascends ? HUGE_CHUNK - size - done : done;
 }
 
-void codec_refill(const Region *region, int64_t offset, int64_t next, uint8_t *data) {
-    View coming = region_view(region, next);
+void codec_refill(int64_t offset, View coming, int64_t next, uint8_t *data) {
     int64_t size = renders_by_blocks(coming) ? REFILLED_BLOCK : HUGE_CHUNK;
     for (int64_t done = 0; done < HUGE_CHUNK; done += size) {
         int64_t at = block_at(done, size, next > offset);
@@ -179,26 +178,29 @@ void codec_refill(const Region *region, int64_t offset, int64_t next, uint8_t *d
     }
 }
 
-/* Each block is overwritten while it is still in cache, on the guess that the chunk goes on as the
- * one before it. What was overwritten has matched the guess, and so can be made again. */
-void codec_exchange(Region *region, int64_t offset, int64_t next, uint8_t *data) {
+View codec_guess(const Region *region, int64_t offset, int64_t next) {
+    int64_t behind = offset + (next > offset ? -1 : HUGE_CHUNK);
+    View guess = view_main_piece(region_view(region, min64(max64(0, behind), region->length - 1)));
+    return !guess.form->one_off && renders_by_blocks(guess) ? view_retain(guess) : (View){NULL, 0};
+}
+
+void codec_store_guess(Region *region, int64_t offset, View guess) {
+    region_set_view(region, offset, guess);
+    region->hints.costly_chunks = 0;
+}
+
+/* Each block is overwritten while it is still in cache. What was overwritten has matched the guess,
+ * and so can be made again. */
+bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data) {
     bool ascends = next > offset;
-    int64_t behind = min64(max64(0, offset + (ascends ? -1 : HUGE_CHUNK)), region->length - 1);
-    View guess = view_main_piece(region_view(region, behind)), coming = region_view(region, next);
-    int64_t done = 0;
-    while (!guess.form->one_off && renders_by_blocks(guess) && done < HUGE_CHUNK) {
+    for (int64_t done = 0; done < HUGE_CHUNK; done += EXCHANGED_BLOCK) {
         int64_t at = block_at(done, EXCHANGED_BLOCK, ascends);
-        if (view_match(guess, offset + at, data + at, EXCHANGED_BLOCK) < EXCHANGED_BLOCK) break;
+        if (view_match(guess, offset + at, data + at, EXCHANGED_BLOCK) < EXCHANGED_BLOCK) {
+            int64_t first = ascends ? HUGE_CHUNK - done : 0;
+            view_render(guess, offset + first, data + first, done);
+            return false;
+        }
         view_render(coming, next + at, data + at, EXCHANGED_BLOCK);
-        done += EXCHANGED_BLOCK;
     }
-    if (done == HUGE_CHUNK) {
-        region_set_view(region, offset, view_retain(guess));
-        region->hints.costly_chunks = 0;
-        return;
-    }
-    int64_t first = ascends ? HUGE_CHUNK - done : 0;
-    view_render(guess, offset + first, data + first, done);
-    codec_store(region, offset, data);
-    codec_refill(region, offset, next, data);
+    return true;
 }

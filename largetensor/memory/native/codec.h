@@ -6,10 +6,15 @@
 
 /* Makes `data` the stored form of the chunk at `offset`. */
 void codec_store(Region *region, int64_t offset, const uint8_t *data);
-/* For a stream that moves on between huge chunks: puts the bytes of the one at `next` in `data`. */
-void codec_refill(const Region *region, int64_t offset, int64_t next, uint8_t *data);
-/* Stores, and then refills. */
-void codec_exchange(Region *region, int64_t offset, int64_t next, uint8_t *data);
+/* For a stream that moves from the huge chunk at `offset` to the one at `next`: what the first
+ * holds if it goes on as the one before it. The caller owns the reference. The form may be null. */
+View codec_guess(const Region *region, int64_t offset, int64_t next);
+/* Takes over that reference. */
+void codec_store_guess(Region *region, int64_t offset, View guess);
+/* These two need no lock. The first puts the coming chunk's bytes in `data`. So does the second if
+ * `data` is as guessed, and otherwise it leaves it as it was. */
+void codec_refill(int64_t offset, View coming, int64_t next, uint8_t *data);
+bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data);
 
 typedef struct {
     int64_t period; /* in words; 0 when nothing repeats */

@@ -10,19 +10,41 @@
 #define STOPPED_EXIT_STATUS 75
 
 static Status private_status;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Sharers pass through `lock` too, so that they cannot starve a thread that wants it whole. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, books = PTHREAD_MUTEX_INITIALIZER;
+static pthread_rwlock_t shares = PTHREAD_RWLOCK_INITIALIZER;
 
 Status *status = &private_status;
 Settings settings;
 
-void core_lock_in_handler(void) { pthread_mutex_lock(&lock); }
+void core_lock_in_handler(void) {
+    pthread_mutex_lock(&lock);
+    /* Only waited for: the child of a fork could not unlock it. */
+    pthread_rwlock_wrlock(&shares);
+    pthread_rwlock_unlock(&shares);
+}
+
 void core_unlock_in_handler(void) { pthread_mutex_unlock(&lock); }
+void core_take_books(void) { pthread_mutex_lock(&books); }
+void core_put_books_down(void) { pthread_mutex_unlock(&books); }
+
+void core_share_lock(void) {
+    pthread_mutex_lock(&lock);
+    pthread_rwlock_rdlock(&shares);
+    pthread_mutex_unlock(&lock);
+    core_take_books();
+}
+
+void core_unshare_lock(void) {
+    core_put_books_down();
+    pthread_rwlock_unlock(&shares);
+}
 
 void core_lock(sigset_t *saved) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, saved);
-    pthread_mutex_lock(&lock);
+    core_lock_in_handler();
 }
 
 void core_unlock(const sigset_t *saved) {

@@ -65,6 +65,12 @@ void core_lock(sigset_t *saved);
 void core_unlock(const sigset_t *saved);
 void core_lock_in_handler(void);
 void core_unlock_in_handler(void);
+/* Handlers may share the lock instead. They then take turns at the books: all that can change. A
+ * share begins and ends with the books in hand. */
+void core_share_lock(void);
+void core_unshare_lock(void);
+void core_take_books(void);
+void core_put_books_down(void);
 
 /* Ends the process: a fault cannot fail, and going on would mean serving wrong bytes. */
 _Noreturn void core_stop(StopReason reason, int error);

@@ -163,10 +163,18 @@ void view_render(View view, int64_t position, uint8_t *out, int64_t size) {
     }
 }
 
+/* Its block is small and on the stack, since handlers on small stacks run this side by side. */
+__attribute__((noinline)) static int64_t match_by_rendering(View view, int64_t position,
+                                                            const uint8_t *data, int64_t *size) {
+    uint8_t rendered[KIB];
+    *size = min64(*size, sizeof rendered);
+    view_render(view, position, rendered, *size);
+    return common_prefix(data, rendered, *size);
+}
+
 /* Matches up to the end of one period; lowers `*size` to the length that it tried. */
 static int64_t match_part(View view, int64_t position, const uint8_t *data, int64_t *size,
                           int64_t matched) {
-    static uint8_t rendered[BLOCK];
     const Form *form = view.form;
     int64_t at = floor_mod(position + view.shift, form->period);
     *size = min64(*size, form->period - at);
@@ -179,9 +187,8 @@ static int64_t match_part(View view, int64_t position, const uint8_t *data, int6
         words_gain((const Word *)data, (const Word *)(data - form->period),
                    (const Word *)(form->data + form->period + at), *size / WORD))
         return *size;
-    *size = min64(*size, matched ? BLOCK : WORD); /* most guesses fail at once */
-    view_render(view, position, rendered, *size);
-    return common_prefix(data, rendered, *size);
+    if (!matched) *size = min64(*size, WORD); /* most guesses fail at once */
+    return match_by_rendering(view, position, data, size);
 }
 
 int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t size) {

@@ -1,13 +1,13 @@
 #include "pager.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "codec.h"
 #include "descriptors.h"
+#include "frames.h"
 #include "os.h"
 #include "spans.h"
 #include "spill.h"
@@ -24,22 +24,6 @@
 #define SPARED_TURNS 7
 #define MOST_FUTILE_FAULTS 10000
 #define KEPT_IDLE_BYTES (32 * MIB)
-
-/* A fault this near an end of a chunk, whose neighbour there is resident, is a stream moving on. */
-#define STREAM_EDGE (4 * KIB)
-/* Each move earns one credit. Needing an evicted chunk again costs this many. */
-#define MOST_CREDIT 128
-
-typedef struct Frame {
-    struct Frame *previous, *next;
-    struct Frame *same_bucket;
-    Region *region;
-    int64_t offset;
-    int64_t file_offset;
-    int spared;
-    bool dirty;
-    View content; /* what it holds from position 0, if another chunk may take it over as it is */
-} Frame;
 
 typedef struct {
     int64_t frame_size, capacity, least_target, file_offset;
@@ -60,6 +44,7 @@ static Pool pools[2];
 static Bucket buckets[1 << BUCKET_BITS];
 static int frame_file = -1;
 static uint8_t *frame_memory;
+static int64_t futile_faults; /* in a row */
 
 static Frame *first_of(Frame *list) { return list->next == list ? NULL : list->next; }
 
@@ -78,6 +63,8 @@ static uint8_t *address_of(const Frame *frame) { return frame->region->base + fr
 static int64_t length_of(const Frame *frame) {
     return region_chunk_length(frame->region, frame->offset);
 }
+
+uint8_t *frame_data(const Frame *frame) { return frame_memory + frame->file_offset; }
 
 static Bucket *bucket_of(const uint8_t *address) {
     return &buckets[(uintptr_t)address / SMALL_CHUNK * 0x9E3779B97F4A7C15u >> (64 - BUCKET_BITS)];
@@ -138,10 +125,8 @@ static void forget_content(Frame *frame) {
     frame->content.form = NULL;
 }
 
-typedef enum { UNMAP, MAP_READ_ONLY, MAP_WRITABLE } Mapping;
-
 /* Pages that the program has protected or replaced keep what it gave them. */
-static void set_mapping(const Frame *frame, Mapping mapping) {
+void frame_set_mapping(const Frame *frame, Mapping mapping) {
     for (int64_t done = 0, part; done < length_of(frame); done += part) {
         part = length_of(frame) - done;
         SpanState state = span_at(frame->region, frame->offset + done, &part);
@@ -157,8 +142,8 @@ static void set_mapping(const Frame *frame, Mapping mapping) {
 
 static void evict(Frame *frame) {
     /* Unmapped first, so that no other thread writes while it is encoded. */
-    set_mapping(frame, UNMAP);
-    if (frame->dirty) codec_store(frame->region, frame->offset, frame_memory + frame->file_offset);
+    frame_set_mapping(frame, UNMAP);
+    if (frame->dirty) codec_store(frame->region, frame->offset, frame_data(frame));
     retire(frame);
 }
 
@@ -231,19 +216,16 @@ static Frame *take_frame(Pool *pool, View content) {
     return frame;
 }
 
-static void map(Frame *frame, bool writable) {
-    frame->dirty = writable;
-    if (writable) {
-        forget_content(frame);
-        frame->region->window_writes++;
-        frame->region->written = true;
-        region_touch(frame->region, frame->offset, 1);
-    }
-    set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
+static void make_dirty(Frame *frame) {
+    frame->dirty = true;
+    forget_content(frame);
+    frame->region->window_writes++;
+    frame->region->written = true;
+    region_touch(frame->region, frame->offset, 1);
 }
 
 /* Chunks at the same phase of one period hold the same bytes. */
-static View content_of(const Region *region, int64_t offset) {
+View chunk_content(const Region *region, int64_t offset) {
     View view = region_view(region, offset), none = {NULL, 0};
     if (region_chunk_length(region, offset) < HUGE_CHUNK) return none;
     for (int64_t size = HUGE_CHUNK; view.form->kind == FORM_PIECES;) {
@@ -256,48 +238,13 @@ static View content_of(const Region *region, int64_t offset) {
 }
 
 static View shareable_content(const Region *region, int64_t offset) {
-    return region->shares_frames ? content_of(region, offset) : (View){NULL, 0};
+    return region->shares_frames ? chunk_content(region, offset) : (View){NULL, 0};
 }
 
-static Frame *resident_at(const Region *region, int64_t offset) {
+Frame *frame_at(const Region *region, int64_t offset) {
     Frame *frame = bucket_of(region->base + offset)->frames;
     while (frame && address_of(frame) != region->base + offset) frame = frame->same_bucket;
     return frame;
-}
-
-/* The nearest frame that a stream seems to be done with. Accesses that straddle two chunks, and
- * rows that are read twice, need the one just left a little longer. */
-static Frame *left_behind(Region *region, int64_t offset, int64_t fault) {
-    if (region->shares_frames || region_chunk_length(region, offset) < HUGE_CHUNK) return NULL;
-    bool ascends = fault - offset < STREAM_EDGE;
-    if (!ascends && offset + HUGE_CHUNK - fault > STREAM_EDGE) return NULL;
-    for (int64_t lag = 1; lag <= STREAM_LAGS; lag++) {
-        Frame *frame = resident_at(region, offset + (ascends ? -lag : lag) * HUGE_CHUNK);
-        if (!frame || frame->content.form || length_of(frame) < HUGE_CHUNK) break;
-        int64_t *credit = &region->stream_credits[lag - 1];
-        if ((*credit = min64(*credit + 1, MOST_CREDIT)) > 0 && frame->spared <= 0) return frame;
-    }
-    return NULL;
-}
-
-static void charge_for_miss(Region *region, int64_t lag) {
-    for (int64_t i = 0; i < (lag ? lag : STREAM_LAGS); i++)
-        region->stream_credits[i] = max64(region->stream_credits[i] - MOST_CREDIT, -MOST_CREDIT);
-}
-
-/* A stream that keeps one frame stays in cache, and its old bytes go and the new come in one pass.
- * Leaves the frame idle, with the bytes of the chunk at `offset`. */
-static void recycle(Pool *pool, Frame *frame, int64_t offset) {
-    Region *region = frame->region;
-    uint8_t *data = frame_memory + frame->file_offset;
-    View old = content_of(region, frame->offset);
-    note_eviction(pool, frame, llabs(offset - frame->offset) / HUGE_CHUNK);
-    set_mapping(frame, UNMAP);
-    if (frame->dirty) codec_exchange(region, frame->offset, offset, data);
-    else if (!old.form || !view_equal(old, content_of(region, offset)))
-        codec_refill(region, frame->offset, offset, data);
-    region->window_renderings++;
-    retire(frame);
 }
 
 static Frame *filled_frame(Pool *pool, Region *region, int64_t offset) {
@@ -308,62 +255,101 @@ static Frame *filled_frame(Pool *pool, Region *region, int64_t offset) {
         region->window_renderings++;
         forget_content(frame);
         if (content.form) frame->content = view_retain(content);
-        view_render(region_view(region, offset), offset, frame_memory + frame->file_offset,
+        view_render(region_view(region, offset), offset, frame_data(frame),
                     region_chunk_length(region, offset));
     }
     return frame;
 }
 
-static void page_in(Region *region, int64_t offset, int64_t fault, bool writable) {
-    Pool *pool = pool_of(region);
-    Bucket *bucket = bucket_of(region->base + offset);
-    int64_t most = min64(pool->capacity, settings.budget / pool->frame_size);
+static int64_t most_frames(const Pool *pool) {
+    return min64(pool->capacity, settings.budget / pool->frame_size);
+}
+
+static bool was_evicted_lately(const Region *region, int64_t offset) {
+    const Pool *pool = pool_of(region);
+    const Bucket *bucket = bucket_of(region->base + offset);
     bool is_kept = shareable_content(region, offset).form; /* so a second fault costs little */
-    bool missed = !is_kept && bucket->evicted == region->base + offset &&
-                  bucket->evicted_from == region->serial &&
-                  (uint64_t)(pool->evictions - bucket->evicted_at) <= (uint64_t)most;
-    if (missed && pool->target < most) pool->target++;
-    if (missed) charge_for_miss(region, bucket->lag);
+    return !is_kept && bucket->evicted == region->base + offset &&
+           bucket->evicted_from == region->serial &&
+           (uint64_t)(pool->evictions - bucket->evicted_at) <= (uint64_t)most_frames(pool);
+}
+
+static void count_fault(Pool *pool) {
     if (++pool->faults % FAULTS_PER_SHRINK == 0 && pool->target > pool->least_target)
         pool->target--;
+}
 
-    /* Only making room gives frames back, when stored forms or another process need the budget. */
-    bool fits = status->frame_bytes <= room_for_frames();
-    Frame *frame = fits && !missed ? left_behind(region, offset, fault) : NULL;
-    if (frame) recycle(pool, frame, offset);
-    else frame = filled_frame(pool, region, offset);
-    frame->region = region;
-    frame->offset = offset;
-    frame->spared = missed ? SPARED_TURNS : 0;
+void frame_vacate(Frame *frame, int64_t lag) {
+    count_fault(pool_of(frame->region));
+    note_eviction(pool_of(frame->region), frame, lag);
+    retire(frame);
+}
+
+void frame_settle(Frame *frame, bool writable) {
+    Pool *pool = pool_of(frame->region);
+    Bucket *bucket = bucket_of(address_of(frame));
+    frame->spared = 0;
+    frame->dirty = false;
+    if (writable) make_dirty(frame);
     frame->same_bucket = bucket->frames;
     bucket->frames = frame;
     move_after(frame, pool->resident.previous);
     pool->resident_count++;
-    map(frame, writable);
     status->mapped_bytes += length_of(frame);
+    futile_faults = 0;
+}
+
+static void page_in(Region *region, int64_t offset, bool writable) {
+    Pool *pool = pool_of(region);
+    bool missed = was_evicted_lately(region, offset);
+    if (missed && pool->target < most_frames(pool)) pool->target++;
+    if (missed) streams_note_miss(region, bucket_of(region->base + offset)->lag);
+    count_fault(pool);
+
+    Frame *frame = filled_frame(pool, region, offset);
+    frame->region = region;
+    frame->offset = offset;
+    frame_set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
+    frame_settle(frame, writable);
+    if (missed) frame->spared = SPARED_TURNS;
+}
+
+static void make_writable(Frame *frame) {
+    make_dirty(frame);
+    frame_set_mapping(frame, MAP_WRITABLE);
+    futile_faults = 0;
 }
 
 /* The system's own first fault on a page of a file can be slow enough to pass for the program's
  * work, and hide a stall. So it is taken here, without changing the byte. */
-__attribute__((no_sanitize("thread"))) static void take_first_fault(uint8_t *byte, bool writable) {
+__attribute__((no_sanitize("thread"))) void take_first_fault(uint8_t *byte, bool writable) {
     if (writable) __atomic_fetch_add((volatile uint8_t *)byte, 0, __ATOMIC_RELAXED);
     else (void)*(volatile uint8_t *)byte;
 }
 
-bool pager_serve(Region *region, int64_t offset, Access access) {
-    static int64_t futile_faults;
+static bool allows(const Region *region, int64_t offset, Access access) {
     if (offset < 0 || offset >= region->length || access == ACCESS_EXECUTE) return false;
     SpanState state = span_at(region, offset, &(int64_t){1});
-    if (!span_is_paged(state) || (state == SPAN_READ_ONLY && access == ACCESS_WRITE)) return false;
+    return access == ACCESS_WRITE ? state == SPAN_WRITABLE : span_is_paged(state);
+}
+
+bool frame_may_pass_to(const Region *region, int64_t fault, Access access) {
+    int64_t start = fault - fault % region->chunk;
+    /* Only making room gives frames back, when stored forms or another process need the budget. */
+    return allows(region, fault, access) && status->frame_bytes <= room_for_frames() &&
+           !frame_at(region, start) && !was_evicted_lately(region, start);
+}
+
+bool pager_serve(Region *region, int64_t offset, Access access) {
+    if (!allows(region, offset, access)) return false;
     int64_t start = offset - offset % region->chunk;
-    Frame *frame = resident_at(region, start);
-    if (!frame) page_in(region, start, offset, access == ACCESS_WRITE);
-    else if (!frame->dirty && access != ACCESS_READ) map(frame, true);
+    Frame *frame = frame_at(region, start);
+    if (!frame) page_in(region, start, access == ACCESS_WRITE);
+    else if (!frame->dirty && access != ACCESS_READ) make_writable(frame);
     /* Another thread got here first; if it keeps happening, the fault is not about paging. */
     else return ++futile_faults < MOST_FUTILE_FAULTS;
     if (access == ACCESS_UNKNOWN)
-        take_first_fault(region->base + offset, frame && state == SPAN_WRITABLE);
-    futile_faults = 0;
+        take_first_fault(region->base + offset, frame && allows(region, offset, ACCESS_WRITE));
     return true;
 }
 

@@ -22,8 +22,16 @@ void pager_trim(void);
 /* The same, but keeps enough for the next region, and evicts nothing. */
 void pager_release_surplus(void);
 
-/* Hears of each fault, changes chunk sizes to suit, and stops a process that only pages. */
+/* Serves a fault that is a stream moving on, or else changes nothing. Call with the books. */
+bool streams_serve(Region *region, int64_t fault, Access access);
+/* Hears that a chunk which was evicted `lag` chunks behind a stream, or 0, is needed again. */
+void streams_note_miss(Region *region, int64_t lag);
+
+/* Hears of each fault. These two need only the books. */
 void progress_note_fault(Region *region, int64_t arrived_ns);
+bool progress_is_due(void);
+/* When due: changes chunk sizes to suit, and stops a process that only pages. */
+void progress_review(void);
 int64_t progress_clock(void);
 
 #endif

@@ -74,20 +74,28 @@ static void note_work(void) {
     last_chance = false;
 }
 
+static int64_t least_window_work_ns(void) {
+    return WINDOW_FAULTS * (LEAST_WORK_NS + bare_fault_ns * 5 / 4);
+}
+
+bool progress_is_due(void) { return window_faults >= WINDOW_FAULTS; }
+
+void progress_review(void) {
+    if (!progress_is_due()) return;
+    if (window_work_ns < least_window_work_ns()) answer_stall();
+    else note_work();
+    window_faults = window_work_ns = window_paging_ns = 0;
+    for (Region *each = regions; each; each = each->next)
+        each->window_faults = each->window_writes = each->window_renderings = 0;
+}
+
 void progress_note_fault(Region *region, int64_t arrived_ns) {
     int64_t *resumed = &resumed_ns[(uintptr_t)pthread_self() % THREAD_SLOTS];
     int64_t gap = arrived_ns - *resumed;
     if (gap > 0) bare_fault_ns = min64(bare_fault_ns, gap);
-    int64_t least = WINDOW_FAULTS * (LEAST_WORK_NS + bare_fault_ns * 5 / 4);
-    window_work_ns += min64(max64(0, gap), least);
+    window_work_ns += min64(max64(0, gap), least_window_work_ns());
     region->window_faults++;
-    if (++window_faults == WINDOW_FAULTS) {
-        if (window_work_ns < least) answer_stall();
-        else note_work();
-        window_faults = window_work_ns = window_paging_ns = 0;
-        for (Region *each = regions; each; each = each->next)
-            each->window_faults = each->window_writes = each->window_renderings = 0;
-    }
+    window_faults++;
     *resumed = progress_clock();
     window_paging_ns += *resumed - arrived_ns;
 }

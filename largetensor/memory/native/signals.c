@@ -26,16 +26,34 @@ static int64_t now_ns(void) {
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static bool serve(uint8_t *address, Access access) {
-    int64_t arrived = progress_clock();
+static void note_served(Region *region, int64_t arrived, int64_t started) {
+    static int64_t counted_until; /* so that threads paging side by side count once */
+    progress_note_fault(region, arrived);
+    status->faults++;
+    int64_t now = now_ns();
+    status->paging_ns += now - max64(started, counted_until);
+    counted_until = now;
+}
+
+static bool serve_beside_others(uint8_t *address, Access access, int64_t arrived) {
+    core_share_lock();
+    int64_t started = now_ns();
+    Region *region = region_at(address);
+    bool served =
+        region && !progress_is_due() && streams_serve(region, address - region->base, access);
+    if (served) note_served(region, arrived, started);
+    core_unshare_lock();
+    return served;
+}
+
+static bool serve_alone(uint8_t *address, Access access, int64_t arrived) {
     core_lock_in_handler();
     int64_t started = now_ns();
+    progress_review();
     Region *region = region_at(address);
     bool served = region && pager_serve(region, address - region->base, access);
     if (served) {
-        progress_note_fault(region, arrived);
-        status->faults++;
-        status->paging_ns += now_ns() - started;
+        note_served(region, arrived, started);
     } else {
         status->crash_access = 1 + access;
         status->crash_address = (int64_t)(uintptr_t)address;
@@ -44,6 +62,11 @@ static bool serve(uint8_t *address, Access access) {
     }
     core_unlock_in_handler();
     return served;
+}
+
+static bool serve(uint8_t *address, Access access) {
+    int64_t arrived = progress_clock();
+    return serve_beside_others(address, access, arrived) || serve_alone(address, access, arrived);
 }
 
 /* For native_stack.py. Only once, since the next handler may raise the signal again. */

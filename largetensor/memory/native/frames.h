@@ -1,0 +1,35 @@
+/* What pager.c shares with streams.c. Call with the lock, or with the books. */
+#ifndef LT_FRAMES_H
+#define LT_FRAMES_H
+
+#include "region.h"
+
+typedef struct Frame {
+    struct Frame *previous, *next;
+    struct Frame *same_bucket;
+    Region *region;
+    int64_t offset;
+    int64_t file_offset;
+    int spared;
+    bool dirty;
+    View content; /* what it holds from position 0, if another chunk may take it over as it is */
+} Frame;
+
+typedef enum { UNMAP, MAP_READ_ONLY, MAP_WRITABLE } Mapping;
+
+Frame *frame_at(const Region *region, int64_t offset);
+/* Equal for chunks with the same bytes. Its form is null where that is not known. */
+View chunk_content(const Region *region, int64_t offset);
+/* Whether the fault is the pager's, and needs nothing but a frame that is in use already. */
+bool frame_may_pass_to(const Region *region, int64_t fault, Access access);
+/* Makes it idle, though still mapped and not stored. `lag` is in chunks, behind its stream. */
+void frame_vacate(Frame *frame, int64_t lag);
+/* Makes it resident, as the chunk that it names. */
+void frame_settle(Frame *frame, bool writable);
+
+/* These need no books. */
+uint8_t *frame_data(const Frame *frame);
+void frame_set_mapping(const Frame *frame, Mapping mapping);
+void take_first_fault(uint8_t *byte, bool writable);
+
+#endif
