@@ -24,6 +24,8 @@ static void alignments(void) {
         use(aligned_alloc(4, size), size, 4);
         use(memalign(1, size), size, 1);
         use(memalign(64 * KIB, size), size, 64 * KIB);
+        use(memalign(64 * MIB, size), size, 64 * MIB);
+        use(aligned_alloc(32 * MIB, 32 * MIB), size, 32 * MIB);
         CHECK(posix_memalign(&block, 24, size) != 0 && posix_memalign(&block, 4, size) != 0);
         CHECK(posix_memalign(&block, (size_t)1 << 60, size) != 0);
     }

@@ -174,6 +174,7 @@ static void questions(void) {
 
     RegionInfo info;
     uint8_t *odd = lt_allocate(SIZE - 5, letters);
+    CHECK((odd - paged) % (256 * MIB) != 0); /* or the two would compete for lines of cache */
     CHECK(lt_describe(odd, &info) && info.filler == -1 && !info.written && !info.overrun);
     odd[SIZE - 3] = 0;
     CHECK(lt_describe(odd, &info) && info.written && info.overrun == 3);

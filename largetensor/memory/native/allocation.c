@@ -12,18 +12,18 @@
 #define LIBC_THRESHOLD (64 * MIB)
 #define GUARD_PER_BYTE 64
 
-static Region *filled_region(int64_t size, int64_t filler) {
+static Region *filled_region(int64_t size, int64_t filler, int64_t alignment) {
     View initial = {form_of_bytes(&(uint8_t){(uint8_t)filler}, 1), 0};
     int64_t guard = min64(size, WIDEST_GUARD / GUARD_PER_BYTE) * GUARD_PER_BYTE;
-    Region *region = region_create(size, initial, guard);
+    Region *region = region_create(size, initial, guard, alignment);
     form_release(initial.form);
     return region;
 }
 
-Region *allocate_filled(int64_t size, int64_t filler) {
+Region *allocate_filled(int64_t size, int64_t filler, int64_t alignment) {
     sigset_t saved;
     core_lock(&saved);
-    Region *region = filled_region(size, filler);
+    Region *region = filled_region(size, filler, alignment);
     if (!region) status->refused_bytes = size;
     core_note_peak();
     reclaim_fault_signals();
@@ -35,7 +35,7 @@ Region *allocate_mapping(int64_t size, SpanState state) {
     if (start_pager() != 0) return NULL;
     sigset_t saved;
     core_lock(&saved);
-    Region *region = filled_region(size, 0);
+    Region *region = filled_region(size, 0, 1);
     if (region) region->is_mapping = true;
     if (region && state != SPAN_WRITABLE) spans_set(region, 0, region->length, state);
     core_note_peak();
@@ -64,10 +64,10 @@ bool block_is_large(size_t size, const void *caller) {
     return request >= threshold && (request >= LIBC_THRESHOLD || !os_inside_libc(caller));
 }
 
-void *block_mocked(size_t size, int64_t filler) {
+void *block_mocked(size_t size, int64_t filler, int64_t alignment) {
     int error = start_pager();
     if (error) core_stop(STOP_SYSTEM, error);
-    Region *region = allocate_filled(clamped_size(size), filler);
+    Region *region = allocate_filled(clamped_size(size), filler, alignment);
     if (!region) errno = ENOMEM;
     return region ? region->base : NULL;
 }
@@ -79,14 +79,14 @@ void *block_poisoned(void *memory, size_t size) {
 }
 
 void *block_allocate(size_t size, const void *caller) {
-    if (block_is_large(size, caller)) return block_mocked(size, settings.poison);
+    if (block_is_large(size, caller)) return block_mocked(size, settings.poison, 1);
     return block_poisoned(malloc(size), size);
 }
 
 void *block_zeroed(size_t count, size_t item, const void *caller) {
     size_t size;
     bool large = !__builtin_mul_overflow(count, item, &size) && block_is_large(size, caller);
-    return large ? block_mocked(size, 0) : calloc(count, item);
+    return large ? block_mocked(size, 0, 1) : calloc(count, item);
 }
 
 size_t block_size(void *pointer) {
@@ -119,7 +119,7 @@ void *block_resize(void *pointer, size_t size, const void *caller) {
     }
     /* A region stays one while it is large, even once new allocations are no longer mocked. */
     bool large = !old || size >= HUGE_CHUNK || block_is_large(size, caller);
-    uint8_t *memory = large ? block_mocked(size, settings.poison) : malloc(size);
+    uint8_t *memory = large ? block_mocked(size, settings.poison, 1) : malloc(size);
     if (!memory) return NULL;
     int64_t kept = min64((int64_t)size, (int64_t)block_size(pointer));
     bool can_share = old && kept >= HUGE_CHUNK && !old->spans;

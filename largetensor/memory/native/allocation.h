@@ -10,14 +10,14 @@
 #define WIDEST_GUARD (64 * GIB) /* 2^32 elements of 16 bytes */
 
 /* Null when there is no address space. */
-Region *allocate_filled(int64_t size, int64_t filler);
+Region *allocate_filled(int64_t size, int64_t filler, int64_t alignment);
 Region *allocate_mapping(int64_t size, SpanState state);
 void free_region(Region *region);
 int64_t clamped_size(size_t size);
 
 /* `caller` is the code that asks. */
 bool block_is_large(size_t size, const void *caller);
-void *block_mocked(size_t size, int64_t filler);
+void *block_mocked(size_t size, int64_t filler, int64_t alignment);
 void *block_poisoned(void *memory, size_t size);
 
 /* These keep the contracts of malloc, calloc, realloc, malloc_usable_size and free. */

@@ -91,7 +91,7 @@ EXPORT int lt_start(void) {
 EXPORT void *lt_allocate(int64_t size, Form *form) {
     sigset_t saved;
     core_lock(&saved);
-    Region *region = region_create(size, (View){form, 0}, WIDEST_GUARD);
+    Region *region = region_create(size, (View){form, 0}, WIDEST_GUARD, 1);
     if (region) region_touch(region, 0, region->length);
     core_note_peak();
     reclaim_fault_signals();

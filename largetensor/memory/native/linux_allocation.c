@@ -13,7 +13,7 @@ static void *hooked_calloc(size_t count, size_t item) { return block_zeroed(coun
 static void *hooked_realloc(void *block, size_t size) { return block_resize(block, size, CALLER); }
 
 static bool regions_have_alignment(size_t alignment) {
-    return alignment >= sizeof(void *) && alignment <= GIB && !(alignment & (alignment - 1));
+    return alignment >= sizeof(void *) && alignment <= GRANULE && !(alignment & (alignment - 1));
 }
 
 static int allocate_aligned(void **result, size_t alignment, size_t size, const void *caller) {
@@ -22,7 +22,7 @@ static int allocate_aligned(void **result, size_t alignment, size_t size, const 
         if (!error) block_poisoned(*result, size);
         return error;
     }
-    void *memory = block_mocked(size, settings.poison);
+    void *memory = block_mocked(size, settings.poison, (int64_t)alignment);
     if (memory) *result = memory;
     return memory ? 0 : ENOMEM;
 }
@@ -33,7 +33,7 @@ static int hooked_posix_memalign(void **result, size_t alignment, size_t size) {
 
 static void *hooked_aligned_alloc(size_t alignment, size_t size) {
     if (block_is_large(size, CALLER) && regions_have_alignment(alignment))
-        return block_mocked(size, settings.poison);
+        return block_mocked(size, settings.poison, (int64_t)alignment);
     return block_poisoned(aligned_alloc(alignment, size), size);
 }
 

@@ -13,13 +13,16 @@ Region *granule_owners[GRANULES];
 static int64_t regions_created;
 Region *regions;
 
-static int64_t reserved_size(int64_t length, int64_t guard) {
-    return round_up(length, GRANULE) + 2 * guard;
+/* Some first-level caches (AMD's) cannot hold two lines whose addresses are a multiple of 256 MiB
+ * apart. A loop over the same index of two tensors would miss at every step. */
+static int64_t next_lead(int64_t alignment) {
+    int64_t lead = regions_created * HUGE_CHUNK % (256 * MIB);
+    return lead - lead % alignment;
 }
 
 static void set_owner(const Region *region, Region *owner) {
-    int64_t first = (int64_t)(uintptr_t)(region->base - region->guard) / GRANULE;
-    for (int64_t i = 0; i < reserved_size(region->length, region->guard) / GRANULE; i++)
+    int64_t first = (int64_t)(uintptr_t)region->reserved / GRANULE;
+    for (int64_t i = 0; i < region->reserved_size / GRANULE; i++)
         __atomic_store_n(&granule_owners[first + i], owner, __ATOMIC_RELEASE);
 }
 
@@ -30,20 +33,21 @@ static int64_t directory_size(const Region *region) {
 }
 static int64_t bitmap_size(const Region *region) { return region->length / HUGE_CHUNK / 8 + 1; }
 
-Region *region_create(int64_t size, View initial, int64_t guard) {
+Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignment) {
     if (size > LARGEST_REGION) return NULL;
     int64_t length = round_up(max64(size, 1), os_page_size());
     guard = round_up(guard, GRANULE);
-    uint8_t *start = os_reserve(NULL, reserved_size(length, guard) + GRANULE);
-    if (!start) return guard > GRANULE ? region_create(size, initial, GRANULE) : NULL;
-    start = aligned_within(start, reserved_size(length, guard), GRANULE);
+    int64_t lead = next_lead(alignment), whole = round_up(lead + length, GRANULE) + 2 * guard;
+    uint8_t *start = os_reserve(NULL, whole + GRANULE);
+    if (!start) return guard > GRANULE ? region_create(size, initial, GRANULE, alignment) : NULL;
 
     Region *region = store_allocate(sizeof *region);
     region->serial = ++regions_created;
-    region->base = start + guard;
+    region->reserved = aligned_within(start, whole, GRANULE);
+    region->reserved_size = whole;
+    region->base = region->reserved + guard + lead;
     region->size = size;
     region->length = length;
-    region->guard = guard;
     region->chunk = length < HUGE_CHUNK ? SMALL_CHUNK : HUGE_CHUNK;
     region->initial = view_retain(initial);
     region->leaves = store_allocate(directory_size(region));
@@ -66,7 +70,7 @@ static void free_table(const Region *region) {
 
 void region_destroy(Region *region) {
     set_owner(region, NULL);
-    munmap(region->base - region->guard, (size_t)reserved_size(region->length, region->guard));
+    munmap(region->reserved, (size_t)region->reserved_size);
     if (region->next) region->next->previous = region->previous;
     *(region->previous ? &region->previous->next : &regions) = region->next;
     free_table(region);

@@ -20,7 +20,8 @@ typedef struct Region {
     uint8_t *base;
     int64_t size;   /* as requested */
     int64_t length; /* in whole pages */
-    int64_t guard;
+    uint8_t *reserved; /* with its guards */
+    int64_t reserved_size;
     int64_t chunk;
     View initial; /* what chunks hold until they are first stored */
     View **leaves;
@@ -40,8 +41,8 @@ typedef struct Region {
 
 extern Region *regions;
 
-/* Null when there is no address space for it. */
-Region *region_create(int64_t size, View initial, int64_t guard);
+/* Null when there is no address space for it. `alignment` is a power of two, up to GRANULE. */
+Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignment);
 void region_destroy(Region *region);
 
 /* Reservations are whole granules of address space, so a table finds an address's region. */

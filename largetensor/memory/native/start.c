@@ -35,7 +35,7 @@ static void after_fork_in_child(void) {
 
 /* Faults with no work between them show what a bare fault costs on this system. */
 static void time_bare_faults(void) {
-    Region *region = allocate_filled(8 * SMALL_CHUNK, 0);
+    Region *region = allocate_filled(8 * SMALL_CHUNK, 0, 1);
     if (!region) return;
     for (int64_t offset = 0; offset < region->length; offset += SMALL_CHUNK)
         (void)*(volatile uint8_t *)(region->base + offset);
