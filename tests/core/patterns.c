@@ -56,6 +56,30 @@ static void streams(void) {
     }
 }
 
+/* Most chunks are as the pager guesses but for one bit, which is often near a block's edge. */
+static void near_misses(void) {
+    static const int64_t periods[] = {1, 29, 127, 5000, 29 * KIB, 128 * KIB, 129 * KIB};
+    Source source = {.state = 1};
+    for (int round = 0; round < 2 * COUNT(periods); round++) {
+        fill_with_noise(&source, plain, periods[round / 2]);
+        repeat_from(plain, periods[round / 2], SIZE);
+        for (int64_t chunk = HUGE_CHUNK; chunk < SIZE - HUGE_CHUNK; chunk += HUGE_CHUNK) {
+            if (below(&source, 4) == 0) continue;
+            int64_t edge = below(&source, 8) * 256 * KIB, away = length_up_to(&source, 256 * KIB);
+            plain[chunk + (below(&source, 2) ? edge + away - 1 : edge + 256 * KIB - away)] ^= 4;
+        }
+        uint8_t *out = malloc(SIZE);
+        TRY(out);
+        for (int64_t done = 0; done < SIZE; done += 2 * KIB) {
+            int64_t at = round % 2 ? done : SIZE - 2 * KIB - done;
+            CHECK(all((char *)out + at, 2 * KIB, POISON));
+            memcpy(out + at, plain + at, 2 * KIB);
+        }
+        check_all(out);
+        free(out);
+    }
+}
+
 #define CROWD 3
 #define SHARE (SIZE / CROWD)
 
@@ -75,7 +99,8 @@ static void *copy_share(void *argument) {
     return NULL;
 }
 
-/* A stream is mostly at the edge of a chunk, moving its frame. This uses both sides of that edge. */
+/* A stream is mostly at the edge of a chunk, moving its frame. This uses both sides of that edge.
+ */
 static void meddle(Copy *copy, const uint8_t *right) {
     int64_t at;
     while (!(at = copy->done)) sched_yield();
@@ -214,6 +239,7 @@ static void few_descriptors(void) {
 int main(int count, char **arguments) {
     start_core(40 * MIB, 4 * MIB);
     SCENARIO(streams);
+    SCENARIO(near_misses);
     SCENARIO(crowd);
     SCENARIO(collisions);
     SCENARIO(strides);

@@ -18,6 +18,7 @@ SHAPES = {
     "huge_chunks": (1, 24 * MIB, 11 * MIB),
     "huge_chunks_many_threads": (6, 40 * MIB, 9 * MIB),
 }
+PATTERNS = ["streams", "near_misses", "strides", "questions", "few_descriptors"]
 SANITIZERS = ["address", "undefined", "thread"]
 # What the tools say when a scenario crashes a child, or asks for too much.
 PLANNED = re.compile(r".*(qemu: uncaught target signal|Sanitizer failed to allocate).*\n")
@@ -82,7 +83,7 @@ def test_scenario(built, target, program, scenario):
 
 @each_kind
 @pytest.mark.parametrize("target", ["native", *slow("address", "undefined")])
-@pytest.mark.parametrize("pattern", ["streams", "strides", "questions", "few_descriptors"])
+@pytest.mark.parametrize("pattern", PATTERNS)
 def test_pattern(built, target, kind, pattern):
     succeeded(built(target, kind).run("patterns", pattern))
 

@@ -13,6 +13,7 @@
 #define FIRST_SEARCH 4
 #define FARTHEST_EARLIER_DATA (256 * MIB)
 #define EXCHANGED_BLOCK (32 * KIB)
+#define WIPED_BLOCK (256 * KIB)
 #define REFILLED_BLOCK (128 * KIB)
 
 typedef struct {
@@ -189,18 +190,27 @@ void codec_store_guess(Region *region, int64_t offset, View guess) {
     region->hints.costly_chunks = 0;
 }
 
+/* Fresh memory is one byte, repeated, which can be written by the very loop that compares. */
+static bool can_wipe(View guess, View coming) {
+    return coming.form->kind == FORM_BYTES && coming.form->period == 1 &&
+           guess.form->kind != FORM_AFFINE && guess.form->period <= WIPED_BLOCK / 2;
+}
+
 /* Each block is overwritten while it is still in cache. What was overwritten has matched the guess,
  * and so can be made again. */
 bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data) {
-    bool ascends = next > offset;
-    for (int64_t done = 0; done < HUGE_CHUNK; done += EXCHANGED_BLOCK) {
-        int64_t at = block_at(done, EXCHANGED_BLOCK, ascends);
-        if (view_match(guess, offset + at, data + at, EXCHANGED_BLOCK) < EXCHANGED_BLOCK) {
-            int64_t first = ascends ? HUGE_CHUNK - done : 0;
-            view_render(guess, offset + first, data + first, done);
-            return false;
-        }
-        view_render(coming, next + at, data + at, EXCHANGED_BLOCK);
+    bool ascends = next > offset, wipes = can_wipe(guess, coming);
+    int64_t size = wipes ? WIPED_BLOCK : EXCHANGED_BLOCK;
+    for (int64_t done = 0; done < HUGE_CHUNK; done += size) {
+        int64_t at = block_at(done, size, ascends), replaced = 0;
+        if (wipes) replaced = view_wipe(guess, offset + at, data + at, size, coming.form->data[0]);
+        else if (view_match(guess, offset + at, data + at, size) == size)
+            view_render(coming, next + at, data + at, replaced = size);
+        if (replaced == size) continue;
+        int64_t first = ascends ? HUGE_CHUNK - done : 0;
+        view_render(guess, offset + first, data + first, done);
+        view_render(guess, offset + at, data + at, replaced);
+        return false;
     }
     return true;
 }

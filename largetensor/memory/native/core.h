@@ -1,4 +1,4 @@
-/* State that the whole core shares: its settings, its counters and its one lock. */
+/* State that the whole core shares: its settings, its counters and its lock. */
 #ifndef LT_CORE_H
 #define LT_CORE_H
 

@@ -7,6 +7,7 @@
 
 /* Copies and comparisons work in blocks that stay in the first-level cache. */
 #define BLOCK (8 * KIB)
+#define LINE 128
 #define SHORTEST_RAMP_WORDS 256
 
 static const Piece *pieces_of(const Form *form) { return (const Piece *)form->data; }
@@ -201,4 +202,28 @@ int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t siz
         if (same < tried) return done;
     }
     return done + common_prefix(data + done, data, size - done);
+}
+
+/* Wipes whole lines for as long as the bytes `period` further on are the same. */
+static int64_t wipe_repeats(uint8_t *data, int64_t period, int64_t size, uint8_t filler) {
+    typedef uint64_t Pair __attribute__((vector_size(16), aligned(1), may_alias));
+    Pair wipe;
+    memset(&wipe, filler, sizeof wipe);
+    int64_t done = 0;
+    for (; done + LINE <= size; done += LINE) {
+        Pair *line = (Pair *)(data + done), *later = (Pair *)(data + done + period), differs = {0};
+        for (int i = 0; i < LINE / (int)sizeof(Pair); i++) differs |= line[i] ^ later[i];
+        if (differs[0] | differs[1]) break;
+        for (int i = 0; i < LINE / (int)sizeof(Pair); i++) line[i] = wipe;
+    }
+    return done;
+}
+
+int64_t view_wipe(View view, int64_t position, uint8_t *data, int64_t size, uint8_t filler) {
+    int64_t unique = view.form->kind == FORM_AFFINE ? size : min64(size, view.form->period);
+    if (view_match(view, position, data, unique) < unique) return 0;
+    int64_t done = wipe_repeats(data, unique, size - unique, filler);
+    if (memcmp(data + done, data + done + unique, (size_t)(size - unique - done))) return done;
+    memset(data + done, filler, (size_t)(size - done));
+    return size;
 }

@@ -51,6 +51,8 @@ static inline View view_moved(View view, int64_t by) { return (View){view.form, 
 void view_render(View view, int64_t position, uint8_t *out, int64_t size);
 /* How many leading bytes of `data` the view has at `position`. */
 int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t size);
+/* Matches, and fills `data` as it goes. Says how far it filled: all of `size` only on a match. */
+int64_t view_wipe(View view, int64_t position, uint8_t *data, int64_t size, uint8_t filler);
 /* The piece of a FORM_PIECES view at `position`; lowers `*size` to what is left of it. */
 View view_piece(View view, int64_t position, int64_t *size);
 /* The longest piece of a one-off view, or else the view itself. */

@@ -18,8 +18,8 @@ typedef struct {
 typedef struct Region {
     int64_t serial; /* unlike its address, never used again */
     uint8_t *base;
-    int64_t size;   /* as requested */
-    int64_t length; /* in whole pages */
+    int64_t size;      /* as requested */
+    int64_t length;    /* in whole pages */
     uint8_t *reserved; /* with its guards */
     int64_t reserved_size;
     int64_t chunk;

@@ -1,4 +1,4 @@
-/* A stream keeps one frame, which thus stays in cache. Threads move their frames on side by side. */
+/* A stream keeps one frame, which thus stays in cache. Threads move theirs side by side. */
 #include <stdlib.h>
 
 #include "codec.h"
