@@ -36,6 +36,7 @@ void *__wrap_store_allocate(int64_t size) {
 }
 
 void __wrap_store_free(void *memory, int64_t size) {
+    if (!memory) return;
     status->stored_bytes -= size;
     free(memory);
 }

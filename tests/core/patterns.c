@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <time.h>
 
 #include "driver.h"
 #include "form.h"
@@ -159,6 +160,43 @@ static void collisions(void) {
     }
 }
 
+static atomic_bool is_over;
+
+static void *skim(void *paged) {
+    for (int64_t at = 0; !is_over; at = (at + HUGE_CHUNK) % (64 * GIB)) {
+        (void)((volatile uint8_t *)paged)[at];
+        usleep(1000);
+    }
+    return NULL;
+}
+
+static int64_t nanoseconds(clockid_t clock) {
+    struct timespec now;
+    TRY(clock_gettime(clock, &now) == 0);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* A kernel's time limit leaves paging out, so a slow move must count though quick ones overtake
+ * it, and none may count twice. */
+static void paging_time(void) {
+    pthread_t reader;
+    Source source = {.state = 1};
+    uint8_t *out = (uint8_t *)allocated(GIB);
+    int64_t started = nanoseconds(CLOCK_MONOTONIC), before = lt_status()->paging_ns, in_faults = 0;
+    TRY((errno = pthread_create(&reader, NULL, skim, allocated(64 * GIB))) == 0);
+    for (uint8_t *chunk = out; chunk < out + 100 * HUGE_CHUNK; chunk += HUGE_CHUNK) {
+        in_faults -= nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+        *(volatile uint8_t *)chunk = 1;
+        in_faults += nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+        for (int64_t at = 0; at < HUGE_CHUNK; at += 256 * KIB)
+            fill_with_noise(&source, chunk + at, 4 * KIB);
+    }
+    is_over = true;
+    pthread_join(reader, NULL);
+    int64_t counted = lt_status()->paging_ns - before;
+    CHECK(counted >= in_faults * 9 / 10 && counted <= nanoseconds(CLOCK_MONOTONIC) - started);
+}
+
 /* Writes far apart make the chunks small, and leave some of them as they began. */
 static void strides(void) {
     uint8_t *wide = (uint8_t *)allocated(GIB);
@@ -242,6 +280,7 @@ int main(int count, char **arguments) {
     SCENARIO(near_misses);
     SCENARIO(crowd);
     SCENARIO(collisions);
+    SCENARIO(paging_time);
     SCENARIO(strides);
     SCENARIO(jumps);
     SCENARIO(questions);

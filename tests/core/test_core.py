@@ -95,6 +95,10 @@ def test_threads_move_their_streams_side_by_side(built, target, kind, pattern):
     succeeded(built(target, kind).run("patterns", pattern))
 
 
+def test_paging_time_counts_each_moment_once(built):
+    succeeded(built("native").run("patterns", "paging_time"))
+
+
 @pytest.mark.slow
 @each_kind
 def test_the_pager_stops_when_it_makes_no_progress(built, kind):

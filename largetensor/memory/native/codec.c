@@ -198,13 +198,16 @@ static bool can_wipe(View guess, View coming) {
 
 /* Each block is overwritten while it is still in cache. What was overwritten has matched the guess,
  * and so can be made again. */
-bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data) {
+bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data,
+                    Scratch *scratch) {
     bool ascends = next > offset, wipes = can_wipe(guess, coming);
     int64_t size = wipes ? WIPED_BLOCK : EXCHANGED_BLOCK;
     for (int64_t done = 0; done < HUGE_CHUNK; done += size) {
         int64_t at = block_at(done, size, ascends), replaced = 0;
-        if (wipes) replaced = view_wipe(guess, offset + at, data + at, size, coming.form->data[0]);
-        else if (view_match(guess, offset + at, data + at, size) == size)
+        if (wipes)
+            replaced =
+                view_wipe(scratch, guess, offset + at, data + at, size, coming.form->data[0]);
+        else if (view_match_in(scratch, guess, offset + at, data + at, size) == size)
             view_render(coming, next + at, data + at, replaced = size);
         if (replaced == size) continue;
         int64_t first = ascends ? HUGE_CHUNK - done : 0;

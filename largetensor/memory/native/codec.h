@@ -11,10 +11,11 @@ void codec_store(Region *region, int64_t offset, const uint8_t *data);
 View codec_guess(const Region *region, int64_t offset, int64_t next);
 /* Takes over that reference. */
 void codec_store_guess(Region *region, int64_t offset, View guess);
-/* These two need no lock. The first puts the coming chunk's bytes in `data`. So does the second if
+/* These two need no books. The first puts the coming chunk's bytes in `data`. So does the second if
  * `data` is as guessed, and otherwise it leaves it as it was. */
 void codec_refill(int64_t offset, View coming, int64_t next, uint8_t *data);
-bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data);
+bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data,
+                    Scratch *scratch);
 
 typedef struct {
     int64_t period; /* in words; 0 when nothing repeats */

@@ -65,8 +65,8 @@ void core_lock(sigset_t *saved);
 void core_unlock(const sigset_t *saved);
 void core_lock_in_handler(void);
 void core_unlock_in_handler(void);
-/* Handlers may share the lock instead. They then take turns at the books: all that can change. A
- * share begins and ends with the books in hand. */
+/* Handlers may share the lock instead. They then take turns at the books: all that they change.
+ * The books count as the lock for the store and the codecs. A share begins and ends with them. */
 void core_share_lock(void);
 void core_unshare_lock(void);
 void core_take_books(void);

@@ -164,44 +164,42 @@ void view_render(View view, int64_t position, uint8_t *out, int64_t size) {
     }
 }
 
-/* Its block is small and on the stack, since handlers on small stacks run this side by side. */
-__attribute__((noinline)) static int64_t match_by_rendering(View view, int64_t position,
-                                                            const uint8_t *data, int64_t *size) {
-    uint8_t rendered[KIB];
-    *size = min64(*size, sizeof rendered);
-    view_render(view, position, rendered, *size);
-    return common_prefix(data, rendered, *size);
-}
-
 /* Matches up to the end of one period; lowers `*size` to the length that it tried. */
-static int64_t match_part(View view, int64_t position, const uint8_t *data, int64_t *size,
-                          int64_t matched) {
+static int64_t match_part(Scratch *scratch, View view, int64_t position, const uint8_t *data,
+                          int64_t *size, int64_t matched) {
     const Form *form = view.form;
     int64_t at = floor_mod(position + view.shift, form->period);
     *size = min64(*size, form->period - at);
     if (form->kind == FORM_BYTES) return common_prefix(data, form->data + at, *size);
     if (form->kind == FORM_PIECES) {
         View piece = view_piece(view, position, size);
-        return view_match(piece, position, data, *size);
+        return view_match_in(scratch, piece, position, data, *size);
     }
     if (form->kind == FORM_AFFINE && matched >= form->period && (at | *size) % WORD == 0 &&
         words_gain((const Word *)data, (const Word *)(data - form->period),
                    (const Word *)(form->data + form->period + at), *size / WORD))
         return *size;
-    if (!matched) *size = min64(*size, WORD); /* most guesses fail at once */
-    return match_by_rendering(view, position, data, size);
+    *size = min64(*size, matched ? (int64_t)sizeof *scratch : WORD); /* most guesses fail at once */
+    view_render(view, position, scratch->bytes, *size);
+    return common_prefix(data, scratch->bytes, *size);
 }
 
-int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t size) {
+int64_t view_match_in(Scratch *scratch, View view, int64_t position, const uint8_t *data,
+                      int64_t size) {
     const Form *form = view.form;
     int64_t done = 0, unique = form->kind == FORM_AFFINE ? size : min64(size, form->period);
     while (done < unique) {
         int64_t tried = unique - done;
-        int64_t same = match_part(view, position + done, data + done, &tried, done);
+        int64_t same = match_part(scratch, view, position + done, data + done, &tried, done);
         done += same;
         if (same < tried) return done;
     }
     return done + common_prefix(data + done, data, size - done);
+}
+
+int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t size) {
+    static Scratch scratch;
+    return view_match_in(&scratch, view, position, data, size);
 }
 
 /* Wipes whole lines for as long as the bytes `period` further on are the same. */
@@ -219,9 +217,10 @@ static int64_t wipe_repeats(uint8_t *data, int64_t period, int64_t size, uint8_t
     return done;
 }
 
-int64_t view_wipe(View view, int64_t position, uint8_t *data, int64_t size, uint8_t filler) {
+int64_t view_wipe(Scratch *scratch, View view, int64_t position, uint8_t *data, int64_t size,
+                  uint8_t filler) {
     int64_t unique = view.form->kind == FORM_AFFINE ? size : min64(size, view.form->period);
-    if (view_match(view, position, data, unique) < unique) return 0;
+    if (view_match_in(scratch, view, position, data, unique) < unique) return 0;
     int64_t done = wipe_repeats(data, unique, size - unique, filler);
     if (memcmp(data + done, data + done + unique, (size_t)(size - unique - done))) return done;
     memset(data + done, filler, (size_t)(size - done));

@@ -36,6 +36,11 @@ typedef struct {
     View view;
 } Piece;
 
+/* Where forms that are not bytes are rendered, to be compared. Too large for a handler's stack. */
+typedef struct {
+    uint8_t bytes[8 * KIB];
+} Scratch;
+
 /* The caller fills `data`, and owns the one reference. */
 Form *form_new(FormKind kind, int64_t period, int64_t data_size);
 Form *form_of_bytes(const uint8_t *bytes, int64_t period);
@@ -51,8 +56,12 @@ static inline View view_moved(View view, int64_t by) { return (View){view.form, 
 void view_render(View view, int64_t position, uint8_t *out, int64_t size);
 /* How many leading bytes of `data` the view has at `position`. */
 int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t size);
+/* The same, without the books. */
+int64_t view_match_in(Scratch *scratch, View view, int64_t position, const uint8_t *data,
+                      int64_t size);
 /* Matches, and fills `data` as it goes. Says how far it filled: all of `size` only on a match. */
-int64_t view_wipe(View view, int64_t position, uint8_t *data, int64_t size, uint8_t filler);
+int64_t view_wipe(Scratch *scratch, View view, int64_t position, uint8_t *data, int64_t size,
+                  uint8_t filler);
 /* The piece of a FORM_PIECES view at `position`; lowers `*size` to what is left of it. */
 View view_piece(View view, int64_t position, int64_t *size);
 /* The longest piece of a one-off view, or else the view itself. */

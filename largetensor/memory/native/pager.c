@@ -110,14 +110,18 @@ void pager_reopen_after_fork(void) {
     if (error) core_stop(STOP_SYSTEM, error);
 }
 
-static void retire(Frame *frame) {
+static void make_idle(Frame *frame) {
     Pool *pool = pool_of(frame->region);
     Frame **link = &bucket_of(address_of(frame))->frames;
     while (*link != frame) link = &(*link)->same_bucket;
     *link = frame->same_bucket;
-    status->mapped_bytes -= length_of(frame);
     pool->resident_count--;
     move_after(frame, frame->content.form ? pool->idle.previous : &pool->idle);
+}
+
+static void retire(Frame *frame) {
+    status->mapped_bytes -= length_of(frame);
+    make_idle(frame);
 }
 
 static void forget_content(Frame *frame) {
@@ -282,7 +286,7 @@ static void count_fault(Pool *pool) {
 void frame_vacate(Frame *frame, int64_t lag) {
     count_fault(pool_of(frame->region));
     note_eviction(pool_of(frame->region), frame, lag);
-    retire(frame);
+    make_idle(frame);
 }
 
 void frame_settle(Frame *frame, bool writable) {
@@ -295,7 +299,6 @@ void frame_settle(Frame *frame, bool writable) {
     bucket->frames = frame;
     move_after(frame, pool->resident.previous);
     pool->resident_count++;
-    status->mapped_bytes += length_of(frame);
     futile_faults = 0;
 }
 
@@ -311,6 +314,7 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     frame->offset = offset;
     frame_set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
     frame_settle(frame, writable);
+    status->mapped_bytes += length_of(frame);
     if (missed) frame->spared = SPARED_TURNS;
 }
 

@@ -22,7 +22,7 @@ void pager_trim(void);
 /* The same, but keeps enough for the next region, and evicts nothing. */
 void pager_release_surplus(void);
 
-/* Serves a fault that is a stream moving on, or else changes nothing. Call with the books. */
+/* Serves the fault if it is a stream moving on. Call with the books, which it may put down. */
 bool streams_serve(Region *region, int64_t fault, Access access);
 /* Hears that a chunk which was evicted `lag` chunks behind a stream, or 0, is needed again. */
 void streams_note_miss(Region *region, int64_t lag);

@@ -26,40 +26,48 @@ static int64_t now_ns(void) {
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static void note_served(Region *region, int64_t arrived, int64_t started) {
-    static int64_t counted_until; /* so that threads paging side by side count once */
+/* Paging time runs while any handler is at work, so that those side by side count once. */
+static int64_t handlers_at_work, counted_until;
+
+static void begin_work(void) {
+    if (handlers_at_work++ == 0) counted_until = now_ns();
+}
+
+static void note_served(Region *region, int64_t arrived) {
     progress_note_fault(region, arrived);
     status->faults++;
     int64_t now = now_ns();
-    status->paging_ns += now - max64(started, counted_until);
+    status->paging_ns += now - counted_until;
     counted_until = now;
 }
 
 static bool serve_beside_others(uint8_t *address, Access access, int64_t arrived) {
     core_share_lock();
-    int64_t started = now_ns();
+    begin_work();
     Region *region = region_at(address);
     bool served =
         region && !progress_is_due() && streams_serve(region, address - region->base, access);
-    if (served) note_served(region, arrived, started);
+    if (served) note_served(region, arrived);
+    handlers_at_work--;
     core_unshare_lock();
     return served;
 }
 
 static bool serve_alone(uint8_t *address, Access access, int64_t arrived) {
     core_lock_in_handler();
-    int64_t started = now_ns();
+    begin_work();
     progress_review();
     Region *region = region_at(address);
     bool served = region && pager_serve(region, address - region->base, access);
     if (served) {
-        note_served(region, arrived, started);
+        note_served(region, arrived);
     } else {
         status->crash_access = 1 + access;
         status->crash_address = (int64_t)(uintptr_t)address;
         status->crash_base = region ? (int64_t)(uintptr_t)region->base : 0;
         status->crash_size = region ? region->size : 0;
     }
+    handlers_at_work--;
     core_unlock_in_handler();
     return served;
 }

@@ -20,7 +20,7 @@ typedef struct Span {
 
 static inline bool span_is_paged(SpanState state) { return state <= SPAN_READ_ONLY; }
 
-/* The state at `offset`; lowers `*size` to how far that state reaches. */
+/* The state at `offset`; lowers `*size` to how far that state reaches. A share of the lock does. */
 SpanState span_at(const Region *region, int64_t offset, int64_t *size);
 /* The caller evicts the frames of these pages first. */
 void spans_set(Region *region, int64_t offset, int64_t size, SpanState state);

@@ -4,6 +4,7 @@
 #include "codec.h"
 #include "frames.h"
 #include "pager.h"
+#include "store.h"
 
 /* A fault this near an end of a chunk, whose neighbour there is resident, is a stream moving on. */
 #define STREAM_EDGE (4 * KIB)
@@ -63,12 +64,13 @@ static void move_frame(Frame *frame, int64_t to, bool writable) {
     uint8_t *data = frame_data(frame);
     View coming = region_view(region, to), old = chunk_content(region, from);
     View guess = frame->dirty ? codec_guess(region, from, to) : (View){NULL, 0};
+    Scratch *scratch = guess.form ? store_allocate(sizeof *scratch) : NULL;
     bool is_ready = !frame->dirty && old.form && view_equal(old, chunk_content(region, to));
     core_put_books_down();
 
     /* Unmapped first, so that no other thread writes while it is compared. */
     frame_set_mapping(frame, UNMAP);
-    bool as_guessed = guess.form && codec_exchange(guess, from, coming, to, data);
+    bool as_guessed = guess.form && codec_exchange(guess, from, coming, to, data, scratch);
     if (frame->dirty && !as_guessed) {
         core_take_books();
         codec_store(region, from, data);
@@ -79,6 +81,7 @@ static void move_frame(Frame *frame, int64_t to, bool writable) {
     frame_set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
 
     core_take_books();
+    store_free(scratch, sizeof *scratch);
     if (as_guessed) codec_store_guess(region, from, guess);
     else form_release(guess.form);
     region->window_renderings++;
