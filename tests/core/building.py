@@ -55,7 +55,9 @@ TARGETS = {
     ),
     "musl": Target("musl-gcc"),
     "aarch64": Target(
-        "aarch64-linux-gnu-gcc", emulator=("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
+        "aarch64-linux-gnu-gcc",
+        core_flags=_wrapping("emulated.c", "mmap"),
+        emulator=("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"),
     ),
 }
 
