@@ -10,7 +10,8 @@ static void round_trip(Source *source) {
     /* Huge chunks take other paths, and far longer. */
     int64_t size =
         16 * KIB + below(source, below(source, 64) == 63 ? LARGEST - 16 * KIB : 640 * KIB);
-    bool spills = size < HUGE_CHUNK && below(source, 4) == 0;
+    /* The small budget holds no huge frame, and sizes are rounded up to pages. */
+    bool spills = round_up(size, sysconf(_SC_PAGESIZE)) < HUGE_CHUNK && below(source, 4) == 0;
     lt_configure(spills ? 448 * KIB : 256 * MIB, 16 * KIB, POISON);
     uint8_t *paged = calloc((size_t)size, 1);
     TRY(paged);

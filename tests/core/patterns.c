@@ -274,6 +274,20 @@ static void few_descriptors(void) {
     check_all(paged);
 }
 
+/* Each chunk shares a long period with one other. Spilling the first would keep its form alive. */
+static void twins(void) {
+    const int64_t size = HUGE_CHUNK - SMALL_CHUNK, period = 20 * KIB;
+    lt_configure(384 * KIB, 16 * KIB, POISON);
+    Source source = {.state = 1};
+    for (int64_t at = 0; at < size; at += 2 * SMALL_CHUNK) {
+        fill_with_noise(&source, plain + at, period);
+        repeat_from(plain + at, period, 2 * SMALL_CHUNK);
+    }
+    uint8_t *paged = (uint8_t *)allocated(size);
+    for (int64_t at = 0; at < size; at += 4 * KIB) memcpy(paged + at, plain + at, 4 * KIB);
+    CHECK(lt_status()->spilled_bytes > 0 && memcmp(paged, plain, size) == 0);
+}
+
 int main(int count, char **arguments) {
     start_core(40 * MIB, 4 * MIB);
     SCENARIO(streams);
@@ -285,5 +299,6 @@ int main(int count, char **arguments) {
     SCENARIO(jumps);
     SCENARIO(questions);
     SCENARIO(few_descriptors);
+    SCENARIO(twins);
     return 2;
 }

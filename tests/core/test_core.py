@@ -18,7 +18,7 @@ SHAPES = {
     "huge_chunks": (1, 24 * MIB, 11 * MIB),
     "huge_chunks_many_threads": (6, 40 * MIB, 9 * MIB),
 }
-PATTERNS = ["streams", "near_misses", "strides", "questions", "few_descriptors"]
+PATTERNS = ["streams", "near_misses", "strides", "questions", "few_descriptors", "twins"]
 SANITIZERS = ["address", "undefined", "thread"]
 # What the tools say when a scenario crashes a child, or asks for too much.
 PLANNED = re.compile(r".*(qemu: uncaught target signal|Sanitizer failed to allocate).*\n")

@@ -152,11 +152,13 @@ void codec_store(Region *region, int64_t offset, const uint8_t *data) {
     bool costly = status->stored_bytes - stored_before > CHEAP_CHUNK;
     region_set_view(region, offset, view);
     if (!costly || !view.form->one_off) region->hints.costly_chunks = 0;
-    else if (store_as_earlier_data(region, offset, data)) return;
+    else if (store_as_earlier_data(region, offset, data)) costly = false;
     if (status->stored_bytes <= settings.budget / 2) return;
 
     Form *spilled = costly ? spill_write(data, size) : NULL;
     if (spilled) region_set_view(region, offset, (View){spilled, -offset});
+    /* Hints keep a spilled chunk's forms alive, and the next chunk would keep them for good. */
+    if (status->stored_bytes > settings.budget / 8 * 5) region_forget_views(region);
     if (status->stored_bytes > settings.budget / 4 * 3)
         core_stop(STOP_INCOMPRESSIBLE, spill_error());
 }

@@ -68,6 +68,13 @@ static void free_table(const Region *region) {
     store_free(region->leaves, directory_size(region));
 }
 
+void region_forget_views(Region *region) {
+    for (int i = 0; i < RECENT_VIEWS; i++) {
+        form_release(region->hints.recent[i].form);
+        region->hints.recent[i] = (View){NULL, 0};
+    }
+}
+
 void region_destroy(Region *region) {
     set_owner(region, NULL);
     munmap(region->reserved, (size_t)region->reserved_size);
@@ -75,7 +82,7 @@ void region_destroy(Region *region) {
     *(region->previous ? &region->previous->next : &regions) = region->next;
     free_table(region);
     spans_free(region);
-    for (int i = 0; i < RECENT_VIEWS; i++) form_release(region->hints.recent[i].form);
+    region_forget_views(region);
     form_release(region->initial.form);
     status->mocked_bytes -= region->size;
     status->touched_bytes -= region->touched_bytes;
