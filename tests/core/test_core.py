@@ -64,7 +64,8 @@ def test_codecs_give_back_what_they_were_given(built, target):
 
 @pytest.mark.slow
 def test_a_fuzzer_finds_no_data_that_does_not_come_back(built):
-    done = built("fuzzer").run("codecs", "-seed=1", "-runs=20000", "-max_len=128", "-len_control=0")
+    options = "-seed=1", "-runs=20000", "-max_len=128", "-len_control=0"
+    done = built("fuzzer").run("codecs", *options, timeout=2400)  # its course varies, seed or not
     assert done.returncode == 0, done.stderr[-4000:]
     assert "Done 20000 runs" in done.stderr
 
