@@ -286,6 +286,16 @@ static void twins(void) {
     uint8_t *paged = (uint8_t *)allocated(size);
     for (int64_t at = 0; at < size; at += 4 * KIB) memcpy(paged + at, plain + at, 4 * KIB);
     CHECK(lt_status()->spilled_bytes > 0 && memcmp(paged, plain, size) == 0);
+
+    /* A short period is still worth keeping, with two thirds of the budget stored. */
+    lt_trim();
+    lt_configure(lt_status()->stored_bytes * 3 / 2, 16 * KIB, POISON);
+    int64_t spilled = lt_status()->spilled_bytes;
+    repeat_from(plain, 200, size);
+    paged = (uint8_t *)allocated(size);
+    for (int64_t at = 0; at < size; at += 4 * KIB) memcpy(paged + at, plain + at, 4 * KIB);
+    CHECK(memcmp(paged, plain, size) == 0);
+    CHECK(lt_status()->spilled_bytes - spilled <= 2 * SMALL_CHUNK);
 }
 
 int main(int count, char **arguments) {

@@ -146,6 +146,13 @@ static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t 
     return true;
 }
 
+static int64_t room_to_store(void) { return settings.budget / 4 * 3 - status->stored_bytes; }
+
+/* Hints keep a spilled chunk's forms alive, and the next chunk would keep them for good. */
+static bool is_too_much_to_keep(int64_t added) {
+    return room_to_store() < settings.budget / 8 && added > room_to_store() / 64;
+}
+
 void codec_store(Region *region, int64_t offset, const uint8_t *data) {
     int64_t size = region_chunk_length(region, offset), stored_before = status->stored_bytes;
     View view = encode(region, offset, data, size);
@@ -157,10 +164,8 @@ void codec_store(Region *region, int64_t offset, const uint8_t *data) {
 
     Form *spilled = costly ? spill_write(data, size) : NULL;
     if (spilled) region_set_view(region, offset, (View){spilled, -offset});
-    /* Hints keep a spilled chunk's forms alive, and the next chunk would keep them for good. */
-    if (status->stored_bytes > settings.budget / 8 * 5) region_forget_views(region);
-    if (status->stored_bytes > settings.budget / 4 * 3)
-        core_stop(STOP_INCOMPRESSIBLE, spill_error());
+    if (is_too_much_to_keep(status->stored_bytes - stored_before)) region_forget_views(region);
+    if (room_to_store() < 0) core_stop(STOP_INCOMPRESSIBLE, spill_error());
 }
 
 static bool renders_by_blocks(View view) {
