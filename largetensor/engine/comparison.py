@@ -27,6 +27,7 @@ from largetensor.model.tolerance import Arithmetic, Tolerance
 from largetensor.model.virtual import Virtual
 
 _LEAST_STEP = 2**14
+_MOST_JUDGED = 2**18  # elements at once; each takes up to 100 bytes of temporaries
 _LARGEST_FETCHED = 256  # elements from a GPU; a longer run is judged there
 _SHOWN_RANGES = 3
 _FLATNESS_SAMPLES = 512
@@ -209,7 +210,7 @@ class Comparison:
         for offset, wanted in run.blocks():
             got = self.layout.read(offset, offset + wanted.size)
             if wanted is not last_wanted or not _same_bytes(got, last_got):
-                found = self._judge(got, wanted)
+                found = self._judge_in_parts(got, wanted)
                 if run.step is None and offset + wanted.size < run.end:
                     last_wanted, last_got = wanted, got.copy()
             if found:
@@ -238,6 +239,16 @@ class Comparison:
             if length > 1
         )
         return any(self.tolerance.accepts(each, values).mean() > 0.9 for each in neighbours)
+
+    def _judge_in_parts(self, got: Array, wanted: Array) -> Damage | None:
+        if got.size <= _MOST_JUDGED:
+            return self._judge(got, wanted)
+        damage = Damage()
+        for start in range(0, got.size, _MOST_JUDGED):
+            part = slice(start, start + _MOST_JUDGED)
+            if found := self._judge(got[part], wanted[part]):
+                damage.add(found, start)
+        return damage
 
     def _judge(self, got: Array, wanted: Array, offsets: Array | None = None) -> Damage | None:
         """The elements are consecutive from 0, unless `offsets` places them."""

@@ -1,6 +1,7 @@
 """assert_matches sees every element, in any layout, on either kind of memory."""
 
 import re
+import tracemalloc
 
 import ml_dtypes  # noqa: F401  (gives NumPy the names of its types)
 import numpy as np
@@ -166,3 +167,19 @@ def test_the_effective_dtype_is_measured(held_in, products):
     assert found == Arithmetic("any", products)
     assert found.narrows("float32") == (products != "float32")
     assert not any(map(found.narrows, ("float64", "bfloat16", "int32")))
+
+
+@pytest.mark.parametrize("wrong", [0, 29 * 120_000])
+def test_a_long_tile_is_judged_in_little_memory(wrong):
+    expected = lt.virtual((100, 120_000), "float16")
+    actual = np.array(expected.tensor.grid(range(100), range(120_000)))
+    actual[:29] += 100 if wrong else 0.005
+    tracemalloc.start()
+    try:
+        damage = Comparison(actual, expected, Rules(rtol=0.01, atol=0.01)).damage
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert damage.count == wrong
+    assert damage.edges == ([0, wrong - 1] if wrong else [])
+    assert peak < 64 * 2**20
