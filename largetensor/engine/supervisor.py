@@ -90,7 +90,7 @@ class Worker:
         with contextlib.suppress(EOFError, ConnectionError):
             process.connection.send(request)
             while answer is None:
-                ready = process.wait(_POLL_SECONDS)
+                ready = process.wait(max(_POLL_SECONDS, watchdog.idle_seconds))
                 output = (output + process.read_output(_KEPT_OUTPUT))[-_KEPT_OUTPUT:]
                 if process.connection in ready:
                     message = process.connection.recv()

@@ -59,6 +59,11 @@ class Watchdog:
         """What this mocked run would have taken on physical memory."""
         return int(self._status.peak_touched_bytes) + self.peak_outside_pager
 
+    @property
+    def idle_seconds(self) -> float:
+        """Until it next looks."""
+        return self._next_look - time.monotonic()
+
     def enter(self, phase: Preparing | Calling | Resumed) -> None:
         self._phase, self._phase_start, self._next_look = phase, time.monotonic(), 0.0
         self._paging_start = self._status.paging_ns
