@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import numbers
@@ -15,7 +16,16 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, epsilon, is_inexact, is_integer, widest
 from largetensor.model.errors import UsageError
 from largetensor.model.laws import move, patch
-from largetensor.model.palette import BEFORE_LAST, LAST, LEVELS, PLAIN, between, generator, shuffled
+from largetensor.model.palette import (
+    BEFORE_LAST,
+    LAST,
+    LEVELS,
+    PLAIN,
+    Palette,
+    between,
+    generator,
+    shuffled,
+)
 from largetensor.model.patterns import Constant, Mask, Pattern, ZeroSum
 from largetensor.model.symbols import positive_integer
 from largetensor.model.tensor import LARGEST_SIZE, Tensor, ravel, strides_of, unravel
@@ -56,6 +66,15 @@ class Setting:
                 yield unravel(boundary // unit - 1, shape)
 
 
+@functools.lru_cache(64)
+def _palette(pattern: Pattern, dtype: DType, period: int, seed: int) -> Palette:
+    """A check builds its inputs at dozens of sizes."""
+    palette = pattern.palette(dtype, period, seed)
+    for each in palette:
+        each.flags.writeable = False
+    return palette
+
+
 def patterned(
     setting: Setting, shape: Shape, dtype: DType, pattern: Pattern | Constant | None
 ) -> Tensor:
@@ -63,7 +82,7 @@ def patterned(
         return Tensor.constant(shape, _exactly(pattern.value, dtype))
     pattern = pattern or (Mask(0.1) if dtype.kind == "b" else ZeroSum())
     period = setting.period
-    palette = pattern.palette(dtype, period, setting.seed)
+    palette = _palette(pattern, dtype, period, setting.seed)
     if not shape:
         return Tensor.from_array(palette.table[0, 0, 0])
 
