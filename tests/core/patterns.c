@@ -59,7 +59,7 @@ static void streams(void) {
 
 /* Most chunks are as the pager guesses but for one bit, which is often near a block's edge. */
 static void near_misses(void) {
-    static const int64_t periods[] = {1, 29, 127, 5000, 29 * KIB, 128 * KIB, 129 * KIB};
+    static const int64_t periods[] = {1, 29, 127, 4095, 5000, 29 * KIB, 128 * KIB, 300 * KIB + 8};
     Source source = {.state = 1};
     for (int round = 0; round < 2 * COUNT(periods); round++) {
         fill_with_noise(&source, plain, periods[round / 2]);

@@ -96,6 +96,18 @@ def test_threads_move_their_streams_side_by_side(built, target, kind, pattern):
     succeeded(built(target, kind).run("patterns", pattern))
 
 
+@each_target
+@each_kind
+@pytest.mark.parametrize(("program", "scenario"), scenarios("slides"))
+def test_streams_that_only_read(built, target, kind, program, scenario):
+    succeeded(built(target, kind).run(program, scenario))
+
+
+@pytest.mark.slow
+def test_outputs_are_compared_without_wide_vectors_too(built):
+    succeeded(built("aarch64").run("patterns", "near_misses"))
+
+
 def test_paging_time_counts_each_moment_once(built):
     succeeded(built("native").run("patterns", "paging_time"))
 

@@ -84,6 +84,12 @@ def test_paging_spilling_and_forking(built, kind, way):
 
 @pytest.mark.slow
 @each_way
+def test_sliding(built, way):
+    assert "mremap" in sweep(built("failing"), way, "slides", "briefly")
+
+
+@pytest.mark.slow
+@each_way
 @pytest.mark.parametrize(
     ("program", "scenario"),
     [

@@ -199,8 +199,9 @@ void codec_store_guess(Region *region, int64_t offset, View guess) {
 
 /* Fresh memory is one byte, repeated, which can be written by the very loop that compares. */
 static bool can_wipe(View guess, View coming) {
+    bool repeats = guess.form->kind != FORM_AFFINE && guess.form->period <= WIPED_BLOCK / 2;
     return coming.form->kind == FORM_BYTES && coming.form->period == 1 &&
-           guess.form->kind != FORM_AFFINE && guess.form->period <= WIPED_BLOCK / 2;
+           (repeats || guess.form->kind == FORM_BYTES);
 }
 
 /* Each block is overwritten while it is still in cache. What was overwritten has matched the guess,

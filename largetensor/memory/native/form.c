@@ -4,10 +4,11 @@
 
 #include "spill.h"
 #include "store.h"
+#include "wipe.h"
 
 /* Copies and comparisons work in blocks that stay in the first-level cache. */
 #define BLOCK (8 * KIB)
-#define LINE 128
+#define SHORTEST_LONG_PERIOD (4 * KIB)
 #define SHORTEST_RAMP_WORDS 256
 
 static const Piece *pieces_of(const Form *form) { return (const Piece *)form->data; }
@@ -15,6 +16,11 @@ static int64_t piece_count(const Form *form) { return form->data_size / (int64_t
 
 static int64_t piece_end(const Form *form, int64_t index) {
     return index + 1 < piece_count(form) ? pieces_of(form)[index + 1].start : form->period;
+}
+
+/* How much of `size` bytes is no copy of what comes before it. */
+static int64_t unrepeated(const Form *form, int64_t size) {
+    return form->kind == FORM_AFFINE ? size : min64(size, form->period);
 }
 
 Form *form_new(FormKind kind, int64_t period, int64_t data_size) {
@@ -139,7 +145,7 @@ void view_render(View view, int64_t position, uint8_t *out, int64_t size) {
         memset(out, form->data[0], (size_t)size);
         return;
     }
-    int64_t done = 0, unique = form->kind == FORM_AFFINE ? size : min64(size, form->period);
+    int64_t done = 0, unique = unrepeated(form, size);
     while (done < unique) {
         int64_t at = floor_mod(position + view.shift + done, form->period);
         int64_t part = min64(unique - done, form->period - at);
@@ -186,8 +192,7 @@ static int64_t match_part(Scratch *scratch, View view, int64_t position, const u
 
 int64_t view_match_in(Scratch *scratch, View view, int64_t position, const uint8_t *data,
                       int64_t size) {
-    const Form *form = view.form;
-    int64_t done = 0, unique = form->kind == FORM_AFFINE ? size : min64(size, form->period);
+    int64_t done = 0, unique = unrepeated(view.form, size);
     while (done < unique) {
         int64_t tried = unique - done;
         int64_t same = match_part(scratch, view, position + done, data + done, &tried, done);
@@ -202,27 +207,25 @@ int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t siz
     return view_match_in(&scratch, view, position, data, size);
 }
 
-/* Wipes whole lines for as long as the bytes `period` further on are the same. */
-static int64_t wipe_repeats(uint8_t *data, int64_t period, int64_t size, uint8_t filler) {
-    typedef uint64_t Pair __attribute__((vector_size(16), aligned(1), may_alias));
-    Pair wipe;
-    memset(&wipe, filler, sizeof wipe);
-    int64_t done = 0;
-    for (; done + LINE <= size; done += LINE) {
-        Pair *line = (Pair *)(data + done), *later = (Pair *)(data + done + period), differs = {0};
-        for (int i = 0; i < LINE / (int)sizeof(Pair); i++) differs |= line[i] ^ later[i];
-        if (differs[0] | differs[1]) break;
-        for (int i = 0; i < LINE / (int)sizeof(Pair); i++) line[i] = wipe;
+static int64_t wipe_long_bytes(View view, int64_t position, uint8_t *data, int64_t size,
+                               uint8_t filler) {
+    for (int64_t done = 0, part; done < size; done += part) {
+        int64_t at = floor_mod(position + view.shift + done, view.form->period);
+        part = min64(size - done, view.form->period - at);
+        int64_t wiped = wipe_equal(data + done, view.form->data + at, part, filler);
+        if (wiped < part) return done + wiped;
     }
-    return done;
+    return size;
 }
 
 int64_t view_wipe(Scratch *scratch, View view, int64_t position, uint8_t *data, int64_t size,
                   uint8_t filler) {
-    int64_t unique = view.form->kind == FORM_AFFINE ? size : min64(size, view.form->period);
+    if (view.form->kind == FORM_BYTES && view.form->period >= SHORTEST_LONG_PERIOD)
+        return wipe_long_bytes(view, position, data, size, filler);
+    int64_t unique = unrepeated(view.form, size), rest = size - unique;
     if (view_match_in(scratch, view, position, data, unique) < unique) return 0;
-    int64_t done = wipe_repeats(data, unique, size - unique, filler);
-    if (memcmp(data + done, data + done + unique, (size_t)(size - unique - done))) return done;
-    memset(data + done, filler, (size_t)(size - done));
+    int64_t done = wipe_equal(data, data + unique, rest, filler);
+    if (done < rest) return done;
+    memset(data + rest, filler, (size_t)unique);
     return size;
 }

@@ -4,6 +4,10 @@
 
 #include "os.h"
 
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
+
 int install_allocation_hooks(void);
 int install_io_hooks(void);
 int install_mapping_hooks(void);

@@ -13,9 +13,6 @@
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24
 #endif
-#ifndef MREMAP_DONTUNMAP
-#define MREMAP_DONTUNMAP 4
-#endif
 
 /* Smaller mappings are often stacks, scratch space, or heaps whose objects go to system calls. */
 #define LEAST_MAPPING (64 * MIB)

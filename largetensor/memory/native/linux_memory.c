@@ -41,6 +41,13 @@ bool os_map_frame(void *address, int64_t size, bool writable, int descriptor, in
     return mmap(address, (size_t)size, protection, flags, descriptor, offset) != MAP_FAILED;
 }
 
+bool os_move_pages(void *from, void *to, int64_t size) {
+    int flags = MREMAP_MAYMOVE | MREMAP_DONTUNMAP | (to ? MREMAP_FIXED : 0);
+    void *moved = mremap(from, (size_t)size, (size_t)size, flags, to);
+    if (moved != MAP_FAILED && !to) munmap(moved, (size_t)size);
+    return moved != MAP_FAILED;
+}
+
 Access os_fault_access(const void *context) {
 #if defined(__x86_64__)
     greg_t error = ((const ucontext_t *)context)->uc_mcontext.gregs[REG_ERR];

@@ -17,6 +17,9 @@ void os_release_file_range(int descriptor, int64_t offset, int64_t size);
 /* Inaccessible address space, at `address` unless that is null. Null on failure. */
 void *os_reserve(void *address, int64_t size);
 bool os_map_frame(void *address, int64_t size, bool writable, int descriptor, int64_t offset);
+/* Maps at `to` what is mapped at `from`, with its page table entries. `from` stays mapped. With a
+ * null `to`, it only says whether the system can. */
+bool os_move_pages(void *from, void *to, int64_t size);
 Access os_fault_access(const void *context);
 size_t os_allocation_size(void *pointer);
 bool os_inside_libc(const void *code);

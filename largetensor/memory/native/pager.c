@@ -14,7 +14,8 @@
 
 #define HUGE_FRAMES 2048
 #define SMALL_FRAMES 8192
-#define FILE_SIZE (HUGE_FRAMES * HUGE_CHUNK + SMALL_FRAMES * SMALL_CHUNK)
+#define POOLS_SIZE (HUGE_FRAMES * HUGE_CHUNK + SMALL_FRAMES * SMALL_CHUNK)
+#define FILE_SIZE (POOLS_SIZE + SLIDES * LONGEST_SLIDE)
 #define BUCKET_BITS 15
 
 /* A pool starts small enough to stay in cache. It grows by a frame whenever an evicted chunk is
@@ -22,6 +23,8 @@
 #define FAULTS_PER_SHRINK 32
 /* Turns that such a chunk then skips eviction for, so that one slow stream grows no pool. */
 #define SPARED_TURNS 7
+/* A stream that has not moved for this long has ended, and its slide is for another. */
+#define ABANDONED_AFTER_FAULTS 256
 #define MOST_FUTILE_FAULTS 10000
 #define KEPT_IDLE_BYTES (32 * MIB)
 
@@ -82,6 +85,7 @@ int pager_open(void) {
              0) == MAP_FAILED)
         return errno;
     keep_out_of_dumps(frame_memory, FILE_SIZE);
+    slides_open(frame_memory + POOLS_SIZE, frame_file, POOLS_SIZE);
 
     pools[0] = (Pool){.frame_size = HUGE_CHUNK,
                       .capacity = HUGE_FRAMES,
@@ -119,7 +123,14 @@ static void make_idle(Frame *frame) {
     move_after(frame, frame->content.form ? pool->idle.previous : &pool->idle);
 }
 
+void frame_drop_slide(Frame *frame) {
+    slide_release(frame->slide);
+    frame->slide = NULL;
+    frame->clean_moves = 0;
+}
+
 static void retire(Frame *frame) {
+    frame_drop_slide(frame);
     status->mapped_bytes -= length_of(frame);
     make_idle(frame);
 }
@@ -181,6 +192,18 @@ static int64_t room_for_frames(void) {
     return status->frame_limit ? min64(most, status->frame_limit) : most;
 }
 
+/* How many more bytes may be taken only for speed. */
+static int64_t spare_room(void) { return room_for_frames() / 2 - status->frame_bytes; }
+
+void frame_seek_slide(Frame *frame, View content) {
+    Pool *pool = pool_of(frame->region);
+    for (Frame *other = pool->resident.next, *next; other != &pool->resident; other = next) {
+        next = other->next;
+        if (other->slide && pool->faults - other->settled_at > ABANDONED_AFTER_FAULTS) evict(other);
+    }
+    frame->slide = slide_take(content, spare_room());
+}
+
 static void make_room(Pool *pool) {
     Pool *other = &pools[pool == pools];
     while (pool->resident_count >= pool->target) evict_oldest(pool);
@@ -203,8 +226,7 @@ static Frame *take_frame(Pool *pool, View content) {
         for (frame = pool->idle.next; frame != &pool->idle; frame = frame->next)
             if (view_equal(frame->content, content)) return frame;
     frame = first_of(&pool->idle);
-    bool may_grow = status->frame_bytes + pool->frame_size <= room_for_frames() / 2 &&
-                    pool->ever_used < pool->capacity;
+    bool may_grow = pool->frame_size <= spare_room() && pool->ever_used < pool->capacity;
     if (frame && !(frame->content.form && may_grow)) return frame;
     if (!(frame = first_of(&pool->unbacked))) {
         frame = &pool->frames[pool->ever_used];
@@ -292,6 +314,7 @@ void frame_vacate(Frame *frame, int64_t lag) {
 void frame_settle(Frame *frame, bool writable) {
     Pool *pool = pool_of(frame->region);
     Bucket *bucket = bucket_of(address_of(frame));
+    frame->settled_at = pool->faults;
     frame->spared = 0;
     frame->dirty = false;
     if (writable) make_dirty(frame);
@@ -306,7 +329,8 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     Pool *pool = pool_of(region);
     bool missed = was_evicted_lately(region, offset);
     if (missed && pool->target < most_frames(pool)) pool->target++;
-    if (missed) streams_note_miss(region, bucket_of(region->base + offset)->lag);
+    int64_t lag = bucket_of(region->base + offset)->lag;
+    if (missed) streams_note_miss(region, lag);
     count_fault(pool);
 
     Frame *frame = filled_frame(pool, region, offset);
@@ -315,12 +339,17 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     frame_set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
     frame_settle(frame, writable);
     status->mapped_bytes += length_of(frame);
-    if (missed) frame->spared = SPARED_TURNS;
+    /* A stream that looks back is soon done with it. Spared, it would crowd out the newest. */
+    if (missed && !lag) frame->spared = SPARED_TURNS;
 }
 
 static void make_writable(Frame *frame) {
+    if (slide_is_showing(frame->slide))
+        view_render(region_view(frame->region, frame->offset), frame->offset, frame_data(frame),
+                    HUGE_CHUNK);
     make_dirty(frame);
     frame_set_mapping(frame, MAP_WRITABLE);
+    frame_drop_slide(frame);
     futile_faults = 0;
 }
 

@@ -61,6 +61,11 @@ bool os_map_frame(void *address, int64_t size, bool writable, int descriptor, in
     return mmap(address, (size_t)size, protection, flags, descriptor, offset) != MAP_FAILED;
 }
 
+bool os_move_pages(void *from, void *to, int64_t size) {
+    (void)from, (void)to, (void)size;
+    return false;
+}
+
 /* So a write takes two faults: the second shows that reading was not enough. */
 Access os_fault_access(const void *context) {
     (void)context;

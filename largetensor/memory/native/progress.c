@@ -81,7 +81,6 @@ static int64_t least_window_work_ns(void) {
 bool progress_is_due(void) { return window_faults >= WINDOW_FAULTS; }
 
 void progress_review(void) {
-    if (!progress_is_due()) return;
     if (window_work_ns < least_window_work_ns()) answer_stall();
     else note_work();
     window_faults = window_work_ns = window_paging_ns = 0;

@@ -34,7 +34,8 @@ typedef struct Region {
     int64_t window_faults, window_writes, window_renderings, poor_windows;
     /* Above zero, a chunk is evicted once a stream is one chunk past it, or two. */
     int64_t stream_credits[STREAM_LAGS];
-    bool shares_frames; /* idle frames are kept, for chunks with the same bytes */
+    int64_t failed_tries; /* of a lag whose credit had only just come back */
+    bool shares_frames;   /* idle frames are kept, for chunks with the same bytes */
     Hints hints;
     struct Region *previous, *next;
 } Region;

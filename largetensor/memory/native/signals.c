@@ -53,12 +53,22 @@ static bool serve_beside_others(uint8_t *address, Access access, int64_t arrived
     return served;
 }
 
+/* A stream keeps its frame through a review. */
+static bool serve_after_review(Region *region, uint8_t *address, Access access) {
+    if (!progress_is_due()) return false;
+    progress_review();
+    core_take_books();
+    bool served = region && streams_serve(region, address - region->base, access);
+    core_put_books_down();
+    return served;
+}
+
 static bool serve_alone(uint8_t *address, Access access, int64_t arrived) {
     core_lock_in_handler();
     begin_work();
-    progress_review();
     Region *region = region_at(address);
-    bool served = region && pager_serve(region, address - region->base, access);
+    bool served = serve_after_review(region, address, access) ||
+                  (region && pager_serve(region, address - region->base, access));
     if (served) {
         note_served(region, arrived);
     } else {

@@ -10,6 +10,9 @@
 #define STREAM_EDGE (4 * KIB)
 /* Each move earns one credit. Needing an evicted chunk again costs this many. */
 #define MOST_CREDIT 128
+#define MOST_DOUBLINGS 8
+/* Rendering a slide costs about what this many moves save by it. */
+#define MOVES_BEFORE_SLIDING 16
 
 /* Until it ends, both chunks are its thread's: a fault on either waits for the whole lock. */
 typedef struct Move {
@@ -53,7 +56,20 @@ static Frame *left_behind(Region *region, int64_t offset, int64_t fault) {
 
 void streams_note_miss(Region *region, int64_t lag) {
     for (int64_t i = 0; i < (lag ? lag : STREAM_LAGS); i++)
-        region->stream_credits[i] = max64(region->stream_credits[i] - MOST_CREDIT, -MOST_CREDIT);
+        if (region->stream_credits[i] > -MOST_CREDIT)
+            region->stream_credits[i] =
+                max64(region->stream_credits[i] - MOST_CREDIT, -MOST_CREDIT);
+    /* A kernel that looks back at every edge is asked less and less often. */
+    if (lag && region->stream_credits[lag - 1] == 1 - MOST_CREDIT)
+        region->stream_credits[lag - 1] *= 1 << min64(region->failed_tries++, MOST_DOUBLINGS);
+}
+
+/* Whether a slide is to show a chunk that will only be read. */
+static bool will_slide(Frame *frame, View content) {
+    if (!content.form || frame->region->spans) return false;
+    if (!frame->slide && ++frame->clean_moves % MOVES_BEFORE_SLIDING == 0)
+        frame_seek_slide(frame, content);
+    return slide_has(frame->slide, content);
 }
 
 /* Stores the frame's bytes, and gives it those of the chunk at `to`. The books are put down for
@@ -62,12 +78,15 @@ static void move_frame(Frame *frame, int64_t to, bool writable) {
     Region *region = frame->region;
     int64_t from = frame->offset;
     uint8_t *data = frame_data(frame);
-    View coming = region_view(region, to), old = chunk_content(region, from);
+    View coming = region_view(region, to), content = chunk_content(region, to);
     View guess = frame->dirty ? codec_guess(region, from, to) : (View){NULL, 0};
     Scratch *scratch = guess.form ? store_allocate(sizeof *scratch) : NULL;
-    bool is_ready = !frame->dirty && old.form && view_equal(old, chunk_content(region, to));
+    bool is_ready = !frame->dirty && !slide_is_showing(frame->slide) && content.form &&
+                    view_equal(content, chunk_content(region, from));
+    bool slides = !frame->dirty && !writable && !is_ready && will_slide(frame, content);
     core_put_books_down();
 
+    slide_withdraw(frame->slide);
     /* Unmapped first, so that no other thread writes while it is compared. */
     frame_set_mapping(frame, UNMAP);
     bool as_guessed = guess.form && codec_exchange(guess, from, coming, to, data, scratch);
@@ -76,11 +95,14 @@ static void move_frame(Frame *frame, int64_t to, bool writable) {
         codec_store(region, from, data);
         core_put_books_down();
     }
-    if (!as_guessed && !is_ready) codec_refill(from, coming, to, data);
+    if (!as_guessed && !is_ready && !slides) codec_refill(from, coming, to, data);
     frame->offset = to;
-    frame_set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
+    if (slides) slide_show(frame->slide, content, region->base + to);
+    else frame_set_mapping(frame, writable ? MAP_WRITABLE : MAP_READ_ONLY);
 
     core_take_books();
+    /* A chunk with a mark in it has no known content, and the slide may serve the next. */
+    if (writable || (frame->slide && content.form && !slides)) frame_drop_slide(frame);
     store_free(scratch, sizeof *scratch);
     if (as_guessed) codec_store_guess(region, from, guess);
     else form_release(guess.form);
