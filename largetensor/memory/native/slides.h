@@ -13,8 +13,7 @@ typedef struct Slide Slide;
 
 /* They lie at `memory`, which maps the file from `file_offset`. */
 void slides_open(uint8_t *memory, int file, int64_t file_offset);
-/* Null unless one is free, fits in `room` bytes, and has a window for each chunk of such content.
- */
+/* Null unless one is free, fits in `room` bytes, and has a window for each such chunk. */
 Slide *slide_take(View content, int64_t room);
 /* No window on it may be read afterwards. Null is allowed. */
 void slide_release(Slide *slide);
