@@ -254,6 +254,7 @@ class _Jax(Backend):
             finish="jax.block_until_ready(result)",
             to_numpy="np.asarray({})",
             pull_back=_PULL_BACK,
+            copies_back=platform == "gpu",
         )
 
     def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:

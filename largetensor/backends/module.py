@@ -167,6 +167,7 @@ class ModuleBackend(Backend):
             copies=True,
             finish=f"{module}.eval(result)" if is_lazy else "",
             to_numpy="np.asarray({})",
+            copies_back=True,  # or it may, for all that is known of it
         )
 
     def is_out_of_memory(self, error: BaseException) -> bool:

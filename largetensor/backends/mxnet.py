@@ -224,6 +224,7 @@ class _MXNet(Backend):
             finish="mxnet.nd.waitall()",
             to_numpy='{0}.asnumpy() if hasattr({0}, "asnumpy") else {0}',
             pull_back=_PULL_BACK,
+            copies_back=True,
         )
 
     def is_out_of_memory(self, error: BaseException) -> bool:

@@ -14,3 +14,4 @@ class Spelling(NamedTuple):
     to_numpy: str = "{}"  # where the library's own indexing may break too
     # Defines `pull_back(function, inputs, cotangents)`, which gives the inputs' gradients.
     pull_back: str = ""
+    copies_back: bool = False  # whether `to_numpy` takes as much memory again

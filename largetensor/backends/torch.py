@@ -211,8 +211,9 @@ class _Torch(Backend):
         if driver.is_gpu(self.device):
             setup = (f"torch.set_default_device({self.device!r})",)
             moved = f"{shared}.to({self.device!r})"
+            finish = "torch.cuda.synchronize()"
             return Spelling(
-                ("torch",), setup, moved, False, "torch.cuda.synchronize()", "{}.cpu()", _PULL_BACK
+                ("torch",), setup, moved, False, finish, "{}.cpu()", _PULL_BACK, copies_back=True
             )
         return Spelling(("torch",), from_numpy=shared, pull_back=_PULL_BACK)
 

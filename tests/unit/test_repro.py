@@ -13,6 +13,7 @@ import largetensor as lt
 from largetensor import cli
 from largetensor.backends import get_backend
 from largetensor.backends.foreign import as_numpy
+from largetensor.backends.spelling import Spelling
 from largetensor.catalog import Trait, operators
 from largetensor.engine import sizing
 from largetensor.engine.case import several
@@ -91,6 +92,17 @@ def test_every_operator_has_a_script_that_tells_right_from_wrong(name, entry):
     names["call"] = sabotaged(names["call"], backend)
     with pytest.raises(SystemExit, match="wrong at"):
         names["main"]()
+
+
+@pytest.mark.parametrize(("copies_back", "memory"), [(False, "8 MiB"), (True, "12 MiB")])
+def test_a_script_counts_unwritten_output_and_its_own_copy(monkeypatch, copies_back, memory):
+    chosen = selection("negative-flat", dtype=["int32"], seed=3)
+    case, n = chosen.case(chosen.choices[0], "physical"), 2**20
+    spelling = Spelling(copies_back=copies_back)
+    monkeypatch.setattr(type(get_backend("numpy")), "spelling", lambda *_: spelling)
+    failure = SizeOutcome("past", n, n, Verdict.WRONG, need_bytes=5 * n, dtypes=["int32"])
+    failure.unwritten, failure.mismatch = [(n // 4, n)], {"tensor": "output 0", "shape": [n]}
+    assert script_of(case, failure).startswith(f"# Needs about {memory} of real memory.")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Writes the script for one failed run."""
 
 import contextlib
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from largetensor.engine.case import Case
 from largetensor.engine.gradients.calls import Backward
 from largetensor.engine.repro.arrays import NotPortable, number
 from largetensor.engine.repro.namespace import Namespace
-from largetensor.model.dtypes import DType
+from largetensor.model.dtypes import DTYPES, ML_FLOATS, DType, parse_dtype
 from largetensor.model.nesting import leaves
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
@@ -155,6 +156,20 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
     return lines
 
 
+def _memory(case: Case, failure: SizeOutcome, array_bytes: int) -> int:
+    """What the failed run touched, what it should have written besides, and the script's copies."""
+    spelling = _spelling(case)
+    need = max(failure.need_bytes or 0, array_bytes) + array_bytes * spelling.copies
+    if not failure.mismatch:
+        return need
+    inputs = tensor_arguments(case.resolved(failure.n).arguments)
+    dtypes = [each.value.dtype for each in inputs if each.name in failure.mismatch["tensor"]]
+    dtypes = dtypes or [parse_dtype(d) for d in failure.dtypes if d in DTYPES + ML_FLOATS]
+    elements = sum(stop - start for start, stop in failure.unwritten)
+    elements += math.prod(failure.mismatch["shape"]) * spelling.copies_back
+    return need + elements * max((each.itemsize for each in dtypes), default=1)
+
+
 def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> str:
     """Exits with 0 on a correct library. `version` is the one that failed, if not this one."""
     names, backend = Namespace(), get_backend(case.settings.backend)
@@ -164,8 +179,7 @@ def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> s
     names.assignments += spelling.setup
     names.define_call(case.fn.forward.fn if isinstance(case.fn, Backward) else case.fn)
     statements = "\n".join([*_main(names, case, failure), 'print("correct")'])
-    copies = names.array_bytes * spelling.copies
-    memory = format_bytes(max(failure.need_bytes or 0, names.array_bytes) + copies)
+    memory = format_bytes(_memory(case, failure, names.array_bytes))
     is_complete = failure.verdict is Verdict.WRONG and failure.need_bytes
     header = [
         f"Needs {'about' if is_complete else 'at least'} {memory} of real memory.",
