@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core.h"
+#include "form.h"
 
 enum { WRONG = 1, REFUSED = 3 };
 
@@ -41,6 +42,10 @@ int lt_start(void);
 void lt_set_spill(const char *folder, int64_t limit);
 void lt_configure(int64_t budget, int64_t threshold, int64_t poison);
 void lt_trim(void);
+Form *lt_form_of_bytes(const uint8_t *bytes, int64_t period);
+void lt_form_release(Form *form);
+void *lt_allocate(int64_t size, Form *form);
+void lt_free(void *base);
 bool lt_read(const void *address, int64_t item, int64_t stride, int64_t count, void *out);
 bool lt_stretch(const void *address, int64_t size, Stretch *stretch);
 

@@ -17,9 +17,7 @@ typedef struct {
     int64_t base, size, written, filler, overrun;
 } RegionInfo;
 
-Form *lt_form_of_bytes(const uint8_t *bytes, int64_t period);
 Form *lt_form_of_pieces(const Piece *pieces, int64_t count, int64_t period);
-void *lt_allocate(int64_t size, Form *form);
 bool lt_describe(const void *address, RegionInfo *info);
 int lt_share_status(int descriptor);
 
@@ -59,7 +57,8 @@ static void streams(void) {
 
 /* Most chunks are as the pager guesses but for one bit, which is often near a block's edge. */
 static void near_misses(void) {
-    static const int64_t periods[] = {1, 29, 127, 4095, 5000, 29 * KIB, 128 * KIB, 300 * KIB + 8};
+    static const int64_t periods[] = {1,        29,        127,       4095,         5000,
+                                      29 * KIB, 128 * KIB, 129 * KIB, 300 * KIB + 8};
     Source source = {.state = 1};
     for (int round = 0; round < 2 * COUNT(periods); round++) {
         fill_with_noise(&source, plain, periods[round / 2]);

@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 
 #include "driver.h"
-#include "form.h"
 #include "probes.h"
 #include "values.h"
 
@@ -13,11 +12,6 @@
 #define SIZE (CHUNKS * HUGE_CHUNK)
 #define STEP (2 * KIB)
 #define READERS 6
-
-Form *lt_form_of_bytes(const uint8_t *bytes, int64_t period);
-void lt_form_release(Form *form);
-void *lt_allocate(int64_t size, Form *form);
-void lt_free(void *base);
 
 static uint8_t plain[SIZE];
 static Source source = {.state = 1};
