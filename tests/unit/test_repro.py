@@ -105,6 +105,15 @@ def test_a_script_counts_unwritten_output_and_its_own_copy(monkeypatch, copies_b
     assert script_of(case, failure).startswith(f"# Needs about {memory} of real memory.")
 
 
+def test_a_script_counts_the_wrong_tensor_and_not_one_with_a_similar_name():
+    n, chosen = 2**20, selection("negative-flat", seed=3)
+    inputs = (*[lt.virtual((4,), "float64")] * 10, lt.virtual((lt.N,), "int8"))
+    case = dataclasses.replace(chosen.case(chosen.choices[0], "physical"), inputs=inputs)
+    failure = SizeOutcome("past", n, n, Verdict.WRONG, need_bytes=5 * n)
+    failure.unwritten, failure.mismatch = [(0, n)], {"tensor": "input 10", "shape": [n]}
+    assert script_of(case, failure).startswith("# Needs about 6 MiB of real memory.")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_a_wrong_gradient_has_a_script(name, outcome_of, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 
 from largetensor.backends import get_backend
 from largetensor.backends.spelling import Spelling
-from largetensor.engine.arguments import Argument, tensor_arguments
+from largetensor.engine.arguments import Argument, Resolved, tensor_arguments
 from largetensor.engine.case import Case
 from largetensor.engine.gradients.calls import Backward
 from largetensor.engine.repro.arrays import NotPortable, number
@@ -94,13 +94,21 @@ def _backward_call(names: Namespace, case: Case, inputs: Sequence[Any]) -> list[
     ]
 
 
+def _argument_called(tensor: str, arguments: list[Argument]) -> Argument | None:
+    for each in arguments:
+        if tensor in (each.name, f"the parent of {each.name}") or tensor.endswith(
+            f" ({each.name})"
+        ):
+            return each
+    return None
+
+
 def _output(names: Namespace, tensor: str, case: Case, arguments: list[Argument]) -> list[str]:
     """Statements that set `output` to the tensor of this name."""
-    for name, _, value in arguments:
-        if tensor == name or tensor.endswith(f" ({name})"):
-            return [f"output = {names.spell(value)}"]
-        if tensor == f"the parent of {name}" and isinstance(value, Virtual):
-            return [f"output = {names.array(value.tensor.root)}"]
+    if argument := _argument_called(tensor, arguments):
+        if tensor.startswith("the parent of") and isinstance(argument.value, Virtual):
+            return [f"output = {names.array(argument.value.tensor.root)}"]
+        return [f"output = {names.spell(argument.value)}"]
     index = int(tensor.removeprefix("output "))
     lines = [_AS_LIST]
     # A buffer that the kernel hands back counts as an argument, and not as a returned value.
@@ -127,8 +135,8 @@ def _checks(mismatch: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
-    inputs, options = resolved = case.resolved(failure.n).arguments
+def _main(names: Namespace, case: Case, failure: SizeOutcome, resolved: Resolved) -> list[str]:
+    inputs, options = resolved
     arguments = list(tensor_arguments(resolved))
     for argument in {id(each.value): each for each in arguments}.values():
         _place(names, argument, case)
@@ -156,15 +164,16 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome) -> list[str]:
     return lines
 
 
-def _memory(case: Case, failure: SizeOutcome, array_bytes: int) -> int:
+def _memory(case: Case, failure: SizeOutcome, resolved: Resolved, array_bytes: int) -> int:
     """What the failed run touched, what it should have written besides, and the script's copies."""
     spelling = _spelling(case)
     need = max(failure.need_bytes or 0, array_bytes) + array_bytes * spelling.copies
     if not failure.mismatch:
         return need
-    inputs = tensor_arguments(case.resolved(failure.n).arguments)
-    dtypes = [each.value.dtype for each in inputs if each.name in failure.mismatch["tensor"]]
-    dtypes = dtypes or [parse_dtype(d) for d in failure.dtypes if d in DTYPES + ML_FLOATS]
+    if argument := _argument_called(failure.mismatch["tensor"], list(tensor_arguments(resolved))):
+        dtypes = [argument.value.dtype]
+    else:
+        dtypes = [parse_dtype(d) for d in failure.dtypes if d in DTYPES + ML_FLOATS]
     elements = sum(stop - start for start, stop in failure.unwritten)
     elements += math.prod(failure.mismatch["shape"]) * spelling.copies_back
     return need + elements * max((each.itemsize for each in dtypes), default=1)
@@ -178,8 +187,9 @@ def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> s
         names.module(module)
     names.assignments += spelling.setup
     names.define_call(case.fn.forward.fn if isinstance(case.fn, Backward) else case.fn)
-    statements = "\n".join([*_main(names, case, failure), 'print("correct")'])
-    memory = format_bytes(_memory(case, failure, names.array_bytes))
+    resolved = case.resolved(failure.n).arguments
+    statements = "\n".join([*_main(names, case, failure, resolved), 'print("correct")'])
+    memory = format_bytes(_memory(case, failure, resolved, names.array_bytes))
     is_complete = failure.verdict is Verdict.WRONG and failure.need_bytes
     header = [
         f"Needs {'about' if is_complete else 'at least'} {memory} of real memory.",
