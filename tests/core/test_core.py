@@ -108,6 +108,11 @@ def test_outputs_are_compared_without_wide_vectors_too(built):
     succeeded(built("aarch64").run("patterns", "near_misses"))
 
 
+@each_kind
+def test_a_freed_region_is_counted_until_it_is_unmapped(built, kind):
+    succeeded(built("native", kind).run("counters"))
+
+
 def test_paging_time_counts_each_moment_once(built):
     succeeded(built("native").run("patterns", "paging_time"))
 

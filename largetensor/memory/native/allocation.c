@@ -48,6 +48,8 @@ __attribute__((noinline)) void free_region(Region *region) {
     sigset_t saved;
     int saved_errno = errno;
     core_lock(&saved);
+    /* First, since a supervisor takes mapped frames that are not counted for escaped memory. */
+    region_unmap(region);
     pager_discard(region);
     region_destroy(region);
     if (settings.preloaded) pager_release_surplus(); /* a command never calls lt_trim */

@@ -75,9 +75,12 @@ void region_forget_views(Region *region) {
     }
 }
 
-void region_destroy(Region *region) {
+void region_unmap(const Region *region) {
     set_owner(region, NULL);
     munmap(region->reserved, (size_t)region->reserved_size);
+}
+
+void region_destroy(Region *region) {
     if (region->next) region->next->previous = region->previous;
     *(region->previous ? &region->previous->next : &regions) = region->next;
     free_table(region);

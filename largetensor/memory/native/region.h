@@ -44,6 +44,8 @@ extern Region *regions;
 
 /* Null when there is no address space for it. `alignment` is a power of two, up to GRANULE. */
 Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignment);
+void region_unmap(const Region *region);
+/* Of a region that is unmapped, and has no frames. */
 void region_destroy(Region *region);
 /* Those of its hints. */
 void region_forget_views(Region *region);
