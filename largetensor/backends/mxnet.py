@@ -225,6 +225,7 @@ class _MXNet(Backend):
             to_numpy='{0}.asnumpy() if hasattr({0}, "asnumpy") else {0}',
             pull_back=_PULL_BACK,
             copies_back=True,
+            stages=self.name == "mxnet_np",
         )
 
     def is_out_of_memory(self, error: BaseException) -> bool:

@@ -15,3 +15,4 @@ class Spelling(NamedTuple):
     # Defines `pull_back(function, inputs, cotangents)`, which gives the inputs' gradients.
     pull_back: str = ""
     copies_back: bool = False  # whether `to_numpy` takes as much memory again
+    stages: bool = False  # whether `from_numpy` takes as much yet again while it runs

@@ -2,6 +2,7 @@ import ast
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -23,6 +24,7 @@ from largetensor.engine.repro.script import script_of
 from largetensor.engine.trial import Trial
 from largetensor.model.dtypes import DTYPES
 from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import parse_bytes
 
 SMALL = "--boundaries=2^15,2^16"
 WRAPPING_FLIP = (
@@ -103,6 +105,20 @@ def test_a_script_counts_unwritten_output_and_its_own_copy(monkeypatch, copies_b
     failure = SizeOutcome("past", n, n, Verdict.WRONG, need_bytes=5 * n, dtypes=["int32"])
     failure.unwritten, failure.mismatch = [(n // 4, n)], {"tensor": "output 0", "shape": [n]}
     assert script_of(case, failure).startswith(f"# Needs about {memory} of real memory.")
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch", "jax", "mxnet_np", "mxnet_nd"])
+def test_a_script_states_the_memory_that_making_its_inputs_takes(python, name):
+    pytest.importorskip(name.partition("_")[0])
+    n, chosen = 2**28, selection("max-flat", backend=name, seed=3)
+    failure = SizeOutcome("past", n, n, Verdict.CRASHED, need_bytes=n)
+    script = script_of(chosen.case(chosen.choices[0], "physical"), failure)
+    stated = parse_bytes(re.match(r"# Needs at least (.*?) of", script)[1], "memory")
+    imports = "\n".join(re.findall("^import .*", script, re.MULTILINE))
+    peak = "linux.usage(os.getpid()).peak_resident"
+    lines = ["import os", "from largetensor.memory import linux", imports, f"before = {peak}"]
+    done = python("\n".join([*lines, script, f"print({peak} - before)"]))
+    assert int(done.stdout.split()[-1]) < stated + n // 2
 
 
 def test_a_script_counts_the_wrong_tensor_and_not_one_with_a_similar_name():
