@@ -24,7 +24,8 @@ def name_of(result: Result) -> str:
 def cause_of(result: Result) -> str:
     """Without the details after its colon, in which cases of one bug differ."""
     if cause := result.get("cause"):
-        return one_line(cause.partition(": ")[0])
+        candidates = cause.removeprefix("one of: ").split("; or ")
+        return one_line("; or ".join(each.partition(": ")[0] for each in candidates))
     if result["verdict"] == "passed":
         return "listed as a known failure, but passes"
     for size in result["sizes"]:

@@ -199,6 +199,17 @@ def test_the_summary_groups_by_cause_and_ends_with_the_totals():
     ]
 
 
+def test_a_cause_with_several_candidates_is_headed_by_them_all():
+    results = [
+        result("a", "wrong", cause="one of: reads wrap: from a; or a total stalls"),
+        result("b", "wrong", cause="one of: a count is cut; or never written: from b"),
+    ]
+    assert {line for line in summary(Overview({}, results)) if line.startswith("FAILED")} == {
+        "FAILED, 1 case: reads wrap; or a total stalls",
+        "FAILED, 1 case: a count is cut; or never written",
+    }
+
+
 def test_junit_has_every_verdict():
     results = [result(verdict.value, verdict.value) for verdict in Verdict]
     results += [result("known", "wrong", known=True), result("flaky", "wrong", flaky=True)]
