@@ -159,6 +159,10 @@ ENTRIES = [
             ("last_rows", (N, COLUMNS), (slice(N - 10, N, 1), slice(1, 49, 3))),
         )
     ),
+    # A slice that is in no tuple may take a shorter way through the library.
+    Entry("slice", "tail", followed(one(N), slice(N - 10, N)), lambda x, key: x[key]).but(
+        Trait.FAR
+    ),
     Entry(
         "slice_like",
         "rows",

@@ -76,6 +76,8 @@ def _read(x: Any, key: Any) -> Any:
 
 
 def _slice(x: Any, key: Any) -> Any:
+    if isinstance(key, slice):
+        return x[key]
     begin, end, step = zip(*((each.start, each.stop, each.step) for each in key), strict=True)
     return mx.nd.slice(x, begin, end, step)
 
