@@ -226,3 +226,29 @@ def test_a_count_that_stalls_is_named(outcome_of):
         boundaries=[2**24],
     )
     assert (outcome.verdict, outcome.cause[:28]) == ("wrong", "float32 count stalls at 2^24")
+
+
+@pytest.mark.parametrize(
+    ("total", "is_named"),
+    [(lambda terms: terms.cumsum()[-1], True), (lambda terms: terms[: 3 * 2**22].sum(), False)],
+    ids=["stalled", "cut_short"],
+)
+@pytest.mark.parametrize(
+    "normalised",
+    [
+        lambda x, total: np.exp(x - 4) / total(np.exp(x - 4)),
+        lambda x, total: x - 4 - np.log(total(np.exp(x - 4))),
+        lambda x, total: x / np.sqrt(total(x * x)),
+    ],
+    ids=["softmax", "log_softmax", "l2_normalize"],
+)
+def test_a_divisor_that_stalls_is_named(outcome_of, normalised, total, is_named):
+    outcome = outcome_of(
+        lambda x: normalised(x, total),
+        lt.virtual((lt.N,), "float32", lt.integers(2, 5)),
+        expect=lambda x: normalised(x, lambda terms: terms.sum()),
+        boundaries=[2**26],
+        rtol=1e-4,
+    )
+    assert [size.verdict for size in outcome.sizes] == ["passed", "wrong"]
+    assert ("float32 total stalls at 2^24" in outcome.cause) == is_named

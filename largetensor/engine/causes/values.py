@@ -29,19 +29,39 @@ def narrow_results(e: Evidence) -> Iterator[str]:
         yield "index passed through float32"
 
 
+def _is_power_of_two(values: Array, within: float) -> Array:
+    return np.asarray(np.abs(values / 2 ** np.round(np.log2(values)) - 1) < within)
+
+
+def _has_stalled_divisor(e: Evidence, exact: int) -> bool:
+    """Of a normalisation, or of its logarithm, in which every value is too large alike. An input
+    of 1, or the largest in a softmax, gives the divisor away."""
+    if e.got.dtype != np.float32:  # a narrower value is too often near a power of two by chance
+        return False
+    got, wanted = (each.astype(np.float64) for each in (e.got, e.wanted))
+    with np.errstate(all="ignore"):
+        for excess, totals in (
+            ((got / wanted)[wanted != 0], np.hstack([1 / got, got**-2.0])),
+            (np.exp(got - wanted), np.exp(-got)),
+        ):
+            if excess.size and excess.min() > 1 and excess.max() < excess.min() * (1 + 64 / exact):
+                return bool(_is_power_of_two(totals[totals >= exact], 32 / exact).any())
+    return False
+
+
 def stalled_total(e: Evidence, largest_input: int) -> Iterator[str]:
     """A float total stops at the power of two whose spacing its addends no longer reach."""
     if not is_float(e.got.dtype) or e.got.itemsize not in (2, 4):
         return
     exact, terms = 2 ** (float_info(e.got.dtype).nmant + 1), largest_input // e.size
     got, wanted = (np.abs(each[e.damaged]).astype(np.float64) for each in (e.got, e.wanted))
+    stalls = f"{e.got.dtype} total stalls at {format_count(exact)} times its addends"
     if terms <= exact < largest_input and (got == exact).all() and (wanted > exact).all():
         yield f"{e.got.dtype} count stalls at {format_count(exact)}, where adding 1 changes nothing"
     elif terms > exact and ((got > 0) & (got < wanted)).all():
         for total in (got, got * terms):
-            if (np.abs(total / 2 ** np.round(np.log2(total)) - 1) < 4 / exact).all():
-                yield (
-                    f"{e.got.dtype} total stalls at {format_count(exact)} times its addends: "
-                    f"the running sum stopped growing at {total[0]:.6g}"
-                )
+            if _is_power_of_two(total, 4 / exact).all():
+                yield f"{stalls}: the running sum stopped growing at {total[0]:.6g}"
                 return
+    elif max(e.expected.shape, default=0) > exact and _has_stalled_divisor(e, exact):
+        yield f"{stalls}: every value is divided by a sum that stopped growing"
