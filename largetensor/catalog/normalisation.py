@@ -9,7 +9,17 @@ from largetensor.catalog.forms import WIDTH, Reference, smooth_rows
 from largetensor.catalog.products import length
 from largetensor.catalog.statistics import variance
 from largetensor.catalog.unary import POSITIVE, SPREAD
-from largetensor.catalog.values import dense, followed, labels, one, peaked, small, towering, two
+from largetensor.catalog.values import (
+    cancelling,
+    dense,
+    followed,
+    labels,
+    one,
+    peaked,
+    small,
+    towering,
+    two,
+)
 from largetensor.model import closed_forms as closed
 from largetensor.model.symbols import N
 from largetensor.model.virtual import virtual
@@ -81,7 +91,7 @@ def _running(d: str) -> tuple[Any, ...]:
 
 
 _SOFTMAX = _each_axis("softmax", softmax, _logits, axis=1)
-_LAYER_NORM = _each_axis("layer_norm", _standardised, towering)
+_LAYER_NORM = _each_axis("layer_norm", _standardised, cancelling)
 
 ENTRIES = [
     *quick(_SOFTMAX[0], _LAYER_NORM[0]),
@@ -99,9 +109,9 @@ ENTRIES = [
     *_each_axis("rms_norm", _rms_norm, towering),
     *_each_axis("l2_normalize", lambda x, axis: x / length(x, axis, True), towering, axis=1),
     smooth_rows("instance_norm", one(N, 4, 256), _standardised),
-    _long("instance_norm", lambda d: (towering(d)[None, None],), _standardised),
+    _long("instance_norm", lambda d: (cancelling(d)[None, None],), _standardised),
     smooth_rows("group_norm", followed(one(N, 4, 256), 1), lambda x, _: _standardised(x, (1, 2))),
-    _long("group_norm", lambda d: (towering(d)[None, None], 1), lambda x, _: _standardised(x)),
+    _long("group_norm", lambda d: (cancelling(d)[None, None], 1), lambda x, _: _standardised(x)),
     smooth_rows(
         "batch_norm",
         _running,
@@ -109,7 +119,7 @@ ENTRIES = [
     ).but(differentiated=[0]),
     _long(
         "batch_norm",
-        lambda d: (towering(d)[None, None], None, None),
+        lambda d: (cancelling(d)[None, None], None, None),
         lambda x, *_: _standardised(x),
     ),
     smooth_rows("cosine_similarity", two(N, WIDTH), _cosine, axis=1),

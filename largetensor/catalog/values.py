@@ -78,6 +78,13 @@ def towering(dtype: str) -> Any:
     return peaked(dtype, 2**26, 2**22, turn=-1)
 
 
+def cancelling(dtype: str) -> Any:
+    """Zeros, and peaks whose mean is zero too. A mean is known only to a rounding of the highest
+    peak, which would show in anything small that it is taken from."""
+    heights = np.outer(2**26 + 2**22 * np.arange(PEAKS // 2), [1, -1]).ravel().astype(dtype)
+    return virtual((N,), dtype, constant(0)).updated(some(N, PEAKS), heights)
+
+
 def dense(dtype: str, *row: int) -> Any:
     """One-signed, so that totals grow. The tail is lower: a wrap then moves them, and one that has
     stalled stays so."""

@@ -120,3 +120,10 @@ def test_a_kernel_that_is_slow_only_when_large_gets_time_by_the_size_before(is_p
 
     case = case_of(operators()["negative"][0], boundaries="2^23,2^24", timeout="3")
     assert run_case(dataclasses.replace(case, fn=slow, is_paced=is_paced)).verdict == verdict
+
+
+def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
+    pytest.importorskip("torch")
+    cases = "layer_norm-long_axis", "group_norm-long_axis"
+    done = cli("run", *cases, "--backend=torch", "--boundaries=2^24", "--seed=1")
+    assert (done.returncode, "2 passed" in done.output) == (0, True), done.output
