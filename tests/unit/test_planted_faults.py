@@ -169,6 +169,13 @@ PLACES = lt.indices((32,), "int64", into=lt.N)
             "index passed through float32",
         ),
         (
+            lambda x: np.float32((len(x) - 2) % 2**32),
+            [FLAT],
+            lambda x: len(x) - 2,
+            {"boundaries": [2**32]},
+            "truncated to 32 bits",
+        ),
+        (
             lambda x: x.sum(axis=0),
             [lt.virtual((lt.N, 2), "float32", lt.constant(1))],
             lambda x: x.sum(axis=0),

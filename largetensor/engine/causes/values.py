@@ -19,7 +19,10 @@ def narrow_results(e: Evidence) -> Iterator[str]:
     if not is_integer(e.wanted.dtype):
         return
     for limit in word_sizes(e.limits):
-        if any(e.shows(_narrow(e.wanted, limit, signed)) for signed in (True, False)):
+        wrapped = [_narrow(e.wanted, limit, signed) for signed in (True, False)]
+        if e.got.dtype == np.float32:
+            wrapped += [faults.through_float32(each) for each in wrapped]
+        if any(map(e.shows, wrapped)):
             yield (
                 f"returned index or count truncated to {bits(limit)} bits: it wraps as a "
                 f"{bits(limit)}-bit integer does"
