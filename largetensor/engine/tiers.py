@@ -22,6 +22,7 @@ _EXTRAPOLATED_SLACK = 1.15
 # An estimate this far over the room is not worth a mocked run to refine.
 _HOPELESS = 1.3
 _SUPERLINEAR = 1.25
+_BUDGETS_OF_A_HUNGRY_PROBE = 8
 
 
 class MockedTier:
@@ -65,18 +66,25 @@ class PhysicalTier:
         except NoRoom as error:
             return skipped(size, error)
 
-    def _small_run(self, size: Size, tier: str) -> SizeOutcome:
+    def _small_run(self, size: Size, tier: str, budgets: int = 1) -> SizeOutcome:
         """One whose need is unknown, but within the budget."""
-        wanted = self._job.case.settings.budget
+        wanted = budgets * self._job.case.settings.budget
         if tier == "physical":
             wanted = max(wanted, 2 * size.tensor_bytes)
         return self._reserved_run(
             size, tier, max(LEAST_BUDGET, min(wanted, self._gate.room().room * 9 // 10))
         )
 
+    def _probe(self, size: Size) -> SizeOutcome:
+        """Without it, a need that mocked memory cannot see would be taken for nothing."""
+        run = self._small_run(size, "physical")
+        if run.verdict is Verdict.NO_ROOM:
+            return self._small_run(size, "physical", _BUDGETS_OF_A_HUNGRY_PROBE)
+        return run
+
     @functools.cached_property
     def _probed(self) -> list[tuple[int, int]]:
-        runs = ((size, self._small_run(size, "physical")) for size in self._plan.probes)
+        runs = ((size, self._probe(size)) for size in self._plan.probes)
         return [
             (_footprint(size), run.peak_bytes)
             for size, run in runs

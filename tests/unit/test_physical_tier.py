@@ -59,14 +59,15 @@ def test_the_need_is_what_the_mocked_run_touches(physical, fn, expect, copies):
     assert copies * size.n * 0.98 < size.peak_bytes <= size.need_bytes < copies * size.n + 100 * MIB
 
 
-def test_a_need_that_mocked_memory_cannot_see_is_extrapolated(physical):
+@pytest.mark.parametrize("hidden", [3, 5], ids=["probes in budget", "probe over budget"])
+def test_a_need_that_mocked_memory_cannot_see_is_extrapolated(physical, hidden):
     def kernel(x):
-        np.frombuffer(mmap.mmap(-1, 3 * x.size), np.uint8).fill(1)
+        np.frombuffer(mmap.mmap(-1, hidden * x.size), np.uint8).fill(1)
         return x.max()
 
     size = physical(kernel, X, expect=np.max, boundaries=[2**27], budget="320MiB").sizes[-1]
     assert size.verdict == "passed", size.diagnosis
-    assert 3.9 * size.n < size.peak_bytes <= size.need_bytes
+    assert (hidden + 0.9) * size.n < size.peak_bytes <= size.need_bytes
 
 
 def test_extrapolation_follows_lines_and_powers():
