@@ -21,7 +21,7 @@ def narrow_results(e: Evidence) -> Iterator[str]:
     for limit in word_sizes(e.limits):
         wrapped = [_narrow(e.wanted, limit, signed) for signed in (True, False)]
         if e.got.dtype == np.float32:
-            wrapped += [faults.through_float32(each) for each in wrapped]
+            wrapped += [faults.through_float32(w) for w in wrapped if (w != e.wanted).any()]
         if any(map(e.shows, wrapped)):
             yield (
                 f"returned index or count truncated to {bits(limit)} bits: it wraps as a "
