@@ -160,8 +160,8 @@ ENTRIES = [
         )
     ),
     # A slice that is in no tuple may take a shorter way through the library.
-    Entry("slice", "tail", followed(one(N), slice(N - 10, N)), lambda x, key: x[key]).but(
-        Trait.FAR
+    Entry(
+        "slice", "tail", followed(one(N), slice(N - 10, N)), lambda x, key: x[key], traits=Trait.FAR
     ),
     Entry(
         "slice_like",

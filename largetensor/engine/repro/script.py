@@ -164,20 +164,23 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome, resolved: Resolved
     return lines
 
 
+def _wrong_itemsize(failure: SizeOutcome, resolved: Resolved) -> int:
+    if argument := _argument_called(failure.mismatch["tensor"], list(tensor_arguments(resolved))):
+        return argument.value.dtype.itemsize
+    dtypes = [parse_dtype(d) for d in failure.dtypes if d in DTYPES + ML_FLOATS]
+    return max((each.itemsize for each in dtypes), default=1)
+
+
 def _memory(case: Case, failure: SizeOutcome, resolved: Resolved, array_bytes: int) -> int:
     """What the failed run touched, what it should have written besides, and the script's copies."""
     spelling = _spelling(case)
     need = max(failure.need_bytes or 0, array_bytes) + array_bytes * spelling.copies
+    if failure.mismatch:
+        elements = sum(stop - start for start, stop in failure.unwritten)
+        elements += math.prod(failure.mismatch["shape"]) * spelling.copies_back
+        need += elements * _wrong_itemsize(failure, resolved)
     at_start = array_bytes * (1 + spelling.copies + spelling.stages)
-    if not failure.mismatch:
-        return max(at_start, need)
-    if argument := _argument_called(failure.mismatch["tensor"], list(tensor_arguments(resolved))):
-        dtypes = [argument.value.dtype]
-    else:
-        dtypes = [parse_dtype(d) for d in failure.dtypes if d in DTYPES + ML_FLOATS]
-    elements = sum(stop - start for start, stop in failure.unwritten)
-    elements += math.prod(failure.mismatch["shape"]) * spelling.copies_back
-    return max(at_start, need + elements * max((each.itemsize for each in dtypes), default=1))
+    return max(at_start, need)
 
 
 def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> str:
