@@ -66,20 +66,22 @@ class PhysicalTier:
         except NoRoom as error:
             return skipped(size, error)
 
-    def _small_run(self, size: Size, tier: str, budgets: int = 1) -> SizeOutcome:
-        """One whose need is unknown, but within the budget."""
+    def _allowance(self, size: Size, tier: str, budgets: int = 1) -> int:
         wanted = budgets * self._job.case.settings.budget
         if tier == "physical":
             wanted = max(wanted, 2 * size.tensor_bytes)
-        return self._reserved_run(
-            size, tier, max(LEAST_BUDGET, min(wanted, self._gate.room().room * 9 // 10))
-        )
+        return max(LEAST_BUDGET, min(wanted, self._gate.room().room * 9 // 10))
+
+    def _small_run(self, size: Size, tier: str) -> SizeOutcome:
+        """One whose need is unknown, but within the budget."""
+        return self._reserved_run(size, tier, self._allowance(size, tier))
 
     def _probe(self, size: Size) -> SizeOutcome:
         """Without it, a need that mocked memory cannot see would be taken for nothing."""
         run = self._small_run(size, "physical")
-        if run.verdict is Verdict.NO_ROOM:
-            return self._small_run(size, "physical", _BUDGETS_OF_A_HUNGRY_PROBE)
+        more = self._allowance(size, "physical", _BUDGETS_OF_A_HUNGRY_PROBE)
+        if run.verdict is Verdict.NO_ROOM and more > self._allowance(size, "physical"):
+            return self._reserved_run(size, "physical", more)
         return run
 
     @functools.cached_property

@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+# How a cause lists its candidates, when the evidence fits several.
+ONE_OF, OR = "one of: ", "; or "
+
 
 class Verdict(str, enum.Enum):
     """From the most severe to the least."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from largetensor.model.outcome import ONE_OF, OR
 from largetensor.model.statuses import AS_EXPECTED, FAILED, NOTHING_RAN
 from largetensor.report.changes import Changes
 from largetensor.report.results import Result, has_failed, key_of, label_of, ran_large, state_of
@@ -24,8 +25,8 @@ def name_of(result: Result) -> str:
 def cause_of(result: Result) -> str:
     """Without the details after its colon, in which cases of one bug differ."""
     if cause := result.get("cause"):
-        candidates = cause.removeprefix("one of: ").split("; or ")
-        return one_line("; or ".join(each.partition(": ")[0] for each in candidates))
+        candidates = cause.removeprefix(ONE_OF).split(OR)
+        return one_line(OR.join(each.partition(": ")[0] for each in candidates))
     if result["verdict"] == "passed":
         return "listed as a known failure, but passes"
     for size in result["sizes"]:

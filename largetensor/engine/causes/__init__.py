@@ -9,6 +9,7 @@ from largetensor.engine.causes.values import narrow_results, stalled_total
 from largetensor.engine.causes.writes import missing_writes, truncated_shape, wrapped_writes
 from largetensor.engine.comparison import Comparison
 from largetensor.model.nesting import leaves
+from largetensor.model.outcome import ONE_OF, OR
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
@@ -29,7 +30,7 @@ def _readable(inputs: Sequence[Virtual]) -> list[Tensor]:
 def find_misreading(comparison: Comparison, limits: Sequence[int], origin: Origin) -> str:
     """Like `find_cause`, but of faults in reading alone."""
     tensors = _readable(_virtuals(origin))
-    return "; or ".join(faulty_reads(Evidence(comparison, limits, origin), origin, tensors))
+    return OR.join(faulty_reads(Evidence(comparison, limits, origin), origin, tensors))
 
 
 def find_cause(comparison: Comparison, limits: Sequence[int], origin: Origin | None = None) -> str:
@@ -49,4 +50,4 @@ def find_cause(comparison: Comparison, limits: Sequence[int], origin: Origin | N
         found += stalled_total(e, max(math.prod(each.shape) for each in inputs))
         found += faulty_reads(e, origin, tensors)
     found = list(dict.fromkeys([*found, *filter(None, [missing])]))
-    return ("one of: " if len(found) > 1 else "") + "; or ".join(found)
+    return (ONE_OF if len(found) > 1 else "") + OR.join(found)
