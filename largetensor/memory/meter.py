@@ -1,10 +1,13 @@
 """The peak real memory of a process and its descendants together."""
 
 import threading
+import time
 
 from largetensor.memory.system import host
 
 _SAMPLE_SECONDS = 0.1
+# The slower figure walks every page table, and the pager waits for it.
+_PAUSE_OVER_COST = 100
 
 
 def real_memory(pid: int) -> int:
@@ -35,5 +38,8 @@ class PeakMeter:
 
     def _watch(self) -> None:
         descendants = host().descendants(self._pid)
-        while not self._stopped.wait(_SAMPLE_SECONDS):
-            self.peak = max(self.peak, sum(map(real_memory, [self._pid, *descendants.now()])))
+        cost = 0.0
+        while not self._stopped.wait(max(_SAMPLE_SECONDS, _PAUSE_OVER_COST * cost)):
+            start, processes = time.thread_time(), [self._pid, *descendants.now()]
+            self.peak = max(self.peak, sum(map(real_memory, processes)))
+            cost = (time.thread_time() - start) / len(processes)
