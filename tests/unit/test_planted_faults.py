@@ -259,3 +259,70 @@ def test_a_divisor_that_stalls_is_named(outcome_of, normalised, total, is_named)
     )
     assert [size.verdict for size in outcome.sizes] == ["passed", "wrong"]
     assert ("float32 total stalls at 2^24" in outcome.cause) == is_named
+
+
+def one_at_a_time(terms, axis):
+    return np.cumsum(terms, axis).take([-1], axis)
+
+
+def cut_short(terms, axis):
+    kept = np.split(terms, [3 * 2**22], axis)[0]
+    return kept.sum(axis, "float64", keepdims=True)
+
+
+def variance(x, axis, total):
+    mean = (total(x, axis) / np.float64(x.shape[axis])).astype("float32")
+    return total(np.square(x - mean), axis) / np.float64(x.shape[axis])
+
+
+@pytest.mark.parametrize(
+    ("name", "reduced", "shape", "axis"),
+    [
+        ("variance", variance, (lt.N, 2), 0),
+        ("standard deviation", lambda *args: variance(*args) ** 0.5, (2, lt.N), 1),
+        ("norm", lambda x, axis, total: total(x * x, axis) ** 0.5, (lt.N,), 0),
+    ],
+)
+@pytest.mark.parametrize("total", [one_at_a_time, cut_short])
+def test_a_stall_inside_an_operator_is_named(outcome_of, name, reduced, shape, axis, total):
+    def exactly(terms, axis):
+        return terms.sum(axis, "float64", keepdims=True)
+
+    outcome = outcome_of(
+        lambda x: reduced(x, axis, total).astype("float32").sum(axis),
+        lt.virtual(shape, "float32", lt.integers(2, 5)),
+        expect=lambda x: reduced(x, axis, exactly).astype("float32").sum(axis),
+        boundaries=[2**24 * len(shape)],
+        rtol=1e-4,
+    )
+    assert [size.verdict for size in outcome.sizes] == ["passed", "wrong"], outcome.diagnosis
+    assert outcome.cause.endswith(f"one at a time gives this {name}") == (total is one_at_a_time)
+    assert ("stalls" in outcome.cause) == (total is one_at_a_time)
+
+
+def centres_in_float32(count):
+    return np.minimum((np.arange(count, dtype="float32") + 0.5).astype("int32"), count - 1)
+
+
+def far_back_past_2_23(count):
+    places = np.arange(count, dtype="int32")
+    return places - (places >= 2**23) * (places % 2) * 1000
+
+
+@pytest.mark.parametrize(
+    ("places", "pattern", "is_named"),
+    [
+        (centres_in_float32, lt.integers(-100, 100), True),
+        (far_back_past_2_23, lt.integers(-100, 100), False),
+        (far_back_past_2_23, lt.integers(0, 2), False),
+    ],
+)
+def test_positions_worked_out_in_float32_are_named(outcome_of, places, pattern, is_named):
+    outcome = outcome_of(
+        lambda x: x[places(x.size)],
+        lt.virtual((lt.N,), "int8", pattern),
+        expect=lambda x: x,
+        boundaries=[2**24],
+    )
+    assert outcome.verdict == "wrong"
+    assert outcome.cause.startswith("index passed through float32") == is_named, outcome.diagnosis

@@ -1,0 +1,87 @@
+"""Reductions that keep one running float total, confirmed by adding the input up in that way."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from largetensor.engine.causes.evidence import Evidence
+from largetensor.model.dtypes import Array, float_info, is_float
+from largetensor.model.quantities import format_count
+from largetensor.model.tensor import Tensor
+
+_BLOCK = 2**20
+_MOST_TERMS = 2**28  # a total that still grows after so many is not followed further
+
+_Read = Callable[[int, int], Array]
+
+
+def _lines(tensor: Tensor, shape: Sequence[int], at: Sequence[int]) -> Iterator[_Read]:
+    """The elements that each possible reduction to `shape` takes into its output `at`."""
+    if math.prod(shape) == 1:
+        yield lambda start, stop: tensor.at_flat(np.arange(start, stop))
+        return
+    for d in range(tensor.ndim):
+        before, after = tensor.shape[:d], tensor.shape[d + 1 :]
+        if tuple(shape) in ((*before, *after), (*before, 1, *after)):
+            fixed = [range(i, i + 1) for i in (*at[:d], *at[len(at) - len(after) :])]
+
+            def read(start: int, stop: int, d: int = d, fixed: list[range] = fixed) -> Array:
+                return tensor.grid(*fixed[:d], range(start, stop), *fixed[d:]).reshape(-1)
+
+            yield read
+
+
+def _running_total(read: _Read, terms: int, addends: Callable[[Array], Array]) -> Array | None:
+    total = addends(read(0, 1))
+    for start in range(1, min(terms, _MOST_TERMS), _BLOCK):
+        block = addends(read(start, min(start + _BLOCK, terms)))
+        before, total = total, np.concatenate((total, block)).cumsum()[-1:]
+        if total == before:
+            return total
+    return total if terms <= _MOST_TERMS else None
+
+
+def _results(read: _Read, terms: int) -> Iterator[tuple[str, Array]]:
+    if (total := _running_total(read, terms, lambda x: x)) is not None:
+        mean = (total.astype(np.float64) / terms).astype(total.dtype)
+        yield "sum", total
+        yield "mean", mean
+        if (spread := _running_total(read, terms, lambda x: np.square(x - mean))) is not None:
+            variance = spread.astype(np.float64) / terms
+            yield "variance", variance
+            yield "standard deviation", np.sqrt(variance)
+    if (squares := _running_total(read, terms, np.square)) is not None:
+        yield "norm", np.sqrt(squares)
+
+
+def _reproduced(e: Evidence, tensor: Tensor, sample: int) -> set[str]:
+    at = e.comparison.layout.coordinates(int(e.places[sample]))
+    got = e.got[sample : sample + 1]
+    with np.errstate(all="ignore"):
+        return {
+            name
+            for read in _lines(tensor, e.comparison.shape, at)
+            for name, value in _results(read, tensor.size // e.size)
+            if e.comparison.accepts(got, value.astype(got.dtype)).all()
+        }
+
+
+def running_total(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
+    """Finds a stall that the output does not show by itself, as that of a variance's mean."""
+    damaged = np.flatnonzero(e.damaged)
+    if not is_float(e.got.dtype) or e.got.itemsize not in (2, 4) or not damaged.size:
+        return
+    exact = 2 ** (float_info(e.got.dtype).nmant + 1)
+    for tensor in inputs:
+        if tensor.dtype != e.got.dtype or tensor.size // e.size <= exact:
+            continue
+        names = _reproduced(e, tensor, damaged[0])
+        if names and damaged.size > 1:
+            names &= _reproduced(e, tensor, damaged[-1])
+        if names:
+            yield (
+                f"{e.got.dtype} total stalls at {format_count(exact)} times its addends: adding "
+                f"them one at a time gives this {min(names)}"
+            )
+            return
