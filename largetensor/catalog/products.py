@@ -8,6 +8,7 @@ from largetensor.catalog.entry import Entry, Inputs, Trait
 from largetensor.catalog.forms import WIDTH, Reference, rows, sliding, smooth_rows
 from largetensor.catalog.values import (
     dense,
+    dense_powers,
     filled,
     followed,
     one,
@@ -100,7 +101,7 @@ ENTRIES = [
     smooth_rows("cross", two(N, 3)),
     smooth_rows("matrix_power", followed(one(*_MATRICES), 2)),
     _long("norm", lambda d: (towering(d),), length, axis=0),
-    _long("norm", lambda d: (dense(d),), length, axis=0).but(variant="long_axis_dense"),
+    _long("norm", lambda d: (dense_powers(d),), length, axis=0).but(variant="long_axis_dense"),
     smooth_rows("norm", one(N, WIDTH), length, axis=1),
     smooth_rows("matrix_norm", one(*_MATRICES), lambda x: length(x, (1, 2))),
     _long("pdist", _far_apart, _pairs),

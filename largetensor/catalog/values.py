@@ -91,6 +91,12 @@ def dense(dtype: str, *row: int) -> Any:
     return virtual((N, *row), dtype, integers(2, 4)).updated(slice(N - _TAIL, None), 1)
 
 
+def dense_powers(dtype: str) -> Any:
+    """`dense` in powers of two. A length is often summed as the squares of shares of the largest
+    value, and those of other numbers would round."""
+    return (2 ** (dense("int8") - 1)).astype(dtype)
+
+
 def banded(dtype: str) -> Any:
     """Low values, high ones, and in the tail those between, where the median then lies."""
     half = (N - _TAIL) // 2

@@ -127,3 +127,12 @@ def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
     cases = "layer_norm-long_axis", "group_norm-long_axis"
     done = cli("run", *cases, "--backend=torch", "--boundaries=2^24", "--seed=1")
     assert (done.returncode, "2 passed" in done.output) == (0, True), done.output
+
+
+def test_a_length_summed_in_shares_of_the_largest_value_is_no_failure():
+    def length(x):
+        return x.max() * np.sqrt(np.cumsum(np.square(x / x.max()))[-1])
+
+    (entry,) = (each for each in operators()["norm"] if each.variant == "long_axis_dense")
+    outcome = run_case(dataclasses.replace(case_of(entry, boundaries="2^17"), fn=length))
+    assert outcome.verdict == "passed", outcome.diagnosis
