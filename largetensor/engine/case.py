@@ -116,7 +116,7 @@ class Case:
     boundaries: Sequence[int | Under] = BOUNDARIES
     n: Sequence[int] = ()
     follows_hidden_buffers: bool = False
-    is_paced: bool = False  # a kernel that is slow when small gets more than the timeout
+    is_paced: bool = False  # a kernel that is slow when small, or advances, outlasts the timeout
     rtol: float | None = None
     atol: float | None = None
     is_approximate: bool = False  # the kernel takes many rounded steps, so `expect` is only near

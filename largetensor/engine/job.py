@@ -61,7 +61,8 @@ class Job:
         likely = self._seconds_per_element * size.elements if is_mocked else math.inf
         paced = min(_PATIENCE * self._pace * size.elements, _LONGEST_SECONDS)
         timeout = max(self.case.settings.timeout, round(paced))
-        watchdog = Watchdog(timeout, allowed, is_mocked, likely)
+        advance = _LONGEST_SECONDS if self.case.is_paced else 0
+        watchdog = Watchdog(timeout, allowed, is_mocked, likely, advance)
         request = Request(self._packed, size, tier, allowed, device=device)
         answer = self._worker.ask(request, watchdog, self.case.limits)
         if not isinstance(answer, Failure):

@@ -27,10 +27,16 @@ _COMPILER = re.compile(r"cc1|cc1plus|lto1|as|ld(\.\w+)?|clang(\+\+)?(-\d+)?")
 
 class Watchdog:
     def __init__(
-        self, timeout: float, allowed: int, is_mocked: bool, likely_seconds: float = math.inf
+        self,
+        timeout: float,
+        allowed: int,
+        is_mocked: bool,
+        likely_seconds: float = math.inf,
+        longest_advance: float = 0,
     ) -> None:
-        """`likely_seconds` is what the call should take, by a smaller size that passed."""
-        self._likely_seconds = likely_seconds
+        """`likely_seconds` is what the call should take, by a smaller size that passed. For its
+        first `longest_advance` seconds, the timeout runs from when it last reached new memory."""
+        self._likely_seconds, self._longest_advance = likely_seconds, longest_advance
         self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
         self._host, self._gauge = host(), room.Gauge()
         self._status = core.Status()  # there may be no worker to attach
@@ -67,6 +73,7 @@ class Watchdog:
     def enter(self, phase: Preparing | Calling | Resumed) -> None:
         self._phase, self._phase_start, self._next_look = phase, time.monotonic(), 0.0
         self._paging_start = self._status.paging_ns
+        self._reached, self._reached_after = self._status.peak_touched_bytes, 0.0
         if isinstance(phase, Calling):
             self.call = phase.call or self.call
         if isinstance(phase, Preparing):
@@ -134,6 +141,11 @@ class Watchdog:
             return f"{reached}, while evaluating the inputs or the expectation: keep those virtual"
         return f"{reached}: {escaped('a subprocess')}. Raise the budget, or use the physical tier"
 
+    def _is_advancing(self, seconds: float) -> bool:
+        if self._status.peak_touched_bytes > self._reached:
+            self._reached, self._reached_after = self._status.peak_touched_bytes, seconds
+        return seconds < min(self._reached_after + self._timeout, self._longest_advance)
+
     def _overtime(self, seconds: float) -> Failure | None:
         if not isinstance(self._phase, Calling):
             limit = max(_LEAST_OWN_SECONDS, _PAGING_ALLOWANCE * self._timeout)
@@ -144,7 +156,7 @@ class Watchdog:
         paging = (self._status.paging_ns - self._paging_start) / 1e9
         # A loop that strides through its tensors for good spends nearly all its time paging.
         is_overdue = seconds > max(self._timeout, _OVERDUE * self._likely_seconds)
-        if seconds - paging > self._timeout or is_overdue:
+        if not self._is_advancing(seconds) and (seconds - paging > self._timeout or is_overdue):
             return Failure(
                 Verdict.ERROR if self._phase.is_slice else Verdict.TIMEOUT,
                 f"the call did not return within the time limit of {self._timeout:g} s",

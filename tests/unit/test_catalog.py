@@ -122,6 +122,23 @@ def test_a_kernel_that_is_slow_only_when_large_gets_time_by_the_size_before(is_p
     assert run_case(dataclasses.replace(case, fn=slow, is_paced=is_paced)).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("is_paced", "wraps", "verdict"),
+    [(True, False, "passed"), (True, True, "timeout"), (False, False, "timeout")],
+)
+def test_a_kernel_that_still_reaches_new_memory_is_not_stopped(is_paced, wraps, verdict):
+    def slow(x):
+        out, start = np.empty_like(x), 0
+        while start < x.size:
+            np.negative(x[start : start + 2**23], out=out[start : start + 2**23])
+            time.sleep(0.15 if x.size > 2**26 else 0)
+            start = (start + 2**23) % (2**25 if wraps else 2**32)
+        return out
+
+    case = case_of(operators()["negative"][0], "int8", boundaries="2^27", timeout="1.5")
+    assert run_case(dataclasses.replace(case, fn=slow, is_paced=is_paced)).verdict == verdict
+
+
 def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
     pytest.importorskip("torch")
     cases = "layer_norm-long_axis", "group_norm-long_axis"
