@@ -182,6 +182,13 @@ PLACES = lt.indices((32,), "int64", into=lt.N)
             {"boundaries": [2**26]},
             "float32 total stalls at 2^24",
         ),
+        (
+            lambda x: np.sqrt(np.square(x).sum(axis=0).sum()),
+            [lt.virtual((lt.N, 2), "float32", lt.constant(1))],
+            lambda x: np.sqrt(np.square(x).sum()),
+            {"boundaries": [2**26]},
+            "the running sum stopped growing at 3.35544e+07",
+        ),
     ],
 )
 def test_other_shapes_of_the_same_faults(outcome_of, fn, inputs, expect, options, cause):

@@ -62,7 +62,7 @@ def stalled_total(e: Evidence, largest_input: int) -> Iterator[str]:
     if terms <= exact < largest_input and (got == exact).all() and (wanted > exact).all():
         yield f"{e.got.dtype} count stalls at {format_count(exact)}, where adding 1 changes nothing"
     elif terms > exact and ((got > 0) & (got < wanted)).all():
-        for total in (got, got * terms):
+        for total in (got, got * terms, got**2, got**2 * terms):  # the last two are under a root
             if _is_power_of_two(total, 4 / exact).all():
                 yield f"{stalls}: the running sum stopped growing at {total[0]:.6g}"
                 return
