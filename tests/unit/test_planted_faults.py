@@ -307,6 +307,25 @@ def test_a_stall_inside_an_operator_is_named(outcome_of, name, reduced, shape, a
     assert ("stalls" in outcome.cause) == (total is one_at_a_time)
 
 
+@pytest.mark.parametrize("total", [one_at_a_time, cut_short])
+def test_a_standardisation_whose_totals_stall_is_named(outcome_of, total):
+    def standardised(x, total):
+        count = np.float64(x.size)
+        centred = x - (total(x) / count).astype("float32")
+        return centred / ((total(np.square(centred)) / count + 1e-5) ** 0.5).astype("float32")
+
+    outcome = outcome_of(
+        lambda x: standardised(x, lambda terms: total(terms, 0)),
+        lt.virtual((lt.N,), "float32", lt.integers(2, 5)),
+        expect=lambda x: standardised(x, lambda terms: terms.sum(0, "float64", keepdims=True)),
+        boundaries=[2**26],
+        rtol=1e-3,
+        atol=1e-3,
+    )
+    assert [size.verdict for size in outcome.sizes] == ["passed", "wrong"], outcome.diagnosis
+    assert ("float32 total stalls" in outcome.cause) == (total is one_at_a_time)
+
+
 def centres_in_float32(count):
     return np.minimum((np.arange(count, dtype="float32") + 0.5).astype("int32"), count - 1)
 

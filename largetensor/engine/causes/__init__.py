@@ -7,7 +7,7 @@ from largetensor.engine.causes.evidence import Evidence, Origin
 from largetensor.engine.causes.positions import rounded_positions
 from largetensor.engine.causes.reads import faulty_reads, holds_if_misread
 from largetensor.engine.causes.running import running_total
-from largetensor.engine.causes.values import narrow_results, stalled_total
+from largetensor.engine.causes.values import narrow_results, stalled_moments, stalled_total
 from largetensor.engine.causes.writes import missing_writes, truncated_shape, wrapped_writes
 from largetensor.engine.comparison import Comparison
 from largetensor.model.nesting import leaves
@@ -51,9 +51,10 @@ def find_cause(comparison: Comparison, limits: Sequence[int], origin: Origin | N
     if origin and tensors and not (missing and comparison.damage.unwritten.count > _FEW):
         found += stalled_total(e, max(math.prod(each.shape) for each in inputs))
         found += faulty_reads(e, origin, tensors)
-        found = found or [
-            *running_total(e, [each.tensor for each in inputs]),
-            *rounded_positions(e),
-        ]
+        if not found:
+            given = [each.tensor for each in inputs]
+            found += stalled_moments(e, given)
+            found += running_total(e, given)
+            found += rounded_positions(e)
     found = list(dict.fromkeys([*found, *filter(None, [missing])]))
     return (ONE_OF if len(found) > 1 else "") + OR.join(found)

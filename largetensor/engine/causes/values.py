@@ -1,6 +1,6 @@
 """Faults that hold a result in too narrow a type."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from largetensor.engine.causes.evidence import Evidence, bits, word_sizes
 from largetensor.model import faults
 from largetensor.model.dtypes import Array, float_info, is_float, is_integer
 from largetensor.model.quantities import format_count
+from largetensor.model.tensor import Tensor
 
 
 def _narrow(values: Array, limit: int, signed: bool) -> Array:
@@ -68,3 +69,26 @@ def stalled_total(e: Evidence, largest_input: int) -> Iterator[str]:
                 return
     elif max(e.expected.shape, default=0) > exact and _has_stalled_divisor(e, exact):
         yield f"{stalls}: every value is divided by a sum that stopped growing"
+
+
+def stalled_moments(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
+    """A standardised output is a line through its input, whose slope gives away the sum of the
+    squares that it was divided by."""
+    terms, exact = max(e.expected.shape, default=0), faults.FLOAT32_INTEGERS
+    if e.got.dtype != np.float32 or terms <= exact or not np.isfinite(e.got).all():
+        return
+    for tensor in inputs:
+        if tensor.shape != e.comparison.shape or not is_float(tensor.dtype):
+            continue
+        x = e.comparison.layout.aligned(tensor).at_flat(e.places).astype(np.float64)
+        if not np.isfinite(x).all() or np.unique(x).size < 3:  # a line fits any two values
+            continue
+        slope, offset = np.polyfit(x, e.got.astype(np.float64), 1)
+        fits = slope > 0 and e.shows((slope * x + offset).astype(np.float32))
+        # Loosely, for the epsilon that libraries add to a variance.
+        if fits and _is_power_of_two(terms / slope**2, 1e-4):
+            yield (
+                f"float32 total stalls at {format_count(exact)} times its addends: every value "
+                "is standardised by a sum of squares that stopped growing"
+            )
+            return
