@@ -228,6 +228,13 @@ class _MXNet(Backend):
             stages=self.name == "mxnet_np",
         )
 
+    def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:
+        # The operators of `mx.nd` are generated: they have no source, and name no real module.
+        name = getattr(value, "__name__", "")
+        if getattr(mx.nd, name, None) is value:
+            return f"{spell(mx)}.nd.{name}"
+        return None
+
     def is_out_of_memory(self, error: BaseException) -> bool:
         told = str(error)
         return super().is_out_of_memory(error) or "Failed to allocate CPU Memory" in told
