@@ -89,7 +89,8 @@ _TABLE: Table = {
     "cumprod": lambda x, **options: jnp.cumprod(x, **options),
     "cummax": lambda x, axis: lax.cummax(x, axis),
     "cummin": lambda x, axis: lax.cummin(x, axis),
-    "logcumsumexp": lambda x, axis: lax.cumlogsumexp(x, axis),
+    # Compiled whole, as `jnp.cumsum` is: step by step, its gradient keeps 250 MiB of code a shape.
+    "logcumsumexp": lambda x, axis: jax.jit(lax.cumlogsumexp, static_argnums=1)(x, axis),
     "topk": _top,
     "kthvalue": lambda x, k, axis: jnp.partition(x, k, axis).take(k, axis),
     "ascontiguousarray": lambda x: x,  # its arrays have no other layout
