@@ -54,6 +54,52 @@ static void masks(void) {
     CHECK(calls == 1);
 }
 
+/* With the stack register in the middle of some data, as in oneDNN's matrix products. */
+static void *touch_from_data(void *place) {
+    enum { HALF = 32 * 1024 };
+    _Alignas(16) static char data[2 * HALF];
+    memset(data, 7, sizeof data);
+#ifdef __x86_64__
+    __asm__ volatile("xchg %0, %%rsp; movb $1, (%1); xchg %0, %%rsp"
+                     : "+&r"((char *){data + HALF})
+                     : "r"(place)
+                     : "memory");
+#else
+    __asm__ volatile("mov x9, sp; mov sp, %0; strb %w2, [%1]; mov sp, x9"
+                     :
+                     : "r"(data + HALF), "r"(place), "r"(1)
+                     : "x9", "memory");
+#endif
+    CHECK(all(data, sizeof data, 7) && *(char *)place == 1);
+    return place;
+}
+
+static void *leave_early(void *answer) { pthread_exit(answer); }
+
+static void *joined(void *(*function)(void *), void *argument) {
+    pthread_t thread;
+    void *answer;
+    TRY(pthread_create(&thread, NULL, function, argument) == 0);
+    TRY(pthread_join(thread, &answer) == 0);
+    return answer;
+}
+
+static int mapping_count(void) {
+    int lines = 0;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    for (int letter; (letter = fgetc(maps)) != EOF;) lines += letter == '\n';
+    fclose(maps);
+    return lines;
+}
+
+static void borrowed_stacks(void) {
+    touch_from_data(block);
+    CHECK(joined(touch_from_data, block + SIZE / 2) == block + SIZE / 2);
+    int before = mapping_count();
+    for (int i = 0; i < 200; i++) CHECK(joined(leave_early, block) == block);
+    CHECK(mapping_count() < before + 100);
+}
+
 static int ending_of(void (*crash)(void)) {
     int ending;
     pid_t child = fork();
@@ -110,6 +156,7 @@ int main(int count, char **arguments) {
     block = allocated(SIZE);
     SCENARIO(interrupts);
     SCENARIO(masks);
+    SCENARIO(borrowed_stacks);
     SCENARIO(crashes);
     return 2;
 }

@@ -12,6 +12,7 @@ int install_allocation_hooks(void);
 int install_io_hooks(void);
 int install_mapping_hooks(void);
 int install_descriptor_hooks(void);
+int install_thread_hooks(void);
 /* Makes the system's report of its memory read as this file does. */
 int install_memory_report_hooks(const char *report);
 

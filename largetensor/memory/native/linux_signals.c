@@ -52,6 +52,8 @@ int os_install_signal_hooks(void) {
     static const Hook hooks[] = {HOOK(sigaction), HOOK(signal), HOOK(pthread_sigmask),
                                  HOOK(sigprocmask)};
     static int error = -1;
-    if (error < 0 && (error = redirect(hooks, COUNT(hooks))) == 0) signals_are_hooked();
-    return error;
+    if (error >= 0) return error;
+    if ((error = redirect(hooks, COUNT(hooks))) != 0) return error;
+    signals_are_hooked();
+    return error = install_thread_hooks();
 }

@@ -1,0 +1,71 @@
+/* A stack for the fault handler in each thread. A kernel may point its stack register at its data,
+ * as oneDNN's AVX2 matrix product does, and a signal would then write over what lies below. */
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "linux_hooks.h"
+
+/* The handlers behind the core's run on it too. Only the pages that are used take memory. */
+#define STACK_BYTES (256 * 1024)
+#define GUARD_BYTES (64 * 1024)
+
+typedef struct {
+    uint8_t guard[GUARD_BYTES], stack[STACK_BYTES];
+    void *(*function)(void *);
+    void *argument;
+} Thread;
+
+static pthread_key_t own_thread;
+
+static Thread *thread_create(void) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
+    Thread *thread = mmap(NULL, sizeof *thread, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (thread == MAP_FAILED) return NULL;
+    if (mprotect(thread->guard, GUARD_BYTES, PROT_NONE) == 0) return thread;
+    munmap(thread, sizeof *thread);
+    return NULL;
+}
+
+static void thread_destroy(void *data) {
+    Thread *thread = data;
+    stack_t current, none = {.ss_flags = SS_DISABLE};
+    bool in_use = sigaltstack(NULL, &current) == 0 && current.ss_sp == thread->stack;
+    /* That is refused when the thread ends inside a handler, and so still stands on the stack. */
+    if (!in_use || sigaltstack(&none, NULL) == 0) munmap(thread, sizeof *thread);
+}
+
+/* A thread that has a stack for signals keeps it. */
+static void thread_adopt(Thread *thread) {
+    stack_t current, own = {.ss_sp = thread->stack, .ss_size = STACK_BYTES};
+    if (sigaltstack(NULL, &current) == 0 && current.ss_flags & SS_DISABLE) sigaltstack(&own, NULL);
+    pthread_setspecific(own_thread, thread);
+}
+
+static void *thread_main(void *data) {
+    Thread *thread = data;
+    thread_adopt(thread);
+    return thread->function(thread->argument);
+}
+
+static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes,
+                                 void *(*function)(void *), void *argument) {
+    Thread *thread = thread_create();
+    if (!thread) return EAGAIN;
+    thread->function = function;
+    thread->argument = argument;
+    int error = pthread_create(id, attributes, thread_main, thread);
+    if (error) munmap(thread, sizeof *thread);
+    return error;
+}
+
+int install_thread_hooks(void) {
+    static const Hook hooks[] = {HOOK(pthread_create)};
+    int error = pthread_key_create(&own_thread, thread_destroy);
+    if (error) return error;
+    Thread *thread = thread_create();
+    if (!thread) return ENOMEM;
+    thread_adopt(thread);
+    return redirect(hooks, COUNT(hooks));
+}
