@@ -144,7 +144,9 @@ class Watchdog:
     def _is_advancing(self, seconds: float) -> bool:
         if self._status.peak_touched_bytes > self._reached:
             self._reached, self._reached_after = self._status.peak_touched_bytes, seconds
-        return seconds < min(self._reached_after + self._timeout, self._longest_advance)
+        # A second pass over its memory may take as long as the first.
+        grace = max(self._timeout, self._reached_after)
+        return seconds < min(self._reached_after + grace, self._longest_advance)
 
     def _overtime(self, seconds: float) -> Failure | None:
         if not isinstance(self._phase, Calling):

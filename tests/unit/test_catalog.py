@@ -133,6 +133,7 @@ def test_a_kernel_that_still_reaches_new_memory_is_not_stopped(is_paced, wraps, 
             np.negative(x[start : start + 2**23], out=out[start : start + 2**23])
             time.sleep(0.15 if x.size > 2**26 else 0)
             start = (start + 2**23) % (2**25 if wraps else 2**32)
+        time.sleep(1.7 if x.size > 2**26 else 0)
         return out
 
     case = case_of(operators()["negative"][0], "int8", boundaries="2^27", timeout="1.5")

@@ -183,6 +183,13 @@ PLACES = lt.indices((32,), "int64", into=lt.N)
             "float32 total stalls at 2^24",
         ),
         (
+            lambda x: x.sum(dtype="int16") / x.size,
+            [lt.virtual((lt.N,), "int8", lt.integers(1, 3))],
+            lambda x: x.mean(),
+            {"boundaries": [2**15, 2**16]},
+            "total truncated to 16 bits",
+        ),
+        (
             lambda x: np.sqrt(np.square(x).sum(axis=0).sum()),
             [lt.virtual((lt.N, 2), "float32", lt.constant(1))],
             lambda x: np.sqrt(np.square(x).sum()),

@@ -7,7 +7,12 @@ from largetensor.engine.causes.evidence import Evidence, Origin
 from largetensor.engine.causes.positions import rounded_positions
 from largetensor.engine.causes.reads import faulty_reads, holds_if_misread
 from largetensor.engine.causes.running import running_total
-from largetensor.engine.causes.values import narrow_results, stalled_moments, stalled_total
+from largetensor.engine.causes.values import (
+    narrow_results,
+    narrow_total,
+    stalled_moments,
+    stalled_total,
+)
 from largetensor.engine.causes.writes import missing_writes, truncated_shape, wrapped_writes
 from largetensor.engine.comparison import Comparison
 from largetensor.model.nesting import leaves
@@ -53,6 +58,7 @@ def find_cause(comparison: Comparison, limits: Sequence[int], origin: Origin | N
         found += faulty_reads(e, origin, tensors)
         if not found:
             given = [each.tensor for each in inputs]
+            found += narrow_total(e, given)
             found += stalled_moments(e, given)
             found += running_total(e, given)
             found += rounded_positions(e)

@@ -1,5 +1,6 @@
 """Faults that hold a result in too narrow a type."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -31,6 +32,18 @@ def narrow_results(e: Evidence) -> Iterator[str]:
             return
     if e.shows(faults.through_float32(e.wanted)):
         yield "index passed through float32"
+
+
+def narrow_total(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
+    """Of a mean of integers."""
+    counts = {each.size // e.size for each in inputs if is_integer(each.dtype)}
+    if not is_float(e.wanted.dtype) or not np.isfinite(e.wanted).all():
+        return
+    for terms, limit in itertools.product(counts - {0, 1}, word_sizes(e.limits)):
+        totals = np.round(e.wanted.astype(np.float64) * terms)
+        if any(e.shows(_narrow(totals, limit, signed) / terms) for signed in (True, False)):
+            yield f"total truncated to {bits(limit)} bits: it wraps before it is divided"
+            return
 
 
 def _is_power_of_two(values: Array, within: float) -> Array:
