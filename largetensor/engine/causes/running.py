@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from largetensor.engine.causes.evidence import Evidence
-from largetensor.model.dtypes import Array, float_info, is_float
-from largetensor.model.quantities import format_count
+from largetensor.engine.causes.values import exact_count, stall_cause
+from largetensor.model.dtypes import Array, is_float
 from largetensor.model.tensor import Tensor
 
 _BLOCK = 2**20
@@ -72,7 +72,7 @@ def running_total(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
     damaged = np.flatnonzero(e.damaged)
     if not is_float(e.got.dtype) or e.got.itemsize not in (2, 4) or not damaged.size:
         return
-    exact = 2 ** (float_info(e.got.dtype).nmant + 1)
+    exact = exact_count(e.got.dtype)
     for tensor in inputs:
         if tensor.dtype != e.got.dtype or tensor.size // e.size <= exact:
             continue
@@ -80,8 +80,5 @@ def running_total(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
         if names and damaged.size > 1:
             names &= _reproduced(e, tensor, damaged[-1])
         if names:
-            yield (
-                f"{e.got.dtype} total stalls at {format_count(exact)} times its addends: adding "
-                f"them one at a time gives this {min(names)}"
-            )
+            yield stall_cause(e.got.dtype, f"adding them one at a time gives this {min(names)}")
             return

@@ -7,7 +7,7 @@ import numpy as np
 
 from largetensor.engine.causes.evidence import Evidence, bits, word_sizes
 from largetensor.model import faults
-from largetensor.model.dtypes import Array, float_info, is_float, is_integer
+from largetensor.model.dtypes import Array, DType, float_info, is_float, is_integer
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor
 
@@ -46,6 +46,15 @@ def narrow_total(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
             return
 
 
+def exact_count(dtype: DType) -> int:
+    """Up to which this float holds every integer."""
+    return 1 << (int(float_info(dtype).nmant) + 1)
+
+
+def stall_cause(dtype: DType, detail: str) -> str:
+    return f"{dtype} total stalls at {format_count(exact_count(dtype))} times its addends: {detail}"
+
+
 def _is_power_of_two(values: Array, within: float) -> Array:
     return np.asarray(np.abs(values / 2 ** np.round(np.log2(values)) - 1) < within)
 
@@ -70,18 +79,17 @@ def stalled_total(e: Evidence, largest_input: int) -> Iterator[str]:
     """A float total stops at the power of two whose spacing its addends no longer reach."""
     if not is_float(e.got.dtype) or e.got.itemsize not in (2, 4):
         return
-    exact, terms = 2 ** (float_info(e.got.dtype).nmant + 1), largest_input // e.size
+    exact, terms = exact_count(e.got.dtype), largest_input // e.size
     got, wanted = (np.abs(each[e.damaged]).astype(np.float64) for each in (e.got, e.wanted))
-    stalls = f"{e.got.dtype} total stalls at {format_count(exact)} times its addends"
     if terms <= exact < largest_input and (got == exact).all() and (wanted > exact).all():
         yield f"{e.got.dtype} count stalls at {format_count(exact)}, where adding 1 changes nothing"
     elif terms > exact and ((got > 0) & (got < wanted)).all():
         for total in (got, got * terms, got**2, got**2 * terms):  # the last two are under a root
             if _is_power_of_two(total, 4 / exact).all():
-                yield f"{stalls}: the running sum stopped growing at {total[0]:.6g}"
+                yield stall_cause(e.got.dtype, f"the running sum stopped growing at {total[0]:.6g}")
                 return
     elif max(e.expected.shape, default=0) > exact and _has_stalled_divisor(e, exact):
-        yield f"{stalls}: every value is divided by a sum that stopped growing"
+        yield stall_cause(e.got.dtype, "every value is divided by a sum that stopped growing")
 
 
 def stalled_moments(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
@@ -100,8 +108,7 @@ def stalled_moments(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
         fits = slope > 0 and e.shows((slope * x + offset).astype(np.float32))
         # Loosely, for the epsilon that libraries add to a variance.
         if fits and _is_power_of_two(terms / slope**2, 1e-4):
-            yield (
-                f"float32 total stalls at {format_count(exact)} times its addends: every value "
-                "is standardised by a sum of squares that stopped growing"
+            yield stall_cause(
+                e.got.dtype, "every value is standardised by a sum of squares that stopped growing"
             )
             return
