@@ -54,7 +54,7 @@ class Watchdog:
         self._children: list[int] = []
         self._baseline, self._resident_baseline = 0, math.inf
         self._next_look = 0.0
-        status.peak_touched_bytes = status.touched_bytes
+        status.peak_touched_bytes = self._touched_before = status.touched_bytes
         status.refused_bytes = status.crash_access = 0
 
     @property
@@ -105,7 +105,9 @@ class Watchdog:
         return used
 
     def finish(self) -> None:
-        self.left_behind = self._measure() if self._phase is not None else 0
+        """Mocked memory that stays in use costs little, but would count in later cases' needs."""
+        kept = max(0, self._status.touched_bytes - self._touched_before)
+        self.left_behind = max(self._measure(), kept) if self._phase is not None else 0
 
     def objection(self) -> Failure | None:
         """Why the worker must be stopped now, if it must."""

@@ -126,6 +126,20 @@ def test_what_befalls_the_worker_is_that_sizes_verdict(outcome_of, action, verdi
     assert outcome_of(np.copy, X, expect=same).verdict == "passed"
 
 
+def test_a_workspace_that_a_library_keeps_counts_only_where_it_is_used(outcome_of):
+    def keeps(x):
+        if x.size > 2**15 and not hasattr(np, "workspace"):
+            np.workspace = np.ones(2**30, np.int8)  # compressed, it takes next to no real memory
+        return x.copy()
+
+    def need(kernel):
+        return outcome_of(kernel, X, expect=same, boundaries=[2**16]).sizes[-1].need_bytes
+
+    assert need(keeps) > 2**30
+    assert need(keeps) > 2**30
+    assert need(np.copy) < 2**28
+
+
 def test_every_size_runs_and_the_most_severe_verdict_wins(outcome_of):
     def kernel(x):
         return os.abort() if 2**15 < x.size < 2**16 else x + np.int8(x.size > 2**16)
