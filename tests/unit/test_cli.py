@@ -113,7 +113,6 @@ def test_ctrl_c_leaves_the_results_and_nothing_else(tmp_path, workers):
         start_new_session=True,
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         while not (path := tmp_path / "out.json").exists() or '"passed"' not in path.read_text():
             assert run.poll() is None

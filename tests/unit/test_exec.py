@@ -1,6 +1,5 @@
 """`largetensor exec` and the `mocked_memory` marker: programs run unchanged, within a budget."""
 
-import functools
 import os
 import re
 import signal
@@ -82,9 +81,7 @@ def test_streams_arguments_and_status_pass_through(cli):
 
 @pytest.mark.parametrize("number", [signal.SIGSEGV, signal.SIGKILL, signal.SIGINT])
 def test_death_by_a_signal_passes_through(cli, number):
-    # A shell's background job starts with SIGINT ignored.
-    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    done = cli("exec", "--", "sh", "-c", f"ulimit -c 0; kill -{number:d} $$", preexec_fn=heed)
+    done = cli("exec", "--", "sh", "-c", f"ulimit -c 0; kill -{number:d} $$")
     assert done.returncode == -number
     assert figures(done.stderr)[0] == 0
 

@@ -1,7 +1,6 @@
 """`largetensor nightly`, as a CI system calls it."""
 
 import contextlib
-import functools
 import json
 import os
 import re
@@ -312,9 +311,7 @@ def test_a_listing_that_breaks_off_is_not_taken_for_all_tests(cli, project, tmp_
 def night_in_its_test(folder, *arguments):
     """Starts it, and waits until something has made the file `in`."""
     command = [sys.executable, "-m", "largetensor", *arguments]
-    # A shell's background job starts with SIGINT ignored.
-    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, cwd=folder, start_new_session=True, preexec_fn=heed) as run:
+    with subprocess.Popen(command, cwd=folder, start_new_session=True) as run:
         while not (folder / "in").exists():
             assert run.poll() is None
             time.sleep(0.1)
