@@ -47,7 +47,9 @@ def _environment(device: str | None) -> dict[str, str]:
     variables["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
     if device:
         variables["TRITON_INTERPRET"] = str(int(device == INTERPRETER))
-    return {**os.environ, **variables}
+    # On a busy machine, a thread that spins at a barrier holds the core that its partner needs,
+    # and a correct kernel with many short parallel regions would time out.
+    return {"OMP_WAIT_POLICY": "PASSIVE", **os.environ, **variables}
 
 
 def spawn(

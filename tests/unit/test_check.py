@@ -520,6 +520,18 @@ def test_one_kernels_settings_do_not_reach_the_next(small_check):
     assert small_check(look, X, os.getcwd(), expect=lambda x, _: x).verdict == "passed"
 
 
+@pytest.mark.parametrize(("chosen", "policy"), [(None, "PASSIVE"), ("ACTIVE", "ACTIVE")])
+def test_openmp_threads_do_not_spin_unless_asked(small_check, monkeypatch, chosen, policy):
+    def kernel(x):
+        assert os.environ.get("OMP_WAIT_POLICY") == policy
+        return x
+
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    if chosen:
+        monkeypatch.setenv("OMP_WAIT_POLICY", chosen)
+    assert small_check(kernel, X, expect=same).verdict == "passed"
+
+
 def test_dense_views_keep_their_layout_and_scratch_buffers_are_no_outputs(small_check):
     def kernel(x, whole, odd, work):
         assert (odd.strides, np.shares_memory(whole, odd), odd[1]) == ((16,), True, 3)
