@@ -7,6 +7,7 @@ import textwrap
 
 import planted
 import pytest
+import standin
 from hypothesis import HealthCheck, settings
 
 import largetensor as lt
@@ -32,6 +33,13 @@ def interruptible_children():
 @pytest.fixture(scope="session")
 def planted_library(tmp_path_factory):
     return functools.cache(functools.partial(planted.build, tmp_path_factory.mktemp("planted")))
+
+
+@pytest.fixture(scope="session")
+def gpu_environment(tmp_path_factory):
+    for module in ("cupy", "cuda.bindings", "scipy"):
+        pytest.importorskip(module)
+    return {**os.environ, **standin.build(tmp_path_factory.mktemp("standin"))}
 
 
 @pytest.fixture

@@ -35,13 +35,6 @@ PHYSICAL = ("run", "--tier=physical", "--boundaries=2^12", "--json=results.json"
 without_driver = pytest.mark.skipif(not driver.missing_driver(), reason="this machine has a driver")
 
 
-@pytest.fixture(scope="session")
-def gpu_environment(tmp_path_factory):
-    for module in ("cupy", "cuda.bindings", "scipy"):
-        pytest.importorskip(module)
-    return {**os.environ, **standin.build(tmp_path_factory.mktemp("standin"))}
-
-
 @pytest.fixture
 def without(tmp_path):
     """Adds to an environment that a module is not installed."""
