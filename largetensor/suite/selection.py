@@ -27,6 +27,7 @@ from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
 from largetensor.model.switches import PORTABLE_VARIABLE, is_switched_on
+from largetensor.model.tolerance import Tolerance
 from largetensor.report.results import Result, result_of
 from largetensor.suite.choices import Choice, choices_of, operator_sets
 from largetensor.suite.options import OPTIONS, names_in, parse_seed
@@ -165,7 +166,7 @@ class Selection:
         entry, variation = choice.entry, choice.variation
         boundaries = self.boundaries or variation.boundaries
         is_classic = entry.classic_n and not self.boundaries and boundaries[-1] == BOUNDARIES[-1]
-        computes = variation.gradients or entry.traits & (Trait.ROUNDS | Trait.APPROXIMATES)
+        rtol, atol = _tolerances(choice)
         inputs, settings = entry.inputs(choice.dtype), self.settings_of(choice, tier)
         return Case(
             OperatorCall(entry.caller, choice.backend, variation.threads, settings.device),
@@ -177,8 +178,8 @@ class Selection:
             boundaries=boundaries[:-1] if is_classic else boundaries,
             n=[entry.classic_n] if is_classic and entry.classic_n else (),
             is_paced=self._options["timeout"] is None,
-            rtol=None if computes else 0,
-            atol=None if computes else 0,
+            rtol=rtol,
+            atol=atol,
             is_approximate=Trait.APPROXIMATES in entry.traits,
             dtypes=_promoted(choice) if Trait.PROMOTES in entry.traits else (),
             products=products_of(entry.op),
@@ -207,6 +208,16 @@ class Selection:
     def _is_small(self) -> bool:
         """Whether any values fit mocked memory, repeating or not."""
         return bool(self.boundaries) and max(self.boundaries) <= _FITS_ANYWAY
+
+
+def _tolerances(choice: Choice) -> tuple[float | None, float | None]:
+    """With None, the engine goes by the output's dtype."""
+    if choice.entry.op in get_backend(choice.backend).operators.in_float32:
+        single = Tolerance.for_values("float32")
+        return single.rtol, single.atol
+    if choice.variation.gradients or choice.entry.traits & (Trait.ROUNDS | Trait.APPROXIMATES):
+        return None, None
+    return 0, 0
 
 
 def _promoted(choice: Choice) -> tuple[DType, ...]:

@@ -16,8 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import largetensor as lt
-from largetensor.backends import get_backend
-from largetensor.catalog import products_of
+from largetensor.backends import Unsupported, get_backend
+from largetensor.backends.operator_call import OperatorCall
+from largetensor.catalog import operators, products_of
 from largetensor.engine.variants import configured
 from largetensor.memory.cuda import dlpack, driver, kernels, mapping
 from largetensor.memory.cuda.arrays import DeviceArray
@@ -77,6 +78,20 @@ def test_a_rehearsal_of_the_gpu_check(gpu_environment, tmp_path):
     assert found["cuda-signed_read-faulty", "physical"]["verdict"] == "crashed"
     assert found["suspects-take", "mocked"]["verdict"] == "passed"
     assert found["argmax-flat-int8-cupy", "physical"]["verdict"] == "passed"
+
+
+def test_cupys_own_conventions_are_no_failure(gpu_environment, cli):
+    cases = "choose", "sparse_csr_matrix", "sparse_to_csc", "bartlett"
+    done = cli("run", *cases, "--backend=cupy", "--boundaries=2^20", env=gpu_environment)
+    assert (done.returncode, "4 passed" in done.output) == (0, True), done.output
+
+
+def test_pytorch_is_not_given_an_index_that_would_end_the_process():
+    pytest.importorskip("torch")
+    (entry,) = (each for each in operators()["take"] if each.variant == "raise")
+    on_gpu, indices = types.SimpleNamespace(is_cuda=True), np.array([9])
+    with pytest.raises(Unsupported, match="no mode raise on a GPU"):
+        OperatorCall(entry.caller, "torch")(on_gpu, indices, indices)
 
 
 def test_the_physical_tier_adds_cupy_where_there_is_a_gpu(gpu_environment, cli, tmp_path):

@@ -19,9 +19,11 @@ class Operators:
         modules: Sequence[Any],
         table: Table,
         without_gradients: Collection[str] = (),
+        in_float32: Collection[str] = (),
     ) -> None:
         self._library, self._modules, self._table = library, modules, table
         self.without_gradients = without_gradients  # theirs are zero, or wrong at any size
+        self.in_float32 = in_float32  # they return doubles, but compute in float32 at any size
 
     def _find(self, op: str) -> Callable[..., Any] | None:
         if op in self._table:

@@ -8,6 +8,7 @@ import cupyx.scipy.special
 
 from largetensor.backends.operators import Operators, Table
 from largetensor.backends.operators.numpy import shared_with_imitators
+from largetensor.backends.operators.sparse import sorted_parts
 from largetensor.backends.operators.updates import in_place
 
 
@@ -43,11 +44,7 @@ def _coo_parts(matrix: Any) -> tuple[Any, ...]:
 
 
 def _compressed(kind: str) -> Any:
-    def parts(x: Any) -> tuple[Any, ...]:
-        matrix = getattr(_scipy("sparse"), f"{kind}_matrix")(x)
-        return matrix.indptr, matrix.indices, matrix.data
-
-    return parts
+    return lambda x: sorted_parts(cupy, getattr(_scipy("sparse"), f"{kind}_matrix")(x))
 
 
 _AS_NAMED = "laplace logistic gumbel lognormal pareto power rayleigh weibull choice poisson"
@@ -55,6 +52,7 @@ _TABLE: Table = {
     **shared_with_imitators(cupy),
     "take": _take,
     "pick": _pick,
+    "choose": lambda which, choices: cupy.choose(which, cupy.stack(choices)),  # it takes no list
     "asarray": lambda x: cupy.array(x),
     "sort": lambda x, axis, stable=False: cupy.sort(x, axis),  # it is always stable
     "argsort": lambda x, axis, stable=False: cupy.argsort(x, axis),
@@ -88,5 +86,8 @@ _TABLE: Table = {
 }
 
 OPERATORS = Operators(
-    f"CuPy {cupy.__version__}", [cupy, cupy.linalg, cupy.fft, cupyx.scipy.special], _TABLE
+    f"CuPy {cupy.__version__}",
+    [cupy, cupy.linalg, cupy.fft, cupyx.scipy.special],
+    _TABLE,
+    in_float32=["bartlett"],
 )

@@ -10,6 +10,7 @@ from jax import lax
 from jax.experimental import sparse
 
 from largetensor.backends.operators import Operators, Table
+from largetensor.backends.operators.sparse import sorted_parts
 
 
 def _pick(x: Any, indices: Any, axis: int = -1, keepdims: bool = False, mode: str = "") -> Any:
@@ -67,10 +68,6 @@ def _coo_parts(matrix: Any) -> tuple[Any, ...]:
     return (*matrix.indices.T, matrix.data)
 
 
-def _compressed_parts(matrix: Any) -> tuple[Any, ...]:
-    return matrix.indptr, matrix.indices, matrix.data
-
-
 _DRAWN = "uniform normal laplace logistic cauchy gumbel lognormal exponential gamma bernoulli"
 _TABLE: Table = {
     "pick": _pick,
@@ -124,8 +121,8 @@ _TABLE: Table = {
     ),
     "random_shuffle": lambda x: jax.random.permutation(jax.random.key(0), x),
     "sparse_from_dense": lambda x: _coo_parts(sparse.BCOO.fromdense(x)),
-    "sparse_csr_matrix": lambda x: _compressed_parts(sparse.BCSR.fromdense(x)),
-    "sparse_to_csc": lambda x: _compressed_parts(sparse.CSC.fromdense(x)),
+    "sparse_csr_matrix": lambda x: sorted_parts(jnp, sparse.BCSR.fromdense(x)),
+    "sparse_to_csc": lambda x: sorted_parts(jnp, sparse.CSC.fromdense(x)),
     "sparse_to_dense": lambda *parts: _coo(*parts).todense(),
     "sparse_coalesce": lambda *parts: _coo_parts(_coo(*parts).sum_duplicates()),
     "sparse_dot": lambda *parts: _coo(*parts[:-1]) @ parts[-1],

@@ -10,10 +10,14 @@ from largetensor.backends.operators.torch_nn import TABLE as _NETWORKS
 from largetensor.backends.operators.updates import assign
 
 
-def _take(x: Any, indices: Any, axis: int | None, mode: str = "raise", **options: Any) -> Any:
+def _take(x: Any, indices: Any, axis: int | None, mode: str = "", **options: Any) -> Any:
     if axis is None:
         return torch.take(x, indices)
-    if mode != "raise":
+    if mode == "raise" and x.is_cuda:
+        raise NotImplementedError(
+            "index_select has no mode raise on a GPU, where a bad index ends the process"
+        )
+    if mode not in ("", "raise"):
         raise NotImplementedError(f"index_select has no mode {mode}")
     return torch.index_select(x, axis, indices, **options)
 

@@ -168,12 +168,20 @@ def _replace(owner, name, new):
     setattr(owner, name, new)
 
 
+def _bartlett(count):
+    """Its kernel divides in float32."""
+    ratios = np.arange(count, dtype="float32") / np.float32((count - 1) / 2)
+    return np.where(ratios < 1, ratios, 2 - ratios.astype("float64"))
+
+
 _DIFFERENT = {
     "take": lambda a, indices, axis=None, out=None: np.take(a, indices, axis, out, "wrap"),
     "take_along_axis": lambda a, at, axis: np.take_along_axis(a, at % a.shape[axis], axis),
     "sort": functools.partial(np.sort, kind="stable"),
     "argsort": functools.partial(np.argsort, kind="stable"),
     "from_dlpack": lambda x: x,
+    "choose": lambda a, choices: np.choose(a, choices.reshape(choices.shape)),  # no list
+    "bartlett": _bartlett,
 }
 for _real, _numpy in (
     *((cupy, np), (cupy.linalg, np.linalg), (cupy.fft, np.fft), (cupy.random, np.random)),
@@ -210,6 +218,10 @@ class _Sparse:
         _require_fit(kind, inputs, options)
         self._kind = kind
         self._matrix = getattr(scipy.sparse, kind.__name__)(*_on_host(inputs), **options)
+        if hasattr(matrix := self._matrix, "indptr"):  # cuSPARSE gives them in the order of a warp
+            lines = np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
+            order = np.lexsort((matrix.indices % 32, lines))
+            matrix.indices, matrix.data = matrix.indices[order], matrix.data[order]
 
     def __getattr__(self, name):
         assigned = "".join(inspect.getsource(each) for each in self._kind.__mro__[:-1])
