@@ -54,7 +54,7 @@ def _geometry(address: int, shape: Any, strides: Any, dtype: DType, owner: Any =
         "version": 3,
         "data": (address or ALIGNMENT, False),  # an empty array may have none
         "shape": tuple(shape),
-        "strides": strides and tuple(strides),
+        "strides": tuple(strides) if strides else None,
         "typestr": f"|V{dtype.itemsize}",
     }
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
