@@ -16,7 +16,7 @@ from largetensor.backends.base import (
     tf32_is_overridden,
 )
 from largetensor.backends.operators.cupy import OPERATORS
-from largetensor.backends.spelling import Spelling
+from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
 from largetensor.memory.cuda import driver
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.dtypes import DTYPES, Array, DType, is_numeric
@@ -104,8 +104,15 @@ class _CuPy(Backend):
         return {MATMUL} if is_on and not tf32_is_overridden() else set()
 
     def spelling(self, dtype: DType | None = None) -> Spelling:
-        finish = "cupy.cuda.runtime.deviceSynchronize()"
-        return Spelling(("cupy",), from_numpy="cupy.asarray({})", finish=finish)
+        return Spelling(
+            ("cupy",),
+            from_numpy="cupy.asarray({})",
+            finish="cupy.cuda.runtime.deviceSynchronize()",
+            on_gpu=GpuSpelling(
+                EXPAND_BY_COPIES.format(empty="cupy.empty(shape, core.dtype)"),
+                "cupy.ndarray({shape}, {root}.dtype, {root}.data + {byte_offset}, {byte_strides})",
+            ),
+        )
 
     def spelled(self, value: Any, spell: Any) -> str | None:
         if isinstance(value, cupy.RawKernel):

@@ -21,7 +21,7 @@ from largetensor.backends.base import (
     result_dtype,
 )
 from largetensor.backends.operators.jax import OPERATORS
-from largetensor.backends.spelling import Spelling
+from largetensor.backends.spelling import GpuSpelling, Spelling
 from largetensor.memory import mocked, physical
 from largetensor.memory.cuda import dlpack, driver
 from largetensor.memory.cuda.arrays import DeviceArray
@@ -46,6 +46,43 @@ _IN_FULL_PRECISION = ("highest", "float32", "F32_F32_F32", "F64_F64_F64")
 _PULL_BACK = """\
 def pull_back(function, inputs, cotangents):
     return jax.vjp(function, *inputs)[1](cotangents)"""
+# An index that is traced has 32 bits. `x[i:j]` traces its own, as does a `slice` without strides.
+_EXPAND = '''\
+def expand_on_gpu(core, *axes):
+    """Repeats a small array. An axis is (length, period, cuts, marks): between two cuts the next
+    `period` rows of `core` repeat, and its last rows go to the marks."""
+
+    def rows(x, first, count):
+        return jax.lax.slice_in_dim(x, first, first + count, axis=d)
+
+    def repeated(unit, skip, count):
+        turns = [(skip + count) // unit.shape[d] + 1 if i == d else 1 for i in range(unit.ndim)]
+        return rows(jax.numpy.tile(unit, turns), skip, count)
+
+    for d, (length, period, cuts, marks) in sorted(enumerate(axes), key=lambda each: each[1][0]):
+        if period < length:
+            pieces, used = [], 0
+            for start, stop in zip([0, *cuts], [*cuts, length]):
+                unit = rows(core, used, min(period, stop - start))
+                used += unit.shape[d]
+                inside = [mark for mark in marks if start <= mark < stop]
+                for low, high in zip([start, *(mark + 1 for mark in inside)], [*inside, stop]):
+                    if low < high:
+                        pieces.append(repeated(unit, (low - start) % period, high - low))
+                    if high < stop:
+                        pieces.append(rows(core, core.shape[d] - len(marks) + marks.index(high), 1))
+            core = jax.lax.concatenate(pieces, d)
+    return core'''
+_ON_GPU = GpuSpelling(
+    _EXPAND,
+    element="jax.lax.slice(output, index, [i + 1 for i in index], [1] * len(index))",
+    doubles=True,
+    # As in the worker. JAX's own pool would be limited to three quarters of the GPU.
+    environment=(
+        ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
+        ("XLA_PYTHON_CLIENT_ALLOCATOR", "platform"),
+    ),
+)
 
 
 def _held_as(dtype: DType) -> DType:
@@ -254,7 +291,7 @@ class _Jax(Backend):
             finish="jax.block_until_ready(result)",
             to_numpy="np.asarray({})",
             pull_back=_PULL_BACK,
-            copies_back=platform == "gpu",
+            on_gpu=_ON_GPU if platform == "gpu" else None,
         )
 
     def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:

@@ -22,7 +22,7 @@ from largetensor.backends.base import (
     tf32_is_overridden,
 )
 from largetensor.backends.operators.torch import OPERATORS
-from largetensor.backends.spelling import Spelling
+from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
 from largetensor.backends.torch_settings import SETTINGS
 from largetensor.memory.cuda import dlpack, driver
 from largetensor.memory.cuda.arrays import DeviceArray
@@ -208,14 +208,20 @@ class _Torch(Backend):
         if dtype is not None and is_ml_float(dtype):
             bits = f"int{8 * dtype.itemsize}"
             shared = f"torch.from_numpy({{}}.view({bits!r})).view(torch.{dtype.name})"
-        if driver.is_gpu(self.device):
-            setup = (f"torch.set_default_device({self.device!r})",)
-            moved = f"{shared}.to({self.device!r})"
-            finish = "torch.cuda.synchronize()"
-            return Spelling(
-                ("torch",), setup, moved, False, finish, "{}.cpu()", _PULL_BACK, copies_back=True
-            )
-        return Spelling(("torch",), from_numpy=shared, pull_back=_PULL_BACK)
+        if not driver.is_gpu(self.device):
+            return Spelling(("torch",), from_numpy=shared, pull_back=_PULL_BACK)
+        return Spelling(
+            ("torch",),
+            setup=() if self.device == "cuda" else (f"torch.cuda.set_device({self.device!r})",),
+            from_numpy=f"{shared}.to({self.device!r})",
+            finish="torch.cuda.synchronize()",
+            pull_back=_PULL_BACK,
+            on_gpu=GpuSpelling(
+                EXPAND_BY_COPIES.format(empty="core.new_empty(shape)"),
+                view="{root}.as_strided({shape}, {strides}, {offset})",
+                creating_on_device=f"torch.set_default_device({self.device!r})",
+            ),
+        )
 
     def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:
         if isinstance(value, torch.dtype):

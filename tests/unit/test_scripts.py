@@ -17,7 +17,10 @@ from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.repro.namespace import Namespace
 from largetensor.engine.reproducer import reproduction
+from largetensor.model.laws import move
 from largetensor.model.outcome import SizeOutcome
+from largetensor.model.tensor import Tensor
+from largetensor.model.virtual import Virtual
 
 X, FLOATS = lt.virtual((lt.N,), "int8"), lt.virtual((lt.N,), "float32")
 
@@ -72,6 +75,12 @@ def test_the_objects_of_a_library_are_rebuilt():
     assert rebuilt(jax.jit(lambda x: x + 2))(1) == 3
 
 
+def test_an_image_and_its_flattening_are_rebuilt():
+    image = lt.virtual((70, 3, 224, 224), "int8")
+    for x in (image, Virtual(move.flatten(image.tensor))):
+        np.testing.assert_array_equal(rebuilt(x), x.dense(), strict=True)
+
+
 def counts_calls():
     global CALLS
     CALLS = 1
@@ -81,6 +90,7 @@ def counts_calls():
     ("value", "words"),
     [
         (np.arange(2**16 + 1), "65,537 literal values"),
+        (Virtual(Tensor.from_array(np.random.default_rng(0).random(2**18))), "even if compressed"),
         (np.array(["text"]), "dtype <U4 has no literal"),
         (counts_calls, "counts_calls assigns to variables outside itself"),
         (lambda x, weight=np.ones(3): x, "has an array as a default"),  # noqa: B008

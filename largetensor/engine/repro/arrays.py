@@ -1,17 +1,23 @@
 """Python expressions that build arrays."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from largetensor.backends import viewed
+from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_ml_float, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.tensor import Tensor, strides_of
 
 _MOST_VALUES = 2**16
-_WIDTH = 96
+_MOST_HELD = 2**25  # in a core, which may be packed
+WIDTH = 96
+_NUMPY_VIEW = (
+    "np.ndarray({shape}, {root}.dtype, {root}, offset={byte_offset}, strides={byte_strides})"
+)
 
 EXPAND = '''\
 def expand(core, *axes):
@@ -43,11 +49,10 @@ def number(value: Any) -> str:
     return {"nan": "np.nan", "inf": "np.inf", "-inf": "-np.inf"}.get(text, text)
 
 
-def _require_few(count: int, shape: tuple[int, ...]) -> None:
-    if count > _MOST_VALUES:
+def _require_few(count: int, shape: tuple[int, ...], most: int = _MOST_VALUES) -> None:
+    if count > most:
         raise NotPortable(
-            f"an array of shape {shape} would take {count:,} literal values; the most is "
-            f"{_MOST_VALUES:,}"
+            f"an array of shape {shape} would take {count:,} literal values; the most is {most:,}"
         )
 
 
@@ -61,7 +66,7 @@ def literal(array: Array) -> str:
     texts = (text if text == "-0.0" else text.removesuffix(".0") for text in map(number, flat))
     lines = [""]
     for text in texts:
-        if len(lines[-1]) + len(text) >= _WIDTH:
+        if len(lines[-1]) + len(text) >= WIDTH:
             lines.append("")
         lines[-1] += text + ","
     values = lines[0].rstrip(",")
@@ -71,29 +76,44 @@ def literal(array: Array) -> str:
     return f'np.array([{values}], "{array.dtype.name}"){shaped}'
 
 
-def expanded(tensor: Tensor) -> str:
-    """A literal where that is about as short, and otherwise a call of `EXPAND`."""
+def held_values(tensor: Tensor) -> tuple[Array, tuple[Axis, ...]]:
+    """What a script must hold, and the axes to expand it along: none, if that would save little.
+
+    Either way the result has the tensor's elements in order, but it may have another shape.
+    """
+    stream = tensor.same_stream
+    if stream and stream.size == tensor.size and stream.cells < tensor.cells and not stream.ramps:
+        tensor = stream
     if tensor.size <= 2 * tensor.cells or tensor.ramps:
-        _require_few(tensor.size, tensor.shape)
-        return literal(tensor.dense())
-    _require_few(tensor.cells, tensor.shape)
-    axes = (
+        _require_few(tensor.size, tensor.shape, _MOST_HELD)
+        return tensor.dense(), ()
+    _require_few(tensor.cells, tensor.shape, _MOST_HELD)
+    _require_few(sum(len(axis.marks) + len(axis.cuts) for axis in tensor.axes), tensor.shape)
+    return tensor.core(), tensor.axes
+
+
+def expansion(function: str, core: str, axes: Sequence[Axis]) -> str:
+    """A call of `EXPAND`, or of a function like it."""
+    listed = (
         f"    {(axis.length, axis.period, axis.cuts.tolist(), axis.marks.tolist())},\n"
-        for axis in tensor.axes
+        for axis in axes
     )
-    return f"expand({literal(tensor.core())},\n{''.join(axes)})"
+    return f"{function}({core},\n{''.join(listed)})"
 
 
-def view(tensor: Tensor, root_name: str) -> str:
-    root = tensor.root
-    strides = [stride * root.dtype.itemsize for stride in strides_of(root.shape)]
+def view(tensor: Tensor, root_name: str, template: str = _NUMPY_VIEW) -> str:
+    """The template is like a `GpuSpelling.view`."""
+    root, itemsize = tensor.root, tensor.dtype.itemsize
+    strides = [stride * itemsize for stride in strides_of(root.shape)]
     # Only its addresses are looked at, so it needs no memory behind it.
-    whole = np.lib.stride_tricks.as_strided(
-        np.empty(1, f"V{root.dtype.itemsize}"), root.shape, strides
-    )
+    whole = np.lib.stride_tricks.as_strided(np.empty(1, f"V{itemsize}"), root.shape, strides)
     part = viewed(tensor, lambda _: whole)
     offset = part.ctypes.data - whole.ctypes.data
-    return (
-        f"np.ndarray({tensor.shape}, {root_name}.dtype, {root_name}, offset={offset}, "
-        f"strides={part.strides})"
+    return template.format(
+        root=root_name,
+        shape=tensor.shape,
+        offset=offset // itemsize,
+        strides=tuple(stride // itemsize for stride in part.strides),
+        byte_offset=offset,
+        byte_strides=part.strides,
     )

@@ -13,10 +13,11 @@ import numpy as np
 
 from largetensor.backends import imported_backends
 from largetensor.backends.operator_call import OperatorCall
-from largetensor.engine.repro import arrays
+from largetensor.backends.spelling import Spelling
+from largetensor.engine.repro import arrays, packing
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.functions import Operators, source_of
-from largetensor.model.dtypes import is_ml_float
+from largetensor.model.dtypes import Array, is_ml_float
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
@@ -24,6 +25,7 @@ _OWN_PACKAGE = __name__.partition(".")[0]
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _RESERVED = (
     *("np", "sys", "call", "main", "expand", "result", "output", "forward", "pull_back"),
+    *("expand_on_gpu", "unpack", *packing.MODULES),
     *dir(builtins),
 )
 
@@ -45,7 +47,7 @@ class Namespace:
         self.environment: dict[str, str] = {}  # set before anything is imported
         self.functions: list[str] = []
         self.assignments: list[str] = []
-        self.array_bytes = 0
+        self.array_sizes: list[int] = []  # in bytes, of those that are no views
         self._names: dict[int, tuple[Any, str]] = {}  # the value is kept, so that its id stays its
         self._taken = set(_RESERVED)
 
@@ -70,7 +72,7 @@ class Namespace:
         if isinstance(fn, OperatorCall):
             assert isinstance(fn.call, FunctionType)
             if fn.threads:
-                self.environment = dict.fromkeys(_THREAD_COUNTS, str(fn.threads))
+                self.environment |= dict.fromkeys(_THREAD_COUNTS, str(fn.threads))
             operators = Operators(functools.partial(self._operator, fn))
             self.functions.insert(0, source_of(fn.call, "call", self.spell, operators))
         else:
@@ -87,8 +89,28 @@ class Namespace:
         if is_ml_float(dtype):
             self.module("ml_dtypes")
 
-    def array(self, value: Tensor | np.ndarray[Any, Any], wish: str = "CAPTURED") -> str:
-        """The name of a variable that holds it."""
+    def _define(self, source: str) -> None:
+        if source not in self.functions:
+            self.functions.append(source)
+
+    def _values(self, array: Array) -> str:
+        if array.size <= packing.MOST_UNPACKED:
+            return arrays.literal(array)
+        self.imports |= {f"import {name}" for name in packing.MODULES}
+        self._define(packing.UNPACK)
+        return packing.packed(array)
+
+    def _built(self, tensor: Tensor, spelling: Spelling) -> str:
+        values, axes = arrays.held_values(tensor)
+        text, gpu = spelling.from_numpy.format(self._values(values)), spelling.on_gpu
+        if axes:
+            self._define(gpu.expand if gpu else arrays.EXPAND)
+            text = arrays.expansion("expand_on_gpu" if gpu else "expand", text, axes)
+        shape = tuple(axis.length for axis in axes) or values.shape
+        return text if shape == tensor.shape else f"{text}.reshape({tensor.shape})"
+
+    def array(self, value: Tensor | Array, wish: str = "CAPTURED") -> str:
+        """The name of a variable that holds it, as a NumPy array unless it is on the GPU by now."""
         if id(value) in self._names:
             return self._names[id(value)][1]
         self._import_for(value.dtype)
@@ -97,10 +119,24 @@ class Namespace:
         elif value.view_of:
             text = arrays.view(value, self.array(value.root, f"{wish}_parent"))
         else:
-            text = arrays.expanded(value)
-        if text.startswith("expand") and arrays.EXPAND not in self.functions:
-            self.functions.append(arrays.EXPAND)
-        self.array_bytes += 0 if getattr(value, "view_of", None) else value.nbytes
+            text = self._built(value, Spelling())
+        if not getattr(value, "view_of", None):
+            self.array_sizes.append(value.nbytes)
+        return self._assigned(value, wish, text)
+
+    def gpu_array(self, tensor: Tensor, wish: str, spelling: Spelling) -> str:
+        """The name of a variable that holds it as the library's array, built on the GPU."""
+        assert spelling.on_gpu
+        if id(tensor) in self._names:
+            return self._names[id(tensor)][1]
+        self._import_for(tensor.dtype)
+        if tensor.view_of and spelling.on_gpu.view:
+            root = self.gpu_array(tensor.root, f"{wish}_parent", spelling)
+            return self._assigned(tensor, wish, arrays.view(tensor, root, spelling.on_gpu.view))
+        self.array_sizes.append(tensor.nbytes)
+        return self._assigned(tensor, wish, self._built(tensor, spelling))
+
+    def _assigned(self, value: Any, wish: str, text: str) -> str:
         name = self._named(value, wish)
         self.assignments.append(f"{name} = {text}")
         return name
@@ -165,5 +201,4 @@ class Namespace:
 
     def converted(self, value: Any, expression: str) -> None:
         """From here on, `value` is spelled as a new variable with this value."""
-        name = self._named(value, f"{self.spell(value)}_tensor")
-        self.assignments.append(f"{name} = {expression}")
+        self._assigned(value, f"{self.spell(value)}_tensor", expression)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from largetensor.backends import get_backend
+from largetensor.backends.operator_call import OperatorCall
 from largetensor.backends.spelling import Spelling
 from largetensor.engine.arguments import Argument, Resolved, tensor_arguments
 from largetensor.engine.case import Case
@@ -24,7 +25,7 @@ _AS_LIST = "result = result if isinstance(result, (tuple, list)) else [result]"
 
 _CHECK_ELEMENTS = """\
 for index, expected in {elements}:
-    got = output[index] if index else output
+    got = {element} if index else output
     got = got.item() if hasattr(got, "item") else got
     if not ({agrees}):
         sys.exit(f"wrong at {{index}}: got {{got}}, expected {{expected}}")"""
@@ -71,8 +72,12 @@ def _spelling(case: Case, dtype: DType | None = None) -> Spelling:
 def _place(names: Namespace, argument: Argument, case: Case) -> None:
     value = argument.value
     wish = re.sub(r"\W+", "_", argument.name.replace("input ", "x").replace("tensor ", ""))
-    name = names.array(value.tensor if isinstance(value, Virtual) else value, wish.strip("_"))
-    if (expression := _spelling(case, value.dtype).from_numpy.format(name)) != name:
+    wish, spelling = wish.strip("_"), _spelling(case, value.dtype)
+    if spelling.on_gpu and isinstance(value, Virtual):
+        names.gpu_array(value.tensor, wish, spelling)
+        return
+    name = names.array(value.tensor if isinstance(value, Virtual) else value, wish)
+    if (expression := spelling.from_numpy.format(name)) != name:
         names.converted(value, expression)
 
 
@@ -117,7 +122,7 @@ def _output(names: Namespace, tensor: str, case: Case, arguments: list[Argument]
     return [*lines, f"output = result[{index}]"]
 
 
-def _checks(mismatch: dict[str, Any]) -> list[str]:
+def _checks(mismatch: dict[str, Any], element: str = "output[index]") -> list[str]:
     lines = [_CHECK_SHAPE.format(shape=tuple(map(int, mismatch["shape"])))]
     if "dtype" in mismatch:
         lines.append(_CHECK_DTYPE.format(dtype=str(mismatch["dtype"])))
@@ -131,7 +136,9 @@ def _checks(mismatch: dict[str, Any]) -> list[str]:
         if any("nan" in value for value in chosen.values()):
             agrees += " or (got != got and expected != expected)"
         elements = ", ".join(f"({index}, {value})" for index, value in chosen.items())
-        lines.append(_CHECK_ELEMENTS.format(elements=f"[{elements}]", agrees=agrees))
+        lines.append(
+            _CHECK_ELEMENTS.format(elements=f"[{elements}]", element=element, agrees=agrees)
+        )
     return lines
 
 
@@ -158,6 +165,8 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome, resolved: Resolved
         if not failure.mismatch:
             raise NotPortable(f"it has no wrong element to check: {failure.diagnosis}")
         lines += _output(names, failure.mismatch["tensor"], case, arguments)
+        if spelling.on_gpu:
+            return lines + _checks(failure.mismatch, spelling.on_gpu.element)
         if (converted := spelling.to_numpy.format("output")) != "output":
             lines.append(f"output = {converted}")
         lines += _checks(failure.mismatch)
@@ -183,6 +192,14 @@ def _memory(case: Case, failure: SizeOutcome, resolved: Resolved, array_bytes: i
     return max(at_start, need)
 
 
+def _need(case: Case, failure: SizeOutcome, resolved: Resolved, sizes: list[int]) -> str:
+    """For the header. `sizes` are those of the script's arrays."""
+    if gpu := _spelling(case).on_gpu:
+        building = sum(sizes) + max(sizes, default=0) * gpu.doubles
+        return f"{format_bytes(max(failure.need_bytes or 0, building))} of GPU memory"
+    return f"{format_bytes(_memory(case, failure, resolved, sum(sizes)))} of real memory"
+
+
 def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> str:
     """Exits with 0 on a correct library. `version` is the one that failed, if not this one."""
     names, backend = Namespace(), get_backend(case.settings.backend)
@@ -190,13 +207,18 @@ def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> s
     for module in spelling.modules:
         names.module(module)
     names.assignments += spelling.setup
-    names.define_call(case.fn.forward.fn if isinstance(case.fn, Backward) else case.fn)
+    fn = case.fn.forward.fn if isinstance(case.fn, Backward) else case.fn
+    if gpu := spelling.on_gpu:
+        names.environment |= gpu.environment
+        if gpu.creating_on_device and isinstance(fn, OperatorCall):
+            names.assignments.append(gpu.creating_on_device)
+    names.define_call(fn)
     resolved = case.resolved(failure.n).arguments
     statements = "\n".join([*_main(names, case, failure, resolved), 'print("correct")'])
-    memory = format_bytes(_memory(case, failure, resolved, names.array_bytes))
+    need = _need(case, failure, resolved, names.array_sizes)
     is_complete = failure.verdict is Verdict.WRONG and failure.need_bytes
     header = [
-        f"Needs {'about' if is_complete else 'at least'} {memory} of real memory.",
+        f"Needs {'about' if is_complete else 'at least'} {need}.",
         "Exits with 0 where the library is correct, and otherwise shows the bug.",
         f"{failure.verdict} on {backend.name} {version or backend.version}: {failure.call}",
         failure.diagnosis.partition("\n")[0],
