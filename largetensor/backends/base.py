@@ -124,6 +124,10 @@ class Backend(abc.ABC):
     def empty_pools(self) -> None:  # noqa: B027
         """Gives the GPU back the memory that the library keeps for reuse."""
 
+    def pool_peak(self) -> int:
+        """The most GPU memory that its own allocator has had in use since `empty_pools`."""
+        return 0
+
     def holds(self, dtype: DType) -> bool:
         """Whether its arrays can have this dtype."""
         return True

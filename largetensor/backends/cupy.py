@@ -72,6 +72,9 @@ class _CuPy(Backend):
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
+    def pool_peak(self) -> int:
+        return cupy.get_default_memory_pool().total_bytes()  # it keeps what has been freed
+
     def lacks(self, error: BaseException) -> bool:
         is_refusal = isinstance(error, TypeError | ValueError) and _LACKING.search(str(error))
         # An import fails where one of CUDA's libraries is not installed.

@@ -50,6 +50,8 @@ _LACKING = re.compile(
     r"|only applicable to index tensor of type LongTensor|could not infer output dtype"
     r"|view size is not compatible with input tensor"  # `kron` takes no transposed operand
     r"|derivative for '?[\w:.]+'? is not implemented|unexpected keyword argument 'out'"
+    r"|No viable backend for scaled_dot_product_attention|No available kernel\. Aborting"
+    r"|input tensor must be either float or double dtype"
 )
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|CUDA (error: )?out of memory|_ALLOC_FAILED")
 _PULL_BACK = """\
@@ -142,7 +144,12 @@ class _Torch(Backend):
         return torch.device("cuda") if self.gpu else contextlib.nullcontext()
 
     def empty_pools(self) -> None:
-        torch.cuda.empty_cache()
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+
+    def pool_peak(self) -> int:
+        return torch.cuda.max_memory_allocated()
 
     def vjp(
         self,

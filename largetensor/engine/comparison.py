@@ -160,8 +160,20 @@ class Comparison:
         if only is not None:
             self._compare_within(only)
             return
+        layout = self.layout
+        if isinstance(layout, DeviceLayout) and (formula := layout.formula_of(self.expected)):
+            for found in layout.damage(formula, self.expected, self.tolerance, self.blank):
+                self.damage.add(found)
+            # A GPU rounds a cosine otherwise than the host, so the host has the last word.
+            if self._is_confirmed():
+                return
+            self.damage = Damage()
         for run in runs(self.expected):
             self._compare(run, self.damage)
+
+    def _is_confirmed(self) -> bool:
+        edges = np.array(self.damage.edges, np.int64)
+        return not self.accepts(self.layout.at(edges), self.expected.at_flat(edges)).any()
 
     def covers(self, offsets: Array) -> Array:
         """Which of these elements were compared."""

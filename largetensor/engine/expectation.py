@@ -12,10 +12,10 @@ from largetensor.backends.foreign import as_numpy
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case, several
 from largetensor.engine.comparison import holds_only
-from largetensor.model.dtypes import is_inexact, is_numeric
+from largetensor.model.dtypes import Array, is_inexact, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
-from largetensor.model.sources import POISON
+from largetensor.model.sources import POISON, Shape
 from largetensor.model.tensor import TooCostly, cell_limit
 from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import tensor_of
@@ -27,6 +27,11 @@ _POISONS = (POISON, 0x7E, 0x7F, 0x7C, *range(0x7B, 1, -1), *range(0x80, 0xFF))
 class Expected(NamedTuple):
     value: Any  # None leaves the output unchecked
     tolerance: Tolerance | None = None  # in place of the dtype's, and then any float dtype will do
+
+
+class Sample(NamedTuple):
+    places: Array | slice  # among those that were asked for
+    values: Array
 
 
 @contextlib.contextmanager
@@ -58,6 +63,16 @@ class Expectation:
     def values(self, resolved: Resolved, n: int) -> list[Expected] | None:
         """One for each output; None where only `verify` judges them."""
         return None
+
+    def samples(
+        self, resolved: Resolved, n: int, output: int, shape: Shape, coordinates: Sequence[Array]
+    ) -> Iterator[Sample]:
+        """One output's values at some of these places, the first of them first. Each sample may
+        take a call of the kernel, so a guess that fails is dropped early."""
+        tensor = tensor_of((self.values(resolved, n) or [])[output].value)
+        if tensor.shape != shape:
+            raise UsageError(f"output {output} would have the shape {tensor.shape}")
+        yield Sample(slice(None), np.atleast_1d(tensor.at(*coordinates)))
 
     def shapes(self, resolved: Resolved, n: int) -> list[Any]:
         """For each output, something with its `size` and `nbytes`, if that is known."""

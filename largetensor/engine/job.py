@@ -8,15 +8,21 @@ from typing import Any, TypeVar
 from largetensor.engine import shipping
 from largetensor.engine.case import Case
 from largetensor.engine.expectation import Expectation
+from largetensor.engine.gpu.sharing import SharedGpu
 from largetensor.engine.protocol import Failure, Request, Size
 from largetensor.engine.sizing import Plan
 from largetensor.engine.supervisor import Worker
 from largetensor.engine.watchdog import PATIENCE, Watchdog
-from largetensor.memory.cuda.driver import Description
 from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import MIB
 
 Answer = TypeVar("Answer")
 _LONGEST_SECONDS = 3600
+_SMALL_ON_GPU = 64 * MIB  # the gate's margin has room for what libraries load on demand
+
+
+def _nothing(case: Case, expectation: Expectation) -> None:
+    pass
 
 
 class Job:
@@ -25,14 +31,27 @@ class Job:
         self._packed = shipping.pack(case)
         self._seconds_per_element = math.inf
         self._pace = 0.0  # seconds an element, at the slowest; it only lengthens the timeout
+        self.gpu = SharedGpu(worker, case.settings) if case.settings.is_on_gpu else None
+        self._loaded_in = 0  # the process that has last had the case
 
     def _ask_small(self, **details: Any) -> Any:
         settings = self.case.settings
         request = Request(
             self._packed, None, settings.tier, settings.budget, device=settings.device, **details
         )
-        watchdog = Watchdog(settings.timeout, settings.allowance, not settings.is_on_gpu)
-        return self._worker.ask(request, watchdog, self.case.limits)
+
+        def ask() -> Any:
+            watchdog = Watchdog(settings.timeout, settings.allowance, not settings.is_on_gpu)
+            answer = self._worker.ask(request, watchdog, self.case.limits)
+            self._loaded_in = self._worker.pid_for(settings.device)
+            return answer
+
+        return self.gpu.with_room(ask, _SMALL_ON_GPU) if self.gpu else ask()
+
+    def load(self) -> None:
+        """Makes sure that the worker has imported what the case needs."""
+        if self._worker.pid_for(self.case.settings.device) != self._loaded_in:
+            self.ask(_nothing)
 
     def plan(self, more_sizes: Iterable[tuple[str, int]] = ()) -> Plan | Failure:
         return self._ask_small(more_sizes=tuple(more_sizes))
@@ -44,16 +63,15 @@ class Job:
     def run_errand(self) -> Any:
         return self._ask_small(is_errand=True)
 
-    def describe_gpu(self) -> Description | Failure:
-        """In the worker, since asking takes a context, which takes the GPU's memory."""
-        return self._ask_small(is_gauge=True)
-
     def learn_pace(self, size: Size) -> None:
-        """So that a kernel that is merely slow is not taken for one that hangs."""
         # Waiting this run out teaches nothing: its time limit already earns the longest one.
-        small = self.run(size, "mocked", self.case.settings.budget, may_overrun=False)
-        seconds = small.seconds if small.verdict is Verdict.TIMEOUT else small.kernel_seconds
-        self._pace = seconds / size.elements
+        self.take_pace(size, self.run(size, "mocked", self.case.settings.budget, may_overrun=False))
+
+    def take_pace(self, size: Size, small: SizeOutcome) -> None:
+        """So that a kernel that is merely slow is not taken for one that hangs."""
+        if self.case.is_paced:
+            seconds = small.seconds if small.verdict is Verdict.TIMEOUT else small.kernel_seconds
+            self._pace = seconds / size.elements
 
     def run(self, size: Size, tier: str, allowed: int, may_overrun: bool = True) -> SizeOutcome:
         """`allowed` is the real memory beyond the imported library at which it is stopped."""
@@ -76,6 +94,8 @@ class Job:
             outcome.verdict, outcome.diagnosis, outcome.cause = answer
         # The interpreter stops a stray access before it happens, and PyTorch is slow to import.
         is_contained = outcome.programs_run > 0
+        # Nor does a full GPU harm a process. One that had to be stopped is gone already.
+        is_contained |= bool(self.gpu) and outcome.verdict is Verdict.NO_ROOM
         if outcome.verdict not in (Verdict.PASSED, Verdict.UNSUPPORTED) and not is_contained:
             self._worker.retire()  # a faulty kernel may have damaged the heap too
         elif (

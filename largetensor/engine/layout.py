@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -63,8 +63,8 @@ class Layout:
             tensor = move.flip(tensor, axis)
         return move.transpose(tensor, self._order) if self.is_reordered else tensor
 
-    def coordinates(self, offset: int) -> tuple[int, ...]:
-        """In the array as it was given."""
+    def coordinates(self, offset: Any) -> tuple[Any, ...]:
+        """In the array as it was given, of one offset or of an array of them."""
         own = zip(self._order, unravel(offset, self.array.shape), self.array.shape, strict=True)
         return tuple(length - 1 - i if d in self._flipped else i for d, i, length in sorted(own))
 

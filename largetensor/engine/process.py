@@ -37,10 +37,11 @@ def surroundings() -> tuple[Any, ...]:
 
 def _environment(device: str | None) -> dict[str, str]:
     """What a library reads when it is loaded."""
-    # JAX would take most of a GPU at once, and never give any back.
+    # JAX would take most of a GPU at once, and never give any back. The driver's pool can be
+    # emptied, and knows its peak.
     variables = {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
+        "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
     }
     # A huge memcpy would write past the cache, from where the pager then has to fetch it.
     tunables = ["glibc.cpu.x86_non_temporal_threshold=0xfffffffffff", os.getenv("GLIBC_TUNABLES")]

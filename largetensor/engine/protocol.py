@@ -18,6 +18,7 @@ class Size(NamedTuple):
     aliased_bytes: int = 0  # of the inputs that are only read, which a GPU can mock
     is_largest: bool = False
     dtypes: tuple[str, ...] = ()  # that the outputs had at the control size
+    is_probe: bool = False  # it is run only to be measured, and nothing is verified
 
 
 class Request(NamedTuple):

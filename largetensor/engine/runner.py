@@ -1,7 +1,6 @@
 """Runs a case at each of its sizes, and sums up."""
 
 import textwrap
-import time
 from collections.abc import Callable, Iterable
 
 from largetensor.engine.case import Case
@@ -11,6 +10,7 @@ from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure, Size
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.sizing import Plan
+from largetensor.engine.stages import Stopwatch
 from largetensor.engine.supervisor import borrowed_worker
 from largetensor.engine.tiers import RUNNERS
 from largetensor.model.errors import is_shortage
@@ -92,7 +92,7 @@ def _cut_short(sizes: list[SizeOutcome], reason: str) -> Outcome:
 def run_case(
     case: Case, progress: Callable[[str], None] = lambda _: None, choose: Chooser | None = None
 ) -> Outcome:
-    started = time.perf_counter()
+    stopwatch = Stopwatch()
     sizes: list[SizeOutcome] = []
     try:
         with borrowed_worker() as worker:
@@ -101,8 +101,8 @@ def run_case(
         if not is_shortage(error):
             raise
         outcome = _cut_short(sizes, f"the machine ran short: {error}")
-    outcome.seed, outcome.seconds = case.settings.seed, time.perf_counter() - started
-    outcome.boundaries = case.limits
+    outcome.seed, outcome.boundaries = case.settings.seed, case.limits
+    stopwatch.stop(outcome)
     if case.dump and outcome.verdict.fails():
         outcome.diagnosis += write_dump(case, outcome, case.dump)
     if outcome.verdict is not Verdict.PASSED:

@@ -23,6 +23,7 @@ _LARGEST_CONTROL = 2**23  # below the first limit that real kernels have, float3
 _LARGEST_N = 2**60
 _TOP_OF_LADDER = 2**22
 _PROBE_BYTES = (24 * MIB, 72 * MIB)
+_GPU_PROBE_BYTES = 64 * MIB
 
 
 class Plan(NamedTuple):
@@ -52,6 +53,7 @@ def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
         tensors["input", i], tensors["parent", i] = tensor.size, tensor.root.size
     roots = {tensor.root for tensor in inputs}
     aliased = roots - writable_roots(case, resolution.arguments) if case.settings.is_aliased else ()
+    aliased = {root for root in aliased if not root.ramps and root.cells < root.size}
     input_bytes = sum(root.nbytes for root in roots)
     return _Extents(
         tensors,
@@ -167,11 +169,21 @@ class Sizer:
             n += 3
         return self.size(f"past {format_count(boundary)}", n)
 
-    def probes(self, least: int, most: int) -> list[Size]:
-        def footprint(n: int) -> int:
-            return max(self._extents(n).tensor_bytes, self.largest(n))
+    def _footprint(self, n: int) -> int:
+        return max(self._extents(n).tensor_bytes, self.largest(n))
 
-        values = {first_reaching(footprint, size, least, slack=0.1) | 1 for size in _PROBE_BYTES}
+    def gpu_probes(self, control: Size, largest: Size) -> list[Size]:
+        """One, unless the large sizes are so small that their need hardly matters."""
+        wanted = min(_GPU_PROBE_BYTES, self._footprint(largest.n) // 16)
+        if wanted < MIB:
+            return []
+        n = first_reaching(self._footprint, wanted, control.n, slack=1) | 1
+        return [self.size("probe", n)._replace(is_probe=True)]
+
+    def probes(self, least: int, most: int) -> list[Size]:
+        values = {
+            first_reaching(self._footprint, size, least, slack=0.1) | 1 for size in _PROBE_BYTES
+        }
         values |= {3 * min(values)} if len(values) == 1 else set()
         return [self.size("probe", n) for n in sorted({min(n, most) for n in values})]
 
@@ -192,7 +204,8 @@ def plan(case: Case, expectation: Expectation, more_sizes: Sequence[tuple[str, i
     large.sort(key=lambda size: size.n)
     large[-1] = large[-1]._replace(is_largest=True)
     if case.settings.device:  # the other small runs only learn from the host's allocator
-        return Plan(control, large, [], [], None)
+        probes = sizer.gpu_probes(control, large[-1]) if case.settings.is_on_gpu else []
+        return Plan(control, large, probes, [], None)
     probes = sizer.probes(control.n, large[-1].n) if case.settings.tier == "physical" else []
     ladder = sizer.ladder(control.n) if case.follows_hidden_buffers else []
     is_paced = case.is_paced and large[-1].elements > 2 * _TOP_OF_LADDER

@@ -1,11 +1,23 @@
 """One outcome for a check that is made of several runs."""
 
 import dataclasses
+import time
 from collections.abc import Sequence
 
 from largetensor.engine.case import Settings
 from largetensor.engine.protocol import Failure
+from largetensor.memory.reservations import queued_seconds
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._started, self._queued = time.perf_counter(), queued_seconds()
+
+    def stop(self, outcome: Outcome) -> Outcome:
+        outcome.seconds = time.perf_counter() - self._started
+        outcome.queued_seconds = queued_seconds() - self._queued
+        return outcome
 
 
 def labelled(outcome: Outcome, stage: str) -> Outcome:
@@ -48,4 +60,5 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         outcomes[0].seed,
         sum(each.seconds for each in outcomes),
         outcomes[0].boundaries,
+        sum(each.queued_seconds for each in outcomes),
     )

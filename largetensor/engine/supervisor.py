@@ -46,12 +46,15 @@ class Worker:
         if process:
             process.close()
 
-    def _ready_process(self, device: str | None) -> Process:
+    def pid_for(self, device: str | None) -> int:
+        """Zero unless it has a process that can serve this device now."""
         process = self._process
-        if process and (
-            (process.surroundings, process.device) != (surroundings(), device)
-            or process.popen.poll() is not None
-        ):
+        if process is None or (process.surroundings, process.device) != (surroundings(), device):
+            return 0
+        return process.popen.pid if process.popen.poll() is None else 0
+
+    def _ready_process(self, device: str | None) -> Process:
+        if not self.pid_for(device):
             self.retire()
         if self._process is None:
             self._process = process_class()(device)
@@ -59,7 +62,7 @@ class Worker:
 
     def ask(self, request: Request, watchdog: Watchdog, limits: list[int]) -> Any:
         """The worker's answer, or the Failure that kept it from giving one."""
-        needs_core = request.tier == "mocked" and not (is_gpu(request.device) or request.is_gauge)
+        needs_core = request.tier == "mocked" and not is_gpu(request.device)
         if needs_core and (obstacle := core.obstacle()):
             return Failure(Verdict.NO_ROOM, obstacle)
         try:

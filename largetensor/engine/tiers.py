@@ -35,19 +35,19 @@ class MockedTier:
         return self._job.run(size, "mocked", budget)
 
 
-def _footprint(size: Size) -> int:
+def footprint(size: Size) -> int:
     return size.tensor_bytes or size.elements
 
 
-def extrapolated(small: tuple[int, int], larger: tuple[int, int], footprint: int) -> int:
+def extrapolated(small: tuple[int, int], larger: tuple[int, int], wanted: int) -> int:
     """The need at a footprint, from two runs' (footprint, peak). It may grow as a power."""
     (x0, y0), (x1, y1) = small, larger
     if x1 <= x0 or y1 <= y0:
         return max(y0, y1)
     power = math.log(y1 / max(y0, 1)) / math.log(x1 / x0)
     if power > _SUPERLINEAR and y0 > 4 * MIB:
-        return int(y1 * (footprint / x1) ** power)
-    return y1 + (y1 - y0) * (footprint - x1) // (x1 - x0)
+        return int(y1 * (wanted / x1) ** power)
+    return y1 + (y1 - y0) * (wanted - x1) // (x1 - x0)
 
 
 class PhysicalTier:
@@ -88,7 +88,7 @@ class PhysicalTier:
     def _probed(self) -> list[tuple[int, int]]:
         runs = ((size, self._probe(size)) for size in self._plan.probes)
         return [
-            (_footprint(size), run.peak_bytes)
+            (footprint(size), run.peak_bytes)
             for size, run in runs
             if run.verdict is not Verdict.NO_ROOM
         ]
@@ -96,7 +96,7 @@ class PhysicalTier:
     def _estimate(self, size: Size) -> int:
         if len(self._probed) < 2:
             return size.tensor_bytes
-        estimate = extrapolated(self._probed[0], self._probed[1], _footprint(size))
+        estimate = extrapolated(self._probed[0], self._probed[1], footprint(size))
         # Within the noise of the tensors' own size, that size is the better figure.
         if 0.8 < estimate / max(1, size.tensor_bytes) < 1.1:
             return size.tensor_bytes

@@ -8,7 +8,7 @@ from typing import Any
 from largetensor.backends.base import Unsupported
 from largetensor.engine.arguments import Arguments, Output, Resolved, described_call
 from largetensor.engine.case import Case, is_tensor
-from largetensor.engine.expectation import ClosedForm, Expected
+from largetensor.engine.expectation import ClosedForm, Expectation, Expected
 from largetensor.engine.oracle import expectation_of
 from largetensor.engine.protocol import Buffer, Calling, Resumed, Size
 from largetensor.engine.sizing import CONTROL
@@ -49,7 +49,8 @@ class Trial:
             mocked.set_budget(case.settings.budget)
         self._resolved = case.resolved(self._size.n).arguments
         self._outcome.call = described_call(case.name, self._resolved)
-        self._expectation = expectation_of(case, self._announce)
+        is_probe = self._size.is_probe
+        self._expectation = Expectation() if is_probe else expectation_of(case, self._announce)
         self._expected, self._poison = self._expectation.with_poison(self._resolved, self._size.n)
         self._attempt()
         return self._outcome
@@ -62,7 +63,7 @@ class Trial:
         self._announce(Calling(buffers, self._outcome.call))
         returned = self._call(arguments, given)
         self._announce(Resumed())
-        if returned is not None:
+        if returned is not None and not self._size.is_probe:
             self._judge(arguments, given, returned)
 
     def _verification(self, arguments: Arguments, outputs: Sequence[Output]) -> Verification:

@@ -1,7 +1,7 @@
 """Judges a finished call: its outputs, the inputs that it must not change, and their edges."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from largetensor.engine.causes import (
     truncated_shape,
 )
 from largetensor.engine.comparison import Comparison, Rules, Unlike
-from largetensor.engine.expectation import Expectation, Expected
+from largetensor.engine.expectation import Expectation, Expected, Sample
 from largetensor.engine.gpu.layout import DeviceLayout
 from largetensor.engine.matching import filler_of
 from largetensor.engine.mismatch import of_elements, of_type
@@ -100,8 +100,10 @@ class Verification:
         return self._expectation.values(resolved, self._outcome.n) or []
 
     def _origin(self, index: int, before: Tensor | None = None) -> Origin:
-        resolved = self._arguments.resolved
-        return Origin(resolved, lambda faulty: self._expected_of(faulty)[index].value, before)
+        def expect(inputs: Resolved, *where: Any) -> Iterator[Sample]:
+            return self._expectation.samples(inputs, self._outcome.n, index, *where)
+
+        return Origin(self._arguments.resolved, expect, before)
 
     def _output(self, index: int, output: Output, wanted: Expected) -> None:
         (name, value, argument), poison, before = output, self._arguments.poison, None
@@ -272,6 +274,17 @@ class Verification:
             why = "this is within tolerance, but it is bit for bit the result of misread inputs"
             self.fail([f"{output.name}: {first}", *rest, why], cause, output.name, exact)
 
+    def _ends_alike(self, index: int, inputs: Resolved) -> bool:
+        """A quick look at the last rows of a large output, where most faults show at once."""
+        comparison = self._passed[index]
+        size, shape = comparison.expected.size, comparison.shape
+        if size <= _SMALL_OUTPUT or index in self.only:
+            return True
+        offsets = size - 1 - np.arange(_SMALL_OUTPUT)
+        got, coordinates = comparison.layout.at(offsets), comparison.layout.coordinates(offsets)
+        at, values = next(self._origin(index).expect(inputs, shape, coordinates))
+        return bool(comparison.accepts(got[at], values).all())
+
     def _would_accept(
         self,
         fault: Callable[[Tensor, int], Tensor],
@@ -283,6 +296,8 @@ class Verification:
             return fault(root, limit) if root.size > limit else root
 
         def is_accepted(inputs: Resolved) -> bool:
+            if not all(self._ends_alike(index, inputs) for index in self._passed):
+                return False
             faulty = self._expected_of(inputs)
             return not any(
                 Comparison(

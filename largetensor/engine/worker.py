@@ -26,7 +26,7 @@ from largetensor.engine.trial import Trial
 from largetensor.memory import core, mocked
 from largetensor.memory.cuda.driver import DeviceFault, device_named, is_gpu
 from largetensor.memory.system import host
-from largetensor.model.errors import UsageError, is_shortage
+from largetensor.model.errors import NoRoom, UsageError, is_shortage
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import MIB
 
@@ -104,7 +104,23 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
                 return request.question(case, expectation_of(case, announce))
             return sizing.plan(case, expectation_of(case, announce), request.more_sizes)
     except Exception as error:
+        if is_gpu(request.device) and _is_out_of_memory(error):
+            return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")
         return _failure_of(error)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """A library may find a GPU full anywhere, as in starting up or in a call of the oracle."""
+    cause = error.__cause__ or error
+    return any(backend.is_out_of_memory(cause) for backend in imported_backends())
+
+
+def _empty_pools(device: str) -> None:
+    # There may be no device, a full one or a faulted one.
+    with contextlib.suppress(core.Unavailable, NoRoom, RuntimeError):
+        for backend in imported_backends():
+            backend.empty_pools()
+        device_named(device).empty_pool()
 
 
 def _failure_of(error: Exception) -> Failure:
@@ -161,9 +177,8 @@ def main(*handles: int) -> None:
             if len(sys.modules) != modules:  # later collections need not walk a library's heap
                 modules = len(sys.modules)
                 gc.freeze()
-            for backend in imported_backends() if is_gpu(request.device) else ():
-                with contextlib.suppress(RuntimeError):  # there may be no device, or a faulted one
-                    backend.empty_pools()
+            if is_gpu(request.device):
+                _empty_pools(request.device)
             mocked.trim()
             host().return_free_memory()
             code.record()

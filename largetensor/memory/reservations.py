@@ -31,7 +31,7 @@ from largetensor.model.errors import NoRoom, UsageError
 from largetensor.model.quantities import format_bytes
 
 FOLDER_VARIABLE = "LARGETENSOR_RESERVATIONS"
-_POLL_SECONDS = 0.1
+_waits = threading.local()
 
 
 @dataclass
@@ -46,6 +46,8 @@ class Claim:
     granted: bool = False
     lender: str = ""  # the enclosing claim that it draws on
     borrowed: int = 0
+    worker: int = 0  # the process that has a context on the GPU for it
+    evicts: bool = False  # it needs the GPU's memory that the others' contexts take too
 
     @staticmethod
     def from_row(row: dict[str, Any]) -> Claim:
@@ -74,7 +76,7 @@ def _is_private(folder: Path) -> bool:
     return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o022
 
 
-def _host_folder() -> Path:
+def host_folder() -> Path:
     folder = Path(os.environ.get(FOLDER_VARIABLE) or _default_folder())
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -103,7 +105,7 @@ def _is_alive(lock_file: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _ledger(folder: Path) -> Iterator[list[Claim]]:
+def ledger(folder: Path) -> Iterator[list[Claim]]:
     """The live claims in order of arrival. Changes to the list are kept."""
     path = folder / "ledger.json"
     with _lock(folder / "ledger.lock"):
@@ -119,6 +121,11 @@ def _ledger(folder: Path) -> Iterator[list[Claim]]:
             path.with_suffix(".new").replace(path)
 
 
+def queued_seconds() -> float:
+    """How long this thread has waited for reservations, in all."""
+    return getattr(_waits, "seconds", 0.0)
+
+
 def _job() -> str:
     return os.environ.get("SLURM_JOB_ID", "")
 
@@ -126,7 +133,7 @@ def _job() -> str:
 class Gate:
     """The room that this process has, and its way into the queue for it."""
 
-    _memory = "real memory"
+    poll_seconds = 0.1
 
     def __init__(self, max_memory: int | None = None, gauge: room.Gauge | None = None) -> None:
         self._gauge = gauge or room.Gauge()
@@ -137,7 +144,7 @@ class Gate:
             self._ceiling = Limit(source, max_memory, max_memory)
 
     def _folder(self) -> Path:
-        return _host_folder()
+        return host_folder()
 
     def _room(self, granted: list[Claim]) -> tuple[Limit, int]:
         """The room once the holders have left, and what they leave of it now."""
@@ -158,14 +165,14 @@ class Gate:
 
     def room(self) -> Limit:
         """The most that could be reserved, after waiting."""
-        with _ledger(self._folder()) as claims:
+        with ledger(self._folder()) as claims:
             return self._room([claim for claim in claims if claim.granted])[0]
 
     def _try(self, own: Claim, claims: list[Claim], lineage: set[int]) -> bool:
         granted = [claim for claim in claims if claim.granted]
         limit, free = self._room(granted)
         if own.need > limit.room:
-            raise no_room(own.need, limit, self._memory)
+            raise no_room(own.need, limit)
         own.capacity = limit.room
         # Waiting inside a reservation, as a marked test's lt.check would, could wait for itself.
         outer = [
@@ -175,14 +182,16 @@ class Gate:
         ]
         if outer:
             return self._borrow(own, outer[-1], granted, max(0, free))
-        if own.need > free:
-            return False
-        # Passing a waiting claim is fair only if that one can start without waiting for this one.
+        return own.need <= free and not self._would_delay_another(own, claims)
+
+    @staticmethod
+    def _would_delay_another(own: Claim, claims: list[Claim]) -> bool:
+        """Passing a waiting claim is fair only if that one can start without waiting for this."""
         for place, earlier in enumerate(claims[: claims.index(own)]):
             passed = sum(claim.need for claim in claims[place:] if claim.granted)
             if not earlier.granted and earlier.need + passed + own.need > earlier.capacity:
-                return False
-        return True
+                return True
+        return False
 
     @staticmethod
     def _borrow(own: Claim, lender: Claim, granted: list[Claim], free: int) -> bool:
@@ -205,49 +214,32 @@ class Gate:
         lineage = {parent.pid for parent in psutil.Process().parents()}
         try:
             with _lock(folder / f"{name}.claim"):
-                with _ledger(folder) as claims:
+                with ledger(folder) as claims:
                     thread = None if for_all_threads else threading.get_ident()
                     claims.append(Claim(name, need, os.getpid(), thread, _job()))
-                has_waited = False
+                has_waited, began = False, time.monotonic()
                 while not self._granted(folder, name, lineage):
                     if not has_waited:
                         has_waited = True
                         waiting()
-                    time.sleep(_POLL_SECONDS)
+                    time.sleep(self.poll_seconds)
+                    _waits.seconds = queued_seconds() + time.monotonic() - began
+                    began = time.monotonic()
                 yield
         finally:
-            with _ledger(folder) as claims:
+            with ledger(folder) as claims:
                 claims[:] = [claim for claim in claims if claim.name != name]
 
     def _granted(self, folder: Path, name: str, lineage: set[int]) -> bool:
-        with _ledger(folder) as claims:
+        with ledger(folder) as claims:
             own = next((claim for claim in claims if claim.name == name), None)
             if own is None:
                 raise NoRoom(f"its reservation was deleted from {folder} while it waited")
             own.granted = self._try(own, claims, lineage)
-            own.baseline = _memory_of(own.pid) if own.granted else 0
+            if own.granted and not own.worker:
+                own.baseline = _memory_of(own.pid)
             return own.granted
 
 
-class GpuGate(Gate):
-    """The same queue, for the memory of one GPU."""
-
-    _memory = "GPU memory"
-
-    def __init__(self, uuid: str, measure: Callable[[], Limit]) -> None:
-        self._uuid, self._measure = uuid, measure
-        self.has_met_others = False
-
-    def _folder(self) -> Path:
-        (folder := _host_folder() / f"gpu-{self._uuid}").mkdir(0o700, exist_ok=True)
-        return folder
-
-    def _room(self, granted: list[Claim]) -> tuple[Limit, int]:
-        """What a holder has taken is unknown: it may be all of its claim, or nothing yet."""
-        now, held = self._measure(), sum(claim.need for claim in granted)
-        self.has_met_others |= any(claim.pid != os.getpid() for claim in granted)
-        return now._replace(free=min(now.total, now.free + held)), now.room - held
-
-
-def no_room(need: int, limit: Limit, memory: str = "real memory") -> NoRoom:
-    return NoRoom(f"needs {format_bytes(need)} of {memory}, and the room is {limit}")
+def no_room(need: int, limit: Limit) -> NoRoom:
+    return NoRoom(f"needs {format_bytes(need)} of real memory, and the room is {limit}")

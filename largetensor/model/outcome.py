@@ -59,12 +59,13 @@ class SizeOutcome:
     kernel_seconds: float = 0.0
     peak_bytes: int = 0
     note: str = ""  # why a pass says little
-    largest_allocation: int = 0  # by the kernel, on mocked memory
+    largest_allocation: int = 0  # by the kernel, on mocked memory; on a GPU, the one that failed
     need_bytes: int | None = None  # what the run takes, or would take, on physical memory
     dtypes: list[str] = field(default_factory=list)  # of the outputs
     mismatch: dict[str, Any] = field(default_factory=dict)  # values around the first wrong one
     gpu: str = ""  # its name
-    device_bytes: int = 0  # of its memory, taken when the call ended
+    device_bytes: int = 0  # of its memory, at the call's peak
+    allocated_bytes: int = 0  # the part of that which the call allocated, temporaries included
     programs: int = 0  # in the grids that Triton's interpreter was given
     programs_run: int = 0
 
@@ -78,6 +79,7 @@ class Outcome:
     seed: int = 0
     seconds: float = 0.0
     boundaries: list[int] = field(default_factory=list)  # the inputs' marks depend on them
+    queued_seconds: float = 0.0  # the part of `seconds` in which it waited for room
 
     @property
     def peak_bytes(self) -> int:

@@ -240,7 +240,9 @@ def formula(
     for d, axis in enumerate(axes):
         if not axis.dense and whole.size:
             _require_repeat(setting, whole, d, axis, steps[d] or 0)
-    return Tensor(axes, dtype, function)
+    tensor = Tensor(axes, dtype, function)
+    tensor.formula = fn
+    return tensor
 
 
 def _require_repeat(setting: Setting, whole: Tensor, d: int, axis: Axis, step: Any) -> None:

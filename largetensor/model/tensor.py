@@ -68,6 +68,8 @@ class Tensor:
         self.view_of: ViewOf | None = None
         # A tensor of another shape that starts with the same elements, and repeats more plainly.
         self.same_stream: Tensor | None = None
+        # Its function, where that is arithmetic on the coordinates, which a GPU may do too.
+        self.formula: Callable[..., Any] | None = None
         self.uninitialised = False
         self._function = function
         self._core: Array | None = None
@@ -119,6 +121,11 @@ class Tensor:
             return self._evaluate(coords)
         classes = tuple(axis.class_of(c) for axis, c in zip(self.axes, coords, strict=True))
         return np.asarray(self._core[classes])
+
+    def by_formula(self, *coords: Any) -> Any:
+        """For coordinates that only stand for arrays."""
+        assert self.formula
+        return self.formula(*coords).astype(self.dtype)
 
     def at_flat(self, offsets: Array) -> Array:
         if self.ndim == 0:

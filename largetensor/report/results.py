@@ -63,6 +63,7 @@ def result_of(case_id: str, op: str, dtype: str, settings: Settings, outcome: Ou
         "boundaries": outcome.boundaries,
         "seconds": round(outcome.seconds, 3),
         "kernel_seconds": round(_in_operator(sizes), 3),
+        "queued_seconds": round(outcome.queued_seconds, 3),
         "peak_bytes": outcome.peak_bytes,
         "predicted_bytes": max((size.need_bytes or 0 for size in ran), default=0) or None,
         "sizes": sizes,

@@ -17,9 +17,9 @@ extern "C" __global__ void negate(const signed char *x, signed char *out, i64 co
 }
 
 extern "C" __global__ void last_element(const signed char *x, signed char *out, i64 count) {
-    volatile COUNTER i = 0;
-    while (i < count - STEP)
-        i = i + STEP;
+    // A compiler may drop a loop that does nothing, even an endless one, so each turn stores.
+    for (COUNTER i = 0; i < count - STEP; i += STEP)
+        *(volatile signed char *)out = x[i];
     *out = x[count - 1];
 }
 """

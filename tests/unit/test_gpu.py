@@ -2,10 +2,10 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
-import threading
 import types
 from pathlib import Path
 
@@ -22,11 +22,7 @@ from largetensor.catalog import operators, products_of
 from largetensor.engine.variants import configured
 from largetensor.memory.cuda import dlpack, driver, kernels, mapping
 from largetensor.memory.cuda.arrays import DeviceArray
-from largetensor.memory.reservations import GpuGate
-from largetensor.memory.room import Limit
 from largetensor.model import faults
-from largetensor.model.errors import NoRoom
-from largetensor.model.quantities import GIB
 from largetensor.model.resolution import Resolution
 from largetensor.model.runs import runs
 
@@ -209,11 +205,22 @@ def test_every_cuda_source_compiles_with_nvrtc(gpu_environment):
         for p in holders
         if p.suffix in (".py", ".cu", ".md") and "__global__" in p.read_text()
     ]
-    assert sorted(holders) == ["cupy_row_sums.py", "kernels.cu"]
+    assert sorted(holders) == ["cupy_row_sums.py", "formulas.py", "kernels.cu"]
     for source in cuda_sources():
         assert kernels.compiled(source, (9, 0)).startswith(b"\x7fELF")
     with pytest.raises(driver.CudaError, match="undefined"):
         kernels.compiled("__global__ void f() { g(); }", (9, 0))
+
+
+def test_the_planted_endless_loop_survives_a_gpu_compiler(gpu_environment):
+    """A store to volatile memory must stay, and the branch back to it with it."""
+    import planted_cuda
+
+    nvrtc, source = driver.bindings("nvrtc"), planted_cuda.source(32, "COUNTER")
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"loop.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, 0, [])
+    nvrtc.nvrtcGetPTX(program, code := bytes(nvrtc.nvrtcGetPTXSize(program)[1]))
+    assert re.search(rb"(\$L__\w+):[^$]*st\.volatile\.global[^$]*bra(\.uni)?\s+\1;", code)
 
 
 def test_the_pytorch_example_on_the_cpu():
@@ -266,25 +273,34 @@ def test_tf32_follows_the_capability_and_the_setting(library, changes, in_tf32, 
             assert {op for op, each in used.items() if each.products == "tfloat32"} == expected
 
 
-def test_each_gpu_has_a_queue_of_its_own(own_ledger):
-    def gate(uuid):
-        return GpuGate(uuid, lambda: Limit("its memory", 10 * GIB, 10 * GIB))
+@pytest.mark.parametrize("code", [226, 700, 710, 721, 810, 911])
+def test_an_error_that_ends_the_context_is_a_fault(monkeypatch, code):
+    error = pytest.importorskip("cuda.bindings.driver").CUresult(code)
+    monkeypatch.setattr(driver, "bindings", lambda: types.SimpleNamespace(f=lambda: (error,)))
+    with pytest.raises(driver.DeviceFault, match=error.name):
+        driver._call("f")
 
-    events = []
 
-    def second():
-        with gate("a").reserved(6 * GIB, lambda: (events.append("waits"), waiting.set())):
-            events.append("runs")
+def test_mig_slices_are_told_apart_under_the_older_bindings(monkeypatch):
+    def uuid(byte):
+        return lambda _: (0, types.SimpleNamespace(bytes=bytes([byte] * 16)))
 
-    waiting, other = threading.Event(), threading.Thread(target=second)
-    with gate("a").reserved(6 * GIB), gate("b").reserved(6 * GIB):
-        other.start()
-        assert waiting.wait(30)
-        events.append("leaves")
-    other.join()
-    assert events == ["waits", "leaves", "runs"]
-    with pytest.raises(NoRoom, match="needs 10 GiB of GPU memory"), gate("a").reserved(10 * GIB):
-        pass
+    older = types.SimpleNamespace(
+        cuDeviceGet=lambda ordinal: (0, ordinal),
+        cuDeviceGetName=lambda *_: (0, b"slice"),
+        cuDeviceGetUuid=uuid(1),
+        cuDeviceGetUuid_v2=uuid(2),
+    )
+    monkeypatch.setattr(driver, "bindings", lambda: older)
+    monkeypatch.setattr(driver.Device, "attribute", lambda *_: 0)
+    monkeypatch.setattr(driver.Device, "call", lambda *_: (1, 2))
+    assert driver.Device(0).describe().uuid == "02" * 16
+
+
+@pytest.mark.parametrize("strides", [(), [], None])
+def test_a_result_of_no_dimensions_is_an_array_on_the_gpu(strides):
+    scalar = DeviceArray.at(None, 2**40, (), strides, np.dtype("float32"), None)
+    assert (scalar.shape, scalar.address, scalar.nbytes) == ((), 2**40, 4)
 
 
 @settings(max_examples=10)

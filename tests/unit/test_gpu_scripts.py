@@ -37,7 +37,6 @@ WITHOUT_A_GPU = {
     "'cuda'": "'cpu'",
     '"gpu"': '"cpu"',
     "torch.cuda.synchronize()": "pass",
-    "cupy.cuda.runtime.deviceSynchronize()": "pass",
 }
 
 
@@ -51,14 +50,6 @@ def library(request):
 def own_environment(monkeypatch):
     """A script sets variables."""
     monkeypatch.setattr(os, "environ", dict(os.environ))
-
-
-@pytest.fixture(autouse=True)
-def get_with_options(monkeypatch):
-    """CuPy's `item` passes some to `get`, and the stand-in's takes none."""
-    if IS_ON_STAND_IN:
-        kind = pytest.importorskip("cupy").ndarray
-        monkeypatch.setattr(kind, "get", lambda self, *_, get=kind.get: get(self))
 
 
 @pytest.mark.skipif(IS_ON_STAND_IN, reason="this is that run")

@@ -6,6 +6,7 @@ import pytest
 
 import largetensor as lt
 from largetensor.engine.case import Settings
+from largetensor.engine.gpu.sharing import SharedGpu
 from largetensor.engine.gpu.tier import GpuTier
 from largetensor.engine.hidden_buffers import HiddenBuffer, find_hidden_buffer
 from largetensor.engine.protocol import Failure, Size
@@ -42,7 +43,8 @@ def test_a_size_bug_on_the_ladder_is_the_answer_and_a_lack_of_room_is_none():
 
 
 def test_a_gpu_that_does_not_answer_gives_its_reason():
-    job = job_that(describe_gpu=lambda: Failure(lt.Verdict.UNSUPPORTED, "it is gone"))
+    worker = types.SimpleNamespace(ask=lambda *_: Failure(lt.Verdict.UNSUPPORTED, "it is gone"))
+    job = job_that(gpu=SharedGpu(worker, Settings()), load=lambda: None)
     outcome = GpuTier(job, PLAN, print).run(RUNGS[1])
     assert (outcome.verdict, outcome.diagnosis) == ("unsupported", "it is gone")
 

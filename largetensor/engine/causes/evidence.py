@@ -1,13 +1,15 @@
 """Samples of a damaged output, against which each explanation is tested."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from largetensor.engine.comparison import Comparison, holds_only
+from largetensor.engine.expectation import Sample
 from largetensor.model.dtypes import Array
 from largetensor.model.quantities import format_count
+from largetensor.model.sources import Shape
 from largetensor.model.tensor import Tensor
 
 MOST_SECONDS = 30  # for each search that reads the inputs again
@@ -17,7 +19,8 @@ class Origin(NamedTuple):
     """Where an output came from."""
 
     inputs: Any
-    expect: Callable[[Any], Any]  # this output's expectation, from any inputs
+    # This output's expectation from any inputs, given its shape and some coordinates.
+    expect: Callable[[Any, Shape, Sequence[Array]], Iterator[Sample]]
     before: Tensor | None  # what it held, if it was an input
 
 
@@ -63,6 +66,18 @@ class Evidence:
 
     def shows(self, values: Array) -> bool:
         return bool(self.comparison.accepts(self.got, values).all())
+
+    def would_come_of(self, inputs: Any) -> bool:
+        """Whether these inputs give the output as it is."""
+        assert self.origin
+        damaged, right = np.flatnonzero(self.damaged), np.flatnonzero(~self.damaged)
+        # Rows may be costly, so the most telling come first: the ends of the damage and its sides.
+        sides = np.flatnonzero(self.places < self.first)[-1:], right[-1:], right[:1]
+        others = np.random.default_rng(0).permutation(len(self.places))
+        order = np.concatenate((damaged[-1:], damaged[:1], *sides, others))
+        got, coordinates = self.got[order], self.comparison.layout.coordinates(self.places[order])
+        samples = self.origin.expect(inputs, self.comparison.shape, coordinates)
+        return all(self.comparison.accepts(got[at], values).all() for at, values in samples)
 
 
 def word_sizes(limits: Sequence[int]) -> list[int]:

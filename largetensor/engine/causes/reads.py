@@ -23,7 +23,7 @@ from largetensor.model.laws import elementwise
 from largetensor.model.nesting import replaced
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor, cell_limit
-from largetensor.model.virtual import Virtual, tensor_of
+from largetensor.model.virtual import Virtual
 
 _MOST_CELLS = 2**23
 _TELLING = 1000
@@ -114,13 +114,7 @@ def _explains(e: Evidence, origin: Origin, misreading: _Misreading, only: Tensor
     def fault(root: Tensor) -> Tensor:
         return misreading.apply(root) if only in (None, root) else root
 
-    def is_shown(inputs: Any) -> bool:
-        expected = tensor_of(origin.expect(inputs))
-        return expected.shape == e.comparison.shape and e.shows(
-            e.comparison.layout.aligned(expected).at_flat(e.places)
-        )
-
-    return holds_if_misread(origin.inputs, fault, is_shown, _MOST_CELLS)
+    return holds_if_misread(origin.inputs, fault, e.would_come_of, _MOST_CELLS)
 
 
 def faulty_reads(e: Evidence, origin: Origin, tensors: Sequence[Tensor]) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from largetensor.engine.damage import Damage, Extent, Worst
 from largetensor.engine.layout import Layout, Repetition
 from largetensor.memory.cuda.arrays import DeviceArray
+from largetensor.memory.cuda.formulas import Formula
 from largetensor.memory.cuda.scanning import Scanner, Stretch
 from largetensor.model.dtypes import Array
 from largetensor.model.runs import Run, flat_runs
@@ -21,6 +22,7 @@ def _extent(found: Stretch | None) -> Extent:
 class DeviceLayout(Layout):
     def __init__(self, array: DeviceArray) -> None:
         super().__init__(array.geometry)
+        self._device = array.device
         self._scanner = Scanner(DeviceArray(array.device, self._rows))
 
     def read(self, start: int, stop: int) -> Array:
@@ -36,11 +38,17 @@ class DeviceLayout(Layout):
         for run in flat_runs(self.aligned(tensor)):
             self._scanner.write(run)
 
+    def formula_of(self, expected: Tensor) -> Formula | None:
+        return Formula.of(expected, self._device)
+
     def damage(
-        self, run: Run, expected: Tensor, tolerance: Tolerance, blank: int | None
+        self, part: Run | Formula, expected: Tensor, tolerance: Tolerance, blank: int | None
     ) -> Iterator[Damage]:
-        """`run` is one of `expected`, which is aligned with this layout."""
-        buckets = list(self._scanner.findings(run, expected.dtype, tolerance, blank))
+        """`part` is a run of `expected`, or all of it. That is aligned with this layout."""
+        if isinstance(part, Formula):
+            buckets = list(self._scanner.formula_findings(part, tolerance, blank))
+        else:
+            buckets = list(self._scanner.findings(part, expected.dtype, tolerance, blank))
         worst = None
         if (offsets := np.array([each.worst for each in buckets if each.wrong])).size:
             errors = tolerance.errors(self.at(offsets), expected.at_flat(offsets))

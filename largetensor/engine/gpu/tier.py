@@ -5,62 +5,89 @@ import functools
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure, Size
 from largetensor.engine.sizing import Plan
-from largetensor.engine.tiers import Progress, skipped
-from largetensor.memory.cuda.driver import Description
-from largetensor.memory.reservations import Gate, GpuGate
-from largetensor.memory.room import Limit
+from largetensor.engine.tiers import Progress, footprint, skipped
+from largetensor.memory.reservations import Gate
 from largetensor.model.errors import NoRoom
 from largetensor.model.outcome import SizeOutcome, Verdict
-from largetensor.model.quantities import MIB, format_bytes
+from largetensor.model.quantities import GIB, MIB, format_bytes
 
 # For the tiles of mocked inputs, the windows that verifying compares with, and small workspaces.
 _SLACK = 512 * MIB
-
-
-class _Unanswered(Exception):
-    """The worker could not say how much room the GPU has."""
+# One allocation is absurd if it is more than any GPU has, and this many times the tensors too.
+_BEYOND_ANY_GPU, _ABSURD_SHARE = 1024 * GIB, 64
 
 
 class GpuTier:
     def __init__(self, job: Job, plan: Plan, progress: Progress) -> None:
-        self._job, self._settings, self._progress = job, job.case.settings, progress
+        assert job.gpu
+        self._job, self._gpu, self._plan, self._progress = job, job.gpu, plan, progress
+        self._settings = job.case.settings
         self._host = Gate(self._settings.max_memory)
 
-    def _describe(self) -> Description:
-        if isinstance(found := self._job.describe_gpu(), Failure):
-            raise _Unanswered(found)
+    @functools.cached_property
+    def _probed(self) -> SizeOutcome | None:
+        """A small run, which shows the kernel's temporaries and its pace."""
+        for size in self._plan.probes:
+            outcome = self._reserved_run(size, 0)
+            self._job.take_pace(size, outcome)
+            return outcome
+        return None
+
+    def _forecast(self, size: Size) -> int:
+        """Of what the call allocates, if that grows as its tensors do."""
+        if size == self._plan.control or self._probed is None:
+            return 0
+        return self._probed.allocated_bytes * footprint(size) // footprint(self._plan.probes[0])
+
+    def _outgrows_its_tensors(self, request: int, forecast: int) -> bool:
+        """As a buffer of N by N does, which is the kernel's nature and no refusal."""
+        if (probed := self._probed) is None:
+            return False
+        was_large = probed.allocated_bytes > 8 * footprint(self._plan.probes[0])
+        return probed.verdict is Verdict.NO_ROOM or (was_large and request > 4 * forecast)
+
+    def _attempt(self, size: Size, on_host: int, forecast: int) -> SizeOutcome:
+        outcome = self._job.run(size, self._settings.tier, on_host)
+        request = outcome.largest_allocation
+        is_absurd = request > max(_BEYOND_ANY_GPU, _ABSURD_SHARE * size.tensor_bytes)
+        if not is_absurd or size.is_probe or size == self._plan.control:
+            return outcome
+        if self._outgrows_its_tensors(request, forecast):
+            outcome.diagnosis += (
+                "\na buffer inside the kernel grows faster than its tensors. Pass n=[...] with "
+                "the sizes that it is meant for"
+            )
+        else:
+            outcome.verdict = Verdict.REFUSED
+            outcome.cause = f"absurd allocation of {format_bytes(request)}: no GPU has that much"
+        return outcome
+
+    def _reserved_run(self, size: Size, forecast: int) -> SizeOutcome:
+        settings = self._settings
+        inputs, outputs = (
+            size.input_bytes - size.aliased_bytes,
+            size.tensor_bytes - size.input_bytes,
+        )
+        need = inputs + max(outputs, forecast) + min(_SLACK, 4 * size.tensor_bytes)
+        waiting = functools.partial(self._progress, f"waiting for {format_bytes(need)}")
+        try:
+            room = self._host.room().room * 9 // 10
+            on_host = max(settings.budget, min(settings.allowance, room))
+            attempt = functools.partial(self._attempt, size, on_host, forecast)
+            self._job.load()  # the card is not held while a library is imported
+            # Always in this order, so that no two cases can wait for each other.
+            with self._host.reserved(on_host, waiting):
+                found = self._gpu.with_room(attempt, need, inputs, waiting)
+        except NoRoom as error:
+            found = skipped(size, error)
+        if isinstance(found, Failure):
+            found = SizeOutcome(*size[:3], found.verdict, diagnosis=found.diagnosis)
+        found.gpu = self._gpu.name
+        if found.verdict is Verdict.NO_ROOM or not found.device_bytes:
+            found.need_bytes = max(found.need_bytes or 0, need)
+        else:  # with every input real
+            found.need_bytes = size.input_bytes + found.allocated_bytes
         return found
 
-    def _limit(self) -> Limit:
-        found = self._describe()
-        return Limit(f"the free memory of the {found.name}", found.total, found.free)
-
-    def _reserved_run(self, size: Size, gate: GpuGate, need: int) -> SizeOutcome:
-        settings = self._settings
-        on_host = max(settings.budget, min(settings.allowance, self._host.room().room * 9 // 10))
-        waiting = functools.partial(self._progress, f"waiting for {format_bytes(need)}")
-        # Always in this order, so that no two cases can wait for each other.
-        with self._host.reserved(on_host, waiting), gate.reserved(need, waiting):
-            outcome = self._job.run(size, settings.tier, on_host)
-            if outcome.verdict is Verdict.NO_ROOM:
-                gate.room()  # others may have come since it was granted
-            return outcome
-
     def run(self, size: Size) -> SizeOutcome:
-        need = size.tensor_bytes - size.aliased_bytes + min(_SLACK, 4 * size.tensor_bytes)
-        try:
-            gpu = self._describe()  # a fresh worker starts here, not with the ledger locked
-            gate = GpuGate(gpu.uuid, self._limit)
-            outcome = self._reserved_run(size, gate, need)
-            # A kernel's temporaries are in no reservation. With the GPU to itself, it may fit.
-            if outcome.verdict is Verdict.NO_ROOM and gate.has_met_others:
-                whole = max(need, gate.room().room * 9 // 10)
-                outcome = self._reserved_run(size, gate, whole)
-            outcome.gpu = gpu.name
-        except NoRoom as error:
-            outcome = skipped(size, error)
-        except _Unanswered as error:
-            verdict, diagnosis, _ = error.args[0]
-            outcome = SizeOutcome(size.label, size.n, size.elements, verdict, diagnosis=diagnosis)
-        outcome.need_bytes = size.tensor_bytes
-        return outcome
+        return self._reserved_run(size, self._forecast(size))

@@ -1,5 +1,6 @@
 """One run of a kernel on a GPU. Runs in the worker."""
 
+import re
 from typing import Any
 
 from largetensor.backends import Backend, get_backend
@@ -13,6 +14,14 @@ from largetensor.model.quantities import KIB
 
 _SMALL_BUFFER = 512 * KIB  # libraries keep a pool of their own for these
 _ILLEGAL_ADDRESS = "ILLEGAL_ADDRESS"
+_REQUEST = re.compile(r"allocat(?:e|ing) (?:more than )?([0-9][0-9,.]*) ?(?:bytes|([KMGTPE])i?B)")
+
+
+def requested_bytes(error: BaseException) -> int:
+    """What a library says that it could not allocate, or zero."""
+    if not (match := _REQUEST.search(str(error))):
+        return 0
+    return int(float(match[1].replace(",", "")) * 1024 ** " KMGTPE".index(match[2] or " "))
 
 
 class GpuTrial(Trial):
@@ -21,7 +30,7 @@ class GpuTrial(Trial):
     def run(self) -> SizeOutcome:
         gpu = get_backend(self._case.settings.backend, self._case.settings.device).gpu
         assert gpu
-        self._gpu, self._free_before = gpu, gpu.free_bytes()
+        self._gpu = gpu
         return super().run()
 
     def _poison_pool(self, backend: Backend, given: int) -> None:
@@ -42,19 +51,31 @@ class GpuTrial(Trial):
             held.append(buffer)
         self._gpu.synchronize()
 
+    def _pool_peak(self, backend: Backend) -> int:
+        return max(backend.pool_peak(), self._gpu.pool_peak())
+
     def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
-        self._poison_pool(arguments.backend, len(arguments.written))
+        backend, outcome = arguments.backend, self._outcome
+        backend.empty_pools()  # of the oracle's small calls
+        self._gpu.empty_pool()
+        before = self._pool_peak(backend)
+        if not self._size.is_probe:
+            self._poison_pool(backend, len(arguments.written))
         returned = super()._call(arguments, given)
-        if returned is not None:
-            self._outcome.device_bytes = max(0, self._free_before - self._gpu.free_bytes())
+        if outcome.verdict is not Verdict.CRASHED:
+            outcome.allocated_bytes = max(0, self._pool_peak(backend) - before)
+            outcome.device_bytes = self._gpu.placed_bytes + outcome.allocated_bytes
+        if outcome.verdict is Verdict.NO_ROOM:
+            outcome.need_bytes = outcome.device_bytes + outcome.largest_allocation
         return returned
 
     def _raised(self, error: BaseException, is_out_of_memory: bool) -> None:
         """Each library has its own words for a fault, but the driver keeps saying it."""
+        outcome = self._outcome
         try:
             self._gpu.synchronize()
         except DeviceFault as fault:
-            name, outcome = str(fault).partition(" from ")[0], self._outcome
+            name = str(fault).partition(" from ")[0]
             outcome.verdict, outcome.diagnosis = Verdict.CRASHED, f"the GPU faulted: {name}"
             if not isinstance(error, DeviceFault):
                 outcome.diagnosis += f"\nthe call raised {type(error).__name__}: {error}"
@@ -62,5 +83,5 @@ class GpuTrial(Trial):
                 outcome.cause = "an illegal address: an access outside every tensor"
             return
         super()._raised(error, is_out_of_memory)
-        if is_out_of_memory and self._outcome.verdict is Verdict.REFUSED:
-            self._outcome.verdict = Verdict.NO_ROOM
+        if is_out_of_memory and outcome.verdict in (Verdict.REFUSED, Verdict.NO_ROOM):
+            outcome.verdict, outcome.largest_allocation = Verdict.NO_ROOM, requested_bytes(error)

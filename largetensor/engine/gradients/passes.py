@@ -29,6 +29,7 @@ def run_with_gradients(
     large, small = requested(case, backward, gradcheck)
     if not (large or small):
         return run_separated(case)
+    stopwatch = stages.Stopwatch()
     outcomes = [forward := run_separated(case)]
     # Where the large sizes lacked room, the gradients can still fail at the others.
     has_control = bool(forward.sizes) and forward.sizes[0].verdict is Verdict.PASSED
@@ -37,4 +38,4 @@ def run_with_gradients(
             outcomes.append(run_gradcheck(case, small, forward.sizes[0].n))
         if large and not outcomes[-1].verdict.fails():
             outcomes += run_backward(case, large, forward)
-    return stages.merged(outcomes)
+    return stopwatch.stop(stages.merged(outcomes))

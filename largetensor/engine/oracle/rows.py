@@ -4,7 +4,7 @@ Rows of one class have the same inputs, so one period and the marked rows give t
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case
 from largetensor.engine.comparison import holds_only
-from largetensor.engine.expectation import Expectation, Expected, unused_poison
+from largetensor.engine.expectation import Expectation, Expected, Sample, unused_poison
 from largetensor.engine.oracle.assembly import Assembly
 from largetensor.engine.oracle.combining import Share, merged
 from largetensor.engine.oracle.forms import OutputForm, output_forms
@@ -24,11 +24,12 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import MIB
-from largetensor.model.sources import POISON, poisoned
+from largetensor.model.sources import POISON, Shape, poisoned
 from largetensor.model.tensor import Tensor, afford
 from largetensor.model.virtual import Virtual
 
 _SLICE_BYTES = 8 * MIB
+_LEAST_SAMPLED_UNITS = 8
 _MOST_UNITS = 20_000
 _LARGEST_PLAIN_CORE = 32 * MIB
 _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
@@ -155,6 +156,26 @@ class RowOracle(Expectation):
             expected = self._from_rows(run, units, classes, merges)
         shares = self.shares(resolved, units, classes) if any(merges) else []
         return [merged(how, i, shares, n) if how else expected[i] for i, how in enumerate(merges)]
+
+    def samples(
+        self, resolved: Resolved, n: int, output: int, shape: Shape, coordinates: Sequence[Array]
+    ) -> Iterator[Sample]:
+        """Only the rows that hold the places are run, one for each class."""
+        if (growth := self.forms[output].growth) is None:
+            yield from super().samples(resolved, n, output, shape, coordinates)
+            return
+        units, classes = self.classes(resolved, n)
+        width, along = units.width(growth), coordinates[growth.axis]
+        homes = np.minimum(along // width, units.count - 1)
+        kinds = classes.class_of(homes)
+        most = max(_LEAST_SAMPLED_UNITS, int(_SLICE_BYTES / self._bytes_per_row / units.rows))
+        for first in np.sort(np.unique(kinds, return_index=True)[1])[:most].tolist():
+            (window,) = units.windows([int(homes[first])], 1)
+            values = self._run(resolved, units, window.start, window.stop)[output].values
+            places = np.flatnonzero(kinds == kinds[first])
+            local = [each[places] for each in coordinates]
+            local[growth.axis] -= (homes[places] - window.first + window.start) * width
+            yield Sample(places, values[tuple(local)])
 
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
         blank = poisoned(shape, dtype)

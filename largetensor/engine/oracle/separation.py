@@ -1,7 +1,6 @@
 """Runs a case that has `combine` on inputs that keep a fault from hiding in the merged result."""
 
 import functools
-import time
 from collections.abc import Callable
 
 from largetensor.engine import stages
@@ -23,7 +22,7 @@ def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outc
     # In the interpreter, a result that merges every row depends on programs that are skipped.
     if not case.combine or case.oracle or case.settings.is_interpreted:
         return run(case)
-    started = time.perf_counter()
+    stopwatch = stages.Stopwatch()
     choice = in_worker(functools.partial(choose, case), case.settings)
     if isinstance(choice, Failure):  # if the case itself is at fault, its run says how
         reason = choice.diagnosis.partition("\n")[0]
@@ -43,5 +42,4 @@ def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outc
             outcome.diagnosis += f"\ninputs: {choice.contrast}, so that `combine` hides no fault"
     if outcome.verdict is Verdict.WRONG and not outcome.cause:
         outcome.diagnosis += f"\n{_DRIFT}"
-    outcome.seconds = time.perf_counter() - started
-    return outcome
+    return stopwatch.stop(outcome)

@@ -21,7 +21,8 @@ class Allocation:
 
     def __init__(self, device: Device, size: int) -> None:
         self.address = int(device.call("cuMemAlloc", max(1, size)))
-        weakref.finalize(self, _free, device, self.address).atexit = False
+        device.placed_bytes += size
+        weakref.finalize(self, _free, device, self.address, size).atexit = False
 
     @staticmethod
     def holding(device: Device, values: Array) -> Allocation:
@@ -30,7 +31,8 @@ class Allocation:
         return made
 
 
-def _free(device: Device, address: int) -> None:
+def _free(device: Device, address: int, size: int) -> None:
+    device.placed_bytes -= size
     with contextlib.suppress(CudaError):  # after a fault, the process is about to end
         device.synchronize()
         device.call("cuMemFree", address)

@@ -13,7 +13,7 @@ from largetensor.model.errors import NoRoom
 
 _OUT_OF_MEMORY, _STUB_LIBRARY, _NO_DEVICE = 2, 34, 100
 # After one of these, every later call in the process fails too.
-_FATAL = {700, 702, 710, *range(714, 720)}
+_FATAL = {226, 700, 702, 710, *range(714, 720), 721, 810, 911}
 _LIBRARY = "libcuda.so.1"
 _NO_DRIVER = "there is no CUDA driver: libcuda.so.1 {}. Install NVIDIA's, on a machine with a GPU"
 
@@ -83,17 +83,45 @@ def _call(function: str, *arguments: Any) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def _peak_attribute() -> Any:
+    return bindings().CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_HIGH
+
+
 class Device:
     """Works in the primary context, which the array libraries share."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._handle = _call("cuDeviceGet", ordinal)
-        self._context = _call("cuDevicePrimaryCtxRetain", self._handle)
+        self.placed_bytes = 0  # of its memory, in largetensor's own allocations
         self.capability = (
             self.attribute("COMPUTE_CAPABILITY_MAJOR"),
             self.attribute("COMPUTE_CAPABILITY_MINOR"),
         )
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        return _call("cuDevicePrimaryCtxRetain", self._handle)
+
+    @functools.cached_property
+    def _pool(self) -> Any:
+        """The driver's own, which JAX allocates from."""
+        if not self.attribute("MEMORY_POOLS_SUPPORTED"):
+            return None
+        return self.call("cuDeviceGetDefaultMemPool", self._handle)
+
+    def pool_peak(self) -> int:
+        """The most that was in use of the driver's pool since `empty_pool`."""
+        if self._pool is None:
+            return 0
+        return int(self.call("cuMemPoolGetAttribute", self._pool, _peak_attribute()))
+
+    def empty_pool(self) -> None:
+        if self._pool is not None:
+            self.synchronize()  # memory returns to the pool when its stream gets there
+            self.call("cuMemPoolTrimTo", self._pool, 0)
+            zero = bindings().cuuint64_t(0)
+            self.call("cuMemPoolSetAttribute", self._pool, _peak_attribute(), zero)
 
     def attribute(self, name: str) -> int:
         key = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -118,8 +146,14 @@ class Device:
         return int(self.call("cuMemGetInfo")[0])
 
     def describe(self) -> Description:
-        free, total = self.call("cuMemGetInfo")
-        uuid = _call("cuDeviceGetUuid", self._handle).bytes.hex()
+        try:
+            free, total = self.call("cuMemGetInfo")
+        except NoRoom:  # not even for a context
+            free, total = 0, _call("cuDeviceTotalMem", self._handle)
+        # Until CUDA 13, the plain function gives every MIG slice the UUID of the whole card.
+        has_second = hasattr(bindings(), "cuDeviceGetUuid_v2")
+        identify = "cuDeviceGetUuid_v2" if has_second else "cuDeviceGetUuid"
+        uuid = _call(identify, self._handle).bytes.hex()
         name = _call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
         return Description(uuid, name, self.capability, total, free)
 

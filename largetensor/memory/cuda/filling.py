@@ -15,10 +15,10 @@ def whole_periods(period: int, itemsize: int) -> int:
     return period * max(1, WINDOW_BYTES // (period * itemsize))
 
 
-def rows_and_turns(length: int, width: int) -> tuple[int, int]:
+def rows_and_turns(length: int, width: int, most_rows: int = MOST_ROWS) -> tuple[int, int]:
     """Shares the repeats of a window among the rows of a grid."""
     repeats = -(-length // width)
-    turns = -(-repeats // MOST_ROWS)
+    turns = -(-repeats // most_rows)
     return -(-repeats // turns), turns
 
 

@@ -113,28 +113,36 @@ __device__ static void merge(Extent *total, Extent own) {
 // Compares `length` elements from `start` with a window of `width` that repeats. A thread keeps one
 // place in the window, and a row of the grid is a bucket of `turns` repeats. With several `lanes`,
 // the data are contiguous and aligned, and whole words are tried first. With `ramps`, a second
-// window follows, which shows what each repeat adds.
+// window follows, which shows what each repeat adds. With `is_unrolled`, the window does not
+// repeat, but holds all of the `length`.
 extern "C" __global__ void compare(const char *data, const i64 *axes, i64 ndim, i64 kind, i64 size,
                                    const double *table, const char *window, i64 wanted_kind,
                                    i64 wanted_size, const double *wanted_table, i64 is_same_type,
                                    i64 start, i64 length, i64 width, i64 ramps, i64 lanes,
-                                   i64 turns, double rtol, double atol, i64 blank,
+                                   i64 is_unrolled, i64 turns, double rtol, double atol, i64 blank,
                                    Findings *buckets) {
     const Type type = {kind, size, table}, wanted_type = {wanted_kind, wanted_size, wanted_table};
     const i64 place = thread() * lanes, first_turn = blockIdx.y * turns;
     if (place >= width) return;
-    const Word whole = lanes > 1 ? *(const Word *)(window + place * size) : Word{0, 0};
+    // What was right in this place once is right again, so a repeating output is judged only once.
+    Word right = lanes > 1 ? *(const Word *)(window + place * size) : Word{0, 0};
+    bool knows_right = lanes > 1;
     Findings own = {};
     for (i64 turn = first_turn; turn < first_turn + turns; turn++) {
         const i64 here = turn * width + place;
-        if (lanes > 1 && here + lanes <= length) {
-            const Word word = *(const Word *)(data + (start + here) * size);
-            if (word.low == whole.low && word.high == whole.high) continue;
+        const bool repeats = !ramps && !is_unrolled && here + lanes <= length;
+        const u64 damaged = own.wrong.count + own.unwritten.count;
+        Word word = {0, 0};
+        if (repeats) {
+            word = lanes > 1 ? *(const Word *)(data + (start + here) * size)
+                             : load(element(data, axes, ndim, start + here), size);
+            if (knows_right && word.low == right.low && word.high == right.high) continue;
         }
         for (i64 lane = 0; lane < lanes && here + lane < length; lane++) {
             const i64 i = here + lane;
             const Word got = load(element(data, axes, ndim, start + i), size);
-            Word wanted = load(window + (place + lane) * wanted_size, wanted_size);
+            Word wanted =
+                load(window + (is_unrolled ? i : place + lane) * wanted_size, wanted_size);
             if (ramps) {
                 u64 next = load(window + (width + place) * wanted_size, wanted_size).low;
                 wanted.low = low_bytes(wanted.low + turn * (next - wanted.low), wanted_size);
@@ -151,6 +159,8 @@ extern "C" __global__ void compare(const char *data, const i64 *axes, i64 ndim, 
                 (u64)(__float_as_uint(rank) >> 7) << PLACE_BITS | (i - first_turn * width);
             if (!is_blank && worst > own.worst) own.worst = worst;
         }
+        if (repeats && own.wrong.count + own.unwritten.count == damaged)
+            right = word, knows_right = true;
     }
     merge(&buckets[blockIdx.y].wrong, own.wrong);
     merge(&buckets[blockIdx.y].unwritten, own.unwritten);

@@ -41,13 +41,22 @@ def _module(device: Device) -> Any:
 
 
 @functools.cache
-def _function(device: Device, name: str) -> Any:
-    return device.call("cuModuleGetFunction", _module(device), name.encode())
+def _generated_module(device: Device, source: str) -> Any:
+    return device.call("cuModuleLoadData", compiled(source, device.capability))
 
 
-def launch(device: Device, name: str, threads: int, rows: int, *arguments: int | float) -> None:
-    """Every parameter of these kernels is 64 bits wide: a pointer, an integer or a double."""
+@functools.cache
+def _function(device: Device, name: str, source: str) -> Any:
+    module = _generated_module(device, source) if source else _module(device)
+    return device.call("cuModuleGetFunction", module, name.encode())
+
+
+def launch(
+    device: Device, name: str, threads: int, rows: int, *arguments: int | float, source: str = ""
+) -> None:
+    """Every parameter of these kernels is 64 bits wide: a pointer, an integer or a double. They
+    are those of kernels.cu, unless a `source` is given."""
     values = tuple(each if isinstance(each, float) else int(each) for each in arguments)
     types = tuple(ctypes.c_double if isinstance(e, float) else ctypes.c_longlong for e in values)
     shape = (-(-threads // THREADS), rows, 1, THREADS, 1, 1)
-    device.call("cuLaunchKernel", _function(device, name), *shape, 0, 0, (values, types), 0)
+    device.call("cuLaunchKernel", _function(device, name, source), *shape, 0, 0, (values, types), 0)

@@ -113,10 +113,13 @@ class Mapping:
             access.flags = bindings().CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
             _location(device, access.location)
             device.call("cuMemSetAccess", self.address, self.size, [access], 1)
-            weakref.finalize(self, _release, device, undo.pop_all()).atexit = False
+            real = sum(stop - start for start, stop in self.fresh)
+            device.placed_bytes += real
+            weakref.finalize(self, _release, device, undo.pop_all(), real).atexit = False
 
 
-def _release(device: Device, undo: contextlib.ExitStack) -> None:
+def _release(device: Device, undo: contextlib.ExitStack, real: int) -> None:
+    device.placed_bytes -= real
     with contextlib.suppress(CudaError):  # after a fault, the process is about to end
         device.synchronize()  # unlike freeing, unmapping waits for nothing
         undo.close()

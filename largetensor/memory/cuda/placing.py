@@ -7,6 +7,7 @@ from largetensor.memory.cuda import mapping
 from largetensor.memory.cuda.arrays import Allocation, DeviceArray
 from largetensor.memory.cuda.driver import Device
 from largetensor.memory.cuda.filling import fill_bytes, fill_run
+from largetensor.memory.cuda.formulas import Formula, never_repeats
 from largetensor.model.runs import runs
 from largetensor.model.sources import POISON
 from largetensor.model.tensor import Tensor
@@ -24,7 +25,9 @@ def _filled(
     for start, stop in parts:
         first = start if tensor.uninitialised else min(stop, max(start, tensor.nbytes))
         fill_bytes(device, owner.address + first, stop - first, poison)
-    for run in () if tensor.uninitialised else runs(tensor):
+    if formula := Formula.of(tensor, device):
+        formula.write(owner.address, 0, tensor.size)
+    for run in () if tensor.uninitialised or formula else runs(tensor):
         for start, stop in parts[bisect.bisect_right(stops, run.offset * itemsize) :]:
             if start >= run.end * itemsize:
                 break
@@ -43,7 +46,8 @@ def mocked(device: Device, tensor: Tensor, poison: int, is_written: bool) -> Dev
     writes is all real."""
     unit, itemsize = mapping.granularity(device), tensor.dtype.itemsize
     granules = max(1, -(-tensor.nbytes // unit))
-    repeating = () if is_written or tensor.uninitialised else runs(tensor)
+    is_private = is_written or tensor.uninitialised or never_repeats(tensor)
+    repeating = () if is_private else runs(tensor)
     pieces = mapping.pieces_of(repeating, unit // itemsize, granules)
     owner = mapping.Mapping(device, pieces, granules, itemsize)
     return _filled(device, owner, tensor, poison, owner.fresh)

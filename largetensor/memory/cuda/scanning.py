@@ -10,13 +10,21 @@ import numpy as np
 from largetensor.memory.cuda import kernels
 from largetensor.memory.cuda.arrays import Allocation, DeviceArray, download
 from largetensor.memory.cuda.driver import Device
-from largetensor.memory.cuda.filling import fill_bytes, fill_run, rows_and_turns, whole_periods
+from largetensor.memory.cuda.filling import (
+    MOST_ROWS,
+    fill_bytes,
+    fill_run,
+    rows_and_turns,
+    whole_periods,
+)
+from largetensor.memory.cuda.formulas import Formula
 from largetensor.model.dtypes import Array, DType, is_float
 from largetensor.model.quantities import MIB
 from largetensor.model.runs import Nested, Run
 from largetensor.model.tolerance import Tolerance
 
 LARGEST_WINDOW = 256 * MIB
+_UNROLLED_ROWS = 8  # there are many such windows, and the host looks at each damaged bucket
 # As kernels.cu has them.
 _KINDS = {"i": 0, "u": 1, "b": 2, "short float": 3, "f": 4, "c": 5}
 _WORD, _PLACE_BITS, _FIELDS = 16, 40, 7
@@ -32,6 +40,17 @@ class Findings(NamedTuple):
     wrong: Stretch | None
     unwritten: Stretch | None
     worst: int  # the offset of one among the wrong
+
+
+class _Window(NamedTuple):
+    """Expected values on the GPU, as `compare` of kernels.cu takes them."""
+
+    values: Allocation
+    dtype: DType
+    width: int
+    lanes: int = 1
+    ramps: bool = False
+    is_unrolled: bool = False
 
 
 @functools.cache
@@ -127,14 +146,34 @@ class Scanner:
         expected = Run(0, width * (1 + ramps), run.tile, run.phase, run.step)
         window = Allocation(device, expected.length * dtype.itemsize)
         fill_run(device, window.address, expected, dtype.itemsize)
+        yield from self._launched(
+            run.offset, run.length, _Window(window, dtype, width, lanes, ramps), tolerance, blank
+        )
 
-        rows, turns = rows_and_turns(run.length, width)
+    def formula_findings(
+        self, formula: Formula, tolerance: Tolerance, blank: int | None
+    ) -> Iterator[Findings]:
+        """As `findings`, for all of the array and a tensor that never repeats."""
+        size, dtype = self._array.size, formula.dtype
+        most = min(size, LARGEST_WINDOW // dtype.itemsize)
+        values = Allocation(self._device, most * dtype.itemsize)
+        window = _Window(values, dtype, whole_periods(1, dtype.itemsize), is_unrolled=True)
+        for start in range(0, size, most):
+            length = min(most, size - start)
+            formula.write(values.address, start, length)
+            yield from self._launched(start, length, window, tolerance, blank)
+
+    def _launched(
+        self, start: int, length: int, window: _Window, tolerance: Tolerance, blank: int | None
+    ) -> Iterator[Findings]:
+        device, (values, dtype, width, lanes, ramps, is_unrolled) = self._device, window
+        rows, turns = rows_and_turns(length, width, _UNROLLED_ROWS if is_unrolled else MOST_ROWS)
         buckets = _zeros(device, rows * _FIELDS)
         kernels.launch(
             *(device, "compare", width // lanes, rows),
             *(*self._located, *_type(device, self._array.dtype)),
-            *(window.address, *_type(device, dtype), self._array.dtype == dtype),
-            *(run.offset, run.length, width, ramps, lanes, turns),
+            *(values.address, *_type(device, dtype), self._array.dtype == dtype),
+            *(start, length, width, ramps, lanes, is_unrolled, turns),
             *(float(tolerance.rtol), float(tolerance.atol), -1 if blank is None else blank),
             buckets.address,
         )
@@ -142,11 +181,11 @@ class Scanner:
         for row in np.flatnonzero(found.any(axis=1)).tolist():
             *extents, worst = found[row].tolist()
             wrong, unwritten = (
-                Stretch(count, run.offset + ~first, run.offset + stop) if count else None
+                Stretch(count, start + ~first, start + stop) if count else None
                 for count, first, stop in (extents[:3], extents[3:])
             )
             place = row * turns * width + worst % 2**_PLACE_BITS
-            yield Findings(wrong, unwritten, run.offset + place)
+            yield Findings(wrong, unwritten, start + place)
 
 
 def tally(vector: DeviceArray, block: int, low: float, high: float, point: float) -> Array:

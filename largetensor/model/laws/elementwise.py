@@ -81,7 +81,14 @@ def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Tenso
     linear = function in _ADDITIVE or (function is np.multiply and len(ramps) == 1)
     if not (linear and is_integer(dtype) and all(ramp.dtype == dtype for ramp in ramps)):
         axes = [axis.without_ramp() for axis in axes]
-    return Tensor(axes, dtype, lambda *coords: call(lambda tensor: tensor.at(*coords)))
+    result = Tensor(axes, dtype, lambda *coords: call(lambda tensor: tensor.at(*coords)))
+    if all(tensor.formula for tensor in tensors):
+        result.formula = lambda *coords: call(lambda tensor: tensor.by_formula(*coords))
+    if tensors and all(tensor.same_stream for tensor in tensors):
+        streams = [each.same_stream if isinstance(each, Tensor) else each for each in values]
+        if all(each.shape == (result.size,) for each in streams if isinstance(each, Tensor)):
+            result.same_stream = apply(function, *streams, **options)
+    return result
 
 
 def astype(tensor: Tensor, dtype: Any) -> Tensor:
@@ -90,4 +97,7 @@ def astype(tensor: Tensor, dtype: Any) -> Tensor:
     narrows = is_integer(tensor.dtype) and is_integer(target)
     narrows = narrows and target.itemsize <= tensor.dtype.itemsize
     axes = tensor.axes if narrows else [axis.without_ramp() for axis in tensor.axes]
-    return Tensor(axes, target, tensor.at)
+    result = Tensor(axes, target, tensor.at)
+    result.formula = tensor.by_formula if tensor.formula else None
+    result.same_stream = astype(tensor.same_stream, target) if tensor.same_stream else None
+    return result

@@ -13,7 +13,13 @@ from largetensor.model.tensor import Tensor, afford, axis_number, unravel
 
 def arange(start: int, stop: int, step: int = 1, dtype: Any = "int64") -> Tensor:
     axis = Axis(len(range(start, stop, step)), 1, ramps=True)
-    return Tensor([axis], parse_dtype(dtype), lambda i: start + i * step)
+
+    def formula(i: Array) -> Array:
+        return start + i * step
+
+    tensor = Tensor([axis], parse_dtype(dtype), formula)
+    tensor.formula = formula
+    return tensor
 
 
 def cumsum(tensor: Tensor, axis: int = 0, dtype: Any = None) -> Tensor:

@@ -29,6 +29,7 @@ def build(folder):
     """The environment in which a process has the stand-in GPU."""
     driver = ["-Wl,-soname,libcuda.so.1", FOLDER / "driver.cpp", "-o", Path(folder, "libcuda.so.1")]
     subprocess.run([*_COMPILE, "-O0", "-Wall", "-Werror", *driver], check=True)
+    Path(folder, "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
     return {
         "LD_LIBRARY_PATH": str(folder),
         "PYTHONPATH": os.pathsep.join(

@@ -16,15 +16,17 @@ import largetensor as lt
 from largetensor.backends import Unsupported, get_backend
 from largetensor.backends.operator_call import OperatorCall
 from largetensor.catalog import operators
+from largetensor.catalog.creation import NEVER_REPEATS
 from largetensor.catalog.random import Distribution
 from largetensor.engine.arguments import Arguments
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.comparison import Comparison, Rules
 from largetensor.engine.expectation import Expectation
-from largetensor.engine.gpu.tier import GpuTier
 from largetensor.engine.sizing import Sizer
 from largetensor.engine.supervisor import Worker
-from largetensor.memory.cuda import arrays, driver, mapping, placing
+from largetensor.memory.cuda import arrays, driver, formulas, kernels, mapping, placing
+from largetensor.memory.cuda.gate import GpuGate
+from largetensor.model import closed_forms as closed
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, parse_dtype
 from largetensor.model.errors import NoRoom
 from largetensor.model.quantities import GIB, MIB
@@ -164,6 +166,57 @@ def test_ramps_and_indices_in_another_dtype_are_judged_by_value(dtype):
     assert (found.damage.count, found.damage.edges[0]) == (2, 70_001)
 
 
+COUNT = formulas.LEAST_CELLS + 3
+CURVES = {
+    "float64 ramp": closed.arange(3, COUNT + 3, dtype="float64"),
+    "float32 ramp": closed.arange(2**24, 2**24 + COUNT).astype("float32"),
+    "window": lt.formula((COUNT,), "float64", lambda i: 0.5 - np.cos(2 * np.pi * i / COUNT) / 2),
+    "branch": lt.formula((COUNT,), "float32", lambda i: np.where(i < 999, i, i - COUNT) / COUNT),
+    "integers": lt.formula((COUNT // 7 + 1, 7), "int32", lambda i, j: (j - i * i) // 5 % -1009),
+    "complex": lt.formula((COUNT,), "complex64", lambda i: 2 * np.exp(-2j * np.pi / COUNT * i)),
+    "derived": np.sqrt(lt.formula((COUNT,), "float32", lambda i: i)) * 2 + 1,
+}
+
+
+@pytest.mark.parametrize("name", CURVES)
+def test_values_that_never_repeat_are_made_and_judged_on_the_gpu(name):
+    expected, values = CURVES[name], CURVES[name].dense()
+    placed = placing.mocked(GPU, expected.tensor, 1, is_written=False)
+    np.testing.assert_allclose(np.asarray(placed), values, rtol=1e-6, atol=1e-12)
+    values.reshape(-1)[[70_001, -1]] += 1000
+    damaged = next(arrays.copies(GPU, [values]))
+    before = statistic("uploaded") + statistic("downloaded")
+    assert not Comparison(placed, expected, Rules()).damage.count
+    found = Comparison(damaged, expected, Rules()).damage
+    assert (found.count, found.edges[0], found.edges[-1]) == (2, 70_001, values.size - 1)
+    assert statistic("uploaded") + statistic("downloaded") - before < values.nbytes / 50
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.arctan,
+        lambda i: np.arange(5.0)[i % 5] + i,
+        lambda i: i if isinstance(i, np.ndarray) else -i,
+    ],
+    ids=["unknown function", "table", "another when traced"],
+)
+def test_any_other_formula_is_left_to_the_host(function):
+    expected = lt.formula((COUNT,), "float64", function)
+    assert formulas.Formula.of(expected.tensor, GPU) is None
+    lt.assert_matches(get_backend("cupy").shared(expected.dense()), expected)
+
+
+def test_the_catalogs_curves_all_compile():
+    curves = [e for es in operators().values() for e in es if e.physical_only == NEVER_REPEATS]
+    for entry in (*curves, *operators()["linspace"], *operators()["arange"]):
+        inputs = Resolution(entry.inputs(entry.dtype), 2**21 + 3, 0, ()).arguments
+        tensor = entry.expect(*inputs, **entry.options).tensor
+        if tensor.dtype.kind != "i":
+            assert kernels.compiled(formulas.source_of(tensor), (9, 0)), entry.op
+            assert formulas.source_of(tensor), entry.op
+
+
 def test_rows_too_wide_for_a_flat_tile_are_filled_and_judged():
     x = lt.virtual((70, 80_001), "float32")
     placed = x.to("cupy")
@@ -280,27 +333,26 @@ def test_a_gpu_without_room_is_no_verdict_on_the_kernel():
 
 @pytest.mark.slow
 def test_the_ledger_is_never_locked_while_a_worker_starts_or_loads_a_case(monkeypatch):
-    is_locked, seen, limit, ask = False, [], GpuTier._limit, Worker.ask
+    is_locked, seen, attempt, ask = False, [], GpuGate._try, Worker.ask
 
-    def locked(tier):
+    def locked(*arguments):
         nonlocal is_locked
         is_locked = True
         try:
-            return limit(tier)
+            return attempt(*arguments)
         finally:
             is_locked = False
 
     def watched(worker, request, *others):
         if is_locked:
-            seen.append(worker._process is not None)
-            request = request._replace(case=b"")
+            seen.append(worker._process is not None and request.is_gauge)
         return ask(worker, request, *others)
 
-    monkeypatch.setattr(GpuTier, "_limit", locked)
+    monkeypatch.setattr(GpuGate, "_try", locked)
     monkeypatch.setattr(Worker, "ask", watched)
     outcome = outcome_of(planted_cuda.PLANTED["signed_read"].check, False, 16)
     assert [size.verdict for size in outcome.sizes] == ["passed", "crashed", "crashed"]
-    assert seen == [True] * 3
+    assert set(seen) == {True}
 
 
 def test_a_worker_outlives_what_a_gpu_library_loads_on_demand():

@@ -21,7 +21,7 @@ import scipy.sparse
 import scipy.special
 
 import standin
-from largetensor.memory.cuda import driver
+from largetensor.memory.cuda import driver, kernels
 
 _others = [entry for entry in sys.path if entry != str(standin.FOLDER)]
 _spec = importlib.machinery.PathFinder.find_spec("cupy", _others)
@@ -32,7 +32,7 @@ cupyx = importlib.import_module("cupyx")
 importlib.import_module("cupyx.scipy.special")
 
 _TAG = 1 << 55
-_state = types.SimpleNamespace(ordinal=0, stream=0)
+_state = types.SimpleNamespace(ordinal=0, stream=0, pooled=0)
 _pool = collections.defaultdict(list)  # like CuPy's, it hands freed memory out again as it is
 
 
@@ -45,6 +45,7 @@ class _Block:
         if not _pool[size]:
             try:
                 _pool[size].append(int(_gpu().call("cuMemAlloc", size)))
+                _state.pooled += size
             except MemoryError:
                 if not any(_pool.values()):
                     raise cupy.cuda.memory.OutOfMemoryError(size, 0, 0) from None
@@ -55,8 +56,9 @@ class _Block:
 
 
 def _free_all_blocks():
-    for addresses in _pool.values():
+    for size, addresses in _pool.items():
         while addresses:
+            _state.pooled -= size
             _gpu().call("cuMemFree", addresses.pop())
 
 
@@ -196,7 +198,8 @@ _METHODS = "astype copy fill take sum __getitem__ __setitem__ __mul__ __rtruediv
 for _name in _METHODS.split():
     _replace(cupy.ndarray, _name, _twin(getattr(cupy.ndarray, _name), getattr(np.ndarray, _name)))
 _replace(cupyx, "rsqrt", _twin(cupyx.rsqrt, lambda x, out=None: np.divide(1, np.sqrt(x), out)))
-_replace(cupy.ndarray, "get", lambda self: _on_host(self).copy())
+_replace(cupy.ndarray, "get", lambda self, *_, **__: _on_host(self).copy())
+_replace(cupy.cuda.runtime, "deviceSynchronize", lambda: _gpu().synchronize())
 _replace(cupy, "empty", _empty)
 _replace(cupy, "empty_like", lambda x: _empty(x.shape, x.dtype))
 _replace(cupy, "RawKernel", RawKernel)
@@ -207,10 +210,20 @@ _replace(
     "Device",
     lambda i: types.SimpleNamespace(use=lambda: setattr(_state, "ordinal", i)),
 )
-assert hasattr(cupy.get_default_memory_pool(), "free_all_blocks")
-_replace(
-    cupy, "get_default_memory_pool", lambda: types.SimpleNamespace(free_all_blocks=_free_all_blocks)
-)
+_methods = {"free_all_blocks": _free_all_blocks, "total_bytes": lambda: _state.pooled}
+assert all(hasattr(cupy.get_default_memory_pool(), name) for name in _methods)
+_replace(cupy, "get_default_memory_pool", lambda: types.SimpleNamespace(**_methods))
+
+
+@functools.cache
+def _module(device, source):
+    """The stand-in cannot run what NVRTC makes of it."""
+    assert kernels.compiled(source, device.capability)
+    path = standin.module_of(source, os.environ["LD_LIBRARY_PATH"])
+    return device.call("cuModuleLoad", bytes(path))
+
+
+_replace(kernels, "_generated_module", _module)
 
 
 class _Sparse:

@@ -5,6 +5,15 @@
 #define __device__
 #define __noinline__
 #define hypot __builtin_hypot
+#define sqrt __builtin_sqrt
+#define exp __builtin_exp
+#define log __builtin_log
+#define sin __builtin_sin
+#define cos __builtin_cos
+#define tanh __builtin_tanh
+#define pow __builtin_pow
+#define fabs __builtin_fabs
+#define floor __builtin_floor
 #define isfinite __builtin_isfinite
 #define __uint_as_float(bits) __builtin_bit_cast(float, bits)
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, value)

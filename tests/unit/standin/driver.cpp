@@ -3,6 +3,8 @@
 // A device address is a host address with TAG added, so code that reads one on the host crashes.
 // A module is a host library made with device.h. Environment: STANDIN_DEVICES, STANDIN_MEMORY,
 // STANDIN_GRANULE, STANDIN_CAPABILITY, and STANDIN_KERNELS, the module that stands for any cubin.
+// With STANDIN_SHARED, a file, processes share device 0, of which a context takes STANDIN_CONTEXT.
+// It is NVML too, unless STANDIN_HIDES_PROCESSES is set, as in a container.
 
 #include <csetjmp>
 #include <csignal>
@@ -10,8 +12,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <map>
 #include <string>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <vector>
@@ -65,7 +69,7 @@ struct Access {
 static std::vector<int> visible;
 static bool is_started, is_busy;
 static int fault;
-static u64 used[16], peak, downloaded;
+static u64 used[16], peak, downloaded, uploaded;
 static std::vector<u64> contexts; // each is a device's ordinal plus one
 static std::map<u64, u64> reservations, allocations;
 static std::map<u64, Mapping> mappings;
@@ -87,16 +91,53 @@ static int current() { return contexts.back() - 1; }
     REQUIRE(!contexts.empty(), INVALID_CONTEXT);                                                   \
     REQUIRE(!fault, fault)
 
+// As NVML has it.
+struct Holder {
+    u64 pid, used, instances;
+};
+
+// The processes that share the GPU, locked for as long as this lives.
+struct Card {
+    int file = -1;
+    std::vector<Holder> others;
+
+    Card() {
+        if (!getenv("STANDIN_SHARED")) return;
+        file = open(getenv("STANDIN_SHARED"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        flock(file, LOCK_EX);
+        for (Holder each; read(file, &each, sizeof each) == sizeof each;)
+            if ((int)each.pid != getpid() && !kill(each.pid, 0)) others.push_back(each);
+    }
+    ~Card() {
+        if (file < 0) return;
+        if (used[0]) others.push_back({(u64)getpid(), used[0], 0});
+        if (ftruncate(file, 0) || pwrite(file, others.data(), others.size() * sizeof(Holder), 0) < 0)
+            abort();
+        close(file);
+    }
+    u64 free(int device) {
+        u64 left = total() - used[device];
+        for (const Holder &each : others) left -= each.used;
+        return left;
+    }
+};
+
 static bool take(int device, u64 size) {
-    if (size > total() - used[device]) return false;
+    Card card;
+    if (size > card.free(device)) return false;
     used[device] += size;
     peak = used[device] > peak ? used[device] : peak;
     return true;
 }
 
+static void give(int device, u64 size) {
+    Card card;
+    used[device] -= size;
+}
+
 static void drop(Handle *handle) {
     if (--handle->users == 0) {
-        used[handle->device] -= handle->size;
+        give(handle->device, handle->size);
         close(handle->file);
         delete handle;
     }
@@ -134,6 +175,7 @@ extern "C" {
 
 u64 standin_used() { return used[0]; }
 u64 standin_peak() { return peak; }
+u64 standin_uploaded() { return uploaded; }
 u64 standin_downloaded() { return downloaded; }
 u64 standin_ranges() { return reservations.size() + mappings.size(); }
 
@@ -173,11 +215,24 @@ int cuDeviceGetUuid(char *uuid, int device) { return memset(uuid, 1 + visible[de
 
 int cuDeviceGetAttribute(int *value, int attribute, int) {
     u64 capability = setting("STANDIN_CAPABILITY", 90);
-    REQUIRE(attribute == 75 || attribute == 76 || attribute == 102, INVALID_VALUE);
+    REQUIRE(attribute == 75 || attribute == 76 || attribute == 102 || attribute == 115,
+            INVALID_VALUE);
     return *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : 1, OK;
 }
 
-int cuDevicePrimaryCtxRetain(u64 *context, int device) { return *context = device + 1, OK; }
+int cuDeviceTotalMem(u64 *all, int) { return *all = total(), OK; }
+
+int cuDevicePrimaryCtxRetain(u64 *context, int device) {
+    REQUIRE(take(device, setting("STANDIN_CONTEXT", 0)), OUT_OF_MEMORY);
+    return *context = device + 1, OK;
+}
+
+// Nothing allocates from the driver's pool. 8 is the most that was in use.
+int cuDeviceGetDefaultMemPool(u64 *pool, int device) { return *pool = device + 1, OK; }
+int cuMemPoolTrimTo(u64, u64) { return OK; }
+int cuMemPoolGetAttribute(u64, int which, u64 *value) { return *value = 0, which != 8; }
+int cuMemPoolSetAttribute(u64, int which, u64 *value) { return which != 8 || *value; }
+
 int cuCtxPushCurrent(u64 context) { return contexts.push_back(context), OK; }
 
 int cuCtxPopCurrent(u64 *context) {
@@ -200,7 +255,7 @@ int cuCtxSynchronize() {
 
 int cuMemGetInfo(u64 *free, u64 *all) {
     IN_CONTEXT;
-    return *all = total(), *free = total() - used[current()], OK;
+    return *all = total(), *free = Card().free(current()), OK;
 }
 
 int cuMemAlloc(u64 *address, u64 size) {
@@ -217,7 +272,7 @@ int cuMemFree(u64 address) {
     IN_CONTEXT;
     REQUIRE(allocations.count(address), INVALID_VALUE);
     munmap(host(address) - GUARD, allocations[address] + 2 * GUARD);
-    used[current()] -= allocations[address];
+    give(current(), allocations[address]);
     return allocations.erase(address), OK;
 }
 
@@ -299,6 +354,7 @@ int cuMemUnmap(u64 address, u64 size) {
 
 int cuMemcpyHtoD(u64 to, const void *from, u64 size) {
     IN_CONTEXT;
+    uploaded += size;
     return is_busy = true, survives([&] { memcpy(host(to), from, size); }) ? OK : INVALID_VALUE;
 }
 
@@ -345,6 +401,23 @@ int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
     for (int i = 0; i < function->arity; i++) memcpy(&launch.values[i], values[i], 8);
     is_busy = true;
     stream ? on_other_streams.push_back(launch) : execute(launch);
+    return OK;
+}
+
+int nvmlInitWithFlags(unsigned) { return OK; }
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, u64 *device) {
+    const int not_found = 6;
+    return *device = 1, strcmp(uuid, "GPU-01010101-0101-0101-0101-010101010101") ? not_found : OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(u64, unsigned *count, Holder *holders) {
+    const int too_few = 7;
+    Card card;
+    const unsigned room = *count;
+    *count = getenv("STANDIN_HIDES_PROCESSES") ? 0 : card.others.size();
+    REQUIRE(*count <= room, too_few);
+    for (unsigned i = 0; i < *count; i++) holders[i] = card.others[i];
     return OK;
 }
 

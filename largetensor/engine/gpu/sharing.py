@@ -1,0 +1,94 @@
+"""Gives a request its turn on a GPU, and more of the card each time that it runs out of memory."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from largetensor.engine.case import Settings
+from largetensor.engine.protocol import Failure, Request
+from largetensor.engine.supervisor import Worker
+from largetensor.engine.watchdog import Watchdog
+from largetensor.memory.cuda.driver import Description
+from largetensor.memory.cuda.gate import GpuGate, limit_of
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import format_bytes
+
+Answer = TypeVar("Answer")
+
+
+class _Unanswered(Exception):
+    """The worker could not describe the GPU."""
+
+
+def _lacks_room(answer: Any) -> bool:
+    return isinstance(answer, Failure | SizeOutcome) and answer.verdict is Verdict.NO_ROOM
+
+
+def _too_large(least: int, gpu: Description) -> Failure:
+    return Failure(
+        Verdict.NO_ROOM,
+        f"needs at least {format_bytes(least)} of GPU memory, and the room is "
+        f"{format_bytes(gpu.free)}, set by {limit_of(gpu).source}",
+    )
+
+
+class SharedGpu:
+    """A worker's GPU. The worker does the asking, since that takes a context and so memory."""
+
+    def __init__(self, worker: Worker, settings: Settings) -> None:
+        self._worker, self._settings = worker, settings
+        self._last: Description | None = None
+
+    @property
+    def name(self) -> str:
+        return self._last.name if self._last else ""
+
+    @property
+    def pid(self) -> int:
+        return self._worker.pid_for(self._settings.device)
+
+    def stop(self) -> None:
+        self._worker.retire()
+
+    def describe(self) -> Description:
+        settings = self._settings
+        request = Request(b"", None, "physical", 0, device=settings.device, is_gauge=True)
+        watchdog = Watchdog(settings.timeout, settings.allowance, is_mocked=False)
+        if isinstance(found := self._worker.ask(request, watchdog, []), Failure):
+            raise _Unanswered(found)
+        self._last = found
+        return found
+
+    def with_room(
+        self,
+        work: Callable[[], Answer],
+        need: int,
+        least: int = 0,
+        waiting: Callable[[], None] = lambda: None,
+    ) -> Answer | Failure:
+        """`need` is a forecast, which only decides who runs beside it. `least` is certain."""
+        try:
+            return self._with_room(work, need, least, waiting)
+        except _Unanswered as error:
+            return error.args[0]
+
+    def _with_room(
+        self, work: Callable[[], Answer], need: int, least: int, waiting: Callable[[], None]
+    ) -> Answer | Failure:
+        gpu = self._last or self.describe()
+        if least > gpu.total:
+            return _too_large(least, gpu._replace(free=gpu.total))
+        gate = GpuGate(gpu, self)
+        while True:  # beside others, then alone, then without even their contexts
+            with gate.reserved(need, waiting):
+                alone = gate.alone
+                if alone and least > alone.free:
+                    answer: Answer | Failure = _too_large(least, gpu._replace(free=alone.free))
+                else:
+                    answer = work()
+                if not _lacks_room(answer) or gate.evicts:
+                    return answer
+                if alone:
+                    wanted = max(least, alone.free + 1, getattr(answer, "need_bytes", 0) or 0)
+                    if wanted > min(gpu.total, alone.free + gate.held_by_neighbours()):
+                        return answer
+            need, gate.evicts = gpu.total, bool(alone)
