@@ -19,13 +19,14 @@ INTRODUCTION = """\
 `python ci/operator_table.py` writes this page from the catalog. A cell has the dtype in which the
 operator's `broad` case runs, and is empty where the library lacks the operator. One marked * runs
 on the physical tier only. A library may still turn out to lack a dtype, which is `unsupported`.
-"Variants" counts the declared geometries and values, before the `full` profile varies them.
+"Variants" counts the declared geometries, values and [model forms](catalog.md#model-forms), before
+the `full` profile varies them.
 """
 Table = dict[str, dict[str, str]]  # by operator, then by heading
 
 
 def _cell(op: str, name: str) -> str:
-    (choice,) = choices_of(op, "broad", [get_backend(name)])
+    choice = next(choices_of(op, "broad", [get_backend(name)]))
     return "" if choice.obstacle else choice.dtype + " *" * bool(choice.entry.physical_only)
 
 

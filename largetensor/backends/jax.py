@@ -40,7 +40,7 @@ _LACKING = re.compile(
     r"does not accept dtype \w+|[Uu]nsupported dtype|'out' argument to [\w.]+ is not supported"
     r"|unexpected keyword argument 'out'|JAX arrays are immutable|out argument of <"
     r"|mode to jnp.take is not supported|take_along_axis has no mode"
-    r"|[Dd]ifferentiation rule for '\w+' not implemented"
+    r"|[Dd]ifferentiation rule for '\w+' not implemented|cuDNN's attention needs a GPU"
 )
 _IN_FULL_PRECISION = ("highest", "float32", "F32_F32_F32", "F64_F64_F64")
 _PULL_BACK = """\

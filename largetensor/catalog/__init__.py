@@ -16,7 +16,7 @@ _BUILT_IN = (
     *("coordinates", "gather", "scatter", "creation", "unary", "binary", "comparison", "mixed"),
     *("reductions", "statistics", "scans", "sorting", "search", "shape", "joining", "products"),
     *("factorisations", "fourier", "activations", "normalisation", "spatial", "layers"),
-    *("random", "sparse", "transfer"),
+    *("random", "sparse", "transfer", "model_forms"),
 )
 _PRODUCTS = {
     **dict.fromkeys(("statistics", "products", "factorisations", "sparse"), (MATMUL,)),

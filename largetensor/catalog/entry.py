@@ -14,6 +14,7 @@ ORDERED = tuple(name for name in REALS if name != "bool")
 INTEGERS = tuple(name for name in DTYPES if "int" in name)
 SIGNED = tuple(name for name in ORDERED if "uint" not in name)
 FLOATS = ("float32", "float64")
+HALVES = ("float16", "bfloat16")
 COMPLEX = ("complex64", "complex128")
 
 Inputs = Callable[[str], tuple[Any, ...]]
@@ -30,6 +31,8 @@ class Trait(enum.Flag):
     QUICK = enum.auto()  # it is in the quick profile
     FAR = enum.auto()  # it runs past 2^32 too: only there does its count or own axis pass 2^31
     SLOW = enum.auto()  # it stops past 2^31
+    MODEL = enum.auto()  # a model form: it runs as it is, with its backward pass if GRADIENTS
+    FLOAT_RAMP = enum.auto()  # it counts in floats, which never repeat: only a GPU goes past 2^24
     # These admit a variation in the full profile.
     GRADIENTS = enum.auto()  # rows along N are independent, and it is differentiable
     OUT = enum.auto()
@@ -62,6 +65,10 @@ class Entry:
     differentiated: Sequence[int] | None = None  # the inputs that have a gradient, if not all
     classic_n: int | None = None  # a well-known size past 2^32, run in place of that boundary
     physical_only: str = ""  # why mocked memory cannot hold it
+    needs: Sequence[str] = ()  # what `call` takes from the backend's operators, besides `op`
+    # Takes the inputs and the cotangents. With None, the gradients of small slices are the oracle.
+    expect_gradients: Callable[..., Any] | None = None
+    in_shape: Callable[[Any], Inputs] | None = None  # an elementwise operator's inputs in any shape
 
     @property
     def caller(self) -> Callable[..., Any]:

@@ -146,13 +146,18 @@ def pointwise(
     if len(operands) == 2 and Trait.BROADCASTS in traits:
         shapes |= {"broadcast_row": [(N, WIDTH), (WIDTH,)], "broadcast_both": [(N, 1), (1, N)]}
 
-    def entry(variant: str, own: Sequence[Any]) -> Entry:
-        def inputs(d: str) -> tuple[Any, ...]:
-            return tuple(_operand(*pair, d) for pair in zip(operands, own, strict=True))
+    def inputs(own: Sequence[Any]) -> Inputs:
+        return lambda d: tuple(_operand(*pair, d) for pair in zip(operands, own, strict=True))
 
+    def in_shape(shape: Any) -> Inputs:
+        return inputs([shape] * len(operands))
+
+    def entry(variant: str, own: Sequence[Any]) -> Entry:
         is_rowwise = variant in ("rows", "broadcast_row")
         kept = traits if is_rowwise else traits & ~Trait.GRADIENTS
-        return Entry(op, variant, inputs, closed_form, options, dtype, dtypes, kept)
+        return Entry(
+            op, variant, inputs(own), closed_form, options, dtype, dtypes, kept, in_shape=in_shape
+        )
 
     return [entry(variant, own) for variant, own in shapes.items()]
 

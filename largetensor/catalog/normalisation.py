@@ -40,7 +40,7 @@ def softmax(x: Any, axis: int) -> Any:
     return np.exp(_log_softmax(x, axis))
 
 
-def _standardised(x: Any, axis: Any = -1) -> Any:
+def standardised(x: Any, axis: Any = -1) -> Any:
     return (x - x.mean(axis, keepdims=True)) / np.sqrt(variance(x, axis, keepdims=True) + EPSILON)
 
 
@@ -91,7 +91,7 @@ def _running(d: str) -> tuple[Any, ...]:
 
 
 _SOFTMAX = _each_axis("softmax", softmax, _logits, axis=1)
-_LAYER_NORM = _each_axis("layer_norm", _standardised, cancelling)
+_LAYER_NORM = _each_axis("layer_norm", standardised, cancelling)
 
 ENTRIES = [
     *quick(_SOFTMAX[0], _LAYER_NORM[0]),
@@ -108,10 +108,10 @@ ENTRIES = [
     *_each_axis("logsumexp", _logsumexp, _logits, axis=1),
     *_each_axis("rms_norm", _rms_norm, towering),
     *_each_axis("l2_normalize", lambda x, axis: x / length(x, axis, True), towering, axis=1),
-    smooth_rows("instance_norm", one(N, 4, 256), _standardised),
-    _long("instance_norm", lambda d: (cancelling(d)[None, None],), _standardised),
-    smooth_rows("group_norm", followed(one(N, 4, 256), 1), lambda x, _: _standardised(x, (1, 2))),
-    _long("group_norm", lambda d: (cancelling(d)[None, None], 1), lambda x, _: _standardised(x)),
+    smooth_rows("instance_norm", one(N, 4, 256), standardised),
+    _long("instance_norm", lambda d: (cancelling(d)[None, None],), standardised),
+    smooth_rows("group_norm", followed(one(N, 4, 256), 1), lambda x, _: standardised(x, (1, 2))),
+    _long("group_norm", lambda d: (cancelling(d)[None, None], 1), lambda x, _: standardised(x)),
     smooth_rows(
         "batch_norm",
         _running,
@@ -120,7 +120,7 @@ ENTRIES = [
     _long(
         "batch_norm",
         lambda d: (cancelling(d)[None, None], None, None),
-        lambda x, *_: _standardised(x),
+        lambda x, *_: standardised(x),
     ),
     smooth_rows("cosine_similarity", two(N, WIDTH), _cosine, axis=1),
     smooth_rows("nll_loss", _classified, _picked_loss),

@@ -80,7 +80,9 @@ ENTRIES = [
         along=1,
     ),
     _long("matmul", _row_by_column, lambda a, b: (a[:, :, None] * b).sum(axis=1)),
-    rows("matmul", _times(64, 1), variant="integers").but(dtype="int32", dtypes=("int32", "int64")),
+    rows("matmul", _times(64, 1), variant="integers").but(
+        Trait.FAR, dtype="int32", dtypes=("int32", "int64")
+    ),
     *_contraction("dot"),
     *_contraction("vdot"),
     *_contraction("inner"),

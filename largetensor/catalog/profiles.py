@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.catalog.entry import Entry, Trait
+from largetensor.catalog.entry import HALVES, Entry, Trait
 from largetensor.catalog.layouts import LAYOUTS
 from largetensor.engine.case import is_tensor, several
+from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.laws.elementwise import as_tensor
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.resolution import Resolution
@@ -32,7 +33,8 @@ class Variation:
     entry: Entry
     boundaries: tuple[int | Under, ...] = (SIGNED_LIMIT,)
     threads: int | None = None
-    gradients: bool = False
+    backward: bool = False
+    gradcheck: bool = False
 
 
 def sample_tensors(entry: Entry, dtype: str, n: int = _SAMPLE_N) -> list[Any]:
@@ -110,7 +112,7 @@ def _in_place(entry: Entry) -> Entry:
 def _lower_limits(entry: Entry) -> Variation:
     """Where float32 indices, `(low + high) / 2`, `n + block - 1` and byte offsets fail."""
     in_bytes = {limit // np.dtype(entry.dtype).itemsize for limit in BOUNDARIES}
-    counts = sorted({2**24, 2**30, *in_bytes} - {*BOUNDARIES})
+    counts = sorted({FLOAT32_INTEGERS, 2**30, *in_bytes} - {*BOUNDARIES})
     return Variation(_varied(entry, "limits"), (*counts, under(SIGNED_LIMIT)))
 
 
@@ -154,12 +156,47 @@ def _full(entries: Sequence[Entry]) -> Iterator[Variation]:
         yield Variation(_varied(with_int32_indices(entry), "int32_indices"))
     yield Variation(_varied(main, "one_thread"), threads=1)
     for entry in (e for e in _having(entries, Trait.GRADIENTS) if "float32" in e.dtypes):
-        yield Variation(_varied(entry, "gradients", dtype="float32"), gradients=True)
+        yield Variation(_varied(entry, "gradients", dtype="float32"), backward=True, gradcheck=True)
 
 
-def variations(entries: Sequence[Entry], profile: str) -> list[Variation]:
+def _of_plain_entries(entries: Sequence[Entry], profile: str) -> list[Variation]:
     if profile == "quick":
         return [Variation(entry, BOUNDARIES) for entry in _having(entries, Trait.QUICK)]
     if profile == "broad":
         return [Variation(entries[0], (_top(entries[0]),))]
     return list(_full(entries))
+
+
+def _of_float_ramps(ramps: Sequence[Entry], profile: str, on_gpu: bool) -> list[Variation]:
+    boundaries = (FLOAT32_INTEGERS, *BOUNDARIES) if on_gpu else (FLOAT32_INTEGERS,)
+    chosen = _having(ramps, Trait.QUICK) if profile == "quick" else ramps
+    return [Variation(entry, boundaries) for entry in chosen]
+
+
+def _in_both_halves(forms: Sequence[Entry]) -> list[Entry]:
+    """Each in its own dtype, and for either half precision, the first that can take it."""
+    found = list(forms)
+    for dtype in HALVES:
+        first = next((form for form in forms if dtype in form.dtypes), None)
+        if first and first.dtype != dtype:
+            found.append(dataclasses.replace(first, dtype=dtype))
+    return found
+
+
+def _of_model_forms(forms: Sequence[Entry], profile: str, on_gpu: bool) -> list[Variation]:
+    if profile == "full":
+        chosen = _in_both_halves(forms)
+    elif profile == "broad" and on_gpu:
+        chosen = list(forms[:1])
+    else:
+        chosen = []
+    return [Variation(form, BOUNDARIES, backward=Trait.GRADIENTS in form.traits) for form in chosen]
+
+
+def variations(entries: Sequence[Entry], profile: str, on_gpu: bool = False) -> list[Variation]:
+    plain = [entry for entry in entries if not entry.traits & (Trait.MODEL | Trait.FLOAT_RAMP)]
+    return [
+        *(_of_plain_entries(plain, profile) if plain else ()),
+        *_of_float_ramps(_having(entries, Trait.FLOAT_RAMP), profile, on_gpu),
+        *_of_model_forms(_having(entries, Trait.MODEL), profile, on_gpu),
+    ]

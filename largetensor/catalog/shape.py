@@ -15,7 +15,7 @@ from largetensor.model.virtual import Virtual, virtual
 _MATRICES = one(N, 16, 64)
 
 
-def _copied(entry: Entry) -> Entry:
+def copied(entry: Entry) -> Entry:
     """Where the result may be a view in another order, a kernel should still do the moving."""
     op, options = entry.op, dict(entry.options)
     return entry.but(
@@ -25,7 +25,7 @@ def _copied(entry: Entry) -> Entry:
 
 def _moved(op: str, variant: str, inputs: Inputs, expect: Reference, **options: Any) -> Entry:
     traits = Trait.FAR if variant == "long_axis" else Trait.NONE
-    return _copied(Entry(op, variant, inputs, expect, options, traits=traits))
+    return copied(Entry(op, variant, inputs, expect, options, traits=traits))
 
 
 def _roll(x: Virtual, shift: int, axis: int) -> Any:
@@ -46,7 +46,7 @@ def _to_depth(x: Any, block: int) -> Any:
 
 def _swapped(op: str, *axes: int) -> list[Entry]:
     return [
-        _copied(within_rows(op, followed(_MATRICES, *(2 - each for each in axes[::-1])))),
+        copied(within_rows(op, followed(_MATRICES, *(2 - each for each in axes[::-1])))),
         _moved(op, "long_axis", followed(one(N, 2), *axes), lambda x, *_: x.T),
     ]
 
@@ -57,18 +57,18 @@ ENTRIES = [
         _moved("flip", "rows", one(N, WIDTH), closed.flip, axis=0),
         _moved("permute_dims", "tall", followed(one(N, 3), (1, 0)), Virtual.transpose),
     ),
-    _copied(within_rows("flip", one(N, WIDTH), variant="within_rows", axis=1)),
-    _copied(within_rows("permute_dims", followed(_MATRICES, (0, 2, 1)))),
+    copied(within_rows("flip", one(N, WIDTH), variant="within_rows", axis=1)),
+    copied(within_rows("permute_dims", followed(_MATRICES, (0, 2, 1)))),
     _moved("flipud", "rows", one(N, WIDTH), lambda x: x[::-1]),
-    _copied(within_rows("fliplr", one(N, WIDTH))),
+    copied(within_rows("fliplr", one(N, WIDTH))),
     _moved("fliplr", "long_axis", one(2, N), lambda x: x[:, ::-1]),
     *_swapped("swapaxes", 0, 1),
     *_swapped("moveaxis", 0, 1),
-    _copied(within_rows("rollaxis", followed(_MATRICES, 2, 1))),
+    copied(within_rows("rollaxis", followed(_MATRICES, 2, 1))),
     _moved("rollaxis", "long_axis", followed(one(2, N), 1, 0), lambda x, *_: x.T),
-    _copied(within_rows("matrix_transpose", _MATRICES, lambda x: x.swapaxes(1, 2))),
+    copied(within_rows("matrix_transpose", _MATRICES, lambda x: x.swapaxes(1, 2))),
     _moved("matrix_transpose", "long_axis", one(N, 2), lambda x: x.T),
-    _copied(within_rows("rot90", followed(_MATRICES, 1, (1, 2)))),
+    copied(within_rows("rot90", followed(_MATRICES, 1, (1, 2)))),
     _moved("rot90", "long_axis", followed(one(N, 2), 1, (0, 1)), lambda x, *_: x[:, ::-1].T),
     Entry("roll", "long_axis", followed(one(N), N - 10), _roll, {"axis": 0}),
     within_rows("roll", followed(one(N, WIDTH), 7), axis=1),

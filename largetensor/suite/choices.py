@@ -11,6 +11,7 @@ from largetensor.catalog import built_in, operators
 from largetensor.catalog.entry import Entry, Trait
 from largetensor.catalog.profiles import Variation, sample_tensors, variations, with_int32_indices
 from largetensor.engine.gradients.options import Gradients
+from largetensor.model.dtypes import parse_dtype
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,15 @@ class Choice:
 
     @property
     def gradients(self) -> Gradients | bool:
-        return self.variation.gradients and Gradients(inputs=self.entry.differentiated)
+        """Of the backward pass."""
+        entry = self.entry
+        return self.variation.backward and Gradients(
+            inputs=entry.differentiated, expect=entry.expect_gradients
+        )
+
+    @property
+    def gradcheck(self) -> Gradients | bool:
+        return self.variation.gradcheck and Gradients(inputs=self.entry.differentiated)
 
     @property
     def id(self) -> str:
@@ -48,13 +57,18 @@ def _choice(variation: Variation, dtype: str, backend: Backend) -> Choice:
     # Another package's operator may bring its own kernel.
     if entry.op not in backend.operators and not (entry.call and entry.op not in built_in()):
         return Choice(variation, dtype, backend.name, f"{backend.name} has no operator {entry.op}")
+    if absent := [name for name in entry.needs if name not in backend.operators]:
+        return Choice(variation, dtype, backend.name, f"{backend.name} has no {absent[0]}")
     if dtype not in entry.dtypes:
         return Choice(variation, dtype, backend.name, f"this case takes {', '.join(entry.dtypes)}")
-    if variation.gradients and not (
-        backend.has_gradients and entry.op not in backend.operators.without_gradients
-    ):
-        return Choice(variation, dtype, backend.name, f"{backend.name} computes no gradient of it")
-    needed = {np.dtype(dtype)}
+    if dtype == "bfloat16" and not backend.operators.takes_bfloat16(entry.op):
+        return Choice(variation, dtype, backend.name, f"{backend.name} has no bfloat16 {entry.op}")
+    if not backend.has_gradients or entry.op in backend.operators.without_gradients:
+        if variation.gradcheck:
+            reason = f"{backend.name} computes no gradient of it"
+            return Choice(variation, dtype, backend.name, reason)
+        variation = dataclasses.replace(variation, backward=False)  # the forward pass still runs
+    needed = {parse_dtype(dtype)}
     if not backend.holds(np.dtype("int64")):
         if Trait.INDEXED in entry.traits:
             variation = dataclasses.replace(variation, entry=with_int32_indices(entry))
@@ -66,12 +80,12 @@ def _choice(variation: Variation, dtype: str, backend: Backend) -> Choice:
 
 
 def choices_of(
-    op: str, profile: str, sets: Sequence[Backend], dtypes: Sequence[str] = ()
+    op: str, profile: str, sets: Sequence[Backend], dtypes: Sequence[str] = (), on_gpu: bool = False
 ) -> Iterator[Choice]:
     """A case that no set can run is given once, with the reason."""
     seen = set()  # two variations may come to one dtype, and the first goes further
-    for variation in variations(operators()[op], profile):
-        if variation.gradients and not any(each.has_gradients for each in sets):
+    for variation in variations(operators()[op], profile, on_gpu):
+        if variation.gradcheck and not any(each.has_gradients for each in sets):
             continue
         for dtype in dtypes or [""]:
             found = [(backend, _choice(variation, dtype, backend)) for backend in sets]

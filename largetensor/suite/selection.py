@@ -21,6 +21,7 @@ from largetensor.engine.case import Case, Settings
 from largetensor.engine.gradients.passes import run_with_gradients
 from largetensor.engine.repro.dump import dump_folder
 from largetensor.engine.runner import run_case
+from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.dtypes import DType, parse_dtype
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import Outcome, Verdict
@@ -101,7 +102,11 @@ class Selection:
         return reseeded
 
     def _cases_of(self, op: str, profile: str, dtypes: Iterable[str]) -> list[Choice]:
-        return [c for sets in self._libraries for c in choices_of(op, profile, sets, list(dtypes))]
+        found: list[Choice] = []
+        for sets in self._libraries:
+            on_gpu = is_gpu(self.settings.device or sets[0].device)
+            found += choices_of(op, profile, sets, list(dtypes), on_gpu)
+        return found
 
     def every_id(self, op: str) -> set[str]:
         """In any profile and dtype, and on the libraries' sets that were not asked for too."""
@@ -201,7 +206,7 @@ class Selection:
             return Outcome(Verdict.NO_ROOM, reason)
         case = self.case(choice, tier)
         if choice.gradients:
-            return run_with_gradients(case, choice.gradients, choice.gradients)
+            return run_with_gradients(case, choice.gradients, choice.gradcheck)
         return run_case(case, progress)
 
     @property
@@ -215,7 +220,7 @@ def _tolerances(choice: Choice) -> tuple[float | None, float | None]:
     if choice.entry.op in get_backend(choice.backend).operators.in_float32:
         single = Tolerance.for_values("float32")
         return single.rtol, single.atol
-    if choice.variation.gradients or choice.entry.traits & (Trait.ROUNDS | Trait.APPROXIMATES):
+    if choice.variation.gradcheck or choice.entry.traits & (Trait.ROUNDS | Trait.APPROXIMATES):
         return None, None
     return 0, 0
 

@@ -85,9 +85,23 @@ _TABLE: Table = {
     "sparse_dot": lambda *parts: _coo(*parts[:-1]) @ parts[-1],
 }
 
+# It has kernels for these in bfloat16. Most others convert their operands, or raise.
+_IN_BFLOAT16 = """
+    negative positive abs sign square ceil floor rint trunc exp exp2 expm1 sin cos tan sinh cosh
+    tanh asin acos atan asinh acosh atanh deg2rad rad2deg log log2 log10 log1p sqrt cbrt reciprocal
+    add subtract multiply divide pow maximum minimum fmax fmin atan2 hypot logaddexp logaddexp2
+    copysign floor_divide remainder fmod equal not_equal greater greater_equal less less_equal
+    fix sinc frexp modf nextafter heaviside ldexp logical_and logical_or
+    isnan isinf isfinite signbit sum mean nansum prod min max argmin argmax nanmin nanmax softmax
+    copy copyto astype take pick advanced_index slice index_put flip fliplr roll permute_dims
+    swapaxes moveaxis rollaxis matrix_transpose rot90 concat stack append hstack column_stack dstack
+    split array_split tile repeat
+"""
+
 OPERATORS = Operators(
     f"CuPy {cupy.__version__}",
     [cupy, cupy.linalg, cupy.fft, cupyx.scipy.special],
     _TABLE,
     in_float32=["bartlett"],
+    in_bfloat16=_IN_BFLOAT16.split(),
 )

@@ -39,7 +39,7 @@ def _pool(x: Any, size: int) -> Any:
 
 
 def _conv_transpose(x: Any, kernel: Any) -> Any:
-    axes = "HW"[: x.ndim - 2]
+    axes = "HWD"[: x.ndim - 2]
     layout = (f"NC{axes}", f"OI{axes}", f"NC{axes}")
     return lax.conv_transpose(x, kernel, [1] * len(axes), "VALID", None, layout, True)
 
@@ -52,6 +52,28 @@ def _im2col(x: Any, size: int) -> Any:
 def _attention(*operands: Any) -> Any:
     """It takes the heads after the positions."""
     return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in operands)).swapaxes(1, 2)
+
+
+def _self_attention(implementation: str) -> Any:
+    def attend(x: Any) -> Any:
+        if implementation == "cudnn" and jnp.zeros(()).device.platform != "gpu":
+            raise NotImplementedError("cuDNN's attention needs a GPU")
+        compiled = jax.jit(
+            jax.nn.dot_product_attention, static_argnames=("is_causal", "implementation")
+        )
+        x = x.swapaxes(1, 2)
+        return compiled(x, x, x, is_causal=True, implementation=implementation).swapaxes(1, 2)
+
+    return attend
+
+
+def _channels_last(function: Any, x: Any, *more: Any, **options: Any) -> Any:
+    """Compiled whole, so that XLA folds both moves into the operator."""
+
+    def moved(images: Any) -> Any:
+        return jnp.moveaxis(function(jnp.moveaxis(images, -1, 1), *more, **options), 1, -1)
+
+    return jax.jit(moved)(x)
 
 
 def _drawing(name: str) -> Any:
@@ -109,6 +131,12 @@ _TABLE: Table = {
     ),
     "im2col": _im2col,
     "scaled_dot_product_attention": _attention,
+    "cudnn_attention": _self_attention("cudnn"),
+    "math_attention": _self_attention("xla"),
+    "channels_last": _channels_last,
+    "depthwise_conv": lambda x, kernel: lax.conv_general_dilated(
+        x, kernel, (1, 1), "VALID", feature_group_count=x.shape[1]
+    ),
     **{f"random_{name}": _drawing(name) for name in (*_DRAWN.split(), "poisson", "geometric")},
     "random_choice": _drawing("choice"),
     "random_rayleigh": lambda n: jax.random.rayleigh(jax.random.key(0), 1.0, (n,)),

@@ -72,4 +72,5 @@ _TABLE: Table = {
     "random_shuffle": _shuffle,
 }
 
-OPERATORS = Operators(f"NumPy {np.__version__}", [np, np.linalg, np.fft], _TABLE)
+# Its loops for bfloat16 come from ml_dtypes, and are not NumPy's to answer for.
+OPERATORS = Operators(f"NumPy {np.__version__}", [np, np.linalg, np.fft], _TABLE, in_bfloat16=())

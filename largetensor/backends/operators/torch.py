@@ -33,7 +33,10 @@ def _pad(x: Any, widths: Any, constant_values: int = 0, mode: str = "constant") 
     flat = [width for ends in widths[::-1] for width in ends]
     if mode == "constant":
         return functional.pad(x, flat, value=constant_values)
-    return functional.pad(x[None], flat, "replicate" if mode == "edge" else mode)[0]
+    mode = "replicate" if mode == "edge" else mode
+    if x.ndim > 2:  # it takes no widths for the batch and the channels
+        return functional.pad(x, flat[:-4], mode)
+    return functional.pad(x[None], flat, mode)[0]
 
 
 def _made(name: str) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.nn import functional
+from torch.nn import attention, functional
 
 from largetensor.backends.operators import Table
 
@@ -19,8 +19,22 @@ def _spatial(name: str) -> Any:
 
 
 def _interpolate(x: Any, scale: int, mode: str) -> Any:
-    mode = "bilinear" if mode == "linear" and x.ndim == 4 else mode
+    if mode == "linear":
+        mode = {3: "linear", 4: "bilinear", 5: "trilinear"}[x.ndim]
     return functional.interpolate(x, [scale * length for length in x.shape[2:]], mode=mode)
+
+
+def _channels_last(function: Any, x: Any, *more: Any, **options: Any) -> Any:
+    """Both moves are views."""
+    return function(x.movedim(-1, 1), *more, **options).movedim(1, -1)
+
+
+def _self_attention(name: str) -> Any:
+    def attend(x: Any) -> Any:
+        with attention.sdpa_kernel(getattr(attention.SDPBackend, name)):
+            return functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    return attend
 
 
 def _sgd(weights: Any, gradients: Any, lr: float) -> Any:
@@ -81,4 +95,18 @@ TABLE: Table = {
     "gru": _recurrent("gru"),
     "lstm": _recurrent("lstm"),
     "ctc_loss": _ctc_loss,
+    # The model forms call these.
+    "channels_last": _channels_last,
+    "depthwise_conv": lambda x, kernel: functional.conv2d(x, kernel, groups=x.shape[1]),
+    "weighted_layer_norm": lambda x, weight, bias: functional.layer_norm(
+        x, weight.shape, weight, bias
+    ),
+    "weighted_rms_norm": lambda x, weight: functional.rms_norm(x, weight.shape, weight, _EPSILON),
+    "summed_nll_loss": lambda x, target: functional.nll_loss(x, target, reduction="sum"),
+    "max_embedding_bag": lambda ids, table: functional.embedding_bag(ids, table, mode="max"),
+    **{
+        f"{name.lower()}_attention": _self_attention(f"{name}_ATTENTION")
+        for name in ("CUDNN", "FLASH", "EFFICIENT")
+    },
+    "math_attention": _self_attention("MATH"),
 }
