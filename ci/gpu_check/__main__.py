@@ -1,7 +1,6 @@
-"""Runs the parts of the GPU check side by side under one deadline, and writes one results file."""
+"""Runs the parts of the GPU check under one deadline, and writes one results file."""
 
 import argparse
-import contextlib
 import os
 import signal
 import site
@@ -16,6 +15,9 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 _WINDING_UP = 25  # seconds
+_WORKERS = 8
+# On millions of small matrices, a library takes minutes for each of these.
+_SLOW = ("svd", "svdvals", "pinv", "matrix_rank", "qr", "eig", "eigvals", "lstsq", "lu")
 
 
 def _arguments():
@@ -24,9 +26,10 @@ def _arguments():
         "--wheels", default=ROOT / "wheels", help="for the packages that are missing"
     )
     parser.add_argument("--json", type=Path, default="gpu-check.json", help="the results file")
-    parser.add_argument("--seconds", type=float, default=450, help="the time that it may take")
+    parser.add_argument("--seconds", type=float, default=470, help="the time that it may take")
     parser.add_argument("--bits", type=int, choices=(16, 32), default=32, help="16 is a rehearsal")
     parser.add_argument("--libraries", default="cupy,torch,jax", help="whose catalog to run")
+    parser.add_argument("--broad", default="torch", help="whose broad profile to run too")
     return parser.parse_args()
 
 
@@ -47,28 +50,85 @@ def _add_missing_packages(wheels, prefix):
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
 
 
-def _run_together(commands, folder, deadline):
-    """Each writes its results as it goes, and lists what it did not reach."""
-    started = {}
-    for name, command in commands.items():
-        with (folder / f"{name}.log").open("w") as log:
-            arguments = [sys.executable, *command, f"--json={folder / name}.json"]
-            started[name] = subprocess.Popen(
-                arguments, stdout=log, stderr=subprocess.STDOUT, cwd=folder
+class Parts:
+    """Each is a process that writes its results as it goes, and lists what it did not reach."""
+
+    def __init__(self, folder, deadline):
+        self._folder, self._deadline = folder, deadline
+        self._running, self.seconds = {}, {}
+
+    def start(self, name, *command):
+        with (self._folder / f"{name}.log").open("w") as log:
+            arguments = [sys.executable, *command, f"--json={self._folder / name}.json"]
+            process = subprocess.Popen(
+                arguments, stdout=log, stderr=subprocess.STDOUT, cwd=self._folder
             )
-    for stop, limit in ((signal.SIGINT, deadline), (signal.SIGKILL, deadline + _WINDING_UP / 2)):
-        for process in started.values():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(max(0, limit - time.monotonic()))
-        for process in started.values():
-            process.send_signal(stop)
+        self._running[name] = process, time.monotonic()
+
+    def wait(self, *names):
+        """For these, or else for all. At the deadline they are stopped."""
+        for stop, grace in ((signal.SIGINT, 0), (signal.SIGKILL, _WINDING_UP / 2)):
+            while self._unfinished(names) and time.monotonic() < self._deadline + grace:
+                time.sleep(0.1)
+            for process in self._unfinished(names):
+                process.send_signal(stop)
+
+    def _unfinished(self, names):
+        for name, (process, began) in self._running.items():
+            if name not in self.seconds or process.returncode is None:
+                self.seconds[name] = time.monotonic() - began
+                process.poll()
+        chosen = (self._running[name][0] for name in names or self._running)
+        return [process for process in chosen if process.returncode is None]
+
+    def run(self, name, *command):
+        self.start(name, *command)
+        self.wait(name)
+
+
+def _catalog(library, tier, workers, bits, *more):
+    where = f"--backend={library}", "--device=cuda", f"--tier={tier}", f"-n={workers}"
+    small = ["--boundaries=2^17"] if bits == 16 else []
+    return "-m", "largetensor", "run", *where, *small, *more
+
+
+def _run_parts(parts, options, folder):
+    import summary
+
+    bits, kernels = options.bits, (HERE / "kernels.py", f"--bits={options.bits}")
+    workers = min(_WORKERS, len(os.sched_getaffinity(0)))
+    libraries = [each for each in options.libraries.split(",") if each and find_spec(each)]
+    on_host = [part for part in summary.PARTS if part.endswith("-interpreted")]
+    for part in on_host:
+        parts.start(part, *kernels, part)
+
+    # What is timed has the GPU to itself.
+    parts.run("targets", HERE / "targets.py", f"--bits={bits}")
+    if "cupy" in libraries:
+        parts.run("cupy-physical", *_catalog("cupy", "physical", workers, bits))
+    broad = [each for each in options.broad.split(",") if each in libraries]
+    for library in broad:
+        profile = "--profile=broad", "-k", " and ".join(f"not [{op}-" for op in _SLOW)
+        parts.run(f"{library}-broad", *_catalog(library, "mocked", workers, bits, *profile))
+
+    for part in summary.PARTS:
+        if part not in on_host:
+            parts.start(part, *kernels, part)
+    for library in libraries:
+        for tier in ("mocked", "physical"):
+            if f"{library}-{tier}" not in parts.seconds:
+                parts.start(f"{library}-{tier}", *_catalog(library, tier, -(-workers // 4), bits))
+    parts.wait()
+
+    for (library, tier, profile), cases in summary.without_room(folder, parts.seconds).items():
+        again = _catalog(library, tier, 0, bits, f"--profile={profile}", *cases)
+        parts.run(f"{library}-{tier}-{profile}{summary.ALONE}", *again)
 
 
 def main():
     options, began = _arguments(), time.monotonic()
     # A background job ignores this signal, and its children would then never stop in order.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    deadline = began + options.seconds - _WINDING_UP
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         _add_missing_packages(options.wheels, folder / "packages")
@@ -77,20 +137,9 @@ def main():
         if obstacle := summary.obstacle(options.json):
             print(f"ci/gpu-check: {obstacle}", file=sys.stderr)
             return 2
-        bits, cores = f"--bits={options.bits}", len(os.sched_getaffinity(0))
-        # The targets have the GPU to themselves.
-        alone = {"targets": [HERE / "targets.py", bits]}
-        _run_together(alone, folder, min(deadline, time.monotonic() + options.seconds / 5))
-        together = {part: [HERE / "kernels.py", part, bits] for part in summary.PARTS}
-        libraries = [each for each in options.libraries.split(",") if each and find_spec(each)]
-        small = ["--boundaries=2^15,2^16"] if options.bits == 16 else []
-        for library in libraries:
-            for tier in ("mocked", "physical"):
-                run = ["-m", "largetensor", "run", f"--backend={library}", "--device=cuda"]
-                workers = max(1, cores // (2 * len(libraries)))
-                together[f"{library}-{tier}"] = [*run, f"--tier={tier}", f"-n={workers}", *small]
-        _run_together(together, folder, deadline)
-        return summary.write(folder, [*alone, *together], options.json, time.monotonic() - began)
+        parts = Parts(folder, began + options.seconds - _WINDING_UP)
+        _run_parts(parts, options, folder)
+        return summary.write(folder, parts.seconds, options.json, time.monotonic() - began)
 
 
 sys.exit(main())

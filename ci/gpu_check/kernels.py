@@ -1,11 +1,11 @@
-"""One part of the GPU check: planted faults with their twins, or the faults suspected in CuPy."""
+"""One part of the GPU check: planted faults with their twins, or released Triton kernels."""
 
 import argparse
 import functools
 import runpy
 from pathlib import Path
 
-import numpy as np
+import released
 
 import largetensor as lt
 from largetensor.engine.case import Settings
@@ -45,50 +45,30 @@ def _examples(bits):
             yield file, is_twin, check, (backend, "cuda", "mocked")
 
 
-def _suspects(bits):
-    """The three that an audit of CuPy's source names. Any verdict is a finding."""
-    import cupy
-
-    options = {"backend": "cupy", "boundaries": [2 ** (bits - 1), 2**bits]}
-    suspects = {
-        # A small source with an axis before `axis`, and indices times trailing size past 2^31.
-        "take": (
-            lambda x, indices: cupy.take(x, indices, axis=1),
-            (lt.virtual((2, 29, 1024), "int8"), lt.virtual((lt.N,), "int64", lt.integers(0, 29))),
-            lambda x, indices: x[:, indices],
-        ),
-        "tri": (
-            lambda n: cupy.tri(n, 2, dtype="int8"),
-            (lt.N,),
-            lambda n: lt.virtual((n, 2), "int8", lt.constant(1)).updated((0, 1), 0),
-        ),
-        "matmul": (
-            lambda a, b: cupy.matmul(a, b),
-            (lt.virtual((lt.N, 64), "int32"), np.eye(64, 2, dtype="int32")),
-            lambda a, _: a[:, :2].astype("int32"),
-        ),
-    }
-    for name, (fn, inputs, expect) in suspects.items():
-        check = functools.partial(lt.check, fn, *inputs, expect=expect, **options)
-        yield name, None, check, ("cupy", "cuda", "mocked")
+def _released(device, bits):
+    for name, check in released.installed(device) if bits == 32 else ():
+        yield name, None, check, ("torch", device, "mocked")
 
 
 PARTS = {
     "cuda": _cuda,
     "triton": functools.partial(_triton, "cuda"),
-    "interpreter": functools.partial(_triton, "interpreter"),
+    "triton-interpreted": functools.partial(_triton, "interpreter"),
     "examples": _examples,
-    "suspects": _suspects,
+    "released": functools.partial(_released, "cuda"),
+    "released-interpreted": functools.partial(_released, "interpreter"),
 }
 
 
 def _result(part, name, is_twin, where, outcome):
     suffix = {True: "-twin", False: "-faulty", None: ""}[is_twin]
-    family = "triton" if part == "interpreter" else part
+    family = part.removesuffix("-interpreted")
     result = results.result_of(f"{family}-{name}{suffix}", name, "", Settings(*where), outcome)
     if is_twin is False and outcome.verdict is lt.Verdict.PASSED:
         result["diagnosis"] = "this planted fault was not caught"
-    return result | {"known": not is_twin and outcome.verdict.is_size_bug}
+    # The interpreter cannot run every released kernel, which is no fault of the library's.
+    is_excused = part == "released-interpreted" and outcome.verdict.fails()
+    return result | {"known": is_excused or (not is_twin and outcome.verdict.is_size_bug)}
 
 
 def main():

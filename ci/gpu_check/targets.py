@@ -1,10 +1,17 @@
 """Measures the GPU's targets, and writes them as the environment of a results file."""
 
 import argparse
+import contextlib
+import os
+import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import cupy
+from planted_cuda import PLANTED
+from summary import target
 
 import largetensor as lt
 from largetensor.engine.comparison import Comparison, Rules
@@ -56,6 +63,20 @@ def warm_case(gpu, bits):
         yield f"seconds for a warm {tier} case of 2^{bits} elements", min(times[1:]), "<=", 2
 
 
+def reproducer(gpu, bits):
+    """The script of a planted fault must show it, and leave the tensors on the GPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.suppress(lt.CheckFailed):
+            PLANTED["wrapped_read"].check(False, bits, dump=folder)
+        (script,), began = Path(folder).glob("*.py"), time.monotonic()
+        with subprocess.Popen([sys.executable, script], stderr=subprocess.PIPE, text=True) as run:
+            said, usage = run.stderr.read(), os.wait4(run.pid, 0)[2]
+    print(said)
+    yield "reproducers that show their planted fault", int(said.startswith("wrong at")), ">=", 1
+    seconds = time.monotonic() - began
+    yield f"MiB of host memory for it, in {seconds:.0f} s", usage.ru_maxrss / 1024, "<=", 2048
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bits", type=int)
@@ -63,12 +84,9 @@ def main():
     options, gpu = parser.parse_args(), driver.device(0)
     about = results.environment({"cupy": cupy.__version__}, 0)
     about |= {"gpu": gpu.describe()._asdict(), "targets": []}
-    for measure in (bandwidths, mocked_input, warm_case):
-        for name, value, relation, limit in measure(gpu, options.bits):
-            is_met = value >= limit if relation == ">=" else value <= limit
-            target = {"name": name, "value": value, "target": f"{relation} {limit}", "met": is_met}
-            about["targets"].append(target)
-        results.write_results(options.json, about | {"is_whole": measure is warm_case}, [])
+    for measure in (bandwidths, mocked_input, warm_case, reproducer):
+        about["targets"] += [target(*each) for each in measure(gpu, options.bits)]
+        results.write_results(options.json, about | {"is_whole": measure is reproducer}, [])
 
 
 if __name__ == "__main__":

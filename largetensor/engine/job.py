@@ -17,7 +17,7 @@ from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB
 
 Answer = TypeVar("Answer")
-_LONGEST_SECONDS = 3600
+LONGEST_SECONDS = 3600
 _SMALL_ON_GPU = 64 * MIB  # the gate's margin has room for what libraries load on demand
 
 
@@ -78,9 +78,9 @@ class Job:
         started, device = time.perf_counter(), self.case.settings.device
         is_mocked = tier == "mocked" and not self.case.settings.is_on_gpu
         likely = self._seconds_per_element * size.elements if is_mocked else math.inf
-        paced = min(PATIENCE * self._pace * size.elements, _LONGEST_SECONDS)
+        paced = min(PATIENCE * self._pace * size.elements, LONGEST_SECONDS)
         timeout = max(self.case.settings.timeout, round(paced))
-        advance = _LONGEST_SECONDS if self.case.is_paced and may_overrun else 0
+        advance = LONGEST_SECONDS if self.case.is_paced and may_overrun else 0
         watchdog = Watchdog(timeout, allowed, is_mocked, likely, advance)
         request = Request(self._packed, size, tier, allowed, device=device)
         answer = self._worker.ask(request, watchdog, self.case.limits)

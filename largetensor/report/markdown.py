@@ -40,6 +40,8 @@ def _blocks(overview: Overview) -> Iterator[str]:
             yield "Nothing changed since the baseline."
     else:
         yield "There is no baseline to compare with."
+    fixed = [f"{_code(name_of(each))}: {_code(each['fixed'])}" for each in overview.fixed]
+    yield from _section("Known failures that are fixed here", len(fixed), fixed)
     for state, heading in (("failed", "Broken, by cause"), ("flaky", "Flaky, by cause")):
         items = []
         for cause, results in by_cause(overview.by_state[state]):

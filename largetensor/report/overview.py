@@ -67,6 +67,11 @@ class Overview:
             states[state_of(result)].append(result)
         return states
 
+    @property
+    def fixed(self) -> list[Result]:
+        """Known failures that pass on this release or card."""
+        return [result for result in self.by_state["passed"] if result.get("fixed")]
+
     @functools.cached_property
     def _new_keys(self) -> set[tuple[str, ...]]:
         return {key_of(c.result) for c in self.changes.new_failures} if self.changes else set()

@@ -104,6 +104,8 @@ def label_of(result: Result) -> str:
     state, verdict = state_of(result), result["verdict"]
     if state == "failed" and verdict == "passed":
         return "unexpectedly passed"
+    if result.get("fixed"):
+        return "fixed"
     return f"{state} {verdict}" if state in ("flaky", "known") else verdict
 
 

@@ -83,6 +83,9 @@ def summary(overview: Overview) -> Iterator[str]:
     if unreached := overview.by_state["not_run"]:
         yield f"not run, {counted(len(unreached), 'case')}:"
         yield from _listed([f"- {one_line(name_of(each))}" for each in unreached], _LISTED_SKIPS)
+    if fixed := overview.fixed:
+        yield f"known failures that are fixed here, {counted(len(fixed), 'case')}:"
+        yield from _listed([f"- {one_line(name_of(r))}: {one_line(r['fixed'])}" for r in fixed])
     yield from _failures(overview)
     yield from _changes(overview)
     yield from (f"INCOMPLETE: {one_line(problem)}" for problem in overview.problems)

@@ -20,11 +20,23 @@ _REQUIRED = ("cases", "versions", "reason")
 _CHOICES = {
     "tier": TIERS,
     "verdict": tuple(verdict.value for verdict in Verdict if verdict.is_size_bug),
-    "confirmed": ("physical", "exec"),
+    "confirmed": ("physical", "exec", "report", "no"),
 }
-_KEYS = (*_REQUIRED, "link", "device", *_CHOICES)
+_KEYS = (*_REQUIRED, "link", "device", "gpu", *_CHOICES)
 # Which of the two a bad access comes to depends on what lies at the address.
 _ALIKE = {Verdict.WRONG, Verdict.CRASHED}
+
+
+def _with_later_releases(versions: SpecifierSet) -> SpecifierSet:
+    """A pin says where a bug was seen. Only an upper bound says that it is gone."""
+    clauses = []
+    for clause in versions:
+        if clause.operator in ("==", "~="):
+            # `.dev0` takes in the pre-releases, as `==2.1.*` does. A local label has no order.
+            clauses.append(">=" + clause.version.replace(".*", ".dev0").partition("+")[0])
+        else:
+            clauses.append(str(clause))
+    return SpecifierSet(",".join(clauses))
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,7 @@ class KnownFailure:
     reason: str
     link: str = ""
     device: str = ""
+    gpu: str = ""  # a part of the name of the card on which it was seen
     tier: str = ""
     verdict: str = "wrong"
     confirmed: str = ""
@@ -45,10 +58,19 @@ class KnownFailure:
     def applies(self, case_id: str, version: str, device: str, tier: str) -> bool:
         return (
             self.names(case_id)
-            and self.versions.contains(version, prereleases=True)
+            and _with_later_releases(self.versions).contains(version, prereleases=True)
             and self.device in ("", device, device.partition(":")[0])
             and self.tier in ("", tier)
         )
+
+    def was_seen_on(self, version: str, gpu: str) -> bool:
+        """Only there does a pass contradict the entry. Anywhere else it is a fix."""
+        return self.versions.contains(version, prereleases=True) and self.gpu in gpu.lower()
+
+    @property
+    def description(self) -> str:
+        mark = "(unconfirmed)" if self.confirmed == "no" else ""
+        return " ".join(filter(None, [self.reason, mark, self.link]))
 
     def expects(self, verdict: Verdict) -> bool:
         return verdict == self.verdict or {verdict, Verdict(self.verdict)} == _ALIKE

@@ -42,6 +42,21 @@ def asks_for_physical(config: pytest.Config) -> bool:
     return config.getoption(PREFIX + "tier") == "physical" or is_marked
 
 
+def _pass_of_listed(
+    result: Result, listed: Sequence[known_failures.KnownFailure], gpu: str
+) -> None:
+    __tracebackhide__ = True
+    for entry in listed:
+        if entry.was_seen_on(result["version"], gpu):
+            result["diagnosis"] = (
+                f"{result['id']} passed on {result['operator_set']} {result['version']}, but is "
+                f"listed as a known failure in {entry.place}: {entry.reason}\nIf it is fixed, end "
+                f"the entry's version range.\nseed: {result['seed']}"
+            )
+            pytest.fail(result["diagnosis"], pytrace=False)
+    result["fixed"] = listed[0].reason
+
+
 class Session:
     def __init__(
         self,
@@ -148,15 +163,10 @@ class Session:
         listed = [entry for entry in self._known if entry.applies(*where)]
         for entry in (each for each in listed if each.expects(outcome.verdict)):
             result["known"] = True
-            pytest.xfail(f"{entry.reason} {entry.link}".strip())
+            pytest.xfail(entry.description)
         # At other boundaries, a pass says nothing about the listed bug.
         if listed and outcome.verdict is Verdict.PASSED and not self.selection.boundaries:
-            result["diagnosis"] = (
-                f"{choice.id} passed on {choice.backend} {result['version']}, but is listed as "
-                f"a known failure in {listed[0].place}: {listed[0].reason}\nIf it is fixed, end "
-                f"the entry's version range.\nseed: {outcome.seed}"
-            )
-            pytest.fail(result["diagnosis"], pytrace=False)
+            _pass_of_listed(result, listed, outcome.sizes[-1].gpu)
         if outcome.verdict.fails(self.options["strict"]):
             pytest.fail(visible(outcome.diagnosis), pytrace=False)
         if outcome.verdict is not Verdict.PASSED:

@@ -65,14 +65,15 @@ def test_the_whole_catalog_passes_on_the_stand_in(gpu_environment, cli, tier):
 
 @pytest.mark.slow
 def test_a_rehearsal_of_the_gpu_check(gpu_environment, tmp_path):
-    command = [ROOT / "ci/gpu-check", "--bits=16", "--libraries=cupy", "--json=results.json"]
+    command = [ROOT / "ci/gpu-check", "--bits=16", "--libraries=cupy", "--broad=", "--json=results.json"]
     environment = {**gpu_environment, "PYTHON": sys.executable}
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert "0 failed, 0 parts incomplete" in done.stdout, done.stdout + done.stderr
     assert "met    MiB of GPU memory for a mocked input" in done.stdout
     found = {(each["id"], each["tier"]): each for each in results_in(tmp_path)}
     assert found["cuda-signed_read-faulty", "physical"]["verdict"] == "crashed"
-    assert found["suspects-take", "mocked"]["verdict"] == "passed"
+    assert "met    reproducers that show their planted fault" in done.stdout
+    assert "met    sizes without room that fit the card" in done.stdout
     assert found["argmax-flat-int8-cupy", "physical"]["verdict"] == "passed"
 
 

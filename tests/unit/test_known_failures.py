@@ -32,6 +32,40 @@ def test_an_entry_applies_by_case_version_device_and_tier(load):
         assert not entry.applies(*where[:i], other, *where[i + 1 :])
 
 
+@pytest.mark.parametrize(
+    ("versions", "older", "seen", "carried"),
+    [
+        ("==2.13.*", "2.12.9", "2.13.0rc1", ["2.14.0.dev1", "3.0+cu130"]),
+        ("==2.0.0b1", "2.0.0a9", "2.0.0b1", ["2.0.0", "2.1"]),
+        ("~=0.10.1", "0.10.0", "0.10.7", ["0.11.2"]),
+        ("==2.1.0+cpu", "2.0", "2.1.0+cpu", ["2.2+cpu"]),
+    ],
+)
+def test_a_pin_carries_over_to_newer_releases(load, versions, older, seen, carried):
+    (entry,) = load(ENTRY.replace(">=1.2,<2", versions))
+    assert not entry.applies("take-flat", older, "cpu", "mocked")
+    for version in (seen, *carried):
+        assert entry.applies("take-flat", version, "cpu", "mocked")
+        assert entry.was_seen_on(version, "") == (version == seen)
+
+
+def test_an_upper_bound_ends_a_pin_and_another_card_contradicts_nothing(load):
+    (entry,) = load(ENTRY.replace(">=1.2,<2", "==1.2.*,<2") + 'gpu = "H100"\nconfirmed = "no"\n')
+    assert [entry.applies("take-flat", v, "cuda", "mocked") for v in ("1.9", "2")] == [True, False]
+    cards = "NVIDIA H100 80GB HBM3", "NVIDIA A10"
+    assert [entry.was_seen_on("1.2.3", card) for card in cards] == [True, False]
+    assert entry.description == "It wraps. (unconfirmed)"
+
+
+def test_a_pass_on_a_newer_release_is_a_fix_and_fails_nothing(cli, tmp_path):
+    (tmp_path / "own.toml").write_text(ENTRY.replace(">=1.2,<2", "==1.2.*"))
+    done = cli("run", "take-flat", "--known-failures=own.toml", "--strict", "--json=out.json")
+    assert done.returncode == 0, done.output
+    assert "fixed here, 1 case:\n  - take-flat-int8-numpy: It wraps." in done.output
+    assert cli("report", "out.json", "--markdown", "out.md").returncode == 0
+    assert "### Known failures that are fixed here (1)" in (tmp_path / "out.md").read_text()
+
+
 def test_wrong_and_crashed_match_each_other_and_nothing_else(load):
     wrong, refused = load(ENTRY + ENTRY + 'verdict = "refused"\n')
     assert [verdict for verdict in Verdict if wrong.expects(verdict)] == ["wrong", "crashed"]
@@ -71,8 +105,8 @@ def test_a_malformed_file_gets_its_line_and_cause(load, content, words):
         load(content)
 
 
-@pytest.mark.parametrize("library", ["numpy", "torch", "jax", "mxnet"])
-def test_each_built_in_entry_is_confirmed_names_a_case_and_is_in_the_findings(library):
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax", "mxnet", "cupy"])
+def test_each_built_in_entry_says_if_it_is_confirmed_names_a_case_and_is_in_the_findings(library):
     findings = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
     failures = known_failures.load(library)
     assert failures

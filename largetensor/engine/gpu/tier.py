@@ -2,7 +2,7 @@
 
 import functools
 
-from largetensor.engine.job import Job
+from largetensor.engine.job import LONGEST_SECONDS, Job
 from largetensor.engine.protocol import Failure, Size
 from largetensor.engine.sizing import Plan
 from largetensor.engine.tiers import Progress, footprint, skipped
@@ -17,6 +17,10 @@ _SLACK = 512 * MIB
 _BEYOND_ANY_GPU, _ABSURD_SHARE = 1024 * GIB, 64
 
 
+def _seconds_at(size: Size, probed: SizeOutcome) -> float:
+    return probed.kernel_seconds * size.elements / probed.elements
+
+
 class GpuTier:
     def __init__(self, job: Job, plan: Plan, progress: Progress) -> None:
         assert job.gpu
@@ -27,11 +31,14 @@ class GpuTier:
     @functools.cached_property
     def _probed(self) -> SizeOutcome | None:
         """A small run, which shows the kernel's temporaries and its pace."""
-        for size in self._plan.probes:
+        if not self._plan.probes:
+            return None
+        (size,) = self._plan.probes
+        outcome = self._reserved_run(size, 0)
+        if _seconds_at(self._plan.large[-1], outcome) > LONGEST_SECONDS:  # it may have compiled
             outcome = self._reserved_run(size, 0)
-            self._job.take_pace(size, outcome)
-            return outcome
-        return None
+        self._job.take_pace(size, outcome)
+        return outcome
 
     def _forecast(self, size: Size) -> int:
         """Of what the call allocates, if that grows as its tensors do."""
@@ -90,4 +97,10 @@ class GpuTier:
         return found
 
     def run(self, size: Size) -> SizeOutcome:
-        return self._reserved_run(size, self._forecast(size))
+        forecast = self._forecast(size)
+        if self._job.case.is_paced and size != self._plan.control and self._probed:
+            seconds = _seconds_at(size, self._probed)
+            if seconds > LONGEST_SECONDS:  # it would hold the card, and be blamed for a hang
+                reason = f"the call would take about {seconds / 3600:.1f} hours on this GPU"
+                return skipped(size, NoRoom(f"{reason}. Give it a --timeout to run it"))
+        return self._reserved_run(size, forecast)

@@ -1,8 +1,10 @@
 """Tests that need the stand-in GPU in their own process. test_gpu.py runs them."""
 
 import ctypes
+import dataclasses
 import gc
 import runpy
+import time
 from pathlib import Path
 
 import cupy
@@ -22,6 +24,7 @@ from largetensor.engine.arguments import Arguments
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.comparison import Comparison, Rules
 from largetensor.engine.expectation import Expectation
+from largetensor.engine.runner import run_case
 from largetensor.engine.sizing import Sizer
 from largetensor.engine.supervisor import Worker
 from largetensor.memory.cuda import arrays, driver, formulas, kernels, mapping, placing
@@ -353,6 +356,17 @@ def test_the_ledger_is_never_locked_while_a_worker_starts_or_loads_a_case(monkey
     outcome = outcome_of(planted_cuda.PLANTED["signed_read"].check, False, 16)
     assert [size.verdict for size in outcome.sizes] == ["passed", "crashed", "crashed"]
     assert set(seen) == {True}
+
+
+def test_a_kernel_that_would_take_hours_is_not_started():
+    def slow(x):
+        time.sleep(x.size / 2**26)
+        return x[-3:].copy()
+
+    x, settings = lt.virtual((lt.N,), "int8"), Settings("cupy", "cuda")
+    case = Case(slow, (x,), lambda x: x[-3:], n=[2**39], boundaries=(), settings=settings)
+    outcome = run_case(dataclasses.replace(case, is_paced=True))
+    assert (outcome.verdict, "hours on this GPU" in outcome.diagnosis) == ("no_room", True)
 
 
 def test_a_worker_outlives_what_a_gpu_library_loads_on_demand():
