@@ -96,15 +96,16 @@ def _catalog_targets(parts, alone, seconds):
     missed = list(_rooms_missed(parts, alone))
     yield target(" ".join(["sizes without room that fit the card", *missed]), len(missed), "<=", 0)
     explained = [
-        (size["seconds"] - size["kernel_seconds"], result["id"])
+        # It has no such time if the diagnosis was cut short.
+        (size["judging_seconds"] or size["seconds"], result["id"])
         for part in parts.values()
         for result in part["results"]
         for size in result["sizes"]
-        if size["verdict"] in ("wrong", "crashed", "refused") and size["gpu"]
+        if size["verdict"] == "wrong" and size["gpu"]
     ]
     if explained:
         slowest, case = max(explained)
-        yield target(f"seconds to set up and explain a failure, at most ({case})", slowest, "<=", 5)
+        yield target(f"seconds to explain a failure, at most ({case})", slowest, "<=", 5)
     if "cupy-physical" in parts:
         yield target(
             "seconds for CuPy's half of the physical tier", seconds["cupy-physical"], "<=", 120

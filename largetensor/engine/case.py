@@ -129,6 +129,8 @@ class Case:
     id: str = ""  # in the catalog
     dump: Path | None = None  # the folder for what a failure leaves
     oracle: Callable[..., Any] | None = None  # makes the Expectation, in place of the row oracle
+    # What small calls have shown of the kernel. A worker keeps it from one size to the next.
+    learnt: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         self._require_functions()

@@ -32,6 +32,10 @@ class Request(NamedTuple):
     device: str | None = None  # a worker keeps to one
     is_gauge: bool = False  # asks only for its GPU's description, and loads no case
 
+    @property
+    def is_plan(self) -> bool:
+        return self.size is None and self.question is None
+
 
 class Buffer(NamedTuple):
     name: str

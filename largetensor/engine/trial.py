@@ -64,7 +64,9 @@ class Trial:
         returned = self._call(arguments, given)
         self._announce(Resumed())
         if returned is not None and not self._size.is_probe:
+            started = time.perf_counter()
             self._judge(arguments, given, returned)
+            self._outcome.judging_seconds = time.perf_counter() - started
 
     def _verification(self, arguments: Arguments, outputs: Sequence[Output]) -> Verification:
         return Verification(arguments, self._expectation, self._outcome, self._announce)

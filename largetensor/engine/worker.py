@@ -30,6 +30,8 @@ from largetensor.model.errors import NoRoom, UsageError, is_shortage
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import MIB
 
+_learnt: dict[bytes, dict[str, Any]] = {}  # of the case in hand
+
 
 class _LoadedCode:
     """A warm worker must not judge a kernel that has been rebuilt since it was loaded."""
@@ -66,6 +68,9 @@ def _load(request: Request) -> Case:
             f"the worker could not load the case: {type(error).__name__}: {error}"
         ) from error
     case.settings = dataclasses.replace(case.settings, tier=request.tier, budget=request.budget)
+    if request.is_plan or request.case not in _learnt:  # each check starts afresh, with its plan
+        _learnt.clear()
+    case.learnt = _learnt.setdefault(request.case, {})
     return case
 
 

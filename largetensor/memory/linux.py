@@ -139,9 +139,8 @@ def memory_report(size: int) -> str:
 
 def loaded_libraries() -> set[str]:
     with open("/proc/self/maps", "rb") as maps:
-        rows = (line.rstrip(b"\n").split(maxsplit=5) for line in maps)
-        paths = (os.fsdecode(row[5]) for row in rows if len(row) == 6 and b"x" in row[1])
-        return {path for path in paths if os.path.isfile(path)}
+        executable = re.findall(rb" [r-][w-]x[ps] \S+ \S+ \S+ +(/.*)", maps.read())
+    return {os.fsdecode(path) for path in set(executable) if os.path.isfile(path)}
 
 
 def usable_cpus() -> int:

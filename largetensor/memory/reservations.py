@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import stat
@@ -126,6 +127,11 @@ def queued_seconds() -> float:
     return getattr(_waits, "seconds", 0.0)
 
 
+@functools.cache
+def _ancestors(pid: int, parent: int) -> set[int]:
+    return {each.pid for each in psutil.Process(pid).parents()}
+
+
 def _job() -> str:
     return os.environ.get("SLURM_JOB_ID", "")
 
@@ -211,7 +217,7 @@ class Gate:
     ) -> Iterator[None]:
         """Waits until `need` bytes are this process's. Raises NoRoom if they never can be."""
         folder, name = self._folder(), uuid.uuid4().hex
-        lineage = {parent.pid for parent in psutil.Process().parents()}
+        lineage = _ancestors(os.getpid(), os.getppid())
         try:
             with _lock(folder / f"{name}.claim"):
                 with ledger(folder) as claims:

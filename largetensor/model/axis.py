@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 
 def _inside(indices: Iterable[int] | Array, low: int, high: int) -> Array:
     values = np.asarray(indices if isinstance(indices, np.ndarray) else list(indices), np.int64)
-    return np.unique(values[(values >= low) & (values < high)])
+    return np.unique(values[(values >= low) & (values < high)]) if values.size else values.ravel()
 
 
 class Axis:
@@ -92,6 +92,11 @@ class Axis:
         is_mark = classes >= self._unmarked_classes
         marks = self.marks[np.maximum(classes - self._unmarked_classes, 0)]
         return np.where(is_mark, marks, first), np.where(is_mark, 1, count)
+
+    def first_of(self, classes: Array) -> Array:
+        if self.dense:
+            return classes
+        return self.firsts[classes] if self.classes <= classes.size else self.members(classes)[0]
 
     @cached_property
     def firsts(self) -> Array:

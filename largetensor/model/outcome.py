@@ -57,6 +57,7 @@ class SizeOutcome:
     unwritten: list[tuple[int, int]] = field(default_factory=list)
     seconds: float = 0.0
     kernel_seconds: float = 0.0
+    judging_seconds: float = 0.0  # after the call: comparing, and looking for a cause
     peak_bytes: int = 0
     note: str = ""  # why a pass says little
     largest_allocation: int = 0  # by the kernel, on mocked memory; on a GPU, the one that failed

@@ -165,9 +165,11 @@ class Tensor:
 
     def sample(self, count: int) -> Array:
         """Values of every class, or of `count` classes spread over the core."""
-        cells = np.unique(np.linspace(0, self.cells - 1, min(count, self.cells)).astype(np.int64))
+        if self._core is not None and self.cells <= count and self.size:
+            return self._core.reshape(-1)
+        cells = np.linspace(0, self.cells - 1, min(count, self.cells)).astype(np.int64)
         classes = unravel(np.minimum(cells, self.cells - 1), [axis.classes for axis in self.axes])
-        coords = [axis.members(each)[0] for axis, each in zip(self.axes, classes, strict=True)]
+        coords = [axis.first_of(each) for axis, each in zip(self.axes, classes, strict=True)]
         return self.at(*coords).reshape(-1) if self.size else np.empty(0, self.dtype)
 
     def typical_magnitude(self) -> float:

@@ -65,7 +65,13 @@ def test_the_whole_catalog_passes_on_the_stand_in(gpu_environment, cli, tier):
 
 @pytest.mark.slow
 def test_a_rehearsal_of_the_gpu_check(gpu_environment, tmp_path):
-    command = [ROOT / "ci/gpu-check", "--bits=16", "--libraries=cupy", "--broad=", "--json=results.json"]
+    command = [
+        ROOT / "ci/gpu-check",
+        "--bits=16",
+        "--libraries=cupy",
+        "--broad=",
+        "--json=results.json",
+    ]
     environment = {**gpu_environment, "PYTHON": sys.executable}
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert "0 failed, 0 parts incomplete" in done.stdout, done.stdout + done.stderr

@@ -5,7 +5,7 @@ Rows of one class have the same inputs, so one period and the marked rows give t
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from largetensor.model.sources import POISON, Shape, poisoned
 from largetensor.model.tensor import Tensor, afford
 from largetensor.model.virtual import Virtual
 
+Fact = TypeVar("Fact")
 _SLICE_BYTES = 8 * MIB
 _LEAST_SAMPLED_UNITS = 8
 _MOST_UNITS = 20_000
@@ -55,8 +56,20 @@ class RowOracle(Expectation):
         size = min(_SLICE_BYTES, self._case.limits[0] // 8)
         return int(size / self._bytes_per_row / units.rows)
 
-    @functools.cached_property
+    def _learnt(self, name: str, learn: Callable[[], Fact]) -> Fact:
+        if name not in self._case.learnt:
+            self._case.learnt[name] = learn()
+        return self._case.learnt[name]
+
+    @property
     def _bytes_per_row(self) -> float:
+        return self._learnt("bytes per row", self._measure_bytes_per_row)
+
+    @property
+    def forms(self) -> list[OutputForm]:
+        return self._learnt("forms", self._find_forms)
+
+    def _measure_bytes_per_row(self) -> float:
         """Of the inputs, or of the outputs where those grow faster."""
         units = self._units(1, [])
         rows = units.rows * 2 * (1 + units.halo)
@@ -64,8 +77,7 @@ class RowOracle(Expectation):
         small, large = (sum(output.values.nbytes for output in each) for each in results)
         return max(self._slices.bytes_per_row, (large - small) / rows)
 
-    @functools.cached_property
-    def forms(self) -> list[OutputForm]:
+    def _find_forms(self) -> list[OutputForm]:
         self._slices.require_no_indices_into_n()
         units = self._units(1, [])
         count = next((n for n in _PROBE_UNITS if n <= self._most_units(units)), _PROBE_UNITS[-1])
