@@ -41,6 +41,7 @@ _LACKING = re.compile(
     r"|unexpected keyword argument 'out'|JAX arrays are immutable|out argument of <"
     r"|mode to jnp.take is not supported|take_along_axis has no mode"
     r"|[Dd]ifferentiation rule for '\w+' not implemented|cuDNN's attention needs a GPU"
+    r"|translation rule for primitive 'dot_product_attention\w*' not found for platform cpu"
 )
 _IN_FULL_PRECISION = ("highest", "float32", "F32_F32_F32", "F64_F64_F64")
 _PULL_BACK = """\

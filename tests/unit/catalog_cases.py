@@ -11,6 +11,7 @@ from largetensor.suite.options import OPTIONS
 from largetensor.suite.selection import Selection
 
 ENTRIES = [entry for entries in operators().values() for entry in entries]
+MODEL_FORMS = [entry for entry in ENTRIES if Trait.MODEL in entry.traits]
 
 
 def selection(*names, **options):

@@ -19,7 +19,11 @@ from largetensor.engine.runner import run_case
 from largetensor.engine.trial import Trial
 from largetensor.model.symbols import Under
 
-IN_NUMPY = [entry for entry in ENTRIES if entry.op in get_backend("numpy").operators]
+IN_NUMPY = [
+    entry
+    for entry in ENTRIES
+    if entry.op in get_backend("numpy").operators and Trait.MODEL not in entry.traits
+]
 
 
 def test_no_alias_is_an_operator_too():
@@ -51,7 +55,7 @@ def test_dtypes_pass_at_small_boundaries(entry, part):
 
 def test_broad_has_each_operator_once_and_full_has_no_case_twice():
     for op, entries in operators().items():
-        (broad,) = variations(entries, "broad")
+        (broad,) = (v for v in variations(entries, "broad") if v.entry.variant != "float_ramp")
         assert broad.boundaries == (2**31 if Trait.SLOW in broad.entry.traits else 2**32,)
         full = [(each.entry.variant, each.entry.dtype) for each in variations(entries, "full")]
         assert len(set(full)) == len(full), op

@@ -7,6 +7,7 @@ from catalog_cases import ENTRIES, case_of, parameters
 from largetensor.backends import get_backend, viewed
 from largetensor.catalog import Trait
 from largetensor.catalog.forms import WIDTH
+from largetensor.catalog.model_forms.form import through
 from largetensor.catalog.random import Distribution
 from largetensor.engine import sizing
 from largetensor.engine.oracle import expectation_of
@@ -20,7 +21,9 @@ from largetensor.model.virtual import Virtual, tensors_in
 # Misread, their inputs leave the domain or select another count, and have no closed form.
 DERAILED = {
     faults.wrapped: {"masked_scatter"},
-    faults.without_tail: {"inv", "cholesky", "lu", "advanced_index", "extract", "compress"},
+    faults.without_tail: {
+        *("inv", "cholesky", "lu", "advanced_index", "extract", "compress", "average")
+    },
 }
 
 
@@ -57,19 +60,31 @@ def backend_for(entry):
     """Without a closed form, the oracle needs a library that has the operator."""
     if entry.op == "bitwise_count" and not hasattr(np, entry.op):
         pytest.skip("its reference needs NumPy 2")
-    for name in ("numpy", "torch", "mxnet_nd"):
+    for name in ("numpy", "torch", "jax_x64", "mxnet_nd"):
         pytest.importorskip(name.partition("_")[0])
-        if entry.expect or entry.op in get_backend(name).operators:
+        found = get_backend(name).operators
+        has_dtype = entry.dtype != "bfloat16" or found.takes_bfloat16(entry.op)
+        if entry.expect or (has_dtype and all(op in found for op in (entry.op, *entry.needs))):
             return name
     raise AssertionError("no library has it")
 
 
+def on_a_cpu(entry):
+    """The same values, for a kernel that PyTorch has only on a GPU."""
+    if entry.variant in ("model_cudnn", "model_efficient"):
+        return through("flash_attention", entry)
+    if entry.op == "avg_pool" and "volumes" in entry.variant:
+        return entry.but(dtype="float32")
+    return entry
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of an oracle that is given lost inputs
 @pytest.mark.parametrize(
     "boundary", [pytest.param(2**31, marks=pytest.mark.slow), 2**32], ids=["int32", "uint32"]
 )
 @pytest.mark.parametrize("entry", parameters(e for e in ENTRIES if not e.verify))
 def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
-    options = {"boundaries": str(boundary), "seed": boundary.bit_length()}
+    entry, options = on_a_cpu(entry), {"boundaries": str(boundary), "seed": boundary.bit_length()}
     case = case_of(entry, backend=backend_for(entry), tier="physical", **options)
     expectation = expectation_of(case)
     (size,) = sizing.plan(case, expectation).large

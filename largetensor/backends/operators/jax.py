@@ -29,8 +29,9 @@ def _updated(how: str) -> Any:
 
 
 def _top(x: Any, k: int, axis: int) -> Any:
-    assert axis == x.ndim - 1
-    return tuple(lax.top_k(x, k))
+    if axis == x.ndim - 1:
+        return tuple(lax.top_k(x, k))
+    return tuple(each.swapaxes(axis, -1) for each in lax.top_k(x.swapaxes(axis, -1), k))
 
 
 def _pool(x: Any, size: int) -> Any:
@@ -54,26 +55,30 @@ def _attention(*operands: Any) -> Any:
     return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in operands)).swapaxes(1, 2)
 
 
-def _self_attention(implementation: str) -> Any:
-    def attend(x: Any) -> Any:
-        if implementation == "cudnn" and jnp.zeros(()).device.platform != "gpu":
-            raise NotImplementedError("cuDNN's attention needs a GPU")
-        compiled = jax.jit(
-            jax.nn.dot_product_attention, static_argnames=("is_causal", "implementation")
-        )
-        x = x.swapaxes(1, 2)
-        return compiled(x, x, x, is_causal=True, implementation=implementation).swapaxes(1, 2)
-
-    return attend
+def _attend_to_itself(x: Any, implementation: Any) -> Any:
+    """Reads the same memory in its own order, the heads after the positions. Copies in that order
+    would leave a GPU no room for the backward pass."""
+    batch, heads, positions, features = x.shape
+    y = x.reshape(batch, positions, heads, features)
+    attended = jax.nn.dot_product_attention(y, y, y, is_causal=True, implementation=implementation)
+    return attended.reshape(x.shape)
 
 
-def _channels_last(function: Any, x: Any, *more: Any, **options: Any) -> Any:
+def _self_attention(x: Any, implementation: str) -> Any:
+    if implementation == "cudnn" and jax.default_backend() != "gpu":
+        raise NotImplementedError("cuDNN's attention needs a GPU")
+    return jax.jit(_attend_to_itself, static_argnums=1)(x, implementation)
+
+
+def _between_moves(function: Any, x: Any, *more: Any, **options: Any) -> Any:
+    return jnp.moveaxis(function(jnp.moveaxis(x, -1, 1), *more, **options), 1, -1)
+
+
+def _channels_last(*inputs: Any, **options: Any) -> Any:
     """Compiled whole, so that XLA folds both moves into the operator."""
-
-    def moved(images: Any) -> Any:
-        return jnp.moveaxis(function(jnp.moveaxis(images, -1, 1), *more, **options), 1, -1)
-
-    return jax.jit(moved)(x)
+    static = [i for i, each in enumerate(inputs) if not isinstance(each, jax.Array)]
+    compiled = jax.jit(_between_moves, static_argnums=static, static_argnames=tuple(options))
+    return compiled(*inputs, **options)
 
 
 def _drawing(name: str) -> Any:
@@ -131,8 +136,8 @@ _TABLE: Table = {
     ),
     "im2col": _im2col,
     "scaled_dot_product_attention": _attention,
-    "cudnn_attention": _self_attention("cudnn"),
-    "math_attention": _self_attention("xla"),
+    "cudnn_attention": lambda x: _self_attention(x, "cudnn"),
+    "math_attention": lambda x: _self_attention(x, "xla"),
     "channels_last": _channels_last,
     "depthwise_conv": lambda x, kernel: lax.conv_general_dilated(
         x, kernel, (1, 1), "VALID", feature_group_count=x.shape[1]

@@ -20,6 +20,7 @@ from largetensor.catalog.model_forms.inputs import (
     ROWS,
     VOLUMES,
     WIDE,
+    WIDE_WIDTH,
     Shape,
     last,
 )
@@ -104,7 +105,7 @@ _JOINED = [
     exact("append", "wide", two(*WIDE), axis=1),
     *(exact(op, "wide", listed(2, *WIDE)) for op in ("hstack", "column_stack")),
     exact("dstack", "matrices", listed(2, *MATRICES)),
-    exact("split", "wide", followed(one(*WIDE), [1024, 2048]), axis=1),
+    exact("split", "wide", followed(one(*WIDE), [WIDE_WIDTH // 2]), axis=1),
     exact("array_split", "wide", followed(one(*WIDE), 2), axis=1),
     exact("unstack", "middle_axis", one(N, 2, 2048), axis=1),
     exact("tile", "wide", followed(one(*WIDE), (1, 2))),

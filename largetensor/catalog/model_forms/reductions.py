@@ -89,7 +89,10 @@ _REDUCTIONS = [
     *_on_each_axis(rounding, "nansum nanmean", _with_nans(_plain)),
     *_on_each_axis(rounding, "var std norm", scaled),
     *_on_each_axis(rounding, "logsumexp", shifted),
-    *_on_each_axis(rounding, "prod", _factors),
+    # JAX takes long to compile the gradient of a wide product.
+    rounding("prod", "narrow", _factors(NARROW), axis=1),
+    rounding("prod", "wide", _factors(WIDE), axis=1),
+    rounding("prod", "middle_axis", _factors(MIDDLE), axis=1),
     *(form.but(differentiated=[0]) for form in _on_each_axis(rounding, "average", _weighted)),
     *_on_each_axis(exact, "min max ptp", distinct),
     *_on_each_axis(exact, "nanmin nanmax", _with_nans(distinct)),
