@@ -40,6 +40,8 @@ _LACKING = re.compile(
     r"|only supports float32/float64|does not support boolean type"
     r"|[Nn]ot (implemented|supported) yet"
     r"|Incompatible attr in node \w* at \d-th (in|out)put: expected \w+, got \w+"  # of dtypes
+    r"|Do not support `float16`|FP16 gemm on cpu not implemented|float16 fully connected layer"
+    r"|Other DTypes are not supported|Expected: half v.s. given"
 )
 _PARALLEL_ELEMENTS = 2**20
 _ENGINE_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)

@@ -49,6 +49,12 @@ def operator_sets(name: str) -> list[Backend]:
     return list(map(get_backend, backend.operator_sets)) if is_library else [backend]
 
 
+def _has_gradients(entry: Entry, backend: Backend) -> bool:
+    if not backend.has_gradients or entry.op in backend.operators.without_gradients:
+        return False
+    return not (Trait.MODEL in entry.traits and entry.op in backend.operators.forward_forms)
+
+
 def _choice(variation: Variation, dtype: str, backend: Backend) -> Choice:
     entry = variation.entry
     if not dtype:
@@ -63,7 +69,7 @@ def _choice(variation: Variation, dtype: str, backend: Backend) -> Choice:
         return Choice(variation, dtype, backend.name, f"this case takes {', '.join(entry.dtypes)}")
     if dtype == "bfloat16" and not backend.operators.takes_bfloat16(entry.op):
         return Choice(variation, dtype, backend.name, f"{backend.name} has no bfloat16 {entry.op}")
-    if not backend.has_gradients or entry.op in backend.operators.without_gradients:
+    if not _has_gradients(entry, backend):
         if variation.gradcheck:
             reason = f"{backend.name} computes no gradient of it"
             return Choice(variation, dtype, backend.name, reason)

@@ -21,11 +21,13 @@ class Operators:
         without_gradients: Collection[str] = (),
         in_float32: Collection[str] = (),
         in_bfloat16: Collection[str] | None = None,
+        forward_forms: Collection[str] = (),
     ) -> None:
         self._library, self._modules, self._table = library, modules, table
         self.without_gradients = without_gradients  # theirs are zero, or wrong at any size
         self.in_float32 = in_float32  # they return doubles, but compute in float32 at any size
         self._in_bfloat16 = in_bfloat16  # those that have kernels for it, if not all
+        self.forward_forms = forward_forms  # it has no backward pass for their model forms
 
     def takes_bfloat16(self, op: str) -> bool:
         return self._in_bfloat16 is None or op in self._in_bfloat16

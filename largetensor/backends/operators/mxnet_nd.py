@@ -83,26 +83,28 @@ def _slice(x: Any, key: Any) -> Any:
 
 
 def _pad(x: Any, widths: Any, constant_values: int = 0, mode: str = "constant") -> Any:
-    """It pads only the last two axes of four."""
+    """It pads only the last two axes of four, or the last three of five."""
     widths = [(0, 0)] * (4 - x.ndim) + list(widths)
     images = x.reshape((1,) * (4 - x.ndim) + x.shape)
     padded = mx.nd.pad(images, mode, sum(widths, ()), constant_values)
-    return padded.reshape(padded.shape[4 - x.ndim :])
+    return padded.reshape(padded.shape[-x.ndim :])
 
 
 def _matmul(x: Any, y: Any, **options: Any) -> Any:
     return (mx.nd.batch_dot if x.ndim == 3 else mx.nd.dot)(x, y, **options)
 
 
-def _unit(x: Any, axis: int) -> tuple[Any, Any]:
+def _unit(x: Any, axis: int, dtype: Any = None) -> tuple[Any, Any]:
     """The scale and the shift with which a normalisation does nothing more."""
-    return mx.nd.ones(x.shape[axis], dtype=x.dtype), mx.nd.zeros(x.shape[axis], dtype=x.dtype)
+    dtype = dtype or x.dtype
+    return mx.nd.ones(x.shape[axis], dtype=dtype), mx.nd.zeros(x.shape[axis], dtype=dtype)
 
 
 def _batch_norm(x: Any, mean: Any, var: Any) -> Any:
     with mx.autograd.train_mode() if mean is None else mx.autograd.predict_mode():
-        running = _unit(x, 1)[::-1] if mean is None else (mean, var)
-        return mx.nd.BatchNorm(x, *_unit(x, 1), *running, eps=_EPSILON)
+        dtype = "float32" if "float16" in str(x.dtype) else None
+        running = _unit(x, 1, dtype)[::-1] if mean is None else (mean, var)
+        return mx.nd.BatchNorm(x, *_unit(x, 1, dtype), *running, eps=_EPSILON)
 
 
 def pooling(pool: Any, kind: str) -> Any:
@@ -115,6 +117,12 @@ def convolution(convolve: Any, filters: int) -> Any:
     return lambda x, kernel: convolve(
         x, kernel, kernel=kernel.shape[2:], num_filter=kernel.shape[filters], no_bias=True
     )
+
+
+def _adaptive_pool(x: Any, side: int) -> Any:
+    if x.ndim != 4:
+        raise NotImplementedError("mx.nd pools only images adaptively")
+    return mx.nd.contrib.AdaptiveAvgPooling2D(x, kernel=(1, 1), output_size=(side, side))
 
 
 def _interpolate(x: Any, scale: int, mode: str) -> Any:
@@ -238,9 +246,7 @@ _TABLE: Table = {
     "dropout": lambda x, share: mx.nd.Dropout(x, p=share, mode="always"),
     "pool": pooling(mx.nd.Pooling, "max"),
     "avg_pool": pooling(mx.nd.Pooling, "avg"),
-    "adaptive_pool": lambda x, side: mx.nd.contrib.AdaptiveAvgPooling2D(
-        x, kernel=(1, 1), output_size=(side, side)
-    ),
+    "adaptive_pool": _adaptive_pool,
     "roi_pool": lambda x, regions, side: mx.nd.ROIPooling(x, regions, (side, side), 1),
     "conv": convolution(mx.nd.Convolution, 0),
     "conv_transpose": convolution(mx.nd.Deconvolution, 1),
@@ -275,4 +281,10 @@ _TABLE: Table = {
     "load": lambda file: mx.nd.load(f"/dev/fd/{file.fileno()}")[0],
 }
 
-OPERATORS = Operators(f"mx.nd {mx.__version__}", [mx.nd], _TABLE, ("pool", "rrelu", "selu"))
+OPERATORS = Operators(
+    f"mx.nd {mx.__version__}",
+    [mx.nd],
+    _TABLE,
+    ("pool", "rrelu", "selu"),
+    forward_forms=("index_put", "batch_norm", "adaptive_pool"),
+)

@@ -18,15 +18,17 @@ def _take(x: Any, indices: Any, **options: Any) -> Any:
     return checked(mx.np.take(x, indices, **options))
 
 
-def _unit(x: Any, axis: int) -> tuple[Any, Any]:
+def _unit(x: Any, axis: int, dtype: Any = None) -> tuple[Any, Any]:
     """The scale and the shift with which a normalisation does nothing more."""
-    return mx.np.ones(x.shape[axis], x.dtype), mx.np.zeros(x.shape[axis], x.dtype)
+    dtype = dtype or x.dtype
+    return mx.np.ones(x.shape[axis], dtype), mx.np.zeros(x.shape[axis], dtype)
 
 
 def _batch_norm(x: Any, mean: Any, var: Any) -> Any:
     with mx.autograd.train_mode() if mean is None else mx.autograd.predict_mode():
-        running = _unit(x, 1)[::-1] if mean is None else (mean, var)
-        return mx.npx.batch_norm(x, *_unit(x, 1), *running, eps=_EPSILON)
+        dtype = "float32" if x.dtype == "float16" else None
+        running = _unit(x, 1, dtype)[::-1] if mean is None else (mean, var)
+        return mx.npx.batch_norm(x, *_unit(x, 1, dtype), *running, eps=_EPSILON)
 
 
 def _activation(name: str, kind: str) -> Any:
@@ -38,6 +40,8 @@ def _drawing(name: str) -> Any:
 
 
 _WITHOUT_GRADIENTS = "var std repeat atleast_1d atleast_2d atleast_3d pool rot90 selu"
+# It records no assignment, and lacks the others' gradients in float16, in training or by a mode.
+_FORWARD_FORMS = "index_put masked_fill norm batch_norm pad"
 _DRAWN = "uniform normal laplace logistic gumbel lognormal exponential gamma pareto power rayleigh"
 _TABLE: Table = {
     **dict.fromkeys(_BORROWED),
@@ -105,5 +109,9 @@ _TABLE: Table = {
 }
 
 OPERATORS = Operators(
-    f"mx.np {mx.__version__}", [mx.np, mx.np.linalg, mx.npx], _TABLE, _WITHOUT_GRADIENTS.split()
+    f"mx.np {mx.__version__}",
+    [mx.np, mx.np.linalg, mx.npx],
+    _TABLE,
+    _WITHOUT_GRADIENTS.split(),
+    forward_forms=_FORWARD_FORMS.split(),
 )

@@ -21,7 +21,7 @@ from largetensor.model.patterns import mask
 from largetensor.model.symbols import N
 from largetensor.model.virtual import Virtual, indices, virtual
 
-_WIDTH = 512  # of a table whose chosen rows each have values of their own
+_WIDTH = 256  # of a table whose chosen rows each have values of their own
 _TABLE = (N, _WIDTH)
 _BAGS = (16, 4)
 
@@ -77,7 +77,7 @@ def _picked(shape: Shape) -> Inputs:
 _READS = [
     # The source is small and has an axis before the indexed one, and only the output is large.
     forward_only(
-        exact("take", "small_source", lambda d: (small((2, 29, 1024), d), labels(29, N)), axis=1)
+        exact("take", "small_source", lambda d: (virtual((2, 29, 1024), d), labels(29, N)), axis=1)
     ).but(Trait.INDEXED),
     _rows_of_table("take", axis=0),
     exact("take", "wide", followed(one(*WIDE), np.arange(WIDE_WIDTH) * 5 % WIDE_WIDTH), axis=1).but(
