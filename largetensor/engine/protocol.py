@@ -30,7 +30,7 @@ class Request(NamedTuple):
     question: Callable[..., Any] | None = None  # of the case and its expectation; replaces a plan
     is_errand: bool = False  # asks for what the case's function returns, given `announce`
     device: str | None = None  # a worker keeps to one
-    is_gauge: bool = False  # asks only for its GPU's description, and loads no case
+    gauge: Callable[..., Any] | None = None  # a question about its GPU alone, which loads no case
 
     @property
     def is_plan(self) -> bool:

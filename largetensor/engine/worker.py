@@ -25,11 +25,13 @@ from largetensor.engine.protocol import Failure, Preparing, Request, Stale
 from largetensor.engine.trial import Trial
 from largetensor.memory import core, mocked
 from largetensor.memory.cuda.driver import DeviceFault, device_named, is_gpu
+from largetensor.memory.cuda.residents import Residence
 from largetensor.memory.system import host
 from largetensor.model.errors import NoRoom, UsageError, is_shortage
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import MIB
 
+_IDLE_SECONDS = 0.25
 _learnt: dict[bytes, dict[str, Any]] = {}  # of the case in hand
 
 
@@ -96,8 +98,8 @@ def _trial_for(case: Case) -> type[Trial]:
 
 def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
     try:
-        if request.is_gauge:
-            return device_named(str(request.device)).describe()
+        if request.gauge:
+            return request.gauge(device_named(str(request.device)))
         case = _load(request)
         announce(Preparing.now())
         with _process_state_kept():
@@ -168,12 +170,18 @@ def main(*handles: int) -> None:
             stream.flush()
         connection.send(message)
 
-    modules = 0
+    modules, residence = 0, None
     with contextlib.suppress(EOFError):
         while True:
+            while residence and not connection.poll(_IDLE_SECONDS):
+                if residence.is_asked_to_leave():
+                    os._exit(0)  # its supervisor starts another when it next needs one
             request = connection.recv()
-            if request.is_gauge:  # every process that shares the GPU is waiting for this answer
-                send(_answer(request, send))
+            if request.gauge:  # every process that shares the GPU is waiting for this answer
+                answer = _answer(request, send)
+                if not isinstance(answer, Failure) and device_named(request.device).has_context:
+                    residence = residence or Residence(answer.uuid)
+                send(answer)
                 continue
             # A case starts with its plan, and a large library has thousands of files to look at.
             is_stale = request.size is None and code.has_changed()

@@ -105,13 +105,28 @@ def _is_alive(lock_file: Path) -> bool:
     return False
 
 
+def _rows(folder: Path) -> list[dict[str, Any]]:
+    with contextlib.suppress(FileNotFoundError):
+        return json.loads((folder / "ledger.json").read_bytes() or "[]")
+    return []
+
+
+def _live_claims(folder: Path, rows: list[dict[str, Any]]) -> list[Claim]:
+    return [Claim.from_row(row) for row in rows if _is_alive(folder / f"{row['name']}.claim")]
+
+
+def claims_at_a_glance(folder: Path) -> list[Claim]:
+    """Without the lock, for a process that its holder may be waiting for."""
+    return _live_claims(folder, _rows(folder))
+
+
 @contextlib.contextmanager
 def ledger(folder: Path) -> Iterator[list[Claim]]:
     """The live claims in order of arrival. Changes to the list are kept."""
     path = folder / "ledger.json"
     with _lock(folder / "ledger.lock"):
-        rows = json.loads(path.read_bytes() or "[]") if path.exists() else []
-        claims = [Claim.from_row(row) for row in rows if _is_alive(folder / f"{row['name']}.claim")]
+        rows = _rows(folder)
+        claims = _live_claims(folder, rows)
         yield claims
         kept = [dataclasses.asdict(claim) for claim in claims]
         if not kept:

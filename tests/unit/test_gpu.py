@@ -294,14 +294,14 @@ def test_mig_slices_are_told_apart_under_the_older_bindings(monkeypatch):
 
     older = types.SimpleNamespace(
         cuDeviceGet=lambda ordinal: (0, ordinal),
+        cuDeviceTotalMem=lambda _: (0, 2),
         cuDeviceGetName=lambda *_: (0, b"slice"),
         cuDeviceGetUuid=uuid(1),
         cuDeviceGetUuid_v2=uuid(2),
     )
     monkeypatch.setattr(driver, "bindings", lambda: older)
     monkeypatch.setattr(driver.Device, "attribute", lambda *_: 0)
-    monkeypatch.setattr(driver.Device, "call", lambda *_: (1, 2))
-    assert driver.Device(0).describe().uuid == "02" * 16
+    assert driver.Device(0).identify().uuid == "02" * 16
 
 
 @pytest.mark.parametrize("strides", [(), [], None])

@@ -112,13 +112,24 @@ def test_a_case_waits_for_a_siblings_temporaries(start, tmp_path, hidden):
     assert 320 * MIB <= other.allocated_bytes < 322 * MIB < other.need_bytes
 
 
-def test_a_case_that_fits_only_without_the_other_contexts_gets_the_whole_card(start, tmp_path):
-    busy = start("while True: check(with_temporary(0))")
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", ["", ", max_memory='5GiB'"], ids=["gpu queue", "host queue"])
+def test_a_case_that_fits_only_without_the_other_contexts_gets_the_whole_card(start, limit):
+    busy = start(f"while True: check(with_temporary(0){limit})")
     assert size_of(busy).verdict == "passed"
-    hungry = size_of(start("check(with_temporary(34))"))  # 544 MiB, where two contexts leave 512
-    assert hungry.verdict == "passed", hungry.diagnosis
+    # 544 MiB, where two contexts leave 512.
+    hungry = start(f"for _ in range(3): check(with_temporary(34){limit})")
+    assert [size_of(hungry).verdict for _ in range(3)] == ["passed"] * 3
     busy.kill()
     assert {json.loads(line)["verdict"] for line in busy.stdout.readlines()[:-1]} <= {"passed"}
+
+
+def test_a_worker_that_is_idle_outside_the_queue_makes_way_too(start, tmp_path):
+    idle = start("check(with_temporary(0)); wait_for('go'); check(with_temporary(0))")
+    assert size_of(idle).verdict == "passed"
+    assert size_of(start("check(with_temporary(34))")).verdict == "passed"
+    (tmp_path / "go").touch()
+    assert size_of(idle).verdict == "passed"
 
 
 def test_what_cannot_fit_is_no_room_and_an_absurd_request_is_a_refusal(start):

@@ -244,3 +244,11 @@ def test_trying_faults_outside_a_domain_prints_no_warning(python):
         lt.check(lambda x: np.log(x).sum(), x, combine="sum", boundaries=[2**15])
     """)
     assert "RuntimeWarning" not in done.stdout + done.stderr
+
+
+def test_a_wrap_within_tolerance_is_caught_in_a_kernel_that_squeezes_a_single_row(outcome_of):
+    def faint(x):
+        return (x.sum(axis=1, keepdims=True) * np.float32(1e-6) + 1).squeeze()
+
+    outcome = outcome_of(with_wrapped_reads(faint), lt.virtual((N, 64), "float32"))
+    assert (outcome.verdict, outcome.cause) == ("wrong", "reads wrap at 2^16 elements")

@@ -20,7 +20,9 @@ PLAN = Plan(RUNGS[0], [], [], RUNGS, None)
 
 
 def job_that(**answers):
-    return types.SimpleNamespace(case=types.SimpleNamespace(settings=Settings()), **answers)
+    return types.SimpleNamespace(
+        case=types.SimpleNamespace(settings=Settings(), is_paced=False), **answers
+    )
 
 
 def allocating(amount, verdict=lt.Verdict.PASSED):

@@ -111,9 +111,9 @@ _TABLE: Table = {
     "histogram": lambda x, **options: jnp.histogram(x, **options)[0],
     "kl_div": None,  # it is SciPy's, and no loss
     "cumprod": lambda x, **options: jnp.cumprod(x, **options),
-    "cummax": lambda x, axis: lax.cummax(x, axis),
-    "cummin": lambda x, axis: lax.cummin(x, axis),
-    # Compiled whole, as `jnp.cumsum` is: step by step, its gradient keeps 250 MiB of code a shape.
+    # Compiled whole, as `jnp.cumsum` is: step by step, a gradient keeps 250 MiB of code a shape.
+    "cummax": lambda x, axis: jax.jit(lax.cummax, static_argnums=1)(x, axis),
+    "cummin": lambda x, axis: jax.jit(lax.cummin, static_argnums=1)(x, axis),
     "logcumsumexp": lambda x, axis: jax.jit(lax.cumlogsumexp, static_argnums=1)(x, axis),
     "topk": _top,
     "kthvalue": lambda x, k, axis: jnp.partition(x, k, axis).take(k, axis),

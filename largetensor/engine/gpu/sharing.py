@@ -7,7 +7,7 @@ from largetensor.engine.case import Settings
 from largetensor.engine.protocol import Failure, Request
 from largetensor.engine.supervisor import Worker
 from largetensor.engine.watchdog import Watchdog
-from largetensor.memory.cuda.driver import Description
+from largetensor.memory.cuda.driver import Description, Device
 from largetensor.memory.cuda.gate import GpuGate, limit_of
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
@@ -36,26 +36,25 @@ class SharedGpu:
 
     def __init__(self, worker: Worker, settings: Settings) -> None:
         self._worker, self._settings = worker, settings
-        self._last: Description | None = None
+        self._gpu: Description | None = None
 
     @property
     def name(self) -> str:
-        return self._last.name if self._last else ""
+        return self._gpu.name if self._gpu else ""
 
     @property
     def pid(self) -> int:
         return self._worker.pid_for(self._settings.device)
 
-    def stop(self) -> None:
-        self._worker.retire()
-
     def describe(self) -> Description:
+        return self._ask(Device.describe)
+
+    def _ask(self, gauge: Callable[[Device], Description]) -> Description:
         settings = self._settings
-        request = Request(b"", None, "physical", 0, device=settings.device, is_gauge=True)
+        request = Request(b"", None, "physical", 0, device=settings.device, gauge=gauge)
         watchdog = Watchdog(settings.timeout, settings.allowance, is_mocked=False)
         if isinstance(found := self._worker.ask(request, watchdog, []), Failure):
             raise _Unanswered(found)
-        self._last = found
         return found
 
     def with_room(
@@ -74,9 +73,9 @@ class SharedGpu:
     def _with_room(
         self, work: Callable[[], Answer], need: int, least: int, waiting: Callable[[], None]
     ) -> Answer | Failure:
-        gpu = self._last or self.describe()
+        gpu = self._gpu = self._gpu or self._ask(Device.identify)
         if least > gpu.total:
-            return _too_large(least, gpu._replace(free=gpu.total))
+            return _too_large(least, gpu)
         gate = GpuGate(gpu, self)
         while True:  # beside others, then alone, then without even their contexts
             with gate.reserved(need, waiting):
@@ -89,6 +88,6 @@ class SharedGpu:
                     return answer
                 if alone:
                     wanted = max(least, alone.free + 1, getattr(answer, "need_bytes", 0) or 0)
-                    if wanted > min(gpu.total, alone.free + gate.held_by_neighbours()):
+                    if wanted > min(gpu.total, gate.free_when_evicting()):
                         return answer
             need, gate.evicts = gpu.total, bool(alone)

@@ -30,7 +30,8 @@ from largetensor.model.virtual import Virtual
 
 Fact = TypeVar("Fact")
 _SLICE_BYTES = 8 * MIB
-_LEAST_SAMPLED_UNITS = 8
+_LEAST_SAMPLES = 8
+_SAMPLED_WINDOW = 4  # units; a kernel may squeeze a single row away, or need two
 _MOST_UNITS = 20_000
 _LARGEST_PLAIN_CORE = 32 * MIB
 _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
@@ -180,14 +181,19 @@ class RowOracle(Expectation):
         width, along = units.width(growth), coordinates[growth.axis]
         homes = np.minimum(along // width, units.count - 1)
         kinds = classes.class_of(homes)
-        most = max(_LEAST_SAMPLED_UNITS, int(_SLICE_BYTES / self._bytes_per_row / units.rows))
+        size = min(_SAMPLED_WINDOW, self._window_size(units, classes))
+        most = max(_LEAST_SAMPLES, int(_SLICE_BYTES / self._bytes_per_row / units.rows / size))
         for first in np.sort(np.unique(kinds, return_index=True)[1])[:most].tolist():
-            (window,) = units.windows([int(homes[first])], 1)
+            (window,) = units.windows([int(homes[first])], size)
             values = self._run(resolved, units, window.start, window.stop)[output].values
             places = np.flatnonzero(kinds == kinds[first])
             local = [each[places] for each in coordinates]
             local[growth.axis] -= (homes[places] - window.first + window.start) * width
             yield Sample(places, values[tuple(local)])
+
+    def _window_size(self, units: Units, classes: Axis) -> int:
+        """At the control size too, a slice must be only a part of the whole."""
+        return max(1, min(classes.period, self._most_units(units), units.count // 3))
 
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
         blank = poisoned(shape, dtype)
@@ -201,10 +207,8 @@ class RowOracle(Expectation):
         classes: Axis,
         merges: list[str | None],
     ) -> list[Expected]:
-        # At the control size too, a slice must be only a part of the whole.
-        size = max(1, min(classes.period, self._most_units(units), units.count // 3))
         needed = np.unique(np.append(classes.firsts, units.count - 1)).tolist()
-        windows = list(units.windows(needed, size))
+        windows = list(units.windows(needed, self._window_size(units, classes)))
         last = self._repeatable(lambda: run(*windows[-1][:2]))
 
         outputs = {

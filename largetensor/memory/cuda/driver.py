@@ -145,17 +145,25 @@ class Device:
     def free_bytes(self) -> int:
         return int(self.call("cuMemGetInfo")[0])
 
+    @property
+    def has_context(self) -> bool:
+        return "_context" in vars(self)
+
     def describe(self) -> Description:
         try:
-            free, total = self.call("cuMemGetInfo")
+            return self.identify()._replace(free=self.free_bytes())
         except NoRoom:  # not even for a context
-            free, total = 0, _call("cuDeviceTotalMem", self._handle)
+            return self.identify()._replace(free=0)
+
+    def identify(self) -> Description:
+        """As if all of it were free, since this takes no context."""
+        total = _call("cuDeviceTotalMem", self._handle)
         # Until CUDA 13, the plain function gives every MIG slice the UUID of the whole card.
         has_second = hasattr(bindings(), "cuDeviceGetUuid_v2")
         identify = "cuDeviceGetUuid_v2" if has_second else "cuDeviceGetUuid"
         uuid = _call(identify, self._handle).bytes.hex()
         name = _call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
-        return Description(uuid, name, self.capability, total, free)
+        return Description(uuid, name, self.capability, total, total)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import numpy as np
 from largetensor.memory.cuda import kernels
 from largetensor.memory.cuda.arrays import Allocation, download
 from largetensor.memory.cuda.driver import Device
-from largetensor.memory.cuda.tracing import C_TYPES, PRELUDE, Traced
+from largetensor.memory.cuda.tracing import C_TYPES, PRELUDE, Trace, Traced
 from largetensor.model.dtypes import epsilon, is_inexact
 from largetensor.model.tensor import Tensor
 
@@ -30,10 +30,9 @@ def never_repeats(tensor: Tensor) -> bool:
     return cells == tensor.size >= LEAST_CELLS
 
 
-def source_of(tensor: Tensor) -> str:
+def source_of(tensor: Tensor, trace: Trace) -> str:
     """Empty if its formula does more than the arithmetic that can be traced."""
-    lines: list[str] = []
-    offset = Traced(lines, "start + i * step", np.dtype(np.int64))
+    offset = Traced(trace, "start + i * step", np.dtype(np.int64))
     coords, rest = [], offset
     for length in reversed(tensor.shape[1:]):
         coords.append(rest % length)
@@ -45,7 +44,7 @@ def source_of(tensor: Tensor) -> str:
         return ""
     if not isinstance(result, Traced):
         return ""
-    statements, c_type = "\n    ".join(lines), C_TYPES[tensor.dtype.name]
+    statements, c_type = "\n    ".join(trace.statements), C_TYPES[tensor.dtype.name]
     return PRELUDE + _SOURCE.format(type=c_type, statements=statements, result=result.name)
 
 
@@ -55,19 +54,23 @@ class Formula:
         self.dtype = tensor.dtype
 
     @staticmethod
-    def of(tensor: Tensor, device: Device) -> Formula | None:
-        """None where the host is quicker, or has to do it."""
-        if not (tensor.formula and never_repeats(tensor) and (source := source_of(tensor))):
+    def of(tensor: Tensor, device: Device, exactly: bool = False) -> Formula | None:
+        """None where the host is quicker, or has to do it. An input is needed `exactly`, since
+        expectations are worked out from the host's values."""
+        if not (tensor.formula and never_repeats(tensor)):
+            return None
+        source = source_of(tensor, trace := Trace())
+        if not source or (exactly and not trace.is_exact):
             return None
         formula = Formula(tensor, device, source)
-        return formula if formula._agrees_with_the_host() else None
+        return formula if formula._agrees_with_the_host(trace.is_exact) else None
 
     def write(self, address: int, start: int, count: int, step: int = 1) -> None:
         """The values at `count` flat offsets."""
         arguments = address, start, step, count
         kernels.launch(self._device, "formula", count, 1, *arguments, source=self._source)
 
-    def _agrees_with_the_host(self) -> bool:
+    def _agrees_with_the_host(self, exactly: bool) -> bool:
         size, dtype = self._tensor.size, self.dtype
         step = (size - 1) // _SPOT_CHECKS - 1 | 1
         offsets = size - 1 - step * np.arange(_SPOT_CHECKS)[::-1]
@@ -75,8 +78,8 @@ class Formula:
         self.write(values.address, int(offsets[0]), offsets.size, step)
         got = download(self._device, values.address, offsets.size, dtype)
         wanted = self._tensor.at_flat(offsets)
-        if not is_inexact(dtype):
-            return bool((got == wanted).all())
+        if exactly or not is_inexact(dtype):
+            return got.tobytes() == wanted.tobytes()
         slack = _ULPS * epsilon(dtype)
         scale = self._tensor.typical_magnitude()
         return bool(np.allclose(got, wanted, slack, slack * scale, equal_nan=True))

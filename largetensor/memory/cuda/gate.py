@@ -4,17 +4,20 @@ No claim is turned down while others hold the card, since what they hold says no
 could have. One that does not fit beside them waits until it is alone.
 """
 
+import itertools
+import math
 import time
 from pathlib import Path
 from typing import Protocol
 
 from largetensor.memory.cuda import processes
 from largetensor.memory.cuda.driver import Description
-from largetensor.memory.reservations import Claim, Gate, host_folder, ledger
+from largetensor.memory.cuda.residents import gpu_folder, residents
+from largetensor.memory.reservations import Claim, Gate, claims_at_a_glance
 from largetensor.memory.room import Limit
 
-# A worker that is between two claims has no row in the ledger, and is back within this time.
-_SETTLING_SECONDS = 1
+_SETTLING_SECONDS = 1  # the driver takes back a context a moment after its process has ended
+_PATIENCE_SECONDS = 15  # for a worker that does not leave, as one that is suspended
 
 
 class GpuUser(Protocol):
@@ -25,9 +28,7 @@ class GpuUser(Protocol):
         """Zero while it is not running."""
 
     def describe(self) -> Description:
-        """Starts it if it has to."""
-
-    def stop(self) -> None: ...
+        """Starts it and its context, if it has to."""
 
 
 def limit_of(gpu: Description) -> Limit:
@@ -39,48 +40,53 @@ class GpuGate(Gate):
 
     def __init__(self, gpu: Description, user: GpuUser) -> None:
         self._gpu, self._user = gpu, user
-        self._neighbours: set[int] = set()  # the other workers that it has met
-        self._clear_since: float | None = None
+        self._started = 0  # the worker that is known to have a context
+        self._first_asked = self._last_seen = math.inf
         self.evicts = False  # whether its claims make the other workers give up their contexts
         self.alone: Limit | None = None  # the GPU at the last grant, if nobody can share that one
 
     def _folder(self) -> Path:
-        (folder := host_folder() / f"gpu-{self._gpu.uuid}").mkdir(0o700, exist_ok=True)
-        return folder
+        return gpu_folder(self._gpu.uuid)
+
+    def _neighbours(self) -> set[int]:
+        return residents(self._folder()) - {self._user.pid}
 
     def _holdings(self) -> dict[int, int]:
         return processes.holdings(self._gpu.uuid)
 
-    def held_by_neighbours(self) -> int:
+    def _held_by_neighbours(self) -> int:
         """Of idle workers, so their contexts. Where that is hidden, it might be anything."""
-        held = self._holdings() if self._neighbours else {}
-        if self._neighbours and self._user.pid not in held:
+        neighbours, held = self._neighbours(), self._holdings()
+        if not neighbours <= held.keys():
             return self._gpu.total
-        return sum(held.get(pid, 0) for pid in self._neighbours)
+        return sum(held[pid] for pid in neighbours)
+
+    def free_when_evicting(self) -> int:
+        """For a claim that is alone, and whose call has ended."""
+        assert self.alone
+        return max(self.alone.free, self._user.describe().free + self._held_by_neighbours())
 
     def _granted(self, folder: Path, name: str, lineage: set[int]) -> bool:
-        """A worker starts and stops here, and not with the ledger locked."""
-        with ledger(folder) as claims:
-            earlier = claims[: [*(each.name for each in claims), name].index(name)]
-            must_leave = any(each.evicts for each in earlier)
-        if must_leave:
-            self._user.stop()
-        elif not self._user.pid:
-            self._user.describe()
+        """A worker starts here: not with the ledger locked, nor while the card is being cleared."""
+        if not self._started or self._started != self._user.pid:
+            earlier = itertools.takewhile(lambda c: c.name != name, claims_at_a_glance(folder))
+            if any(claim.evicts for claim in earlier):
+                self._started = 0
+            else:
+                self._user.describe()
+                self._started = self._user.pid
         return super()._granted(folder, name, lineage)
 
     def _try(self, own: Claim, claims: list[Claim], lineage: set[int]) -> bool:
-        others = [claim for claim in claims if claim is not own]
-        granted = [claim for claim in others if claim.granted]
-        self._neighbours |= {claim.worker for claim in others if claim.worker}
-        own.worker, own.evicts = self._user.pid, self.evicts
+        granted = [claim for claim in claims if claim.granted]
+        own.worker, own.evicts = self._started, self.evicts
         own.capacity = own.capacity or limit_of(self._gpu._replace(free=self._gpu.total)).room
         if not own.worker or self._would_delay_another(own, claims):
             return False
         if granted:
             self.alone = None
             return self._fits_beside(own, granted)
-        if own.evicts and not self._have_left(others):
+        if own.evicts and not self._have_left():
             return False
         now = limit_of(self._user.describe())
         self.alone = now if own.need > now.room else None
@@ -101,7 +107,11 @@ class GpuGate(Gate):
         own.capacity, own.baseline = max(1, spare + reserved), after.get(own.worker, 0)
         return own.need <= spare
 
-    def _have_left(self, others: list[Claim]) -> bool:
-        if self._clear_since is None or any(claim.worker for claim in others):
-            self._clear_since = time.monotonic()
-        return time.monotonic() - self._clear_since > _SETTLING_SECONDS
+    def _have_left(self) -> bool:
+        now = time.monotonic()
+        if self._first_asked == math.inf:
+            self._first_asked = self._last_seen = now
+        if self._neighbours():
+            self._last_seen = now
+        is_settled = now - self._last_seen > _SETTLING_SECONDS
+        return is_settled or now - self._first_asked > _PATIENCE_SECONDS

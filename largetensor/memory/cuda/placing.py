@@ -25,7 +25,7 @@ def _filled(
     for start, stop in parts:
         first = start if tensor.uninitialised else min(stop, max(start, tensor.nbytes))
         fill_bytes(device, owner.address + first, stop - first, poison)
-    if formula := Formula.of(tensor, device):
+    if formula := Formula.of(tensor, device, exactly=True):
         formula.write(owner.address, 0, tensor.size)
     for run in () if tensor.uninitialised or formula else runs(tensor):
         for start, stop in parts[bisect.bisect_right(stops, run.offset * itemsize) :]:

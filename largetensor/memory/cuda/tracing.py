@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,16 @@ _BY_KIND = {
 }
 
 
+# These differ from NumPy's in the last place.
+_APPROXIMATE = (np.exp, np.log, np.sin, np.cos, np.tanh, np.power)
+
+
+@dataclass
+class Trace:
+    statements: list[str] = field(default_factory=list)
+    is_exact: bool = True  # whether the GPU gives the host's values to the last bit
+
+
 class Untraceable(TypeError):
     """The function does something that has no counterpart here."""
 
@@ -99,6 +110,8 @@ def _c_type(dtype: DType) -> str:
 
 def _spelled(value: Any, dtype: DType) -> str:
     if isinstance(value, Traced):
+        if value.dtype.kind == "c" and dtype.kind != "c":
+            raise Untraceable("a complex number as a real one")
         return f"(({_c_type(dtype)}){value.name})"
     number = np.asarray(value).astype(dtype).item()
     if dtype.kind == "c":
@@ -111,11 +124,11 @@ def _spelled(value: Any, dtype: DType) -> str:
 
 
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
-    """A variable of the kernel, whose statements gather in `lines`."""
+    """A variable of the kernel, whose statements gather in `trace`."""
 
-    def __init__(self, lines: list[str], expression: str, dtype: DType) -> None:
-        self._lines, self.dtype, self.name = lines, dtype, f"v{len(lines)}"
-        lines.append(f"const {_c_type(dtype)} {self.name} = {expression};")
+    def __init__(self, trace: Trace, expression: str, dtype: DType) -> None:
+        self._trace, self.dtype, self.name = trace, dtype, f"v{len(trace.statements)}"
+        trace.statements.append(f"const {_c_type(dtype)} {self.name} = {expression};")
 
     def __bool__(self) -> bool:
         raise Untraceable("a branch")
@@ -124,9 +137,10 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         raise Untraceable("its values")
 
     def astype(self, dtype: Any) -> Traced:
-        if self.dtype.kind == "c" and np.dtype(dtype).kind != "c":
-            raise Untraceable("dropping an imaginary part")
-        return Traced(self._lines, self.name, np.dtype(dtype))
+        target = np.dtype(dtype)
+        if self.dtype.kind == "f" and target.kind in "iu":  # each has its own way to overflow
+            self._trace.is_exact = False
+        return Traced(self._trace, _spelled(self, target), target)
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Traced:
         if method != "__call__" or options or ufunc.nout != 1:
@@ -136,7 +150,9 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         working = np.result_type(*samples) if ufunc in _COMPARISONS else result
         if (text := _BY_KIND.get(working.kind, {}).get(ufunc)) is None:
             raise Untraceable(f"{ufunc.__name__} of {working}")
-        return Traced(self._lines, text.format(*(_spelled(e, working) for e in inputs)), result)
+        if ufunc in _APPROXIMATE or working.kind == "c":
+            self._trace.is_exact = False
+        return Traced(self._trace, text.format(*(_spelled(e, working) for e in inputs)), result)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Traced:
         if function is not np.where or len(inputs) != 3:
@@ -144,4 +160,4 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         result = np.where(*map(_sample, inputs)).dtype
         condition = _spelled(inputs[0] != 0, np.dtype(bool))
         chosen, other = (_spelled(each, result) for each in inputs[1:])
-        return Traced(self._lines, f"{condition} ? {chosen} : {other}", result)
+        return Traced(self._trace, f"{condition} ? {chosen} : {other}", result)

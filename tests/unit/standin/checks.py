@@ -29,6 +29,7 @@ from largetensor.engine.sizing import Sizer
 from largetensor.engine.supervisor import Worker
 from largetensor.memory.cuda import arrays, driver, formulas, kernels, mapping, placing
 from largetensor.memory.cuda.gate import GpuGate
+from largetensor.memory.cuda.tracing import Trace
 from largetensor.model import closed_forms as closed
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, parse_dtype
 from largetensor.model.errors import NoRoom
@@ -177,6 +178,7 @@ CURVES = {
     "branch": lt.formula((COUNT,), "float32", lambda i: np.where(i < 999, i, i - COUNT) / COUNT),
     "integers": lt.formula((COUNT // 7 + 1, 7), "int32", lambda i, j: (j - i * i) // 5 % -1009),
     "complex": lt.formula((COUNT,), "complex64", lambda i: 2 * np.exp(-2j * np.pi / COUNT * i)),
+    "cosine": lt.formula((COUNT,), "float32", lambda i: np.cos(i.astype("float32") / 1000)),
     "derived": np.sqrt(lt.formula((COUNT,), "float32", lambda i: i)) * 2 + 1,
 }
 
@@ -185,7 +187,7 @@ CURVES = {
 def test_values_that_never_repeat_are_made_and_judged_on_the_gpu(name):
     expected, values = CURVES[name], CURVES[name].dense()
     placed = placing.mocked(GPU, expected.tensor, 1, is_written=False)
-    np.testing.assert_allclose(np.asarray(placed), values, rtol=1e-6, atol=1e-12)
+    assert np.asarray(placed).tobytes() == values.tobytes()
     values.reshape(-1)[[70_001, -1]] += 1000
     damaged = next(arrays.copies(GPU, [values]))
     before = statistic("uploaded") + statistic("downloaded")
@@ -199,10 +201,11 @@ def test_values_that_never_repeat_are_made_and_judged_on_the_gpu(name):
     "function",
     [
         np.arctan,
+        lambda i: np.abs(np.exp(1j * i) + 2),
         lambda i: np.arange(5.0)[i % 5] + i,
         lambda i: i if isinstance(i, np.ndarray) else -i,
     ],
-    ids=["unknown function", "table", "another when traced"],
+    ids=["unknown function", "complex to real", "table", "another when traced"],
 )
 def test_any_other_formula_is_left_to_the_host(function):
     expected = lt.formula((COUNT,), "float64", function)
@@ -216,8 +219,8 @@ def test_the_catalogs_curves_all_compile():
         inputs = Resolution(entry.inputs(entry.dtype), 2**21 + 3, 0, ()).arguments
         tensor = entry.expect(*inputs, **entry.options).tensor
         if tensor.dtype.kind != "i":
-            assert kernels.compiled(formulas.source_of(tensor), (9, 0)), entry.op
-            assert formulas.source_of(tensor), entry.op
+            assert (source := formulas.source_of(tensor, Trace())), entry.op
+            assert kernels.compiled(source, (9, 0))
 
 
 def test_rows_too_wide_for_a_flat_tile_are_filled_and_judged():
@@ -348,7 +351,7 @@ def test_the_ledger_is_never_locked_while_a_worker_starts_or_loads_a_case(monkey
 
     def watched(worker, request, *others):
         if is_locked:
-            seen.append(worker._process is not None and request.is_gauge)
+            seen.append(worker._process is not None and bool(request.gauge))
         return ask(worker, request, *others)
 
     monkeypatch.setattr(GpuGate, "_try", locked)

@@ -96,6 +96,11 @@ struct Holder {
     u64 pid, used, instances;
 };
 
+// A zombie has no program, and holds no memory.
+static bool is_running(u64 pid) {
+    return !access(("/proc/" + std::to_string(pid) + "/exe").c_str(), F_OK);
+}
+
 // The processes that share the GPU, locked for as long as this lives.
 struct Card {
     int file = -1;
@@ -106,12 +111,13 @@ struct Card {
         file = open(getenv("STANDIN_SHARED"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         flock(file, LOCK_EX);
         for (Holder each; read(file, &each, sizeof each) == sizeof each;)
-            if ((int)each.pid != getpid() && !kill(each.pid, 0)) others.push_back(each);
+            if ((int)each.pid != getpid() && is_running(each.pid)) others.push_back(each);
     }
     ~Card() {
         if (file < 0) return;
         if (used[0]) others.push_back({(u64)getpid(), used[0], 0});
-        if (ftruncate(file, 0) || pwrite(file, others.data(), others.size() * sizeof(Holder), 0) < 0)
+        if (ftruncate(file, 0) ||
+            pwrite(file, others.data(), others.size() * sizeof(Holder), 0) < 0)
             abort();
         close(file);
     }
