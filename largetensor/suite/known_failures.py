@@ -47,7 +47,7 @@ class KnownFailure:
     reason: str
     link: str = ""
     device: str = ""
-    gpu: str = ""  # a part of the name of the card on which it was seen
+    gpu: str = ""  # parts of the names of the cards on which it was seen, with commas between
     tier: str = ""
     verdict: str = "wrong"
     confirmed: str = ""
@@ -65,7 +65,8 @@ class KnownFailure:
 
     def was_seen_on(self, version: str, gpu: str) -> bool:
         """Only there does a pass contradict the entry. Anywhere else it is a fix."""
-        return self.versions.contains(version, prereleases=True) and self.gpu in gpu.lower()
+        is_that_card = any(name.strip() in gpu.lower() for name in self.gpu.split(","))
+        return is_that_card and self.versions.contains(version, prereleases=True)
 
     @property
     def description(self) -> str:
