@@ -1,11 +1,21 @@
 """A call that is written once, bound to one backend's operators."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from largetensor.backends import Unsupported, get_backend
+from largetensor.backends import Backend, Unsupported, get_backend
+
+
+@contextlib.contextmanager
+def lacks_as_unsupported(backend: Backend) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if backend.lacks(error):
+            raise Unsupported(f"{type(error).__name__}: {error}") from error
+        raise
 
 
 @dataclass(frozen=True)
@@ -21,15 +31,11 @@ class OperatorCall:
 
     def __call__(self, *inputs: Any) -> Any:
         backend = get_backend(self.backend, self.device)
-        try:
-            with (
-                backend.threads(self.threads) if self.threads else contextlib.nullcontext(),
-                backend.creating_on_device(),
-            ):
-                result = self.call(self.operators, *inputs)
-                backend.finish()
-        except Exception as error:
-            if backend.lacks(error):
-                raise Unsupported(f"{type(error).__name__}: {error}") from error
-            raise
+        with (
+            lacks_as_unsupported(backend),
+            backend.threads(self.threads) if self.threads else contextlib.nullcontext(),
+            backend.creating_on_device(),
+        ):
+            result = self.call(self.operators, *inputs)
+            backend.finish()
         return result

@@ -357,3 +357,11 @@ def test_a_float_ramp_goes_further_on_a_gpu(profile):
             found = variations(operators()[op], profile, on_gpu)
             (ramp,) = (each for each in found if each.entry.variant == "float_ramp")
             assert (ramp.entry.dtype, ramp.boundaries) == ("float32", boundaries)
+
+
+def test_a_derivative_that_the_library_lacks_is_unsupported():
+    torch = pytest.importorskip("torch")
+    entry = next(each for each in MODEL_FORMS if each.op == "exp")
+    without = entry.but(call=lambda _, x: torch.special.zeta(x.float().abs() + 2, 2.0).half())
+    outcome = run_with_gradients(case_of(without, backend="torch", boundaries=SMALL), True, False)
+    assert outcome.verdict == "unsupported", outcome.diagnosis

@@ -1,5 +1,6 @@
 """A kernel as a function that returns all its outputs, and as one that returns its gradients."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 from largetensor.backends.base import Backend
 from largetensor.backends.foreign import as_numpy
+from largetensor.backends.operator_call import OperatorCall, lacks_as_unsupported
 from largetensor.engine.arguments import Argument, Resolved, tensor_arguments
 from largetensor.engine.case import is_tensor, several
 from largetensor.engine.gradients.options import Gradients, Key
@@ -108,7 +110,11 @@ class Backward:
         found = leaves(primals)
         outputs, pullback = self.backend.vjp(self.forward, primals, [found[i] for i in self.places])
         pairs = zip(outputs, cotangents, strict=True)
-        return tuple(pullback([self._fitted(output, cotangent) for output, cotangent in pairs]))
+        fitted = [self._fitted(output, cotangent) for output, cotangent in pairs]
+        # A library may lack an operator's derivative. A user's kernel is meant to have one.
+        is_operator = isinstance(self.forward.fn, OperatorCall)
+        with lacks_as_unsupported(self.backend) if is_operator else contextlib.nullcontext():
+            return tuple(pullback(fitted))
 
     def _fitted(self, output: Any, cotangent: Any) -> Any:
         if cotangent is None:
