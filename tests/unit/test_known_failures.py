@@ -50,7 +50,9 @@ def test_a_pin_carries_over_to_newer_releases(load, versions, older, seen, carri
 
 
 def test_an_upper_bound_ends_a_pin_and_another_card_contradicts_nothing(load):
-    (entry,) = load(ENTRY.replace(">=1.2,<2", "==1.2.*,<2") + 'gpu = "H200, H100"\nconfirmed = "no"\n')
+    (entry,) = load(
+        ENTRY.replace(">=1.2,<2", "==1.2.*,<2") + 'gpu = "H200, H100"\nconfirmed = "no"\n'
+    )
     assert [entry.applies("take-flat", v, "cuda", "mocked") for v in ("1.9", "2")] == [True, False]
     cards = "NVIDIA H100 80GB HBM3", "NVIDIA A10"
     assert [entry.was_seen_on("1.2.3", card) for card in cards] == [True, False]
