@@ -64,6 +64,7 @@ class Parts:
                 arguments, stdout=log, stderr=subprocess.STDOUT, cwd=self._folder
             )
         self._running[name] = process, time.monotonic()
+        self.seconds[name] = 0
 
     def wait(self, *names):
         """For these, or else for all. At the deadline they are stopped."""
@@ -75,7 +76,7 @@ class Parts:
 
     def _unfinished(self, names):
         for name, (process, began) in self._running.items():
-            if name not in self.seconds or process.returncode is None:
+            if process.returncode is None:
                 self.seconds[name] = time.monotonic() - began
                 process.poll()
         chosen = (self._running[name][0] for name in names or self._running)
@@ -106,6 +107,9 @@ def _run_parts(parts, options, folder):
     parts.run("targets", HERE / "targets.py", f"--bits={bits}")
     if "cupy" in libraries:
         parts.run("cupy-physical", *_catalog("cupy", "physical", workers, bits))
+    if "jax" in libraries:  # it spends its time compiling, so it hardly disturbs the others
+        for tier in ("mocked", "physical"):
+            parts.start(f"jax-{tier}", *_catalog("jax", tier, -(-workers // 4), bits))
     broad = [each for each in options.broad.split(",") if each in libraries]
     for library in broad:
         profile = "--profile=broad", "-k", " and ".join(f"not [{op}-" for op in _SLOW)
@@ -117,7 +121,7 @@ def _run_parts(parts, options, folder):
     for library in libraries:
         for tier in ("mocked", "physical"):
             if f"{library}-{tier}" not in parts.seconds:
-                parts.start(f"{library}-{tier}", *_catalog(library, tier, -(-workers // 4), bits))
+                parts.start(f"{library}-{tier}", *_catalog(library, tier, -(-workers // 3), bits))
     parts.wait()
 
     for (library, tier, profile), cases in summary.without_room(folder, parts.seconds).items():

@@ -14,15 +14,9 @@ from largetensor.engine.sizing import Plan
 from largetensor.engine.supervisor import Worker
 from largetensor.engine.watchdog import PATIENCE, Watchdog
 from largetensor.model.outcome import SizeOutcome, Verdict
-from largetensor.model.quantities import MIB
 
 Answer = TypeVar("Answer")
 LONGEST_SECONDS = 3600
-_SMALL_ON_GPU = 64 * MIB  # the gate's margin has room for what libraries load on demand
-
-
-def _nothing(case: Case, expectation: Expectation) -> None:
-    pass
 
 
 class Job:
@@ -32,7 +26,7 @@ class Job:
         self._seconds_per_element = math.inf
         self._pace = 0.0  # seconds an element, at the slowest; it only lengthens the timeout
         self.gpu = SharedGpu(worker, case.settings) if case.settings.is_on_gpu else None
-        self._loaded_in = 0  # the process that has last had the case
+        self._ran_in = 0  # the process that last ran a size
 
     def _ask_small(self, **details: Any) -> Any:
         settings = self.case.settings
@@ -42,16 +36,14 @@ class Job:
 
         def ask() -> Any:
             watchdog = Watchdog(settings.timeout, settings.allowance, not settings.is_on_gpu)
-            answer = self._worker.ask(request, watchdog, self.case.limits)
-            self._loaded_in = self._worker.pid_for(settings.device)
-            return answer
+            return self._worker.ask(request, watchdog, self.case.limits)
 
-        return self.gpu.with_room(ask, _SMALL_ON_GPU) if self.gpu else ask()
+        return self.gpu.with_room(ask, need=0) if self.gpu else ask()
 
-    def load(self) -> None:
-        """Makes sure that the worker has imported what the case needs."""
-        if self._worker.pid_for(self.case.settings.device) != self._loaded_in:
-            self.ask(_nothing)
+    @property
+    def is_warm(self) -> bool:
+        """Whether the worker has run the kernel, and so has loaded and compiled what that takes."""
+        return 0 != self._ran_in == self._worker.pid_for(self.case.settings.device)
 
     def plan(self, more_sizes: Iterable[tuple[str, int]] = ()) -> Plan | Failure:
         return self._ask_small(more_sizes=tuple(more_sizes))
@@ -84,6 +76,7 @@ class Job:
         watchdog = Watchdog(timeout, allowed, is_mocked, likely, advance)
         request = Request(self._packed, size, tier, allowed, device=device)
         answer = self._worker.ask(request, watchdog, self.case.limits)
+        self._ran_in = self._worker.pid_for(device) if self.gpu else 0
         if not isinstance(answer, Failure):
             outcome = answer
         elif watchdog.damaged and answer.verdict is not Verdict.CRASHED:

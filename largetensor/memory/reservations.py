@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import math
 import os
 import stat
 import sys
@@ -32,6 +33,8 @@ from largetensor.model.errors import NoRoom, UsageError
 from largetensor.model.quantities import format_bytes
 
 FOLDER_VARIABLE = "LARGETENSOR_RESERVATIONS"
+_POLL_SECONDS = 0.1
+_LOCK_POLL_SECONDS = 0.002  # the ledger is locked for about as long
 _waits = threading.local()
 
 
@@ -59,8 +62,14 @@ class Claim:
         return min(self.need, max(0, _memory_of(self.pid) - self.baseline))
 
 
+@functools.lru_cache(256)
+def _family_of(pid: int) -> Any:
+    """Kept, since a new one reads about every process of the machine."""
+    return host().descendants(pid)
+
+
 def _memory_of(pid: int) -> int:
-    return sum(host().usage(each).private for each in [pid, *host().descendants(pid).now()])
+    return sum(host().usage(each).private for each in [pid, *_family_of(pid).now()])
 
 
 def _default_folder() -> Path:
@@ -95,7 +104,7 @@ def _lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
     return filelock.FileLock(path, timeout=timeout, mode=0o600)
 
 
-def _is_alive(lock_file: Path) -> bool:
+def _is_locked(lock_file: Path) -> bool:
     try:
         with _lock(lock_file, timeout=0):
             pass
@@ -111,22 +120,22 @@ def _rows(folder: Path) -> list[dict[str, Any]]:
     return []
 
 
-def _live_claims(folder: Path, rows: list[dict[str, Any]]) -> list[Claim]:
-    return [Claim.from_row(row) for row in rows if _is_alive(folder / f"{row['name']}.claim")]
-
-
 def claims_at_a_glance(folder: Path) -> list[Claim]:
-    """Without the lock, for a process that its holder may be waiting for."""
-    return _live_claims(folder, _rows(folder))
+    """Without the lock, and so with those of killed processes too."""
+    return [Claim.from_row(row) for row in _rows(folder)]
+
+
+def is_alive(folder: Path, claim: Claim) -> bool:
+    return _is_locked(folder / f"{claim.name}.claim")
 
 
 @contextlib.contextmanager
 def ledger(folder: Path) -> Iterator[list[Claim]]:
     """The live claims in order of arrival. Changes to the list are kept."""
     path = folder / "ledger.json"
-    with _lock(folder / "ledger.lock"):
+    with _lock(folder / "ledger.lock").acquire(poll_interval=_LOCK_POLL_SECONDS):
         rows = _rows(folder)
-        claims = _live_claims(folder, rows)
+        claims = [claim for claim in map(Claim.from_row, rows) if is_alive(folder, claim)]
         yield claims
         kept = [dataclasses.asdict(claim) for claim in claims]
         if not kept:
@@ -142,6 +151,13 @@ def queued_seconds() -> float:
     return getattr(_waits, "seconds", 0.0)
 
 
+@contextlib.contextmanager
+def queueing() -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    _waits.seconds = queued_seconds() + time.monotonic() - began
+
+
 @functools.cache
 def _ancestors(pid: int, parent: int) -> set[int]:
     return {each.pid for each in psutil.Process(pid).parents()}
@@ -154,8 +170,6 @@ def _job() -> str:
 class Gate:
     """The room that this process has, and its way into the queue for it."""
 
-    poll_seconds = 0.1
-
     def __init__(self, max_memory: int | None = None, gauge: room.Gauge | None = None) -> None:
         self._gauge = gauge or room.Gauge()
         self._slurm = room.slurm_request()
@@ -167,14 +181,21 @@ class Gate:
     def _folder(self) -> Path:
         return host_folder()
 
-    def _room(self, granted: list[Claim]) -> tuple[Limit, int]:
-        """The room once the holders have left, and what they leave of it now."""
+    def _room(self, granted: list[Claim], enough: float) -> tuple[Limit, int]:
+        """The room once the holders have left, and what they leave of it now. Either may be told
+        too low, as long as it is `enough`: measuring the holders keeps the ledger locked."""
+        limit, free = self._room_given(granted, self._gauge.tightest(), 0)
+        if free >= enough or not granted:
+            return limit, free
         before = [claim.used() for claim in granted]
         shared = self._gauge.tightest()
         # Whichever way a holder's memory moved meanwhile, the lower figure is the safe one.
         used = sum(
             min(earlier, claim.used()) for earlier, claim in zip(before, granted, strict=True)
         )
+        return self._room_given(granted, shared, used)
+
+    def _room_given(self, granted: list[Claim], shared: Limit, used: int) -> tuple[Limit, int]:
         held = sum(claim.need for claim in granted)
         options = [(shared._replace(free=shared.free + used), held)]
         if self._ceiling:
@@ -184,14 +205,14 @@ class Gate:
         tightest = min((limit for limit, _ in options), key=lambda limit: limit.room)
         return tightest, min(limit.room - taken for limit, taken in options)
 
-    def room(self) -> Limit:
-        """The most that could be reserved, after waiting."""
+    def room(self, enough: float = math.inf) -> Limit:
+        """The most that could be reserved after waiting, or any figure from `enough` up to that."""
         with ledger(self._folder()) as claims:
-            return self._room([claim for claim in claims if claim.granted])[0]
+            return self._room([claim for claim in claims if claim.granted], enough)[0]
 
     def _try(self, own: Claim, claims: list[Claim], lineage: set[int]) -> bool:
         granted = [claim for claim in claims if claim.granted]
-        limit, free = self._room(granted)
+        limit, free = self._room(granted, own.need)
         if own.need > limit.room:
             raise no_room(own.need, limit)
         own.capacity = limit.room
@@ -238,18 +259,20 @@ class Gate:
                 with ledger(folder) as claims:
                     thread = None if for_all_threads else threading.get_ident()
                     claims.append(Claim(name, need, os.getpid(), thread, _job()))
-                has_waited, began = False, time.monotonic()
+                has_waited = False
                 while not self._granted(folder, name, lineage):
                     if not has_waited:
                         has_waited = True
                         waiting()
-                    time.sleep(self.poll_seconds)
-                    _waits.seconds = queued_seconds() + time.monotonic() - began
-                    began = time.monotonic()
+                    with queueing():
+                        self._pause(folder, name)
                 yield
         finally:
             with ledger(folder) as claims:
                 claims[:] = [claim for claim in claims if claim.name != name]
+
+    def _pause(self, folder: Path, name: str) -> None:
+        time.sleep(_POLL_SECONDS)
 
     def _granted(self, folder: Path, name: str, lineage: set[int]) -> bool:
         with ledger(folder) as claims:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from largetensor.memory.reservations import Gate
+from largetensor.memory.reservations import Claim, Gate
 from largetensor.model.errors import NoRoom, UsageError
 from largetensor.model.quantities import MIB
 
@@ -53,6 +53,18 @@ def granted_mib(ledger):
     time.sleep(0.4)  # several turns of every waiting process
     rows = json.loads((ledger / "ledger.json").read_text())
     return [row["need"] // MIB for row in rows if row["granted"]]
+
+
+def test_holders_are_measured_only_when_room_is_short(claim, monkeypatch):
+    """With many workers, measuring all of them under the lock held up every case."""
+    claim(100, "holding")
+    measured = []
+    monkeypatch.setattr(Claim, "used", lambda claim: measured.append(claim) or 0)
+    with Gate(LIMIT).reserved(100 * MIB):
+        assert Gate(LIMIT).room(enough=MIB).room == 300 * MIB
+    assert not measured
+    Gate(LIMIT).room()
+    assert measured
 
 
 def test_a_claim_waits_until_the_holder_leaves(claim, own_ledger):

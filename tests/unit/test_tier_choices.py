@@ -46,7 +46,7 @@ def test_a_size_bug_on_the_ladder_is_the_answer_and_a_lack_of_room_is_none():
 
 def test_a_gpu_that_does_not_answer_gives_its_reason():
     worker = types.SimpleNamespace(ask=lambda *_: Failure(lt.Verdict.UNSUPPORTED, "it is gone"))
-    job = job_that(gpu=SharedGpu(worker, Settings()), load=lambda: None)
+    job = job_that(gpu=SharedGpu(worker, Settings()), is_warm=True)
     outcome = GpuTier(job, PLAN, print).run(RUNGS[1])
     assert (outcome.verdict, outcome.diagnosis) == ("unsupported", "it is gone")
 

@@ -13,6 +13,7 @@ from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 
 Answer = TypeVar("Answer")
+_SMALL_SHARE = 128  # of the card. The margin, of a twentieth, has room for several of these.
 
 
 class _Unanswered(Exception):
@@ -77,6 +78,11 @@ class SharedGpu:
         if least > gpu.total:
             return _too_large(least, gpu)
         gate = GpuGate(gpu, self)
+        if need <= gpu.total // _SMALL_SHARE:
+            gate.admit_unreserved()
+            if not _lacks_room(small := work()):
+                return small
+            need = gpu.total
         while True:  # beside others, then alone, then without even their contexts
             with gate.reserved(need, waiting):
                 alone = gate.alone

@@ -78,10 +78,9 @@ class GpuTier:
         need = inputs + max(outputs, forecast) + min(_SLACK, 4 * size.tensor_bytes)
         waiting = functools.partial(self._progress, f"waiting for {format_bytes(need)}")
         try:
-            room = self._host.room().room * 9 // 10
+            room = self._host.room(2 * settings.allowance).room * 9 // 10
             on_host = max(settings.budget, min(settings.allowance, room))
             attempt = functools.partial(self._attempt, size, on_host, forecast)
-            self._job.load()  # the card is not held while a library is imported
             # Always in this order, so that no two cases can wait for each other.
             with self._host.reserved(on_host, waiting):
                 found = self._gpu.with_room(attempt, need, inputs, waiting)
@@ -103,4 +102,6 @@ class GpuTier:
             if seconds > LONGEST_SECONDS:  # it would hold the card, and be blamed for a hang
                 reason = f"the call would take about {seconds / 3600:.1f} hours on this GPU"
                 return skipped(size, NoRoom(f"{reason}. Give it a --timeout to run it"))
+        if size != self._plan.control and not self._job.is_warm:
+            self._reserved_run(self._plan.control, 0)  # a fresh worker warms up without the card
         return self._reserved_run(size, forecast)

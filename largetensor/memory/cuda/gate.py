@@ -12,12 +12,14 @@ from typing import Protocol
 
 from largetensor.memory.cuda import processes
 from largetensor.memory.cuda.driver import Description
-from largetensor.memory.cuda.residents import gpu_folder, residents
-from largetensor.memory.reservations import Claim, Gate, claims_at_a_glance
+from largetensor.memory.cuda.residents import gpu_folder, is_being_cleared, residents
+from largetensor.memory.reservations import Claim, Gate, claims_at_a_glance, queueing
 from largetensor.memory.room import Limit
 
 _SETTLING_SECONDS = 1  # the driver takes back a context a moment after its process has ended
-_PATIENCE_SECONDS = 15  # for a worker that does not leave, as one that is suspended
+_GLANCE_SECONDS = 0.01  # most cases hold the card for about a tenth of a second
+_LONGEST_PAUSE = 0.5  # a holder may be killed, or another program may free memory
+_PATIENCE_SECONDS = 60  # for a worker that does not leave, as one that is suspended
 
 
 class GpuUser(Protocol):
@@ -36,11 +38,10 @@ def limit_of(gpu: Description) -> Limit:
 
 
 class GpuGate(Gate):
-    poll_seconds = 0.02  # most cases hold the card for less than a tenth of a second
-
     def __init__(self, gpu: Description, user: GpuUser) -> None:
         self._gpu, self._user = gpu, user
         self._started = 0  # the worker that is known to have a context
+        self._holders: set[str] = set()  # the claims that were granted when it last tried
         self._first_asked = self._last_seen = math.inf
         self.evicts = False  # whether its claims make the other workers give up their contexts
         self.alone: Limit | None = None  # the GPU at the last grant, if nobody can share that one
@@ -66,11 +67,36 @@ class GpuGate(Gate):
         assert self.alone
         return max(self.alone.free, self._user.describe().free + self._held_by_neighbours())
 
+    def admit_unreserved(self) -> None:
+        """For small work, which the margin has room for. It waits only for a claim that evicts."""
+        folder = self._folder()
+        while is_being_cleared(folder, claims_at_a_glance(folder)):
+            with queueing():
+                time.sleep(_LONGEST_PAUSE / 5)
+        self._user.describe()  # a worker that has a context must be known to
+
+    def _pause(self, folder: Path, name: str) -> None:
+        """Until a holder has left and this claim may fit. Looking takes no lock."""
+        deadline = time.monotonic() + _LONGEST_PAUSE
+        while time.monotonic() < deadline:
+            time.sleep(_GLANCE_SECONDS)
+            claims = claims_at_a_glance(folder)
+            granted = [claim for claim in claims if claim.granted]
+            own = next((claim for claim in claims if claim.name == name), None)
+            if own is None or self._would_delay_another(own, claims):
+                continue
+            has_left = not self._holders <= {claim.name for claim in granted}
+            if not granted or (has_left and self._may_fit(own, granted)):
+                return
+
+    def _may_fit(self, own: Claim, granted: list[Claim]) -> bool:
+        return own.need + sum(claim.need for claim in granted) <= self._gpu.total
+
     def _granted(self, folder: Path, name: str, lineage: set[int]) -> bool:
         """A worker starts here: not with the ledger locked, nor while the card is being cleared."""
         if not self._started or self._started != self._user.pid:
             earlier = itertools.takewhile(lambda c: c.name != name, claims_at_a_glance(folder))
-            if any(claim.evicts for claim in earlier):
+            if is_being_cleared(folder, earlier):
                 self._started = 0
             else:
                 self._user.describe()
@@ -79,6 +105,7 @@ class GpuGate(Gate):
 
     def _try(self, own: Claim, claims: list[Claim], lineage: set[int]) -> bool:
         granted = [claim for claim in claims if claim.granted]
+        self._holders = {claim.name for claim in granted}
         own.worker, own.evicts = self._started, self.evicts
         own.capacity = own.capacity or limit_of(self._gpu._replace(free=self._gpu.total)).room
         if not own.worker or self._would_delay_another(own, claims):
@@ -94,9 +121,9 @@ class GpuGate(Gate):
         return True
 
     def _fits_beside(self, own: Claim, granted: list[Claim]) -> bool:
-        reserved = sum(claim.need for claim in granted)
-        if own.need + reserved > self._gpu.total:
+        if not self._may_fit(own, granted):
             return False
+        reserved = sum(claim.need for claim in granted)
         before = self._holdings()
         spare = limit_of(self._user.describe()).room
         after = self._holdings()

@@ -1,11 +1,13 @@
 """The workers that have a context on a GPU. Each takes about half a GiB, even while it is idle."""
 
 import contextlib
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 
-from largetensor.memory.reservations import claims_at_a_glance, host_folder
+from largetensor.memory.reservations import Claim, claims_at_a_glance, host_folder, is_alive
 
 
 def gpu_folder(uuid: str) -> Path:
@@ -29,6 +31,10 @@ def residents(folder: Path) -> set[int]:
     return found
 
 
+def is_being_cleared(folder: Path, claims: Iterable[Claim]) -> bool:
+    return any(claim.evicts and is_alive(folder, claim) for claim in claims)
+
+
 class Residence:
     """A worker's own entry."""
 
@@ -42,5 +48,5 @@ class Residence:
         claims = claims_at_a_glance(self._folder)
         if any(claim.granted and claim.worker == self._process.pid for claim in claims):
             return False
-        first = next((c for c in claims if c.evicts or c.worker == self._process.pid), None)
-        return first is not None and first.worker != self._process.pid
+        ahead = itertools.takewhile(lambda claim: claim.worker != self._process.pid, claims)
+        return is_being_cleared(self._folder, ahead)

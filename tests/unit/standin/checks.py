@@ -24,6 +24,7 @@ from largetensor.engine.arguments import Arguments
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.comparison import Comparison, Rules
 from largetensor.engine.expectation import Expectation
+from largetensor.engine.gpu import sharing
 from largetensor.engine.runner import run_case
 from largetensor.engine.sizing import Sizer
 from largetensor.engine.supervisor import Worker
@@ -354,6 +355,7 @@ def test_the_ledger_is_never_locked_while_a_worker_starts_or_loads_a_case(monkey
             seen.append(worker._process is not None and bool(request.gauge))
         return ask(worker, request, *others)
 
+    monkeypatch.setattr(sharing, "_SMALL_SHARE", 2**60)  # so that these sizes queue too
     monkeypatch.setattr(GpuGate, "_try", locked)
     monkeypatch.setattr(Worker, "ask", watched)
     outcome = outcome_of(planted_cuda.PLANTED["signed_read"].check, False, 16)
