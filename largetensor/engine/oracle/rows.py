@@ -192,8 +192,9 @@ class RowOracle(Expectation):
             yield Sample(places, values[tuple(local)])
 
     def _window_size(self, units: Units, classes: Axis) -> int:
-        """At the control size too, a slice must be only a part of the whole."""
-        return max(1, min(classes.period, self._most_units(units), units.count // 3))
+        """At the control size too, a slice must be only a part of the whole. A batch of one is
+        avoided, since libraries take other paths for it."""
+        return max(1, min(classes.period, max(2, self._most_units(units)), units.count // 3))
 
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
         blank = poisoned(shape, dtype)
