@@ -17,6 +17,7 @@ from largetensor.backends.base import (
     Operand,
     Pullback,
     Unsupported,
+    UnsupportedAnywhere,
     call_with,
     result_dtype,
 )
@@ -101,7 +102,7 @@ def _obstacle(array: Array) -> str:
 
 
 def _not_shared(obstacle: str) -> Unsupported:
-    return Unsupported(
+    return UnsupportedAnywhere(
         f"JAX cannot share this view: {obstacle}. Take the view inside the function; "
         "or pass `view.astype(view.dtype)`, the same values in a buffer of their own"
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Backend, Operand, Refused, Unsupported
+from largetensor.backends.base import Backend, Operand, Refused, Unsupported, UnsupportedAnywhere
 from largetensor.backends.operators import Operators
 from largetensor.backends.operators.standard import operators_of
 from largetensor.backends.spelling import Spelling
@@ -124,7 +124,9 @@ class ModuleBackend(Backend):
             told = f"{array.dtype}{list(array.shape)}: {type(error).__name__}: {error}"
             if array.flags.c_contiguous:
                 raise Refused(f"{self.name} cannot make an array of {told}") from error
-            raise Unsupported(f"{self.name} cannot take a strided view of {told}") from error
+            raise UnsupportedAnywhere(
+                f"{self.name} cannot take a strided view of {told}"
+            ) from error
 
     def to_numpy(self, value: Any) -> Any:
         if not self.owns(value):

@@ -17,6 +17,7 @@ from largetensor.backends.base import (
     Operand,
     Pullback,
     Unsupported,
+    UnsupportedAnywhere,
     call_with,
     limited_pools,
     result_dtype,
@@ -129,7 +130,7 @@ class _MXNet(Backend):
             raise Unsupported(f"MXNet {self.version} has no dtype {array.dtype}")
         if not (array.flags.c_contiguous and array.flags.writeable):
             if array.nbytes > LARGEST_COPY or mocked.describe(array.ctypes.data):
-                raise Unsupported(
+                raise UnsupportedAnywhere(
                     "MXNet cannot share this view: its arrays have no strides. Take the view "
                     "inside the function; or pass `view.astype(view.dtype)`, the same values in "
                     "a buffer of their own"

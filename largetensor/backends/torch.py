@@ -18,6 +18,7 @@ from largetensor.backends.base import (
     Pullback,
     Trainable,
     Unsupported,
+    UnsupportedAnywhere,
     call_with,
     tf32_is_overridden,
 )
@@ -111,7 +112,7 @@ class _Torch(Backend):
         if not self.holds(array.dtype):
             raise Unsupported(f"PyTorch {self.version} has no dtype {array.dtype}")
         if any(stride < 0 for stride in array.strides):
-            raise Unsupported(
+            raise UnsupportedAnywhere(
                 "PyTorch has no negative strides, so it cannot share a reversed view. "
                 "`view.astype(view.dtype)` has the same values in a buffer of its own"
             )

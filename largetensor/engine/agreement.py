@@ -16,8 +16,12 @@ class Agreement(NamedTuple):
     @property
     def pairs(self) -> list[tuple[str, Verdict, Verdict]]:
         """The sizes at which both tiers came to a result, the control size first."""
-        sizes = zip(self.mocked.sizes, self.physical.sizes, strict=False)
-        pairs = [(a.label, a.verdict, b.verdict) for a, b in sizes]
+        physical = {size.label: size.verdict for size in self.physical.sizes}
+        pairs = [
+            (size.label, size.verdict, physical[size.label])
+            for size in self.mocked.sizes
+            if size.label in physical
+        ]
         return [p for p in pairs if all(v is Verdict.PASSED or v.fails() for v in p[1:])]
 
     @property

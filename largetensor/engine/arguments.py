@@ -59,6 +59,16 @@ def writable_roots(case: Case, resolved: Resolved) -> set[Tensor]:
     }
 
 
+def written_arguments(case: Case, resolved: Resolved) -> list[Argument]:
+    """The arguments that are outputs, each once."""
+    chosen = (
+        each
+        for each in tensor_arguments(resolved)
+        if each.position in case.mutates or (each.is_buffer and each.position not in case.scratch)
+    )
+    return list({id(each.value): each for each in chosen}.values())
+
+
 def _place_of(value: Any) -> Any:
     return getattr(geometry_of(value), "__array_interface__", None)
 
@@ -82,6 +92,7 @@ class Arguments:
         self.case, self.resolved, self.poison = case, resolved, poison
         self.backend = get_backend(case.settings.backend, case.settings.device)
         self.tensors = list(tensor_arguments(resolved))
+        self.written = written_arguments(case, resolved)
         self._on_mocked, self._gpu = on_mocked, self.backend.gpu
         self._roots: dict[Tensor, Placed] = {}
         # The kernel gets copies, so the expectation and the check for changes keep the originals.
@@ -145,17 +156,6 @@ class Arguments:
         if id(value) in self._given:
             return self._finished[id(self._given[id(value)])]
         return self.array(value)
-
-    @property
-    def written(self) -> list[Argument]:
-        """The arguments that are outputs, each once."""
-        chosen = (
-            each
-            for each in self.tensors
-            if each.position in self.case.mutates
-            or (each.is_buffer and each.position not in self.case.scratch)
-        )
-        return list({id(each.value): each for each in chosen}.values())
 
     def outputs(self, returned: Sequence[Any], count: int | None = None) -> list[Output]:
         """Like NumPy's `out=`, a kernel may return a buffer that it was given. That is one output,

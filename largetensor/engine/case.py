@@ -160,7 +160,9 @@ class Case:
             if not callable(function) and (name == "fn" or function is not None):
                 raise TypeError(f"{name} must be a function, not {function!r}")
         self.raises = _listed(self.raises)
-        if not all(isinstance(each, type) and issubclass(each, Exception) for each in self.raises):
+        if not all(
+            isinstance(each, type) and issubclass(each, BaseException) for each in self.raises
+        ):
             raise UsageError(f"`raises` takes exception classes, not {self.raises!r}")
 
     def _require_oracle_options(self) -> None:

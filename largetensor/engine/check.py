@@ -88,8 +88,19 @@ def case_of(
     )
 
 
-def passed_or_raised(outcome: Outcome, strict: bool) -> Outcome:
+def is_strict(outcome: Outcome, strict: bool | None) -> bool:
+    """By default, only what this machine lacks is a skip."""
+    return outcome.on_any_machine if strict is None else strict
+
+
+def passed_or_raised(outcome: Outcome, strict: bool | None) -> Outcome:
     __tracebackhide__ = True
+    if strict is None and outcome.on_any_machine and not outcome.verdict.fails():
+        outcome.diagnosis += (
+            "\nno machine would give this call a verdict as it stands, so the check fails. "
+            "Pass strict=False to skip it"
+        )
+    strict = is_strict(outcome, strict)
     outcome.diagnosis = outcome.diagnosis.encode(errors="backslashreplace").decode()  # for xdist
     if outcome.verdict is not Verdict.PASSED:
         raise (CheckFailed if strict or outcome.verdict.fails() else CheckSkipped)(outcome)
@@ -104,7 +115,7 @@ def check(
     expect: Callable[..., Any] | None = None,
     backward: bool | Gradients = False,
     gradcheck: bool | Gradients = False,
-    strict: bool = False,
+    strict: bool | None = None,
     **options: Any,
 ) -> Outcome:
     """Runs `fn` in a worker, at a control size and at each boundary, and checks every element.
@@ -115,10 +126,13 @@ def check(
     `case_of`.
 
     Returns only if it passed. Otherwise raises `CheckFailed`, or `CheckSkipped` when this machine
-    could not make the check.
+    lacks something that another would have. With `strict=True` that fails too, and with
+    `strict=False` every check without a verdict is skipped.
     """
     __tracebackhide__ = True
     case = case_of(fn, *inputs, expect=expect, **options)
     outcome = run_with_gradients(case, backward, gradcheck)
-    RUN.on_check(case, outcome, strict, lambda: reproduction(case, backward, outcome))
+    RUN.on_check(
+        case, outcome, is_strict(outcome, strict), lambda: reproduction(case, backward, outcome)
+    )
     return passed_or_raised(outcome, strict)

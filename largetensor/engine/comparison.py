@@ -30,7 +30,6 @@ _LEAST_STEP = 2**14
 _MOST_JUDGED = 2**18  # elements at once; each takes up to 100 bytes of temporaries
 _LARGEST_FETCHED = 256  # elements from a GPU; a longer run is judged there
 _SHOWN_RANGES = 3
-_FLATNESS_SAMPLES = 512
 _memcmp = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.PyDLL("msvcrt" if sys.platform == "win32" else None))
 )
@@ -121,7 +120,7 @@ class Rules:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
 
 
-def _tolerance(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:
+def tolerance_for(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:
     if given := rules.between_implementations:
         # Two dtypes compare at the looser one.
         looser = Tolerance.between_implementations(actual).fitted(tensor)
@@ -144,15 +143,19 @@ def _tolerance(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> To
     )
 
 
+def layout_of(array: Array | DeviceArray) -> Layout:
+    return DeviceLayout(array) if isinstance(array, DeviceArray) else Layout(array)
+
+
 class Comparison:
     """`only` has ranges of addresses, in order. With it, all other elements are left out."""
 
     def __init__(self, actual: Any, expected: Any, rules: Rules, only: Array | None = None) -> None:
         array, tensor = _operands(actual, expected, rules)
         self.shape, self.blank = tensor.shape, rules.blank
-        self.tolerance = _tolerance(array.dtype, tensor, expected, rules)
+        self.tolerance = tolerance_for(array.dtype, tensor, expected, rules)
         self._arithmetic = rules.arithmetic
-        self.layout = DeviceLayout(actual) if isinstance(actual, DeviceArray) else Layout(array)
+        self.layout = layout_of(actual if isinstance(actual, DeviceArray) else array)
         self.expected = self.layout.aligned(tensor)
         self._same_dtype = array.dtype == tensor.dtype
         self.damage = Damage()
@@ -236,21 +239,6 @@ class Comparison:
             # Poison can read as True or as a NaN, and is still not an answer.
             accepted &= ~holds_only(got, self.blank) | holds_only(wanted, self.blank)
         return accepted
-
-    def is_flat(self) -> bool:
-        """Whether, along some axis, nearly every expected value would pass for its neighbour."""
-        tensor = self.expected
-        if not tensor.size:
-            return False
-        draw = np.random.default_rng(0).integers
-        here = [draw(0, max(1, length - 1), _FLATNESS_SAMPLES) for length in tensor.shape]
-        values = tensor.at(*here)
-        neighbours = (
-            tensor.at(*here[:d], here[d] + 1, *here[d + 1 :])
-            for d, length in enumerate(tensor.shape)
-            if length > 1
-        )
-        return any(self.tolerance.accepts(each, values).mean() > 0.9 for each in neighbours)
 
     def _judge_in_parts(self, got: Array, wanted: Array) -> Damage | None:
         if got.size <= _MOST_JUDGED:

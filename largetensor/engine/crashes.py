@@ -13,6 +13,8 @@ from largetensor.model.quantities import format_bytes, format_count
 
 _SIGKILL = 9  # Windows has no name for it
 _SHOWN_LINES = 12
+_SIGNED_LIMITS = (2**15, 2**31)
+_WORD_SIZES = (2, 4, 8, 16, 32, 64)  # that a kernel may read a tensor in
 _ACCESSES = ("", "an access", "a read", "a write", "a jump")
 
 
@@ -25,13 +27,14 @@ class Death(NamedTuple):
 
 def _wrap_below(buffer: Buffer, distance: int, limits: Sequence[int]) -> str:
     """A signed offset first goes wrong by its limit, less the row or block that it is in."""
-    for unit, name in ((buffer.itemsize, "elements"), (1, "bytes")):
-        for limit in limits:
+    units = {unit: f"{unit}-byte word" for unit in _WORD_SIZES}
+    units = {**units, 1: "byte", buffer.itemsize: "element"}
+    for unit in (buffer.itemsize, 1, *_WORD_SIZES):
+        for limit in (each for each in limits if each in _SIGNED_LIMITS):
             if limit * unit * 7 // 8 < distance <= limit * unit:
-                kind = "element" if name == "elements" else "byte"
                 return (
-                    f"access {format_count(limit)} {name} below {buffer.name}: a signed "
-                    f"{limit.bit_length()}-bit {kind} offset went negative"
+                    f"access {format_count(limit)} {units[unit]}s below {buffer.name}: a signed "
+                    f"{limit.bit_length()}-bit {units[unit]} offset went negative"
                 )
     return ""
 
@@ -73,7 +76,11 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
     status, code = death.status, death.exit_status
     if status.stop_reason:
         advice = "Raise the budget, or use the physical tier"
-        return Failure(Verdict.NO_ROOM, f"{core.stop_message(status)}. {advice}")
+        return Failure(
+            Verdict.NO_ROOM,
+            f"{core.stop_message(status)}. {advice}",
+            on_any_machine=status.stop_reason != core.StopReason.SYSTEM and not status.stop_errno,
+        )
     if code == -_SIGKILL:
         killer = "the OOM killer" if death.saw_oom_kill else "SIGKILL, as the OOM killer sends"
         return Failure(

@@ -34,6 +34,25 @@ class Sample(NamedTuple):
     values: Array
 
 
+class Glimpse(NamedTuple):
+    """An output, or those of its rows that show whether the late part of the inputs matters."""
+
+    expected: Expected
+    is_whole: bool = True
+    before: Array | None = None  # what those rows held, if it is written in place
+
+
+def with_traceback(error: BaseException) -> str:
+    """The exception, and the last frames of the code that raised it."""
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "largetensor/engine/" not in frame.filename and frame.filename != contextlib.__file__
+    ]
+    return f"{summary}\n{''.join(traceback.format_list(frames[-3:]))}".strip()
+
+
 @contextlib.contextmanager
 def blamed_on(subject: str) -> Iterator[None]:
     """Words what the user's code raises. The engine's own signals pass through that code."""
@@ -41,9 +60,12 @@ def blamed_on(subject: str) -> Iterator[None]:
         yield
     except (UsageError, MemoryError, TooCostly):
         raise
-    except (Exception, SystemExit) as error:
-        summary = "".join(traceback.format_exception_only(error)).strip()
-        raise UsageError(f"{subject} raised {summary}") from error
+    except BaseException as error:  # a Rust panic is no Exception
+        raise UsageError(f"{subject} raised {with_traceback(error)}") from error
+
+
+def other_poisons(poison: int) -> list[int]:
+    return [each for each in _POISONS if each != poison]
 
 
 def unused_poison(expected: Sequence[Expected]) -> int:
@@ -73,6 +95,10 @@ class Expectation:
         if tensor.shape != shape:
             raise UsageError(f"output {output} would have the shape {tensor.shape}")
         yield Sample(slice(None), np.atleast_1d(tensor.at(*coordinates)))
+
+    def glimpses(self, resolved: Resolved, n: int) -> list[Glimpse]:
+        """One for each output, where `values` has one. They may cost much less."""
+        return [Glimpse(each) for each in self.values(resolved, n) or ()]
 
     def shapes(self, resolved: Resolved, n: int) -> list[Any]:
         """For each output, something with its `size` and `nbytes`, if that is known."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from largetensor.engine.case import Case
 from largetensor.engine.job import Job
-from largetensor.engine.sizing import Plan, past
+from largetensor.engine.sizing import Plan, aligned, past, ragged
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB, format_count
 from largetensor.model.symbols import Under
@@ -34,8 +34,10 @@ class HiddenBuffer(NamedTuple):
     def sizes(self, case: Case) -> Iterator[tuple[str, int]]:
         for boundary in (each for each in case.boundaries if not isinstance(each, Under)):
             growth = past(boundary) * self.itemsize / self.size
-            n = math.ceil(self.n * growth ** (1 / self.power)) + 2 | 3
-            yield f"with a hidden buffer past {format_count(boundary)}", n
+            n = math.ceil(self.n * growth ** (1 / self.power))
+            label = f"with a hidden buffer past {format_count(boundary)}"
+            yield label, ragged(n)
+            yield f"aligned {label}", aligned(n)
 
 
 def find_hidden_buffer(job: Job, plan: Plan) -> HiddenBuffer | SizeOutcome | None:

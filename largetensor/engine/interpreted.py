@@ -14,6 +14,7 @@ from largetensor.engine import crashes, protocol
 from largetensor.engine.arguments import Arguments, Output, Resolved, writable_roots
 from largetensor.engine.comparison import Comparison, Rules, Unlike
 from largetensor.engine.expectation import Expected
+from largetensor.engine.footprints import Footprint
 from largetensor.engine.trial import Trial
 from largetensor.engine.verification import Verification
 from largetensor.memory.cuda.arrays import address_of
@@ -63,6 +64,7 @@ class InterpretedTrial(Trial):
             self._name_overflow()
         elif self._obstacle and not outcome.verdict.fails():
             outcome.verdict, outcome.diagnosis = Verdict.UNSUPPORTED, self._obstacle
+            outcome.on_any_machine = True
         elif outcome.verdict is Verdict.PASSED and self._size.is_largest:
             notes = (
                 f"{each}, so this check says nothing of its far end" for each in session.untouched()
@@ -74,6 +76,9 @@ class InterpretedTrial(Trial):
         lines = (f"{found[use]}, which goes into {use}" for use in _USES if use in found)
         causes = (next(lines, ""), self._shortfall, self._outcome.cause)
         self._outcome.cause = "; ".join(filter(None, causes))
+
+    def _footprints(self, arguments: Arguments) -> list[Footprint]:
+        return []  # most programs are skipped
 
     def _function(self, arguments: Arguments) -> Any:
         session, writable = self._session, writable_roots(self._case, self._resolved)

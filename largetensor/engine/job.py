@@ -84,7 +84,7 @@ class Job:
             outcome.diagnosis += f"\nthe diagnosis was cut short: {answer.diagnosis}"
         else:
             outcome = SizeOutcome(size.label, size.n, size.elements, call=watchdog.call)
-            outcome.verdict, outcome.diagnosis, outcome.cause = answer
+            outcome.verdict, outcome.diagnosis, outcome.cause, outcome.on_any_machine = answer
         # The interpreter stops a stray access before it happens, and PyTorch is slow to import.
         is_contained = outcome.programs_run > 0
         # Nor does a full GPU harm a process. One that had to be stopped is gone already.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from largetensor.engine import landmarks, stages
 from largetensor.engine.ambient import RUN
 from largetensor.engine.case import Case
-from largetensor.engine.check import case_of, passed_or_raised
+from largetensor.engine.check import case_of, is_strict, passed_or_raised
 from largetensor.engine.expectation import Expectation
 from largetensor.engine.gradients.backward import Stage, run_backward
 from largetensor.engine.gradients.gradcheck import run_gradcheck
@@ -19,12 +20,14 @@ from largetensor.engine.gradients.passes import requested
 from largetensor.engine.job import Answer, Job
 from largetensor.engine.landmarks import Landmark
 from largetensor.engine.oracle.separation import run_separated
-from largetensor.engine.protocol import Failure, Size
+from largetensor.engine.protocol import Failure, Kind, Size
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.reproducer import reproduction
 from largetensor.engine.runner import run_case, size_report
 from largetensor.engine.sizing import Plan
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+
+_WIDEST_BLOCK = 2**12
 
 
 class Limit(int):
@@ -68,7 +71,8 @@ class _Search:
         return answer
 
     def __call__(self, job: Job, plan: Plan, runs: list[SizeOutcome]) -> Iterator[Size]:
-        planned = {size.n: size for size in plan.large}
+        # A limit holds for all the values, so no size leaves some of them to another.
+        planned = {size.n: size._replace(kind=Kind.GIVEN) for size in plan.large}
         try:
             question = functools.partial(landmarks.landmarks, plan.control.n, max(planned))
             known = self._ask(job, question)
@@ -88,14 +92,49 @@ class _Search:
             if (failing := _bracket(runs)[1]) and failing <= n:
                 break
             yield n
-        # To show that N is the limit takes a run at N - 1 too.
-        likely = sorted({n - back for each in known for n in each.limits for back in (0, 1)})
-        while True:
-            passing, failing = _bracket(runs)
-            if failing is None or failing == passing + 1:
+        if (failing := _bracket(runs)[1]) is None:
+            return
+        if failing % 2 == 0:
+            if all(run.n != failing + 1 for run in runs):
+                yield failing + 1
+            if any(run.n == failing + 1 and run.verdict is Verdict.PASSED for run in runs):
+                yield from _among_aligned(runs, failing)
                 return
-            between = [n for n in likely if passing < n < failing]
-            yield between[len(between) // 2] if between else (passing + failing) // 2
+        yield from _among_ragged(runs, known)
+
+
+def _least_failing(runs: list[SizeOutcome]) -> int:
+    return min(run.n for run in runs if run.verdict.is_size_bug)
+
+
+def _passed(runs: list[SizeOutcome], below: int) -> list[int]:
+    return [run.n for run in runs if run.verdict is Verdict.PASSED and run.n < below]
+
+
+def _among_ragged(runs: list[SizeOutcome], known: list[Landmark]) -> Iterator[int]:
+    """Only odd values bound the search, since an aligned one may take a path that is right."""
+    likely = sorted({n - back for each in known for n in each.limits for back in (0, 1)})
+    while True:
+        failing = _least_failing(runs)
+        passing = max((n for n in _passed(runs, failing) if n % 2), default=-1)
+        if failing - passing <= 2:
+            break
+        between = [n for n in likely if passing < n < failing and n % 2]
+        yield between[len(between) // 2] if between else (passing + failing - 1) // 2 | 1
+    if failing - passing == 2 and failing > 1 and failing - 1 not in _passed(runs, failing):
+        yield failing - 1
+
+
+def _among_aligned(runs: list[SizeOutcome], failing: int) -> Iterator[int]:
+    """For a fault in a fast path. The roundest value of each interval is sure to take it."""
+    step = math.gcd(failing, _WIDEST_BLOCK)
+    passing = max((n for n in _passed(runs, failing) if n % step == 0), default=runs[0].n)
+    while failing > passing + 1:
+        shift = (passing ^ (failing - 1)).bit_length() - 1
+        n = (failing - 1) >> shift << shift
+        if n not in _passed(runs, failing):
+            yield n
+        passing, failing = (passing, n) if _least_failing(runs) == n else (n, failing)
 
 
 def _limit_of(case: Case) -> Limit | Outcome:
@@ -103,7 +142,7 @@ def _limit_of(case: Case) -> Limit | Outcome:
     outcome = run_case(case, choose=chooser)
     passing, failing = _bracket(outcome.sizes)
     if chooser.obstacle:
-        verdict, reason, _ = chooser.obstacle
+        verdict, reason = chooser.obstacle.verdict, chooser.obstacle.diagnosis
         passed = max(run.n for run in outcome.sizes if run.verdict is Verdict.PASSED)
         so_far = f"N = {passed:,} passed"
         if failing:
@@ -162,7 +201,7 @@ def find_limit(
     *inputs: Any,
     backward: bool | Gradients = False,
     gradcheck: bool | Gradients = False,
-    strict: bool = False,
+    strict: bool | None = None,
     **options: Any,
 ) -> Limit | None:
     """The smallest N that fails, or None if none does up to the largest size `check` would run.
@@ -174,7 +213,9 @@ def find_limit(
     case = case_of(fn, *inputs, **options)
     found = search(case, backward, gradcheck)
     outcome = found.outcome if isinstance(found, Limit) else found
-    RUN.on_check(case, outcome, strict, lambda: reproduction(case, backward, outcome))
+    RUN.on_check(
+        case, outcome, is_strict(outcome, strict), lambda: reproduction(case, backward, outcome)
+    )
     if isinstance(found, Limit):
         return found
     passed_or_raised(found, strict)

@@ -1,11 +1,22 @@
 """What a supervisor and its worker say to each other."""
 
+import enum
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from largetensor.memory.system import host
-from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.outcome import Change, SizeOutcome, Verdict
+
+
+class Kind(enum.Enum):
+    """Why a size is run. Those of one boundary run in this order."""
+
+    UNDER = enum.auto()
+    RAGGED = enum.auto()  # past the boundary, with a partial last block
+    ALIGNED = enum.auto()  # past it, in whole blocks
+    AT = enum.auto()
+    GIVEN = enum.auto()  # any other
 
 
 class Size(NamedTuple):
@@ -16,8 +27,14 @@ class Size(NamedTuple):
     tensor_bytes: int  # outputs included
     itemsize: int  # of the largest tensor
     aliased_bytes: int = 0  # of the inputs that are only read, which a GPU can mock
+    kind: Kind = Kind.GIVEN
+    boundary: int = 0  # that it is near
     is_largest: bool = False
     dtypes: tuple[str, ...] = ()  # that the outputs had at the control size
+    covered: tuple[str, ...] = ()  # the tensors that the call read or wrote throughout there
+    changes: tuple[Change, ...] = ()  # to the inputs' values
+    may_hide_faults: bool = False  # whether its values alone might pass a faulty kernel
+    follows_a_pass: bool = False  # of a smaller large size
     is_probe: bool = False  # it is run only to be measured, and nothing is verified
 
 
@@ -81,3 +98,4 @@ class Failure(NamedTuple):
     verdict: Verdict
     diagnosis: str
     cause: str = ""
+    on_any_machine: bool = False  # see SizeOutcome

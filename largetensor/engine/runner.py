@@ -7,10 +7,11 @@ from largetensor.engine.case import Case
 from largetensor.engine.gpu.tier import GpuTier
 from largetensor.engine.hidden_buffers import HiddenBuffer, find_hidden_buffer
 from largetensor.engine.job import Job
+from largetensor.engine.large_runs import LargeRuns
 from largetensor.engine.protocol import Failure, Size
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.sizing import Plan
-from largetensor.engine.stages import Stopwatch
+from largetensor.engine.stages import Stopwatch, noted
 from largetensor.engine.supervisor import borrowed_worker
 from largetensor.engine.tiers import RUNNERS
 from largetensor.model.errors import is_shortage
@@ -38,7 +39,9 @@ def _summed_up(sizes: list[SizeOutcome]) -> Outcome:
     failed.sort(key=lambda size: size.verdict is not verdict)
     lines = [line for size in failed for line in size_report(size)] + programs
     lines.append("sizes: " + ", ".join(f"{size.label} {size.verdict}" for size in sizes))
-    return Outcome(verdict, "\n".join(lines), next((s.cause for s in failed if s.cause), ""), sizes)
+    cause = next((size.cause for size in failed if size.cause), "")
+    on_any_machine = any(size.on_any_machine for size in sizes)
+    return Outcome(verdict, "\n".join(lines), cause, sizes, on_any_machine=on_any_machine)
 
 
 def _run(
@@ -47,7 +50,8 @@ def _run(
     """`sizes` gains each outcome as it is known."""
     plan = job.plan()
     if isinstance(plan, Failure):
-        return Outcome(plan.verdict, f"{plan.verdict}: {plan.diagnosis}")
+        diagnosis = f"{plan.verdict}: {plan.diagnosis}"
+        return Outcome(plan.verdict, diagnosis, on_any_machine=plan.on_any_machine)
     settings = job.case.settings
     tier = (GpuTier if settings.is_on_gpu else RUNNERS[settings.tier])(job, plan, progress)
     sizes.append(control := tier.run(plan.control))
@@ -67,17 +71,22 @@ def _run(
         sizes.append(hidden)
     elif hidden and isinstance(wider := job.plan(hidden.sizes(job.case)), Plan):
         plan = wider
-    for size in choose(job, plan, sizes) if choose else plan.large:
+    large = LargeRuns(job, plan, control, tier.run)
+    for size in choose(job, plan, sizes) if choose else large.planned():
         progress(size.label)
         if isinstance(hidden, HiddenBuffer) and hidden.is_out_of_reach(size.n):
             reason = (
                 f"a buffer inside the kernel would take {format_bytes(hidden.size_at(size.n))}. "
                 "Pass n=[...] with the sizes that it is meant for"
             )
-            sizes.append(SizeOutcome(*size[:3], Verdict.NO_ROOM, diagnosis=reason))
+            sizes.append(
+                SizeOutcome(*size[:3], Verdict.NO_ROOM, diagnosis=reason, on_any_machine=True)
+            )
         else:
-            sizes.append(tier.run(size._replace(dtypes=tuple(control.dtypes))))
-    return _summed_up(sizes)
+            sizes.append(large.run(size))
+    if not choose:
+        sizes[1:] = sorted(sizes[1:], key=lambda size: size.n)
+    return noted(_summed_up(sizes), [large.note])
 
 
 def _cut_short(sizes: list[SizeOutcome], reason: str) -> Outcome:

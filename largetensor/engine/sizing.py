@@ -1,8 +1,8 @@
-"""Chooses N: a control size, and one for each boundary."""
+"""Chooses N: a control size, and those around each boundary."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from largetensor.engine.arguments import writable_roots
 from largetensor.engine.case import Case
 from largetensor.engine.expectation import Expectation
-from largetensor.engine.protocol import Size
+from largetensor.engine.protocol import Kind, Size
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import leaves
 from largetensor.model.quantities import MIB, format_count
@@ -24,18 +24,25 @@ _LARGEST_N = 2**60
 _TOP_OF_LADDER = 2**22
 _PROBE_BYTES = (24 * MIB, 72 * MIB)
 _GPU_PROBE_BYTES = 64 * MIB
+# From the best: one that fast paths for blocks of 3, 1000 and 16,384 all take.
+_ALIGNMENTS = (2**14 * 375, 2**12 * 15, 2**12 * 3, *(2**bits for bits in range(12, 0, -1)))
 
 
 class Plan(NamedTuple):
     control: Size
-    large: list[Size]
+    large: list[Size]  # in the order in which they run
     probes: list[Size]  # small sizes, from which a need of physical memory is extrapolated
     ladder: list[Size]  # small sizes, at which a hidden buffer shows how it grows
     pace: Size | None  # a small size, from which the time of the large ones is extrapolated
 
+    @property
+    def largest(self) -> Size:
+        return max(self.large, key=lambda size: size.n)
+
 
 class _Extents(NamedTuple):
     tensors: dict[tuple[str, int], int]
+    last_planes: dict[tuple[str, int], int]  # where each tensor's starts
     lengths: list[int]  # of the inputs' axes
     index_spaces: list[int]
     input_bytes: int
@@ -44,19 +51,28 @@ class _Extents(NamedTuple):
     aliased_bytes: int
 
 
+def _last_plane(shape: Sequence[int]) -> int:
+    """The last index of the outermost axis, times its stride. No other axis reaches further."""
+    size = math.prod(shape)
+    return size - size // next((length for length in shape if length > 1), 1)
+
+
 def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
     resolution = case.resolved(n)
     inputs = [each.tensor for each in leaves(resolution.arguments) if isinstance(each, Virtual)]
     outputs = expectation.sized_outputs(resolution.arguments, n)
     tensors = {("output", i): each.size for i, each in outputs.items()}
+    last_planes = {("output", i): _last_plane(each.shape) for i, each in outputs.items()}
     for i, tensor in enumerate(inputs):
         tensors["input", i], tensors["parent", i] = tensor.size, tensor.root.size
+        last_planes["parent", i] = _last_plane(tensor.root.shape)
     roots = {tensor.root for tensor in inputs}
     aliased = roots - writable_roots(case, resolution.arguments) if case.settings.is_aliased else ()
     aliased = {root for root in aliased if not root.ramps and root.cells < root.size}
     input_bytes = sum(root.nbytes for root in roots)
     return _Extents(
         tensors,
+        last_planes,
         [length for tensor in inputs for length in tensor.shape],
         resolution.index_spaces,
         input_bytes,
@@ -94,6 +110,20 @@ def first_reaching(measure: Callable[[int], int], target: int, low: int, slack: 
 def past(boundary: int) -> int:
     """A block-wise kernel goes wrong only once a whole block starts past the boundary."""
     return boundary + max(boundary // 64, min(boundary // 4, 2**13))
+
+
+def ragged(n: int) -> int:
+    """The next N that leaves a partial last block, and whose last index float32 cannot hold."""
+    n = (n + 2) | 3
+    # Up to 2^25 float32 holds every even number, and the index matters more than the length.
+    return n + 3 if 2**24 < n <= 2**25 else n
+
+
+def aligned(n: int) -> int:
+    """The next N that is a multiple of as many block sizes as a small step up allows."""
+    most = max(2, n // 256, min(n // 4, 16), min(n // 8, 128))
+    step = next(each for each in _ALIGNMENTS if each <= most)
+    return -(-n // step) * step
 
 
 class Sizer:
@@ -156,18 +186,56 @@ class Sizer:
             n = n // 2 | 1
         return self.size(CONTROL, n)
 
-    def at_boundary(self, boundary: int | Under, least: int) -> Size:
-        if isinstance(boundary, Under):
-            n = first_reaching(self.largest, boundary.elements, least) - 1
-            return self.size(f"under {format_count(boundary.elements)}", max(n, least))
+    def aligned_control(self, control: Size) -> Size:
+        return self.size(CONTROL, aligned(control.n))
+
+    def _least_last_plane(self, n: int) -> int:
+        now, largest = self._extents(n), self.largest(n)
+        starts = [
+            start
+            for key, start in now.last_planes.items()
+            if self._after.tensors.get(key, 0) > self._before.tensors.get(key, 0)
+            and 4.001 * now.tensors[key] >= largest
+        ]
+        return min(starts, default=largest)
+
+    def first_past(self, boundary: int, least: int) -> int:
         # In a merged result, a few wrong rows among many right ones are lost in the tolerance.
         target = boundary + boundary // 4 if self._case.combine else past(boundary)
         n = first_reaching(self._least_of_the_large, target, least, slack=1e-4)
-        # This N leaves a partial last block, and float32 holds neither it nor the last index.
-        n = (n + 2) | 3
-        if 2**24 < n <= 2**25:  # here float32 holds every even number, and the index matters more
-            n += 3
-        return self.size(f"past {format_count(boundary)}", n)
+        far = first_reaching(self._least_last_plane, boundary + 1, n, slack=1e-4)
+        # The sizes of the next boundary are far enough, and those between the two must run too.
+        beyond = [b for b in self._case.boundaries if not isinstance(b, Under) and b > boundary]
+        return n if beyond and self.largest(n) < min(beyond) <= self.largest(far) else far
+
+    def _exactly_at(self, boundary: int, least: int) -> int | None:
+        """Only there does `<=` differ from `<`, and only some shapes can be there."""
+        for measure in (self.largest, self._least_of_the_large):
+            if measure(n := first_reaching(measure, boundary, least)) == boundary:
+                return n
+        return None
+
+    def around(self, boundary: int | Under, least: int) -> Iterator[Size]:
+        def size(kind: Kind, words: str, elements: int, n: int) -> Size:
+            plain = self.size(f"{words} {format_count(elements)}", n)
+            return plain._replace(kind=kind, boundary=elements)
+
+        if isinstance(boundary, Under):
+            n = first_reaching(self.largest, boundary.elements, least) - 1
+            yield size(Kind.UNDER, "under", boundary.elements, max(n, least))
+            return
+        n = self.first_past(boundary, least)
+        yield size(Kind.RAGGED, "past", boundary, ragged(n))
+        if aligned(n) != ragged(n) and self._is_valid(aligned(n)):
+            yield size(Kind.ALIGNED, "aligned past", boundary, aligned(n))
+        if exact := self._exactly_at(boundary, least):
+            yield size(Kind.AT, "at", boundary, exact)
+
+    def for_threads(self, size: Size) -> Size:
+        """A size past a boundary, at which the second of two threads starts past it too."""
+        n = first_reaching(self._least_of_the_large, 2 * past(size.boundary), size.n, slack=1e-4)
+        farther = self.size(f"past twice {format_count(size.boundary)}", ragged(n))
+        return farther._replace(kind=size.kind, boundary=size.boundary)
 
     def _footprint(self, n: int) -> int:
         return max(self._extents(n).tensor_bytes, self.largest(n))
@@ -198,16 +266,17 @@ class Sizer:
 def plan(case: Case, expectation: Expectation, more_sizes: Sequence[tuple[str, int]] = ()) -> Plan:
     sizer = Sizer(case, expectation)
     control = sizer.control()
-    large = [sizer.at_boundary(boundary, control.n) for boundary in case.boundaries]
-    large += [sizer.size(f"at N = {n:,}", n) for n in case.n]
-    large += [sizer.size(label, n) for label, n in more_sizes]
-    large.sort(key=lambda size: size.n)
-    large[-1] = large[-1]._replace(is_largest=True)
+    groups = [list(sizer.around(boundary, control.n)) for boundary in case.boundaries]
+    groups += [[sizer.size(f"at N = {n:,}", n)] for n in case.n]
+    groups += [[sizer.size(label, n)] for label, n in more_sizes]
+    groups.sort(key=lambda group: group[0].n)
+    groups[-1][0] = largest = groups[-1][0]._replace(is_largest=True)
+    large = [size for group in groups for size in group]
     if case.settings.device:  # the other small runs only learn from the host's allocator
-        probes = sizer.gpu_probes(control, large[-1]) if case.settings.is_on_gpu else []
+        probes = sizer.gpu_probes(control, largest) if case.settings.is_on_gpu else []
         return Plan(control, large, probes, [], None)
-    probes = sizer.probes(control.n, large[-1].n) if case.settings.tier == "physical" else []
+    probes = sizer.probes(control.n, largest.n) if case.settings.tier == "physical" else []
     ladder = sizer.ladder(control.n) if case.follows_hidden_buffers else []
-    is_paced = case.is_paced and large[-1].elements > 2 * _TOP_OF_LADDER
-    pace = sizer.at_boundary(_TOP_OF_LADDER, control.n) if is_paced else None
+    is_paced = case.is_paced and largest.elements > 2 * _TOP_OF_LADDER
+    pace = next(sizer.around(_TOP_OF_LADDER, control.n)) if is_paced else None
     return Plan(control, large, probes, ladder, pace)

@@ -30,6 +30,7 @@ def of_small_runs(
 ) -> Outcome:
     if isinstance(runs, Failure):
         outcome = Outcome(runs.verdict, f"{runs.verdict}: {runs.diagnosis}", runs.cause)
+        outcome.on_any_machine = runs.on_any_machine
     else:
         verdict = Verdict.most_severe(run.verdict for run in runs)
         lines = (f"{run.verdict} at {run.label}: {run.diagnosis}" for run in runs if run.diagnosis)
@@ -61,4 +62,5 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         sum(each.seconds for each in outcomes),
         outcomes[0].boundaries,
         sum(each.queued_seconds for each in outcomes),
+        any(each.on_any_machine for each in outcomes),
     )

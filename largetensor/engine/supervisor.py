@@ -88,7 +88,7 @@ class Worker:
     def _converse(
         self, process: Process, request: Request, watchdog: Watchdog, limits: list[int]
     ) -> Any:
-        watchdog.attach(process.popen.pid, process.status)
+        watchdog.attach(process.popen.pid, process.status, limits)
         output, calling, answer, message = b"", None, None, None
         with contextlib.suppress(EOFError, ConnectionError):
             process.connection.send(request)
@@ -125,7 +125,9 @@ class Worker:
             death = crashes.Death(
                 process.popen.returncode, process.status, text, watchdog.saw_oom_kill
             )
-            return crashes.explain(death, calling, limits)
+            was_paging = process.status.stop_reason == core.StopReason.THRASHING
+            endless = watchdog.endless_loop() if was_paging else None
+            return endless or crashes.explain(death, calling, limits)
         sys.stdout.write(text)
         return answer
 

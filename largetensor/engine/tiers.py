@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Size
-from largetensor.engine.sizing import Plan
+from largetensor.engine.sizing import CONTROL, Plan
 from largetensor.memory.budget import LEAST_BUDGET
 from largetensor.memory.reservations import Gate, no_room
 from largetensor.model.errors import NoRoom
@@ -103,7 +103,7 @@ class PhysicalTier:
         return max(estimate, size.input_bytes)
 
     def run(self, size: Size) -> SizeOutcome:
-        if size == self._plan.control:
+        if size.label == CONTROL:
             return self._small_run(size, "physical")
         estimate, limit = self._estimate(size), self._gate.room()
         if size.input_bytes > limit.room or estimate > _HOPELESS * limit.room:

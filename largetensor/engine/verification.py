@@ -14,30 +14,28 @@ from largetensor.engine.causes import (
     Origin,
     find_cause,
     find_misreading,
-    holds_if_misread,
     truncated_shape,
 )
 from largetensor.engine.comparison import Comparison, Rules, Unlike
 from largetensor.engine.expectation import Expectation, Expected, Sample
+from largetensor.engine.footprints import Footprint
 from largetensor.engine.gpu.layout import DeviceLayout
 from largetensor.engine.matching import filler_of
 from largetensor.engine.mismatch import of_elements, of_type
-from largetensor.engine.protocol import Damaged
+from largetensor.engine.protocol import Damaged, Size
 from largetensor.engine.sizing import CONTROL
 from largetensor.memory import mocked
 from largetensor.memory.cuda.arrays import DeviceArray, address_of, geometry_of
-from largetensor.model import faults
 from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import SizeOutcome, Verdict
-from largetensor.model.quantities import format_count
 from largetensor.model.sources import poisoned
 from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks
 from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import Virtual, tensor_of
 
-_SMALL_OUTPUT = 2**12
-_MOST_CELLS = 2**22
+_SAMPLES = 512
+_LONGEST_BLOCK = 2**16  # of N, for one element of an output that lies along it
 _NO_COINCIDENCE = 16  # elements that differ from the expectation just as a fault would make them
 
 
@@ -46,12 +44,13 @@ class Verification:
         self,
         arguments: Arguments,
         expectation: Expectation,
+        size: Size,
         outcome: SizeOutcome,
         announce: Callable[[Damaged], None],
     ) -> None:
         self._announce = announce
         self._arguments, self._case = arguments, arguments.case
-        self._expectation, self._outcome = expectation, outcome
+        self._expectation, self._size, self._outcome = expectation, size, outcome
         self._arithmetic = arguments.backend.arithmetic(arguments.case.products)
         self.only: dict[int, Array] = {}  # by an output's index: the addresses to check, if not all
         self._passed: dict[int, Comparison] = {}  # by the output's index
@@ -95,9 +94,6 @@ class Verification:
     def _rules(self, wanted: Expected, blank: int | None = None) -> Rules:
         case = self._case
         return Rules(case.rtol, case.atol, blank, True, wanted.tolerance, self._arithmetic)
-
-    def _expected_of(self, resolved: Resolved) -> list[Expected]:
-        return self._expectation.values(resolved, self._outcome.n) or []
 
     def _origin(self, index: int, before: Tensor | None = None) -> Origin:
         def expect(inputs: Resolved, *where: Any) -> Iterator[Sample]:
@@ -144,6 +140,8 @@ class Verification:
     def _starts_early(self, comparison: Comparison) -> bool:
         """The control size is too small to show a dependence on position that sets in slowly."""
         if self._case.expect or self._outcome.label == CONTROL or not comparison.shape:
+            return False
+        if self._size.follows_a_pass or comparison.damage.unwritten.count:
             return False
         share = comparison.damage.edges[0] / comparison.expected.size
         return share * self._outcome.elements < self._case.limits[0] / 32
@@ -223,93 +221,76 @@ class Verification:
                 comparison,
             )
 
-    def sensitivity(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
-        """Notes a pass that a wrap or a lost tail would earn too. Varied outputs show both."""
-        tensors = [
-            each.value.tensor.root
-            for each in self._arguments.tensors
-            if isinstance(each.value, Virtual)
-        ]
-        largest = max((each.size for each in tensors if not each.uninitialised), default=0)
-        passed = [limit for limit in self._case.limits if limit < largest]
-        if not passed:
-            return
-        # Whoever wrote a closed form has seen its values, and its tolerance is tight.
-        flat = [] if self._case.expect else [i for i, c in self._passed.items() if c.is_flat()]
-        for index in flat:
-            self._misread_within_tolerance(index, outputs[index], expected[index])
-        if self._outcome.verdict is Verdict.WRONG or any(
-            np.size(each.value) > _SMALL_OUTPUT and i not in flat for i, each in enumerate(outputs)
-        ):
-            return
+    def footprints(self, touched: Sequence[Footprint], outputs: Sequence[Output]) -> None:
+        """Of tensors that the call went all over when small."""
+        lengths = [getattr(each.value, "size", 1) for each in outputs]
+        may_stop_early = max(lengths, default=0) < self._size.n // _LONGEST_BLOCK
+        for each in (each for each in touched if each.argument.name in self._size.covered):
+            if cause := each.shortfall(self._case.limits, may_stop_early):
+                did = "wrote" if each.is_written else "read"
+                line = f"{cause}, although the call {did} all of it at a smaller size"
+                self.fail([line], cause)
 
-        limit = format_count(passed[-1])
-        for fault, what in (
-            (faults.wrapped, f"reads wrapped at {limit} elements"),
-            (faults.without_tail, f"everything past {limit} elements read as zero"),
-        ):
-            if self._would_accept(fault, passed[-1], outputs, expected):
-                self._outcome.note = (
-                    f"this check would also pass if {what}: its result hardly depends on the "
-                    "values past there. Use the default pattern on a whole tensor, a wider range "
-                    "of values, a wider dtype or a tighter tolerance"
-                )
-                return
+    def within_tolerance(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
+        """Rounding does not reproduce a fault, however small the fault's effect."""
+        for index, comparison in self._passed.items():
+            is_faint = comparison.tolerance != Tolerance() and comparison.expected.size > 1
+            output, wanted = outputs[index], expected[index]
+            if is_faint and output.argument and not output.argument.is_buffer:
+                self._lost_within_tolerance(index, output, wanted)
+            if is_faint and self._size.may_hide_faults and self._outcome.verdict is Verdict.PASSED:
+                self._misread_within_tolerance(index, output, wanted)
 
-    def _misread_within_tolerance(self, index: int, output: Output, wanted: Expected) -> None:
-        """Rounding does not reproduce a wrap to the last bit, however small the wrap's effect."""
-        is_chosen = self._case.rtol is not None or self._case.atol is not None
-        if is_chosen or self._passed[index].tolerance == Tolerance():
-            return
-        exact = Comparison(
-            output.value,
-            wanted.value,
-            replace(self._rules(wanted), rtol=0, atol=0),
-            self.only.get(index),
-        )
-        if exact.damage.count < _NO_COINCIDENCE:
-            return
-        if cause := find_misreading(exact, self._case.limits, self._origin(index)):
-            first, *rest = exact.report()
-            why = "this is within tolerance, but it is bit for bit the result of misread inputs"
-            self.fail([f"{output.name}: {first}", *rest, why], cause, output.name, exact)
-
-    def _ends_alike(self, index: int, inputs: Resolved) -> bool:
-        """A quick look at the last rows of a large output, where most faults show at once."""
+    def _sample(self, index: int, at_end: bool) -> tuple[Array, Array, Array]:
+        """Offsets near one end of an output, what they hold, and what they should."""
         comparison = self._passed[index]
-        size, shape = comparison.expected.size, comparison.shape
-        if size <= _SMALL_OUTPUT or index in self.only:
-            return True
-        offsets = size - 1 - np.arange(_SMALL_OUTPUT)
-        got, coordinates = comparison.layout.at(offsets), comparison.layout.coordinates(offsets)
-        at, values = next(self._origin(index).expect(inputs, shape, coordinates))
-        return bool(comparison.accepts(got[at], values).all())
+        size = comparison.expected.size
+        reach = min(size, max(size // 128, _SAMPLES))
+        offsets = np.unique(np.random.default_rng(0).integers(0, reach, _SAMPLES))
+        offsets = size - 1 - offsets[::-1] if at_end else offsets
+        offsets = offsets[comparison.covers(offsets)]
+        return offsets, comparison.layout.at(offsets), comparison.expected.at_flat(offsets)
 
-    def _would_accept(
-        self,
-        fault: Callable[[Tensor, int], Tensor],
-        limit: int,
-        outputs: Sequence[Output],
-        expected: Sequence[Expected],
-    ) -> bool:
-        def misread(root: Tensor) -> Tensor:
-            return fault(root, limit) if root.size > limit else root
+    def _closely(self, index: int, output: Output, wanted: Expected, atol: float) -> Comparison:
+        rules = replace(self._rules(wanted), rtol=0, atol=atol)
+        return Comparison(output.value, wanted.value, rules, self.only.get(index))
 
-        def is_accepted(inputs: Resolved) -> bool:
-            if not all(self._ends_alike(index, inputs) for index in self._passed):
-                return False
-            faulty = self._expected_of(inputs)
-            return not any(
-                Comparison(
-                    output.value, other.value, self._rules(wanted), self.only.get(i)
-                ).damage.count
-                for i, (output, wanted, other) in enumerate(
-                    zip(outputs, expected, faulty, strict=True)
-                )
-                if wanted.value is not None
+    def _lost_within_tolerance(self, index: int, output: Output, wanted: Expected) -> None:
+        assert output.argument
+        before = tensor_of(output.argument.value)
+        offsets, got, right = self._sample(index, at_end=True)
+        held = self._passed[index].layout.aligned(before).at_flat(offsets)
+        is_due = ~Tolerance().accepts(held, right)
+        lost = is_due & (got == held)
+        if 2 * lost.sum() < is_due.sum():
+            self._outcome.covered.append(output.name)
+        elif output.name in self._size.covered and lost.sum() >= _NO_COINCIDENCE:
+            close = self._closely(index, output, wanted, _largest_error(got, right) / 2)
+            cause = find_cause(close, self._case.limits, self._origin(index, before))
+            first, *rest = close.report()
+            why = "this is within tolerance, but those elements still hold their old values"
+            self.fail(
+                [f"{output.name}: {first}", *rest, why], cause or "lost write", output.name, close
             )
 
-        return holds_if_misread(self._arguments.resolved, misread, is_accepted, _MOST_CELLS)
+    def _misread_within_tolerance(self, index: int, output: Output, wanted: Expected) -> None:
+        noise, error = sorted(
+            _largest_error(*self._sample(index, end)[1:]) for end in (False, True)
+        )
+        if error <= 2 * noise:
+            return
+        close = self._closely(index, output, wanted, error / 2 if noise else 0)
+        if close.damage.count < _NO_COINCIDENCE:
+            return
+        if cause := find_misreading(close, self._case.limits, self._origin(index)):
+            first, *rest = close.report()
+            why = "this is within tolerance, but it is just the result of misread inputs"
+            self.fail([f"{output.name}: {first}", *rest, why], cause, output.name, close)
+
+
+def _largest_error(got: Array, right: Array) -> float:
+    errors = Tolerance().errors(got, right)[0]
+    return float(errors[np.isfinite(errors)].max(initial=0))
 
 
 def complaint_of(answer: Any) -> str:

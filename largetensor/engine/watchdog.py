@@ -3,9 +3,11 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 
 from largetensor.engine.ambient import OUT_OF_TIME, RUN
-from largetensor.engine.protocol import Calling, Failure, Preparing, Resumed
+from largetensor.engine.footprints import boundary_reached
+from largetensor.engine.protocol import Buffer, Calling, Failure, Preparing, Resumed
 from largetensor.memory import core, room
 from largetensor.memory.budget import escaped
 from largetensor.memory.system import host
@@ -45,8 +47,8 @@ class Watchdog:
         self.damaged: SizeOutcome | None = None
         self.peak = self.peak_outside_pager = self.left_behind = 0
 
-    def attach(self, pid: int, status: core.Status) -> None:
-        self._pid, self._status = pid, status
+    def attach(self, pid: int, status: core.Status, limits: Sequence[int]) -> None:
+        self._pid, self._status, self._limits = pid, status, limits
         self._oom_kills = self._host.oom_kills()
         self._phase: Preparing | Calling | Resumed | None = None
         self._phase_start = self._family_time = self._gauge_time = time.monotonic()
@@ -73,7 +75,7 @@ class Watchdog:
 
     def enter(self, phase: Preparing | Calling | Resumed) -> None:
         self._phase, self._phase_start, self._next_look = phase, time.monotonic(), 0.0
-        self._paging_start = self._status.paging_ns
+        self._paging_start, self._status.lap_base = self._status.paging_ns, 0
         self._reached, self._reached_after = self._status.peak_touched_bytes, 0.0
         if isinstance(phase, Calling):
             self.call = phase.call or self.call
@@ -120,7 +122,8 @@ class Watchdog:
             pause = min((self._allowed - used) / _FASTEST_GROWTH, _LONGEST_PAUSE)
             self._next_look = time.monotonic() + pause
         if self._phase is not None and used > self._allowed:
-            return Failure(Verdict.NO_ROOM, self._overdrawn(used))
+            # A budget is the same everywhere, unlike a reservation.
+            return Failure(Verdict.NO_ROOM, self._overdrawn(used), on_any_machine=self._is_mocked)
         if used > _WORTH_STOPPING and (limit := self._running_short()):
             return Failure(
                 Verdict.NO_ROOM,
@@ -151,6 +154,26 @@ class Watchdog:
         grace = max(self._timeout, PATIENCE * self._reached_after)
         return seconds < min(self._reached_after + grace, self._longest_advance)
 
+    def endless_loop(self) -> Failure | None:
+        """Of a call that only pages. So does a walk down columns, but that reaches the last row."""
+        status, phase = self._status, self._phase
+        if not isinstance(phase, Calling) or not status.lap_base:
+            return None
+        known = (each for each in phase.buffers if each.address in (status.lap_base, None))
+        unknown = Buffer("a buffer", None, status.lap_size, 1)
+        buffer = next((each for each in known if each.size == status.lap_size), unknown)
+        where = boundary_reached(status.lap_reach, buffer.itemsize, self._limits)
+        stops_short = status.lap_reach < status.lap_size * 255 // 256
+        seconds = time.monotonic() - self._phase_start
+        if not where or not (stops_short or seconds > _OVERDUE * self._likely_seconds):
+            return None
+        return Failure(
+            Verdict.TIMEOUT,
+            f"the call was stopped after {seconds:.0f} s, in which it went over the first {where} "
+            f"of {buffer.name} again and again",
+            f"a loop that never ends: its offset wraps at {where}",
+        )
+
     def _overtime(self, seconds: float) -> Failure | None:
         if not isinstance(self._phase, Calling):
             limit = max(_LEAST_OWN_SECONDS, _PAGING_ALLOWANCE * self._timeout)
@@ -174,9 +197,10 @@ class Watchdog:
                 "a loop that never ends, unless the kernel needs a longer timeout",
             )
         if paging > _PAGING_ALLOWANCE * self._timeout:
-            return Failure(
+            return self.endless_loop() or Failure(
                 Verdict.NO_ROOM,
                 f"paging took {paging:.0f} s of the call's {seconds:.0f} s: this access pattern "
                 "needs the physical tier, or a longer timeout",
+                on_any_machine=True,
             )
         return None

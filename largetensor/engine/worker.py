@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import imported_backends
-from largetensor.backends.base import INTERPRETER, Refused, Unsupported
+from largetensor.backends.base import INTERPRETER, Refused, Unsupported, UnsupportedAnywhere
 from largetensor.engine import shipping, sizing
 from largetensor.engine.case import Case
 from largetensor.engine.gpu.trial import GpuTrial
@@ -27,7 +27,7 @@ from largetensor.memory import core, mocked
 from largetensor.memory.cuda.driver import DeviceFault, device_named, is_gpu
 from largetensor.memory.cuda.residents import Residence
 from largetensor.memory.system import host
-from largetensor.model.errors import NoRoom, UsageError, is_shortage
+from largetensor.model.errors import NoRoom, NoRoomAnywhere, UsageError, is_shortage
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import MIB
 
@@ -113,7 +113,7 @@ def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
     except Exception as error:
         if is_gpu(request.device) and _is_out_of_memory(error):
             return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")
-        return _failure_of(error)
+        return _failure_of(error, request.device)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
@@ -130,11 +130,15 @@ def _empty_pools(device: str) -> None:
         device_named(device).empty_pool()
 
 
-def _failure_of(error: Exception) -> Failure:
+def _failure_of(error: Exception, device: str | None) -> Failure:
     if isinstance(error, core.NoMockedMemory | MemoryError) or is_shortage(error):
-        return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")
-    if isinstance(error, core.Unavailable | Unsupported):
+        reason = str(error) or "the system refused an allocation"
+        return Failure(Verdict.NO_ROOM, reason, on_any_machine=isinstance(error, NoRoomAnywhere))
+    if isinstance(error, core.Unavailable):
         return Failure(Verdict.UNSUPPORTED, str(error))
+    if isinstance(error, Unsupported):
+        on_any_machine = device == INTERPRETER or isinstance(error, UnsupportedAnywhere)
+        return Failure(Verdict.UNSUPPORTED, str(error), on_any_machine=on_any_machine)
     if isinstance(error, Refused):
         return Failure(Verdict.REFUSED, str(error))
     if isinstance(error, DeviceFault):  # the large call's own is the trial's to report

@@ -1,6 +1,7 @@
 """Finds and loads the C core, and mirrors its structures."""
 
 import ctypes
+import enum
 import functools
 import os
 import sys
@@ -21,6 +22,12 @@ class NoMockedMemory(Unavailable):
     """The core cannot be built, loaded or started."""
 
 
+class StopReason(enum.IntEnum):
+    """See core.h."""
+
+    NONE, INCOMPRESSIBLE, THRASHING, SYSTEM = range(4)
+
+
 def _counters(names: str) -> list[tuple[str, type]]:
     return [(name, c_int64) for name in names.split()]
 
@@ -32,12 +39,18 @@ class Status(ctypes.Structure):
         "frame_bytes mapped_bytes huge_frames stored_bytes spilled_bytes mocked_bytes "
         "touched_bytes peak_touched_bytes faults paging_ns refused_bytes stop_reason stop_errno "
         "crash_access crash_address crash_base crash_size largest_allocation "
-        "peak_mocked_bytes inherited_bytes frame_limit"
+        "peak_mocked_bytes inherited_bytes frame_limit lap_base lap_size lap_reach"
     )
 
 
 class RegionInfo(ctypes.Structure):
     _fields_ = _counters("base size written filler overrun")
+
+
+class Footprint(ctypes.Structure):
+    """See api.c."""
+
+    _fields_ = _counters("unvisited_start unvisited_stop written_reach")
 
 
 class Stretch(ctypes.Structure):
@@ -59,6 +72,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "lt_allocate": (c_void_p, [c_int64, c_void_p]),
     "lt_free": (None, [c_void_p]),
     "lt_describe": (c_bool, [c_void_p, POINTER(RegionInfo)]),
+    "lt_footprint": (c_bool, [c_void_p, POINTER(Footprint)]),
     "lt_read": (c_bool, [c_void_p, c_int64, c_int64, c_int64, c_void_p]),
     "lt_stretch": (c_bool, [c_void_p, c_int64, POINTER(Stretch)]),
 }

@@ -16,7 +16,7 @@ from largetensor.memory.budget import DEFAULT_BUDGET, pager_share, parse_budget
 from largetensor.memory.budget import LARGE_ALLOCATION as LARGE_ALLOCATION
 from largetensor.memory.spill import spill_folder, spill_limit
 from largetensor.model.dtypes import Array
-from largetensor.model.errors import NoRoom
+from largetensor.model.errors import NoRoom, NoRoomAnywhere
 from largetensor.model.quantities import MIB, format_bytes
 from largetensor.model.runs import Nested, Run, fill, runs
 from largetensor.model.sources import POISON
@@ -192,7 +192,7 @@ class _Region:
 def place(tensor: Tensor, poison: int = POISON) -> Array:
     """A contiguous array of the tensor's values, between guard ranges."""
     if tensor.nbytes > LARGEST_TENSOR:
-        raise NoRoom(
+        raise NoRoomAnywhere(
             f"shape {tensor.shape} takes {format_bytes(tensor.nbytes)}, and the largest tensor on "
             f"mocked memory is {format_bytes(LARGEST_TENSOR)}"
         )
@@ -214,6 +214,12 @@ def describe(address: int) -> core.RegionInfo | None:
     """The region at an address, or None for ordinary memory."""
     info = core.RegionInfo()
     return info if _started and core.library().lt_describe(address, info) else None
+
+
+def footprint(address: int) -> core.Footprint | None:
+    """What has been reached of the region at an address, or None for ordinary memory."""
+    found = core.Footprint()
+    return found if _started and core.library().lt_footprint(address, found) else None
 
 
 def peek(view: Array) -> Array:

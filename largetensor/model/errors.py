@@ -15,6 +15,10 @@ class NoRoom(MemoryError):
     """The machine, or the budget, cannot hold what was asked for."""
 
 
+class NoRoomAnywhere(NoRoom):
+    """It is past a limit of largetensor's own, so the call itself must change."""
+
+
 def is_shortage(error: BaseException | None) -> bool:
     """Whether the machine ran out of descriptors, processes, mappings or disk."""
     return isinstance(error, OSError) and error.errno in _SHORTAGES

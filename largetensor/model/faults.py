@@ -4,10 +4,14 @@ Putting these through a case's expectation shows whether the case can see a faul
 fault explains the output that a kernel gave.
 """
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
+from largetensor.model.parts import Parts, blended
 from largetensor.model.tensor import Tensor, TooCostly, ravel, unravel
 
 FLOAT32_INTEGERS = 2**24
@@ -63,3 +67,45 @@ def read_through_float32(tensor: Tensor) -> Tensor:
         return tensor.at_flat(np.minimum(offset, tensor.size - 1))
 
     return Tensor([Axis(length) for length in tensor.shape], tensor.dtype, function)
+
+
+def _from_earlier(tensor: Tensor, modulus: int) -> Tensor:
+    """Much like `wrapped`, in the late part, but only one axis gains classes."""
+    d = Parts(tensor.shape).axis
+    axis = tensor.axes[d]
+    shift = modulus // math.prod(tensor.shape[d + 1 :]) % axis.length
+    shift += shift % axis.period == 0  # a true wrap never keeps the phase
+    origin = np.zeros(1, np.int64)
+
+    def function(*coords: Array) -> Array:
+        return tensor.at(*[origin] * d, (coords[d] - shift) % axis.length, *coords[d + 1 :])
+
+    marks, cuts = ((each + shift) % axis.length for each in (axis.marks, np.append(axis.cuts, 0)))
+    start = Parts(tensor.shape).late_start
+    cuts = np.append(cuts[cuts > start], start)
+    moved = Axis(axis.length, axis.period, marks[marks >= start], cuts, axis.ramps)
+    return Tensor([*tensor.axes[:d], moved, *tensor.axes[d + 1 :]], tensor.dtype, function)
+
+
+def _in_main_loop(parts: Parts, coords: Sequence[Array]) -> Array:
+    return parts.is_late(coords) & ~parts.is_end(coords)
+
+
+def _in_remainder(parts: Parts, coords: Sequence[Array]) -> Array:
+    return parts.is_late(coords) & parts.is_end(coords)
+
+
+def main_loop_wraps(tensor: Tensor, modulus: int) -> Tensor:
+    return blended(tensor, _from_earlier(tensor, modulus), _in_main_loop)
+
+
+def remainder_wraps(tensor: Tensor, modulus: int) -> Tensor:
+    return blended(tensor, _from_earlier(tensor, modulus), _in_remainder)
+
+
+def main_loop_reads(tensor: Tensor, value: Array) -> Tensor:
+    return blended(tensor, Tensor.constant(tensor.shape, value), _in_main_loop)
+
+
+def main_loop_stops(tensor: Tensor, modulus: int) -> Tensor:
+    return main_loop_reads(tensor, np.zeros((), tensor.dtype))

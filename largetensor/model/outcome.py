@@ -6,7 +6,7 @@ import enum
 import unittest
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 # How a cause lists its candidates, when the evidence fits several.
 ONE_OF, OR = "one of: ", "; or "
@@ -41,6 +41,14 @@ class Verdict(str, enum.Enum):
         return self.is_size_bug or self is Verdict.ERROR or (strict and lacks_result)
 
 
+class Change(NamedTuple):
+    """One change to the values of a case's inputs. Results files keep it, for scripts."""
+
+    how: str
+    value: str = ""
+    source: int | None = None  # among the patterned tensors along N; None for all of them
+
+
 @dataclass
 class SizeOutcome:
     """One run of the kernel. Ranges are [start, stop) flat offsets into the damaged tensor."""
@@ -69,6 +77,10 @@ class SizeOutcome:
     allocated_bytes: int = 0  # the part of that which the call allocated, temporaries included
     programs: int = 0  # in the grids that Triton's interpreter was given
     programs_run: int = 0
+    changes: list[Change] = field(default_factory=list)  # to the inputs, so that faults show
+    covered: list[str] = field(default_factory=list)  # the tensors read or written throughout
+    is_threaded: bool = False  # whether other threads did much of the call's work
+    on_any_machine: bool = False  # it has no verdict for the call's sake, and not this machine's
 
 
 @dataclass
@@ -81,6 +93,7 @@ class Outcome:
     seconds: float = 0.0
     boundaries: list[int] = field(default_factory=list)  # the inputs' marks depend on them
     queued_seconds: float = 0.0  # the part of `seconds` in which it waited for room
+    on_any_machine: bool = False  # as for a size
 
     @property
     def peak_bytes(self) -> int:

@@ -17,7 +17,9 @@ import numpy as np
 
 from largetensor.model.dtypes import Array
 
-PATTERN_VERSION = 1
+# From 2, a size may change the values, and says how. Without changes they are those of 1.
+PATTERN_VERSION = 2
+PATTERN_VERSIONS = (1, PATTERN_VERSION)  # whose inputs can be built again
 LEVELS = 4  # the body and three bands
 PLAIN, LAST, BEFORE_LAST = range(3)
 
@@ -31,7 +33,7 @@ class Palette(NamedTuple):
 
 def generator(seed: int, purpose: str) -> random.Random:
     """Only its `random()` is used, since Python keeps that sequence the same in every version."""
-    return random.Random(f"largetensor {PATTERN_VERSION} {purpose} {seed}")
+    return random.Random(f"largetensor 1 {purpose} {seed}")
 
 
 def shuffled(values: Iterable[_T], rng: random.Random) -> list[_T]:

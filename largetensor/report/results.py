@@ -89,7 +89,9 @@ def fails(result: Result, strict: bool = False) -> bool:
     if result["verdict"] == "passed":
         return bool(result["diagnosis"])
     failures = _STRICT_FAILURES if strict or result.get("strict") else _FAILURES
-    return result["verdict"] in failures and not (result["known"] or result.get("flaky"))
+    # A library may lack an operator of the catalog, but a strict check of one's own must be made.
+    is_failure = result["verdict"] in failures or bool(result.get("strict") and "test" in result)
+    return is_failure and not (result["known"] or result.get("flaky"))
 
 
 def state_of(result: Result) -> str:

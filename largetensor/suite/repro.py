@@ -11,8 +11,8 @@ from typing import Any
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.reproducer import script_for
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.outcome import SizeOutcome, Verdict
-from largetensor.model.palette import PATTERN_VERSION
+from largetensor.model.outcome import Change, SizeOutcome, Verdict
+from largetensor.model.palette import PATTERN_VERSION, PATTERN_VERSIONS
 from largetensor.report.files import require_writable
 from largetensor.report.reading import read_results, results_file
 from largetensor.report.results import Result
@@ -32,6 +32,7 @@ def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any
     sizes = [SizeOutcome(**{k: v for k, v in s.items() if k in fields}) for s in result["sizes"]]
     for size in sizes:
         size.verdict = Verdict(size.verdict)
+        size.changes = [Change(*each) for each in size.changes]
     recorded = {name: result[name] for name in ("backend", "device", "seed")}
     boundaries = ",".join(map(str, result["boundaries"]))
     selection = Selection({**options, **recorded, "op": [result["id"]], "boundaries": boundaries})
@@ -42,7 +43,7 @@ def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any
 
 def _from_content(content: Any, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
     environment, results = content["environment"], content["results"]
-    if environment["pattern_version"] != PATTERN_VERSION:
+    if environment["pattern_version"] not in PATTERN_VERSIONS:
         raise UsageError(
             f"its inputs have pattern version {environment['pattern_version']!r}, and this version "
             f"builds {PATTERN_VERSION}. Run the case again"

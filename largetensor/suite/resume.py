@@ -10,6 +10,7 @@ import pytest
 
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Verdict
+from largetensor.model.palette import PATTERN_VERSIONS
 from largetensor.report.files import is_stream
 from largetensor.report.reading import read_results
 from largetensor.report.results import Key, key_of
@@ -41,11 +42,12 @@ def run_settings(session: Session) -> dict[str, Any]:
 
 
 def _terms(environment: Mapping[str, Any]) -> dict[str, Any]:
+    pattern = environment["pattern_version"]
     return {
         **environment["settings"],
         **{f"the version of {name}": v for name, v in environment["libraries"].items()},
         "the version of largetensor": environment["largetensor"],
-        "the pattern version": environment["pattern_version"],
+        "the pattern version": None if pattern in PATTERN_VERSIONS else pattern,
         "the mode": "portable" if environment.get("portable") else None,
         "seed": environment["seed"],
     }

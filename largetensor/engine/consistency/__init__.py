@@ -5,7 +5,7 @@ from typing import Any
 
 from largetensor.engine import stages
 from largetensor.engine.ambient import RUN
-from largetensor.engine.check import case_of, passed_or_raised
+from largetensor.engine.check import case_of, is_strict, passed_or_raised
 from largetensor.engine.consistency.large import run_large
 from largetensor.engine.consistency.lineup import Entrant, lined_up
 from largetensor.engine.consistency.saved import Path
@@ -44,7 +44,7 @@ def check_consistency(
     against: Path | None = None,
     backend: str = "numpy",
     device: str | None = None,
-    strict: bool = False,
+    strict: bool | None = None,
     **options: Any,
 ) -> Outcome:
     """Runs each variant of an operator on the same inputs, and compares it with the most precise.
@@ -97,5 +97,7 @@ def check_consistency(
         outcome = small.run(entrants, save, against)
     is_lone = entrants[0].precision is not None and not has_file
     outcome = stages.noted(outcome, notes if is_lone else [])
-    RUN.on_check(case, outcome, strict, lambda: without_script(case, outcome, _NO_SCRIPT))
+    RUN.on_check(
+        case, outcome, is_strict(outcome, strict), lambda: without_script(case, outcome, _NO_SCRIPT)
+    )
     return passed_or_raised(outcome, strict)

@@ -12,7 +12,7 @@ import numpy as np
 
 from largetensor.model.dtypes import Array, DType, as_bits, parse_dtype
 from largetensor.model.errors import UsageError
-from largetensor.model.palette import PATTERN_VERSION
+from largetensor.model.palette import PATTERN_VERSION, PATTERN_VERSIONS
 
 FORMAT = 1
 _KIND = "largetensor consistency result"
@@ -65,11 +65,11 @@ def _read(archive: zipfile.ZipFile, path: Path, inputs: str) -> Result:
     header = json.loads(archive.read("header.json"))
     if header["kind"] != _KIND:
         raise KeyError("kind")
-    for key, own in (("format", FORMAT), ("pattern_version", PATTERN_VERSION)):
-        if header[key] != own:
+    for key, readable in (("format", (FORMAT,)), ("pattern_version", PATTERN_VERSIONS)):
+        if header[key] not in readable:
             raise UsageError(
                 f"{path} has {key.replace('_', ' ')} {header[key]}, but this largetensor has "
-                f"{own}. Save it again with save="
+                f"{readable[-1]}. Save it again with save="
             )
     if header["inputs"] != inputs:
         raise UsageError(f"{path} was saved for other inputs or another seed. Save it again")

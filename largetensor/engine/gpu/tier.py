@@ -4,7 +4,7 @@ import functools
 
 from largetensor.engine.job import LONGEST_SECONDS, Job
 from largetensor.engine.protocol import Failure, Size
-from largetensor.engine.sizing import Plan
+from largetensor.engine.sizing import CONTROL, Plan
 from largetensor.engine.tiers import Progress, footprint, skipped
 from largetensor.memory.reservations import Gate
 from largetensor.model.errors import NoRoom
@@ -35,14 +35,14 @@ class GpuTier:
             return None
         (size,) = self._plan.probes
         outcome = self._reserved_run(size, 0)
-        if _seconds_at(self._plan.large[-1], outcome) > LONGEST_SECONDS:  # it may have compiled
+        if _seconds_at(self._plan.largest, outcome) > LONGEST_SECONDS:  # it may have compiled
             outcome = self._reserved_run(size, 0)
         self._job.take_pace(size, outcome)
         return outcome
 
     def _forecast(self, size: Size) -> int:
         """Of what the call allocates, if that grows as its tensors do."""
-        if size == self._plan.control or self._probed is None:
+        if size.label == CONTROL or self._probed is None:
             return 0
         return self._probed.allocated_bytes * footprint(size) // footprint(self._plan.probes[0])
 
@@ -57,13 +57,14 @@ class GpuTier:
         outcome = self._job.run(size, self._settings.tier, on_host)
         request = outcome.largest_allocation
         is_absurd = request > max(_BEYOND_ANY_GPU, _ABSURD_SHARE * size.tensor_bytes)
-        if not is_absurd or size.is_probe or size == self._plan.control:
+        if not is_absurd or size.is_probe or size.label == CONTROL:
             return outcome
         if self._outgrows_its_tensors(request, forecast):
             outcome.diagnosis += (
                 "\na buffer inside the kernel grows faster than its tensors. Pass n=[...] with "
                 "the sizes that it is meant for"
             )
+            outcome.on_any_machine = True
         else:
             outcome.verdict = Verdict.REFUSED
             outcome.cause = f"absurd allocation of {format_bytes(request)}: no GPU has that much"
@@ -97,11 +98,11 @@ class GpuTier:
 
     def run(self, size: Size) -> SizeOutcome:
         forecast = self._forecast(size)
-        if self._job.case.is_paced and size != self._plan.control and self._probed:
+        if self._job.case.is_paced and size.label != CONTROL and self._probed:
             seconds = _seconds_at(size, self._probed)
             if seconds > LONGEST_SECONDS:  # it would hold the card, and be blamed for a hang
                 reason = f"the call would take about {seconds / 3600:.1f} hours on this GPU"
                 return skipped(size, NoRoom(f"{reason}. Give it a --timeout to run it"))
-        if size != self._plan.control and not self._job.is_warm:
+        if size.label != CONTROL and not self._job.is_warm:
             self._reserved_run(self._plan.control, 0)  # a fresh worker warms up without the card
         return self._reserved_run(size, forecast)

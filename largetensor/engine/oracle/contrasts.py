@@ -4,25 +4,21 @@ A merged check passes each boundary by a quarter. So its last fifth lies past it
 from two fifths on it is past the boundary below. These are the head, the middle and the tail.
 """
 
-import dataclasses
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.geometry import MEASURED_AT, cut_at
-from largetensor.model import sources
+from largetensor.engine.values.sources import patterned_along_n, with_sources
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_inexact, widest
-from largetensor.model.laws import move
-from largetensor.model.nesting import leaves, replaced
 from largetensor.model.quantities import format_count
 from largetensor.model.symbols import N, Size
 from largetensor.model.tensor import Tensor
-from largetensor.model.virtual import Source, Step, Virtual, with_n
+from largetensor.model.virtual import Source, Step, Virtual
 
 ROWS_IN_A_ZONE = 3  # an odd prime, like any period
 _MIDDLE_OCTAVES = 2  # below the tail, which must still carry most of the result
@@ -76,60 +72,18 @@ def _rearranged(tensor: Tensor, d: int, width: int, orders: Mapping[int, Order],
     return Tensor([*tensor.axes[:d], axis, *tensor.axes[d + 1 :]], tensor.dtype, function)
 
 
-def _keeps_values(step: Step) -> bool:
-    """A view or a cast. Any other step is the user's way to state a domain."""
-    last = step.arguments[-1]
-    return step.law in (move.index, move.transpose) or (
-        isinstance(last, np.dtype) and is_inexact(last)
-    )
-
-
-class _Origin(NamedTuple):
-    source: Source
-    is_free: bool  # nothing says what values it may have
-
-    @property
-    def size(self) -> int:
-        return math.prod(with_n(self.source.shape, MEASURED_AT))
-
-
-def _origins(value: Any, is_free: bool, found: dict[int, _Origin]) -> dict[int, _Origin]:
-    """The patterned tensors along N that the value is made from, by their identity."""
-    for leaf in (each for each in leaves(value) if isinstance(each, Virtual) and each.pending):
-        if isinstance(recipe := leaf.recipe, Step):
-            _origins((recipe.arguments, recipe.options), is_free and _keeps_values(recipe), found)
-        elif isinstance(recipe, Source) and recipe.make is sources.patterned:
-            is_default = recipe.arguments[0] is None and is_inexact(recipe.dtype)
-            was_free = id(leaf) not in found or found[id(leaf)].is_free
-            if any(isinstance(length, Size) for length in recipe.shape):
-                found[id(leaf)] = _Origin(recipe, is_free and is_default and was_free)
-    return found
-
-
 def _scalable(case: Case) -> set[int]:
-    found = _origins((case.inputs, case.kwargs), True, {})
+    found = patterned_along_n(case)
     largest = max((each.size for each in found.values()), default=0)
-    return {key for key, each in found.items() if each.is_free and 4 * each.size >= largest}
+    return {
+        key
+        for key, each in found.items()
+        if each.is_free and is_inexact(each.source.dtype) and 4 * each.size >= largest
+    }
 
 
 def can_scale(case: Case) -> bool:
     return bool(_scalable(case))
-
-
-def _with_sources(case: Case, change: Callable[[Virtual], Virtual]) -> Case:
-    """Views stay views, and what shared a buffer still does."""
-    made: dict[int, Virtual] = {}
-
-    def rebuilt(leaf: Any) -> Any:
-        if not (isinstance(leaf, Virtual) and leaf.pending):
-            return leaf
-        if id(leaf) not in made:
-            is_step = isinstance(leaf.recipe, Step)
-            made[id(leaf)] = Virtual(replaced(leaf.recipe, rebuilt)) if is_step else change(leaf)
-        return made[id(leaf)]
-
-    inputs, kwargs = replaced((case.inputs, case.kwargs), rebuilt)
-    return dataclasses.replace(case, inputs=inputs, kwargs=kwargs)
 
 
 class Contrast(NamedTuple):
@@ -140,7 +94,7 @@ class Contrast(NamedTuple):
     unit_rows: int = 1
 
     def applied(self, case: Case) -> Case:
-        origins, scalable = _origins((case.inputs, case.kwargs), True, {}), _scalable(case)
+        origins, scalable = patterned_along_n(case), _scalable(case)
 
         def change(leaf: Virtual) -> Virtual:
             key = id(leaf)
@@ -150,7 +104,7 @@ class Contrast(NamedTuple):
                 leaf = Virtual(Step(_scaled, (leaf, self.octaves, case.limits), {}))
             return leaf
 
-        return _with_sources(case, change) if self.octaves or self.orders else case
+        return with_sources(case, change) if self.octaves or self.orders else case
 
     def _along(self, source: Source) -> tuple[int, int] | None:
         """The one axis that follows N, and its elements in a unit."""

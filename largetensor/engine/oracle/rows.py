@@ -12,7 +12,7 @@ import numpy as np
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case
 from largetensor.engine.comparison import holds_only
-from largetensor.engine.expectation import Expectation, Expected, Sample, unused_poison
+from largetensor.engine.expectation import Expectation, Expected, Glimpse, Sample, unused_poison
 from largetensor.engine.oracle.assembly import Assembly
 from largetensor.engine.oracle.combining import Share, merged
 from largetensor.engine.oracle.forms import OutputForm, output_forms
@@ -23,6 +23,7 @@ from largetensor.memory import mocked, physical
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, is_numeric
 from largetensor.model.errors import UsageError
+from largetensor.model.parts import Parts
 from largetensor.model.quantities import MIB
 from largetensor.model.sources import POISON, Shape, poisoned
 from largetensor.model.tensor import Tensor, afford
@@ -190,6 +191,35 @@ class RowOracle(Expectation):
             local = [each[places] for each in coordinates]
             local[growth.axis] -= (homes[places] - window.first + window.start) * width
             yield Sample(places, values[tuple(local)])
+
+    def _telling_units(self, resolved: Resolved, units: Units) -> list[int]:
+        """The last, one in the late part, and those to which extremes are moved."""
+        found = {units.count - 1, units.count - 1 - units.count // 256}
+        for growth, (_, each) in zip(self._slices.growths, virtuals_of(resolved), strict=True):
+            if growth and (inner := Parts(each.shape).inner.get(growth.axis)):
+                found.add(min(inner // units.width(growth), units.count - 1))
+        return sorted(found)
+
+    def glimpses(self, resolved: Resolved, n: int) -> list[Glimpse]:
+        merges, (units, classes) = self.merges, self.classes(resolved, n)
+        shares = self.shares(resolved, units, classes) if any(merges) else []
+        wanted = [] if all(merges) else self._telling_units(resolved, units)
+        windows = units.windows(wanted, self._window_size(units, classes))
+        runs = [self._run(resolved, units, each.start, each.stop) for each in windows]
+
+        def glimpse(output: int, form: OutputForm) -> Glimpse:
+            if how := merges[output]:
+                return Glimpse(merged(how, output, shares, n))
+            if not form.growth:  # it is the same for every slice
+                return Glimpse(Expected(None))
+            parts = [results[output] for results in runs]
+            values = np.concatenate([each.values for each in parts], form.growth.axis)
+            befores = [each.before for each in parts if each.before is not None]
+            before = np.concatenate(befores, form.growth.axis) if befores else None
+            tolerance = slice_tolerance(Tensor.from_array(values))
+            return Glimpse(Expected(values, tolerance), False, before)
+
+        return [glimpse(i, form) for i, form in enumerate(self.forms)]
 
     def _window_size(self, units: Units, classes: Axis) -> int:
         """At the control size too, a slice must be only a part of the whole. A batch of one is

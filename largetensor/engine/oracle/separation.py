@@ -28,7 +28,9 @@ def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outc
         reason = choice.diagnosis.partition("\n")[0]
         outcome = stages.noted(run(case), [f"{_UNPROVEN}: no inputs could be chosen ({reason})"])
     elif (changed := choice.contrast.applied(case)) is case:
-        outcome = stages.noted(run(case), choice.notes)
+        outcome = run(case)
+        if not any(size.changes for size in outcome.sizes):  # or those have shown what hid
+            stages.noted(outcome, choice.notes)
     elif (outcome := run(changed)).verdict is Verdict.ERROR:
         # The kernel owes nothing to values that its author did not ask for.
         note = (

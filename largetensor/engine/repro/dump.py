@@ -49,6 +49,7 @@ def _recipe(case: Case, failure: SizeOutcome) -> dict[str, Any]:
         "n": failure.n,
         "seed": case.settings.seed,
         "pattern_version": PATTERN_VERSION,
+        "changes": [each._asdict() for each in failure.changes],
         "boundaries": case.limits,
         "inputs": [
             {"name": name, "shape": value.shape, "dtype": value.dtype.name}

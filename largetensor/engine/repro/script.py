@@ -15,6 +15,7 @@ from largetensor.engine.case import Case
 from largetensor.engine.gradients.calls import Backward
 from largetensor.engine.repro.arrays import NotPortable, number
 from largetensor.engine.repro.namespace import Namespace
+from largetensor.engine.values.changes import with_changes
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, DType, parse_dtype
 from largetensor.model.nesting import leaves
 from largetensor.model.outcome import SizeOutcome, Verdict
@@ -213,7 +214,7 @@ def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> s
         if gpu.creating_on_device and isinstance(fn, OperatorCall):
             names.assignments.append(gpu.creating_on_device)
     names.define_call(fn)
-    resolved = case.resolved(failure.n).arguments
+    resolved = with_changes(case, failure.changes).resolved(failure.n).arguments
     statements = "\n".join([*_main(names, case, failure, resolved), 'print("correct")'])
     need = _need(case, failure, resolved, names.array_sizes)
     is_complete = failure.verdict is Verdict.WRONG and failure.need_bytes

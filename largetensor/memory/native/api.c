@@ -128,6 +128,24 @@ EXPORT bool lt_describe(const void *address, RegionInfo *info) {
     return true;
 }
 
+/* What the program has reached of a region, in bytes from its start, to the nearest chunk. */
+typedef struct {
+    int64_t unvisited_start, unvisited_stop; /* the longest stretch that it never came to */
+    int64_t written_reach;
+} Footprint;
+
+EXPORT bool lt_footprint(const void *address, Footprint *footprint) {
+    Region *region = region_at(address);
+    if (!region) return false;
+    sigset_t saved;
+    core_lock(&saved);
+    Footprint found = {.written_reach = min64(region->written_reach, region->size)};
+    region_unvisited(region, &found.unvisited_start, &found.unvisited_stop);
+    core_unlock(&saved);
+    *footprint = found;
+    return true;
+}
+
 static Region *region_holding(const uint8_t *address, int64_t size) {
     Region *region = region_at(address);
     bool inside =

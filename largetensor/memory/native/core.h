@@ -44,6 +44,8 @@ typedef struct {
     int64_t peak_mocked_bytes;
     int64_t inherited_bytes; /* mocked before the fork that made this process */
     int64_t frame_limit;     /* set by a supervisor whose processes share a budget; 0 for none */
+    /* The region that last had enough faults to be passed over twice, and the farthest of them. */
+    int64_t lap_base, lap_size, lap_reach;
 } Status;
 
 /* The allocator's hooks read the atomic ones without the lock. */

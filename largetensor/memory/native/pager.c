@@ -247,6 +247,8 @@ static void make_dirty(Frame *frame) {
     forget_content(frame);
     frame->region->window_writes++;
     frame->region->written = true;
+    frame->region->written_reach =
+        max64(frame->region->written_reach, frame->offset + length_of(frame));
     region_touch(frame->region, frame->offset, 1);
 }
 

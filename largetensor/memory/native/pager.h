@@ -28,7 +28,7 @@ bool streams_serve(Region *region, int64_t fault, Access access);
 void streams_note_miss(Region *region, int64_t lag);
 
 /* Hears of each fault. These two need only the books. */
-void progress_note_fault(Region *region, int64_t arrived_ns);
+void progress_note_fault(Region *region, int64_t offset, int64_t arrived_ns);
 bool progress_is_due(void);
 /* When due: changes chunk sizes to suit, and stops a process that only pages. */
 void progress_review(void);

@@ -8,6 +8,7 @@
 /* No program reads a huge chunk this fast, so with less time between faults it skips most of it. */
 #define LEAST_WORK_NS 10000
 #define PATIENCE_PASSES 8
+#define PASSES_PER_LAP 2
 #define REUSES_PER_FAULT 64
 #define MOST_POOR_WINDOWS 3
 #define THREAD_SLOTS 251
@@ -93,7 +94,19 @@ void progress_review(void) {
         each->window_faults = each->window_writes = each->window_renderings = 0;
 }
 
-void progress_note_fault(Region *region, int64_t arrived_ns) {
+/* A loop whose counter wraps goes round and round the part of a region that it can reach. */
+static void note_lap(Region *region, int64_t offset) {
+    region->lap_reach = max64(region->lap_reach, offset);
+    if (++region->lap_faults <= PASSES_PER_LAP * (region->length / region->chunk + 1)) return;
+    status->lap_base = (int64_t)(uintptr_t)region->base;
+    status->lap_size = region->size;
+    status->lap_reach = region->lap_reach;
+    region->lap_faults = region->lap_reach = 0;
+}
+
+void progress_note_fault(Region *region, int64_t offset, int64_t arrived_ns) {
+    region_visit(region, offset);
+    note_lap(region, offset);
     int64_t *resumed = &resumed_ns[(uintptr_t)pthread_self() % THREAD_SLOTS];
     int64_t gap = arrived_ns - *resumed;
     if (gap > 0) bare_fault_ns = min64(bare_fault_ns, gap);

@@ -52,6 +52,7 @@ Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignme
     region->initial = view_retain(initial);
     region->leaves = store_allocate(directory_size(region));
     region->touched = store_allocate(bitmap_size(region));
+    region->visited = store_allocate(bitmap_size(region));
     if ((region->next = regions)) regions->previous = region;
     regions = region;
     set_owner(region, region);
@@ -90,6 +91,7 @@ void region_destroy(Region *region) {
     status->mocked_bytes -= region->size;
     status->touched_bytes -= region->touched_bytes;
     store_free(region->touched, bitmap_size(region));
+    store_free(region->visited, bitmap_size(region));
     store_free(region, sizeof *region);
 }
 
@@ -184,6 +186,22 @@ void region_rechunk(Region *region, int64_t chunk) {
         offset = end;
     }
     free_table(&old);
+}
+
+void region_visit(Region *region, int64_t offset) {
+    int64_t page = offset / HUGE_CHUNK;
+    region->visited[page / 8] |= (uint8_t)(1 << page % 8);
+}
+
+void region_unvisited(const Region *region, int64_t *start, int64_t *stop) {
+    *start = *stop = 0;
+    for (int64_t page = 0, from = 0; page * HUGE_CHUNK < region->size; page++) {
+        int64_t end = min64((page + 1) * HUGE_CHUNK, region->size);
+        if (region->visited[page / 8] >> page % 8 & 1) from = end;
+        if (end - from <= *stop - *start) continue;
+        *start = from;
+        *stop = end;
+    }
 }
 
 void region_touch(Region *region, int64_t offset, int64_t size) {

@@ -27,6 +27,9 @@ typedef struct Region {
     View **leaves;
     uint8_t *touched; /* a bit for each huge page that physical memory would have backed */
     int64_t touched_bytes;
+    uint8_t *visited;      /* a bit for each huge page that the program has faulted on */
+    int64_t written_reach; /* the end of the last chunk that it has written */
+    int64_t lap_faults, lap_reach;
     bool written;
     bool is_mapping;    /* made by mmap, so it is no block of malloc's */
     struct Span *spans; /* null while all pages are writable */
@@ -79,6 +82,9 @@ Form *region_slice(const Region *region, int64_t offset, int64_t size);
 void region_rechunk(Region *region, int64_t chunk);
 int64_t region_table_cost(const Region *region, int64_t chunk);
 
+void region_visit(Region *region, int64_t offset);
+/* The longest stretch of huge pages that were never visited. */
+void region_unvisited(const Region *region, int64_t *start, int64_t *stop);
 void region_touch(Region *region, int64_t offset, int64_t size);
 /* Moves the record of touched pages, as remapping a physical allocation would move the pages. */
 void region_move_touched(Region *from, Region *to);

@@ -33,8 +33,8 @@ static void begin_work(void) {
     if (handlers_at_work++ == 0) counted_until = now_ns();
 }
 
-static void note_served(Region *region, int64_t arrived) {
-    progress_note_fault(region, arrived);
+static void note_served(Region *region, const uint8_t *address, int64_t arrived) {
+    progress_note_fault(region, address - region->base, arrived);
     status->faults++;
     int64_t now = now_ns();
     status->paging_ns += now - counted_until;
@@ -47,7 +47,7 @@ static bool serve_beside_others(uint8_t *address, Access access, int64_t arrived
     Region *region = region_at(address);
     bool served =
         region && !progress_is_due() && streams_serve(region, address - region->base, access);
-    if (served) note_served(region, arrived);
+    if (served) note_served(region, address, arrived);
     handlers_at_work--;
     core_unshare_lock();
     return served;
@@ -70,7 +70,7 @@ static bool serve_alone(uint8_t *address, Access access, int64_t arrived) {
     bool served = serve_after_review(region, address, access) ||
                   (region && pager_serve(region, address - region->base, access));
     if (served) {
-        note_served(region, arrived);
+        note_served(region, address, arrived);
     } else {
         status->crash_access = 1 + access;
         status->crash_address = (int64_t)(uintptr_t)address;

@@ -1,0 +1,162 @@
+"""Runs the large sizes of a case whose control size has passed."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+
+from largetensor.engine.case import Case
+from largetensor.engine.expectation import Expectation
+from largetensor.engine.job import Job
+from largetensor.engine.protocol import Failure, Kind, Size
+from largetensor.engine.sizing import Plan, Sizer
+from largetensor.engine.values.changes import described
+from largetensor.engine.values.choice import INWARD, Changes, Choice, choose
+from largetensor.engine.values.schedule import values_for
+from largetensor.model.outcome import Change, SizeOutcome, Verdict
+
+_MOST_CHOICES = 3
+_MANY_CHUNKS = 2**25  # elements
+_UNPROVEN = "a wrap or a lost tail may hide in the result"
+
+
+def _for_threads(size: Size, case: Case, expectation: Expectation) -> Size:
+    return Sizer(case, expectation).for_threads(size)
+
+
+def _aligned_control(control: Size, case: Case, expectation: Expectation) -> Size:
+    return Sizer(case, expectation).aligned_control(control)
+
+
+def _of_many_chunks(control: Size, case: Case, expectation: Expectation) -> Size:
+    return next(Sizer(case, expectation).around(_MANY_CHUNKS, control.n))
+
+
+def _ends_its_boundary(outcome: SizeOutcome) -> bool:
+    """Its other sizes would only say the same, and a hang would be waited out again."""
+    return outcome.verdict.fails() or outcome.on_any_machine
+
+
+class LargeRuns:
+    def __init__(
+        self, job: Job, plan: Plan, control: SizeOutcome, run: Callable[[Size], SizeOutcome]
+    ) -> None:
+        self._job, self._plan, self._control, self._run = job, plan, control, run
+        self._outcomes: list[SizeOutcome] = []
+        self._choice = self._chosen_values()
+        self._covered = self._covered_when_small()
+
+    @property
+    def note(self) -> str:
+        return self._choice.note
+
+    def _passes_when_small(self, changes: Changes) -> bool:
+        return self._run(self._plan.control._replace(changes=changes)).verdict is Verdict.PASSED
+
+    def _chosen_values(self) -> Choice:
+        """The kernel owes nothing to values that its author did not ask for, so they are tried."""
+        sizes, barred = (self._plan.control.n, self._plan.largest.n), set[Change]()
+        for _ in range(_MOST_CHOICES):
+            choice = self._job.ask(functools.partial(choose, sizes, self._control.dtypes, barred))
+            if isinstance(choice, Failure):
+                reason = choice.diagnosis.partition("\n")[0]
+                return Choice(note=f"{_UNPROVEN}: no inputs could be chosen ({reason})")
+            runs = [*choice.sets, *((*s, INWARD) for s in choice.sets if choice.moves_extremes)]
+            # From the first change on, so that the one at fault is found.
+            steps = dict.fromkeys(run[:i] for run in runs for i in range(1, len(run) + 1))
+            refused = next((each for each in steps if not self._passes_when_small(each)), None)
+            if refused is None:
+                return choice
+            barred.add(refused[-1])
+        return Choice(
+            note=f"{_UNPROVEN}: to show one, {described(refused or ())}, but the kernel fails on "
+            "those even when small. Give it values of its domain that make its result vary"
+        )
+
+    def _covered_when_small(self) -> list[str]:
+        """The control size fits in one chunk, where any access at all looks like a full pass."""
+        covered, choice = self._control.covered, self._choice
+        is_telling = self._job.case.settings.is_paged and (
+            self._plan.largest.elements > 8 * _MANY_CHUNKS
+        )
+        if not (covered and is_telling and (choice.may_hide_faults or choice.moves_extremes)):
+            return covered
+        size = self._job.ask(functools.partial(_of_many_chunks, self._plan.control))
+        if isinstance(size, Failure):
+            return []
+        again = self._run(size._replace(changes=choice.sets[0])).covered
+        return [name for name in covered if name in again]
+
+    def _is_split_by_hand(self) -> bool:
+        """An array library's own pool hands out 64-bit ranges."""
+        case = self._job.case
+        is_threaded = any(each.is_threaded for each in (self._control, *self._outcomes))
+        return is_threaded and case.follows_hidden_buffers and case.settings.backend == "numpy"
+
+    def _farther(self, size: Size) -> Size:
+        found = self._job.ask(functools.partial(_for_threads, size))
+        return size if isinstance(found, Failure) else found._replace(is_largest=size.is_largest)
+
+    def planned(self) -> Iterator[Size]:
+        """Each must have been run before the next is asked for."""
+        top = next(size for size in self._plan.large if size.is_largest)
+        has_top_for_threads = False
+        is_ended = False
+        for size in self._plan.large:
+            if size.kind in (Kind.ALIGNED, Kind.AT) and is_ended:
+                continue
+            if size is top and size.kind is Kind.RAGGED and self._is_split_by_hand():
+                size, has_top_for_threads = self._farther(top), True
+            count = len(self._outcomes)
+            yield size
+            is_ended = len(self._outcomes) == count or _ends_its_boundary(self._outcomes[-1])
+        is_due = top.kind is Kind.RAGGED and not (is_ended or has_top_for_threads)
+        if is_due and self._is_split_by_hand():
+            yield self._farther(top)
+
+    def _run_on(self, size: Size, changes: Changes) -> SizeOutcome:
+        passed = [each for each in self._outcomes if each.verdict is Verdict.PASSED]
+        outcome = self._run(
+            size._replace(
+                dtypes=tuple(self._control.dtypes),
+                covered=tuple(self._covered),
+                changes=changes,
+                may_hide_faults=self._choice.may_hide_faults,
+                follows_a_pass=any(each.n < size.n for each in passed),
+            )
+        )
+        outcome.changes = list(changes)
+        if changes and outcome.verdict.fails():
+            outcome.diagnosis += f"\ninputs: {described(changes)}, so that no fault could hide"
+        return outcome
+
+    def _run_on_each(self, size: Size) -> SizeOutcome:
+        pending, runs = values_for(size, self._choice, self._plan.large), list[SizeOutcome]()
+        while pending and (not runs or runs[-1].verdict is Verdict.PASSED):
+            runs.append(self._run_on(size, changes := pending.pop(0)))
+            # Part of an input went unread, which is right only if the result does not lie there.
+            has_gap = not set(self._covered) <= set(runs[-1].covered)
+            is_due = self._choice.moves_extremes and size.kind is Kind.RAGGED
+            if has_gap and is_due and INWARD not in changes:
+                pending.append((*changes, INWARD))
+        return dataclasses.replace(
+            runs[-1],
+            seconds=sum(each.seconds for each in runs),
+            kernel_seconds=sum(each.kernel_seconds for each in runs),
+            peak_bytes=max(each.peak_bytes for each in runs),
+        )
+
+    def _fails_when_small_and_aligned(self) -> bool:
+        small = self._job.ask(functools.partial(_aligned_control, self._plan.control))
+        return not isinstance(small, Failure) and self._run(small).verdict.is_size_bug
+
+    def run(self, size: Size) -> SizeOutcome:
+        outcome = self._run_on_each(size)
+        is_round = size.kind in (Kind.ALIGNED, Kind.AT)
+        if outcome.verdict.is_size_bug and is_round and self._fails_when_small_and_aligned():
+            outcome.diagnosis += (
+                f"\nit is {outcome.verdict} at a small aligned N too, so this is no size bug: the "
+                "kernel, the call or the expectation is at fault"
+            )
+            outcome.verdict = Verdict.ERROR
+        self._outcomes.append(outcome)
+        return outcome

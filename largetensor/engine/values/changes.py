@@ -1,0 +1,131 @@
+"""What each `Change` does to a case's inputs. None leaves a domain that the user declared."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from largetensor.engine.case import Case
+from largetensor.engine.values.sources import Patterned, patterned_along_n, with_sources
+from largetensor.model.dtypes import Array, DType, float_info, is_inexact, is_integer
+from largetensor.model.laws import contrast
+from largetensor.model.outcome import Change
+from largetensor.model.patterns import Integers, Uniform
+from largetensor.model.tensor import Tensor
+from largetensor.model.virtual import Step, Virtual
+
+# The values of `Change.how`. Results files hold them, so none may change its meaning.
+INWARD, SCALED, LATE_SCALED = "inward", "scaled", "late scaled"
+HEAD, LONE, EVERYWHERE = "head", "lone", "everywhere"
+HALVES = tuple(f"half {seed}" for seed in range(4))
+# Besides numbers, `Change.value` may be an end of the tensor's own values, or of its dtype.
+LOW, HIGH, LEAST, MOST = "lowest value", "highest value", "least number", "largest number"
+
+_WORDS = {
+    INWARD: "the extremes were moved from the ends to where a main loop reads",
+    SCALED: "{who} scaled by 2^{value}",
+    LATE_SCALED: "{who} scaled by 2^{value} near the end",
+    HEAD: "{who} set to {value}, except near the end",
+    LONE: "{who} set to {value} in one place, and constant elsewhere",
+    **dict.fromkeys(HALVES, "{who} set to {value} in half of the places"),
+}
+_SAMPLES = 2**12
+
+
+def is_uneven(change: Change) -> bool:
+    """Whether it makes most of a tensor matter little, which may hide a fault of another kind."""
+    return change.how in (LATE_SCALED, HEAD, LONE)
+
+
+def described(changes: Sequence[Change]) -> str:
+    def words(change: Change) -> str:
+        who = "values were" if change.source is None else f"large tensor {change.source} was"
+        value = f"the {change.value}" if " " in change.value else change.value
+        return _WORDS[change.how].format(who=who, value=value)
+
+    return ", and ".join(map(words, changes))
+
+
+def extremes(tensor: Tensor) -> tuple[Array, Array]:
+    ends = tensor.at_flat(np.arange(max(0, tensor.size - 2), tensor.size))
+    values = np.concatenate((tensor.sample(_SAMPLES), ends))
+    return np.asarray(values.min()), np.asarray(values.max())
+
+
+def _range_of(dtype: DType) -> tuple[float, float]:
+    if is_inexact(dtype):
+        most = float(float_info(np.empty(0, dtype).real.dtype).max)
+        return -most, most
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_integer(dtype) else (0, 1)
+
+
+def _number(text: str, dtype: DType) -> Array | None:
+    """None if the dtype does not hold it."""
+    least, most = _range_of(dtype)
+    if text in (LEAST, MOST):
+        return np.array(least if text == LEAST else most).astype(dtype)
+    number = int(text) if text.lstrip("-").isdigit() else float(text)
+    if is_inexact(dtype):
+        with np.errstate(all="ignore"):
+            held = np.array(float(number)).astype(dtype)
+        return held if np.isfinite(held) == math.isfinite(number) else None
+    is_held = least <= number <= most and number == int(number)
+    return np.array(int(number)).astype(dtype) if is_held else None
+
+
+def _value(text: str, tensor: Tensor, is_free: bool, is_declared: bool) -> Array | None:
+    """None if the tensor may not hold it."""
+    low, high = extremes(tensor)
+    if text in (LOW, HIGH):
+        return low if text == LOW else high
+    value = _number(text, tensor.dtype)
+    is_allowed = value is not None and (is_free or (is_declared and low <= value <= high))
+    return value if is_allowed else None
+
+
+def _scaled(tensor: Tensor, change: Change) -> Tensor:
+    octaves = int(change.value)
+    top = max(abs(complex(each)) for each in extremes(tensor)) * 2.0**octaves
+    if top > _range_of(tensor.dtype)[1] or (octaves < 0 and not is_inexact(tensor.dtype)):
+        return tensor
+    return (contrast.scaled if change.how == SCALED else contrast.late_scaled)(tensor, octaves)
+
+
+def _changed(tensor: Tensor, change: Change, is_free: bool, is_declared: bool) -> Tensor:
+    if not tensor.size:
+        return tensor
+    if change.how == INWARD:
+        return contrast.inward(tensor)
+    if change.how in (SCALED, LATE_SCALED):
+        return _scaled(tensor, change) if is_free else tensor
+    if (value := _value(change.value, tensor, is_free, is_declared)) is None:
+        return tensor
+    if change.how == EVERYWHERE:
+        return Tensor.constant(tensor.shape, value)
+    if change.how == HEAD:
+        return contrast.head_filled(tensor, value)
+    if change.how == LONE:
+        low, high = extremes(tensor)
+        return contrast.lone(tensor, value, low if value >= high else high)
+    return contrast.half_filled(tensor, value, HALVES.index(change.how))
+
+
+def _with_change(leaf: Virtual, change: Change, found: Patterned) -> Virtual:
+    is_declared = found.is_given_as_it_is and isinstance(found.pattern, Integers | Uniform)
+    return Virtual(Step(_changed, (leaf, change, found.is_free, is_declared), {}))
+
+
+def with_changes(case: Case, changes: Sequence[Change]) -> Case:
+    if not changes:
+        return case
+    found = patterned_along_n(case)
+    places = {key: place for place, key in enumerate(found)}
+
+    def changed(leaf: Virtual) -> Virtual:
+        key = id(leaf)
+        for change in changes if key in found else ():
+            if change.source in (None, places[key]):
+                leaf = _with_change(leaf, change, found[key])
+        return leaf
+
+    return with_sources(case, changed)

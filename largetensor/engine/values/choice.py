@@ -1,0 +1,262 @@
+"""Searches for the mildest changes under which every fault shows. Runs in the worker."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from largetensor.engine.case import Case
+from largetensor.engine.expectation import Expectation
+from largetensor.engine.oracle.margins import last_limit
+from largetensor.engine.values import changes as how
+from largetensor.engine.values.constants import constants_of
+from largetensor.engine.values.forecast import Forecast, Misreading
+from largetensor.engine.values.sources import patterned_along_n
+from largetensor.engine.values.totals import LENGTH, VALUE, Total, magnitude, totals
+from largetensor.model import faults
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Change
+from largetensor.model.patterns import Mask
+from largetensor.model.quantities import format_count
+from largetensor.model.tensor import Tensor, TooCostly, cell_limit
+
+Changes = tuple[Change, ...]
+
+INWARD = Change(how.INWARD)
+_MOST_CELLS = 2**22
+_MOST_SECONDS = 20
+_OCTAVES = ("4", "8", "12", "24", "-12", "-24")
+
+
+class Choice(NamedTuple):
+    """By default, the values stay as they are."""
+
+    sets: tuple[Changes, ...] = ((),)  # mostly one; more where no one set shows every fault
+    moves_extremes: bool = False  # each set must also run with INWARD
+    may_hide_faults: bool = True
+    note: str = ""  # why a pass says little
+
+
+class _Fault(NamedTuple):
+    output: int
+    misreading: Misreading | None  # None stands for writes in place that never happen
+    root: int = 0
+
+
+def _main_loop_reads_low(tensor: Tensor, modulus: int) -> Tensor:
+    return faults.main_loop_reads(tensor, how.extremes(tensor)[0])
+
+
+def _main_loop_reads_high(tensor: Tensor, modulus: int) -> Tensor:
+    return faults.main_loop_reads(tensor, how.extremes(tensor)[1])
+
+
+class _Search:
+    def __init__(
+        self,
+        case: Case,
+        expectation: Expectation,
+        sizes: tuple[int, int],
+        dtypes: Sequence[str],
+        barred: Collection[Change],
+    ) -> None:
+        self._case, self._expectation, self._dtypes = case, expectation, dtypes
+        (self._control, self._n), self._barred = sizes, barred
+        self._deadline = time.monotonic() + _MOST_SECONDS
+        self._under = functools.cache(self._forecast)
+        self._plain = Forecast(case, expectation, self._n, dtypes)
+        self._plain.find_summaries(self._control)
+        self._sources = list(patterned_along_n(case).values())
+
+    def _forecast(self, changes: Changes, n: int = 0) -> Forecast | None:
+        """None if the expectation does not take these values."""
+        if not (changes or n):
+            return self._plain
+        with contextlib.suppress(UsageError, TooCostly):
+            case = how.with_changes(self._case, changes)
+            found = Forecast(case, self._expectation, n or self._n, self._dtypes)
+            found.summaries = self._plain.summaries
+            return found if found.outputs.keys() == self._plain.outputs.keys() else None
+        return None
+
+    def _faults(self) -> set[_Fault]:
+        plain = self._plain
+        found = {_Fault(output, None) for output in plain.befores}
+        for output in plain.outputs:
+            for root in range(len(plain.roots)):
+                found.add(_Fault(output, faults.main_loop_wraps, root))
+                if output in plain.summaries:
+                    found.add(_Fault(output, faults.main_loop_stops, root))
+        return found
+
+    def _shows(self, changes: Changes, fault: _Fault) -> bool:
+        if (forecast := self._under(changes)) is None:
+            return False
+        if fault.misreading is None:
+            return forecast.shows_lost_writes(fault.output)
+        return forecast.shows(fault.output, fault.misreading, fault.root)
+
+    def _shown(self, changes: Changes, among: Iterable[_Fault]) -> set[_Fault]:
+        """With the extremes at the ends, or else moved inward."""
+        ways = [changes] if INWARD in self._barred else [changes, (*changes, INWARD)]
+        return {fault for fault in among if any(self._shows(way, fault) for way in ways)}
+
+    def _is_blind(self, output: int, changes: Changes, shown: Collection[_Fault]) -> bool:
+        """Whether no wrap shows in it. A few gathered elements may lie anywhere past a boundary."""
+        if any(f.output == output and f.misreading is faults.main_loop_wraps for f in shown):
+            return False
+        forecast = self._under(changes)
+        assert forecast
+        with contextlib.suppress(TooCostly):
+            return not (
+                output in forecast.summaries and forecast.shows(output, faults.wrapped, None)
+            )
+        return False
+
+    def _is_faint(self, fault: _Fault) -> bool:
+        """Whether the output depends on what would be misread, though it hardly changes."""
+        if fault.misreading is None:
+            return True
+        ways = (_main_loop_reads_low, _main_loop_reads_high)
+        return any(self._plain.shows(fault.output, way, fault.root, exactly=True) for way in ways)
+
+    def _matters(self, value: str, hidden: Iterable[_Fault]) -> bool:
+        changes = (Change(how.EVERYWHERE, value),)
+        if (forecast := self._under(changes)) is None:
+            return False
+        return any(
+            forecast.differs_from(self._plain, fault.output)
+            if fault.misreading
+            else self._shows(changes, fault)
+            for fault in hidden
+        )
+
+    def _candidates(self, hidden: set[_Fault], shown: set[_Fault]) -> Iterator[Change]:
+        """From the mildest. `hidden` shrinks meanwhile."""
+        is_blind = any(not f.misreading or self._is_blind(f.output, (), shown) for f in hidden)
+        is_faint = is_blind or any(map(self._is_faint, hidden))
+        is_summary = any(fault.output in self._plain.summaries for fault in hidden)
+        if not is_faint and is_summary:
+            return
+        targets = [None, *(range(len(self._sources)) if len(self._sources) > 1 else ())]
+        values = ["0", *constants_of(self._case)]
+        values += [how.HIGH, how.LOW] if is_faint else []
+        values += ["nan", "inf", "-inf", how.MOST, how.LEAST] if is_blind else ["nan"]
+
+        if is_faint and any(each.is_free for each in self._sources):
+            for octaves in _OCTAVES if is_blind else _OCTAVES[:3]:
+                yield from (Change(how.SCALED, octaves, target) for target in targets)
+            for octaves in _OCTAVES[:3] if is_summary else ():
+                yield Change(how.LATE_SCALED, octaves)
+        ways = [] if is_summary else [how.HALVES[0]]
+        ways += [how.LONE] if is_blind else []
+        ways += [how.HEAD, how.HALVES[0]] if is_summary else []
+        for way in ways:
+            for value in (each for each in values if self._matters(each, hidden)):
+                for target in targets if is_faint else [None]:
+                    yield Change(way, value, target)
+
+    def _best_half(self, before: Changes, change: Change, gained: set[_Fault]) -> Change:
+        """A remainder loop reads so few elements that the choice of half decides what it shows."""
+        ends = [f._replace(misreading=faults.remainder_wraps) for f in gained if f.misreading]
+        for other in (change._replace(how=half) for half in how.HALVES):
+            changes = (*before, other)
+            if all(self._shows(changes, fault) for fault in (*ends, *gained)):
+                return other
+        return change
+
+    def _sets(self, everything: set[_Fault]) -> tuple[list[Changes], set[_Fault]]:
+        """And the faults that they show."""
+        first: Changes = ()
+        others: list[Changes] = []
+        by_first = self._shown(first, everything)
+        hidden = everything - by_first
+        for change in self._candidates(hidden, set(by_first)) if hidden else ():
+            if not hidden or time.monotonic() > self._deadline:
+                break
+            if change in self._barred or not (gained := self._shown((*first, change), hidden)):
+                continue
+            if change.how in how.HALVES:
+                better = self._best_half(first, change, gained)
+                change = change if better in self._barred else better
+            hidden -= gained
+            if self._shown((*first, change), by_first) == by_first:
+                first, by_first = (*first, change), by_first | gained
+            else:
+                others.append((*first, change))
+        return [first, *others], everything - hidden
+
+    def _passed(self, amount: float) -> int:
+        return sum(amount > limit for limit in self._case.limits)
+
+    def _grows_with_n(self, total: Total, amount: float, changes: Changes) -> bool:
+        """A result may also be large because one value is."""
+        if total.kind != VALUE:
+            return True
+        small = self._under(changes, self._control)
+        growth = self._n / self._control
+        return small is not None and amount > magnitude(small, total.output) * growth / 16
+
+    def _with_large_totals(self, changes: Changes) -> Changes | None:
+        """The same, but with a count or total past a boundary that it is short of now."""
+        forecast = self._under(changes)
+        assert forecast
+        limit = last_limit(max(forecast.roots, key=lambda each: each.size), self._case.limits)
+        short = {key: now for key, now in totals(forecast, limit).items() if now <= limit}
+        # With a mask's share, the user has chosen how long the output is.
+        if any(isinstance(each.pattern, Mask) for each in self._sources):
+            short = {key: now for key, now in short.items() if key.kind != LENGTH}
+        best, most = None, 0.0
+        for value in (how.HIGH, how.LOW, "0", "nan", *constants_of(self._case)) if short else ():
+            longer = (*changes, Change(how.HEAD, value))
+            if most > limit or longer[-1] in self._barred or not (large := self._under(longer)):
+                continue
+            for key, then in totals(large, limit).items():
+                is_better = self._passed(then) > self._passed(max(most, short.get(key, then)))
+                if is_better and self._grows_with_n(key, then, longer):
+                    best, most = longer, then
+        return best
+
+    def _note(self, changes: Changes, shown: set[_Fault]) -> str:
+        forecast = self._under(changes)
+        assert forecast
+        root = max(forecast.roots, key=lambda each: each.size)
+        if root.size <= self._case.limits[0]:
+            return ""
+        blind = [i for i in forecast.outputs if self._is_blind(i, changes, shown)]
+        if len(blind) < len(forecast.outputs):
+            return ""
+        limit = format_count(last_limit(root, self._case.limits))
+        return (
+            f"this check would also pass if reads wrapped at {limit} elements: its result hardly "
+            "depends on the values past there. Use the default pattern on a whole tensor, a wider "
+            "range of values, a wider dtype or a tighter tolerance"
+        )
+
+    def choose(self) -> Choice:
+        if not (self._plain.roots and self._plain.outputs):
+            return Choice(may_hide_faults=bool(self._plain.roots))
+        everything = self._faults()
+        sets, shown = self._sets(everything)
+        note = self._note(sets[0], shown)
+        if longer := self._with_large_totals(sets[0]):
+            kept = self._shown(sets[0], shown)
+            sets = [longer, *sets[1:]] if self._shown(longer, kept) == kept else [*sets, longer]
+        at_the_ends = {f for f in shown if any(self._shows(each, f) for each in sets)}
+        return Choice(tuple(sets), at_the_ends != shown, shown != everything, note)
+
+
+def choose(
+    sizes: tuple[int, int],
+    dtypes: Sequence[str],
+    barred: Collection[Change],
+    case: Case,
+    expectation: Expectation,
+) -> Choice:
+    """`sizes` are the control's N and the largest. The kernel fails on what is `barred`."""
+    with contextlib.suppress(TooCostly), cell_limit(_MOST_CELLS), np.errstate(all="ignore"):
+        return _Search(case, expectation, sizes, dtypes, barred).choose()
+    return Choice()

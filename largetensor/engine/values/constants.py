@@ -1,0 +1,45 @@
+"""The numbers that a kernel may compare its inputs with, such as a padding id or a threshold."""
+
+import functools
+import math
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from largetensor.engine.case import Case
+from largetensor.model.nesting import leaves
+
+_MOST = 8
+
+
+def _in_code(code: types.CodeType, names: dict[str, Any]) -> Iterator[Any]:
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _in_code(constant, names)
+        else:
+            yield constant
+    yield from (names.get(name) for name in code.co_names)
+
+
+def _mentioned(function: Any) -> Iterator[Any]:
+    if isinstance(function, functools.partial):
+        yield from (*function.args, *function.keywords.values())
+        yield from _mentioned(function.func)
+    elif isinstance(function, types.FunctionType):
+        yield from _in_code(function.__code__, function.__globals__)
+        yield from function.__defaults__ or ()
+        yield from (function.__kwdefaults__ or {}).values()
+        yield from (cell.cell_contents for cell in function.__closure__ or ())
+
+
+def constants_of(case: Case) -> list[str]:
+    """From its arguments and its Python functions, as text for a `Change`."""
+    mentioned = [list(_mentioned(each)) for each in (case.expect, case.reference, case.fn)]
+    found = []
+    for leaf in leaves((case.inputs, case.kwargs, mentioned)):
+        is_number = isinstance(leaf, int | float | np.integer | np.floating)
+        if is_number and not isinstance(leaf, bool) and 0 < abs(leaf) < math.inf:
+            found.append(repr(leaf.item() if isinstance(leaf, np.generic) else leaf))
+    return list(dict.fromkeys(found))[:_MOST]

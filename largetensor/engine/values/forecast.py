@@ -1,0 +1,150 @@
+"""Which outputs a fault would change, by the expectation alone. Runs in the worker."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from largetensor.backends import get_backend, viewed
+from largetensor.engine.arguments import Resolved, written_arguments
+from largetensor.engine.case import Case
+from largetensor.engine.comparison import Rules, tolerance_for
+from largetensor.engine.expectation import Expectation, Glimpse
+from largetensor.engine.oracle.margins import last_limit
+from largetensor.engine.oracle.slices import virtuals_of
+from largetensor.model.axis import Axis
+from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, is_numeric, parse_dtype
+from largetensor.model.errors import UsageError
+from largetensor.model.nesting import replaced
+from largetensor.model.tensor import Tensor, unravel
+from largetensor.model.tolerance import Tolerance
+from largetensor.model.virtual import Virtual, tensor_of
+
+Misreading = Callable[[Tensor, int], Tensor]  # of a tensor, at a boundary
+
+_SAMPLES = 2**12
+# The kernel's own rounding may use up one tolerance, so a fault is sure to show only from two.
+_SURE = 2
+
+
+def _places(first: Tensor, second: Tensor) -> list[Array]:
+    """One place of each kind that the two have, or a sample with both ends of each axis in it."""
+    axes = [Axis.common(pair) for pair in zip(first.axes, second.axes, strict=True)]
+    counts = [axis.classes for axis in axes]
+    if math.prod(counts) <= _SAMPLES:
+        classes = unravel(np.arange(math.prod(counts)), counts)
+    else:
+        rng = np.random.default_rng(0)
+        drawn = (rng.integers(-(count // 16) - 1, count * 9 // 8 + 1, _SAMPLES) for count in counts)
+        classes = [np.clip(each, 0, count - 1) for each, count in zip(drawn, counts, strict=True)]
+    return [axis.first_of(each) for axis, each in zip(axes, classes, strict=True)]
+
+
+def _differ(right: Tensor, other: Tensor, tolerance: Tolerance, with_ends: bool = True) -> bool:
+    if right.shape != other.shape or not right.size:
+        return right.shape != other.shape
+    places = _places(right, other)
+    differs = ~tolerance.accepts(*np.atleast_1d(other.at(*places), right.at(*places)))
+    for along, length in zip(places, () if with_ends else right.shape, strict=False):
+        differs &= (along < length - 2) | (length < 8)
+    return bool(differs.any())
+
+
+def _numeric(glimpse: Glimpse) -> Tensor | None:
+    if glimpse.expected.value is None:
+        return None
+    tensor = tensor_of(glimpse.expected.value)
+    return tensor if is_numeric(tensor.dtype) else None
+
+
+class Forecast:
+    """Of one case at one N. `dtypes` are those in which the kernel returns its outputs."""
+
+    def __init__(self, case: Case, expectation: Expectation, n: int, dtypes: Sequence[str]) -> None:
+        self._case, self._expectation, self._n, self._dtypes = case, expectation, n, dtypes
+        self._resolved = case.resolved(n).arguments
+        roots = dict.fromkeys(each.tensor.root for _, each in virtuals_of(self._resolved))
+        # The inputs that pass a boundary, in elements or in bytes.
+        self.roots = [r for r in roots if not r.uninitialised and last_limit(r, case.limits)]
+        self._glimpses = expectation.glimpses(self._resolved, n)
+        found = enumerate(map(_numeric, self._glimpses))
+        self.outputs = {i: tensor for i, tensor in found if tensor is not None}
+        self.summaries: set[int] = set()  # the outputs that do not grow with N
+        self._misread = functools.cache(self._outputs_if)
+
+    def find_summaries(self, small_n: int) -> None:
+        small = self._expectation.shapes(self._case.resolved(small_n).arguments, small_n)
+        self.summaries = {
+            i
+            for i, tensor in self.outputs.items()
+            if self.is_whole(i)
+            and tensor.size
+            and (i >= len(small) or getattr(small[i], "shape", tensor.shape) == tensor.shape)
+        }
+
+    def is_whole(self, output: int) -> bool:
+        return self._glimpses[output].is_whole
+
+    def dtype_of(self, output: int) -> np.dtype[Any]:
+        is_known = output < len(self._dtypes) and self._dtypes[output] in DTYPES + ML_FLOATS
+        return parse_dtype(self._dtypes[output]) if is_known else self.outputs[output].dtype
+
+    @functools.cached_property
+    def _tolerances(self) -> dict[int, Tolerance]:
+        case, found = self._case, {}
+        backend = get_backend(case.settings.backend, case.settings.device)
+        arithmetic = backend.arithmetic(case.products)
+        for i, tensor in self.outputs.items():
+            value, between = self._glimpses[i].expected
+            rules = Rules(case.rtol, case.atol, None, True, between, arithmetic)
+            own = tolerance_for(self.dtype_of(i), tensor, value, rules)
+            found[i] = Tolerance(_SURE * own.rtol, _SURE * own.atol)
+        return found
+
+    def _inputs_if(self, misreading: Misreading, root: int | None) -> Resolved:
+        chosen = self.roots if root is None else self.roots[root : root + 1]
+        misread = {each: misreading(each, last_limit(each, self._case.limits)) for each in chosen}
+
+        def replace(leaf: Any) -> Any:
+            if not isinstance(leaf, Virtual) or leaf.tensor.root not in misread:
+                return leaf
+            return viewed(leaf.tensor, lambda each: Virtual(misread[each]))
+
+        return replaced(self._resolved, replace)
+
+    def _outputs_if(self, misreading: Misreading, root: int | None) -> list[Tensor | None] | None:
+        try:
+            found = self._expectation.glimpses(self._inputs_if(misreading, root), self._n)
+        except UsageError:  # a function that refuses the misread values shows the fault by itself
+            return None
+        return list(map(_numeric, found))
+
+    def shows(
+        self, output: int, misreading: Misreading, root: int | None, exactly: bool = False
+    ) -> bool:
+        """Whether the output changes if one of `roots` is misread, or with None, all of them."""
+        outputs = self._misread(misreading, root)
+        if outputs is None or (faulty := outputs[output]) is None:
+            return True
+        tolerance = Tolerance() if exactly else self._tolerances[output]
+        return _differ(self.outputs[output], faulty, tolerance)
+
+    def differs_from(self, other: "Forecast", output: int) -> bool:
+        return _differ(self.outputs[output], other.outputs[output], Tolerance())
+
+    @functools.cached_property
+    def befores(self) -> dict[int, Tensor]:
+        """What the outputs that are written in place held before the call."""
+        written = written_arguments(self._case, self._resolved)
+        found = {}
+        for i, argument in enumerate(written, len(self._glimpses) - len(written)):
+            if i in self.outputs and not argument.is_buffer and i not in self.summaries:
+                glimpse = self._glimpses[i]
+                found[i] = tensor_of(argument.value if glimpse.is_whole else glimpse.before)
+        return found
+
+    def shows_lost_writes(self, output: int) -> bool:
+        before, tolerance = self.befores[output], self._tolerances[output]
+        return _differ(self.outputs[output], before, tolerance, with_ends=False)

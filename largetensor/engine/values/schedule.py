@@ -1,0 +1,31 @@
+"""Which of the chosen values each size runs on.
+
+A maximum is one element, so it tests a main loop or a remainder loop but never both. A ragged size
+and an aligned one share that work, and swap their parts at a lower boundary.
+"""
+
+from collections.abc import Sequence
+
+from largetensor.engine.protocol import Kind, Size
+from largetensor.engine.values.changes import is_uneven
+from largetensor.engine.values.choice import INWARD, Changes, Choice
+
+
+def values_for(size: Size, choice: Choice, planned: Sequence[Size]) -> list[Changes]:
+    """One set for each run at this size. Mostly there is one."""
+    first, inward = choice.sets[0], (INWARD,) if choice.moves_extremes else ()
+    even = tuple(change for change in first if not is_uneven(change))
+    if size.kind is Kind.GIVEN:
+        runs = [*choice.sets, *(each + inward for each in choice.sets), even]
+    elif size.kind is Kind.UNDER:
+        runs = [even]
+    elif size.kind is Kind.AT:
+        runs = [even + inward]
+    elif size.boundary < max(each.boundary for each in planned if each.kind is Kind.RAGGED):
+        runs = [first + inward if size.kind is Kind.RAGGED else first]
+    else:
+        runs = [each if size.kind is Kind.RAGGED else each + inward for each in choice.sets]
+    # Some size must have values that all count, or a float total would not stall.
+    if size is planned[0] and all(each.kind in (Kind.RAGGED, Kind.ALIGNED) for each in planned):
+        runs.append(even if even != first else runs[0])
+    return list(dict.fromkeys(runs))

@@ -1,0 +1,79 @@
+"""The patterned tensors that a case's inputs are made from, and the case with others for them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from largetensor.engine.case import Case
+from largetensor.model import sources
+from largetensor.model.dtypes import is_inexact
+from largetensor.model.laws import move
+from largetensor.model.nesting import leaves, replaced
+from largetensor.model.symbols import Size
+from largetensor.model.virtual import Source, Step, Virtual, with_n
+
+_COMPARED_AT = 2**16
+
+
+class Patterned(NamedTuple):
+    source: Source
+    is_given_as_it_is: bool  # but for views and casts
+
+    @property
+    def pattern(self) -> Any:
+        return self.source.arguments[0]
+
+    @property
+    def is_free(self) -> bool:
+        """Whether nothing says what values it may have."""
+        return self.pattern is None and self.is_given_as_it_is
+
+    @property
+    def size(self) -> int:
+        return math.prod(with_n(self.source.shape, _COMPARED_AT))
+
+
+def _keeps_values(step: Step) -> bool:
+    """A view or a cast. Any other step is the user's way to state a domain."""
+    last = step.arguments[-1]
+    return step.law in (move.index, move.transpose) or (
+        isinstance(last, np.dtype) and is_inexact(last)
+    )
+
+
+def _find(value: Any, is_plain: bool, found: dict[int, Patterned]) -> None:
+    for leaf in (each for each in leaves(value) if isinstance(each, Virtual) and each.pending):
+        if isinstance(recipe := leaf.recipe, Step):
+            _find((recipe.arguments, recipe.options), is_plain and _keeps_values(recipe), found)
+        elif isinstance(recipe, Source) and recipe.make is sources.patterned:
+            was_plain = id(leaf) not in found or found[id(leaf)].is_given_as_it_is
+            if any(isinstance(length, Size) for length in recipe.shape):
+                found[id(leaf)] = Patterned(recipe, is_plain and was_plain)
+
+
+def patterned_along_n(case: Case) -> dict[int, Patterned]:
+    """By their identity, in the order of the arguments."""
+    found: dict[int, Patterned] = {}
+    _find((case.inputs, case.kwargs), True, found)
+    return found
+
+
+def with_sources(case: Case, change: Callable[[Virtual], Virtual]) -> Case:
+    """Views stay views, and what shared a buffer still does."""
+    made: dict[int, Virtual] = {}
+
+    def rebuilt(leaf: Any) -> Any:
+        if not (isinstance(leaf, Virtual) and leaf.pending):
+            return leaf
+        if id(leaf) not in made:
+            is_step = isinstance(leaf.recipe, Step)
+            made[id(leaf)] = Virtual(replaced(leaf.recipe, rebuilt)) if is_step else change(leaf)
+        return made[id(leaf)]
+
+    inputs, kwargs = replaced((case.inputs, case.kwargs), rebuilt)
+    changed = dataclasses.replace(case, inputs=inputs, kwargs=kwargs)
+    changed.learnt = case.learnt  # it is all about shapes
+    return changed

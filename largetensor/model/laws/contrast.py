@@ -1,0 +1,66 @@
+"""Other values for a patterned tensor, which make a result depend on where they were read."""
+
+import numpy as np
+
+from largetensor.model.axis import Axis
+from largetensor.model.dtypes import Array
+from largetensor.model.laws import elementwise
+from largetensor.model.palette import generator, shuffled
+from largetensor.model.parts import Parts, blended
+from largetensor.model.tensor import Tensor, strides_of
+
+
+def inward(tensor: Tensor) -> Tensor:
+    """Swaps each axis's ends, which hold its extremes, with two indices that a main loop reads."""
+    inner = Parts(tensor.shape).inner
+
+    def swapped(d: int, index: Array) -> Array:
+        end = tensor.shape[d] - 2
+        is_inner = (index == inner[d]) | (index == inner[d] + 1)
+        return index + (end - inner[d]) * (is_inner.astype(np.int64) - (index >= end))
+
+    def function(*coords: Array) -> Array:
+        return tensor.at(*(swapped(d, c) if d in inner else c for d, c in enumerate(coords)))
+
+    axes = list(tensor.axes)
+    for d, place in inner.items():
+        length = tensor.shape[d]
+        moved = Axis(length, 1, [place, place + 1, length - 2, length - 1])
+        axes[d] = Axis.common([axes[d], moved])
+    return Tensor(axes, tensor.dtype, function)
+
+
+def scaled(tensor: Tensor, octaves: int) -> Tensor:
+    def scale(values: Array) -> Array:
+        wide = np.complex128 if tensor.dtype.kind == "c" else np.float64
+        return (values.astype(wide) * 2.0**octaves).astype(tensor.dtype)
+
+    return elementwise.apply(scale, tensor)
+
+
+def late_scaled(tensor: Tensor, octaves: int) -> Tensor:
+    return blended(tensor, scaled(tensor, octaves), Parts.is_late)
+
+
+def half_filled(tensor: Tensor, value: Array, seed: int) -> Tensor:
+    """A seeded half of each period holds the value."""
+    period = max(axis.period for axis in tensor.axes)
+    ranks = np.array(shuffled(range(period), generator(seed, "half")))
+    residues = [stride % period for stride in strides_of(tensor.shape)]
+
+    def function(*coords: Array) -> Array:
+        t = sum(c % period * r for c, r in zip(coords, residues, strict=True)) % period
+        return np.where(2 * ranks[t] < period, value, tensor.at(*coords))
+
+    return Tensor(tensor.axes, tensor.dtype, function)
+
+
+def head_filled(tensor: Tensor, value: Array) -> Tensor:
+    """More elements than the boundary hold the value, so that its count or total passes it."""
+    return blended(Tensor.constant(tensor.shape, value), tensor, Parts.is_late)
+
+
+def lone(tensor: Tensor, value: Array, elsewhere: Array) -> Tensor:
+    """Only the last element holds the value, so that a search has to go all the way."""
+    rest, last = (Tensor.constant(tensor.shape, each) for each in (elsewhere, value))
+    return blended(rest, last, Parts.is_last)
