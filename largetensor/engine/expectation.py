@@ -40,6 +40,7 @@ class Glimpse(NamedTuple):
     expected: Expected
     is_whole: bool = True
     before: Array | None = None  # what those rows held, if it is written in place
+    merged_by: str = ""  # as in `combine`
 
 
 def with_traceback(error: BaseException) -> str:

@@ -18,6 +18,7 @@ from largetensor.engine import sizing
 from largetensor.engine.case import Case
 from largetensor.engine.check import DEFAULT_BOUNDARIES
 from largetensor.engine.expectation import ClosedForm
+from largetensor.engine.protocol import Kind
 
 X = lt.virtual((lt.N,), "int8")
 
@@ -55,7 +56,7 @@ def raise_(error):
 def test_sizes_pass_each_boundary_with_little_to_spare(inputs, expect, elements):
     case = Case(same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES)
     plan = sizing.plan(case, ClosedForm(case))
-    under, signed, unsigned = (size.n for size in plan.large)
+    under, signed, unsigned = (s.n for s in plan.large if s.kind in (Kind.UNDER, Kind.RAGGED))
     assert max(elements(under)) < 2**31 <= max(elements(under + 1))
     for n, boundary in ((signed, 2**31), (unsigned, 2**32)):
         assert boundary + 2**20 < min(elements(n)) < boundary * 1.02
@@ -69,8 +70,12 @@ def test_the_design_examples_pass_at_the_default_boundaries():
     assert [size.label for size in outcome.sizes] == [
         "control",
         "under 2^31",
+        "at 2^31",
         "past 2^31",
+        "aligned past 2^31",
+        "at 2^32",
         "past 2^32",
+        "aligned past 2^32",
     ]
     assert outcome.verdict == "passed"
     assert outcome.peak_bytes < 512 * 2**20
@@ -121,7 +126,8 @@ def test_exact_sizes():
 )
 def test_what_befalls_the_worker_is_that_sizes_verdict(outcome_of, action, verdict, words):
     outcome = outcome_of(when_large(action), X, expect=same, timeout=1, boundaries=[2**16, 2**15])
-    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", verdict]
+    assert {size.verdict for size in outcome.sizes if size.n <= 2**16} == {"passed"}
+    assert {size.verdict for size in outcome.sizes if size.n > 2**16} == {verdict}
     assert words in outcome.diagnosis
     assert outcome_of(np.copy, X, expect=same).verdict == "passed"
 
@@ -140,7 +146,7 @@ def test_a_workspace_that_a_library_keeps_counts_only_where_it_is_used(outcome_o
     assert need(np.copy) < 2**28
 
 
-def test_every_size_runs_and_the_most_severe_verdict_wins(outcome_of):
+def test_every_boundary_runs_and_the_most_severe_verdict_wins(outcome_of):
     def kernel(x):
         return os.abort() if 2**15 < x.size < 2**16 else x + np.int8(x.size > 2**16)
 
@@ -265,13 +271,13 @@ def test_a_private_mapping_is_mocked_and_checked_as_an_output(outcome_of):
 
 @pytest.mark.parametrize("escape", [escape_in_small_blocks, escape_in_shared_memory])
 def test_escaping_allocations_are_stopped_at_the_budget(small_check, escape):
-    with pytest.raises(lt.CheckSkipped, match="escaped mocked memory") as caught:
+    with pytest.raises(lt.CheckFailed, match=r"(?s)escaped mocked memory.*strict=False") as caught:
         small_check(when_large(escape), X, expect=same, budget="128MiB")
     assert caught.value.outcome.verdict == "no_room"
     assert "past 2^15 passed" in caught.value.outcome.diagnosis
     assert caught.value.outcome.peak_bytes < 400 * 2**20
-    with pytest.raises(lt.CheckFailed):
-        small_check(when_large(escape), X, expect=same, budget="128MiB", strict=True)
+    with pytest.raises(lt.CheckSkipped):
+        small_check(when_large(escape), X, expect=same, budget="128MiB", strict=False)
 
 
 def test_paging_without_progress_is_no_room(outcome_of):
@@ -469,13 +475,13 @@ def test_the_rest_of_a_written_views_parent_must_not_change(outcome_of, parent):
     outcome = outcome_of(
         kernel, parent[:, 0], mutates=[0], expect=lambda column: 1, boundaries=[2**13, 2**16]
     )
-    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", "wrong"]
+    assert [size.label for size in outcome.sizes if size.verdict != "passed"] == ["past 2^16"]
     assert "the parent of input 0 was changed: first wrong element at (0, 1)" in outcome.diagnosis
 
 
 def test_a_pass_that_a_wrap_would_earn_too_is_warned_of(small_check):
     with pytest.warns(lt.WeakCheckWarning, match="would also pass if reads wrapped at 2\\^16"):
-        small_check(np.max, X[1::2], expect=np.max)
+        small_check(np.max, X.updated(5, 127), expect=np.max)
     with pytest.warns(lt.WeakCheckWarning, match="read as zero"):
         small_check(np.sum, X.updated(slice(2**16, None), 0).updated(5, 99), expect=np.sum)
     assert not small_check(np.max, X, expect=np.max).sizes[-1].note

@@ -87,7 +87,7 @@ def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
     entry, options = on_a_cpu(entry), {"boundaries": str(boundary), "seed": boundary.bit_length()}
     case = case_of(entry, backend=backend_for(entry), tier="physical", **options)
     expectation = expectation_of(case)
-    (size,) = sizing.plan(case, expectation).large
+    size = sizing.plan(case, expectation).large[0]
     assert size.elements > boundary
     resolved = case.resolved(size.n).arguments
     true = expectation.values(resolved, size.n)

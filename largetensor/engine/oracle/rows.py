@@ -209,7 +209,7 @@ class RowOracle(Expectation):
 
         def glimpse(output: int, form: OutputForm) -> Glimpse:
             if how := merges[output]:
-                return Glimpse(merged(how, output, shares, n))
+                return Glimpse(merged(how, output, shares, n), merged_by=how)
             if not form.growth:  # it is the same for every slice
                 return Glimpse(Expected(None))
             parts = [results[output] for results in runs]

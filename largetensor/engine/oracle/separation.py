@@ -1,5 +1,6 @@
 """Runs a case that has `combine` on inputs that keep a fault from hiding in the merged result."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -28,10 +29,10 @@ def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outc
         reason = choice.diagnosis.partition("\n")[0]
         outcome = stages.noted(run(case), [f"{_UNPROVEN}: no inputs could be chosen ({reason})"])
     elif (changed := choice.contrast.applied(case)) is case:
-        outcome = run(case)
+        outcome = run(dataclasses.replace(case, is_separated=not choice.notes))
         if not any(size.changes for size in outcome.sizes):  # or those have shown what hid
             stages.noted(outcome, choice.notes)
-    elif (outcome := run(changed)).verdict is Verdict.ERROR:
+    elif (outcome := run(dataclasses.replace(changed, is_separated=True))).verdict is Verdict.ERROR:
         # The kernel owes nothing to values that its author did not ask for.
         note = (
             f"{_UNPROVEN}: to show one, {choice.contrast}, but the kernel fails on those even when "

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from largetensor.engine.values.forecast import Forecast, Misreading
 from largetensor.engine.values.sources import patterned_along_n
 from largetensor.engine.values.totals import LENGTH, VALUE, Total, magnitude, totals
 from largetensor.model import faults
+from largetensor.model.dtypes import is_inexact
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Change
 from largetensor.model.patterns import Mask
@@ -82,10 +84,15 @@ class _Search:
             return found if found.outputs.keys() == self._plain.outputs.keys() else None
         return None
 
+    def _is_separated(self, output: int) -> bool:
+        """Whether its inputs were chosen already, with the larger share that `combine` passes by."""
+        is_rounded = is_inexact(self._plain.outputs[output].dtype)
+        return self._case.is_separated and is_rounded and self._plain.adds_rows(output)
+
     def _faults(self) -> set[_Fault]:
         plain = self._plain
         found = {_Fault(output, None) for output in plain.befores}
-        for output in plain.outputs:
+        for output in itertools.filterfalse(self._is_separated, plain.outputs):
             for root in range(len(plain.roots)):
                 found.add(_Fault(output, faults.main_loop_wraps, root))
                 if output in plain.summaries:
@@ -110,11 +117,8 @@ class _Search:
             return False
         forecast = self._under(changes)
         assert forecast
-        with contextlib.suppress(TooCostly):
-            return not (
-                output in forecast.summaries and forecast.shows(output, faults.wrapped, None)
-            )
-        return False
+        is_summary = output in forecast.summaries
+        return not (is_summary and self._shows_if(forecast, output, faults.wrapped, None))
 
     def _is_faint(self, fault: _Fault) -> bool:
         """Whether the output depends on what would be misread, though it hardly changes."""
@@ -198,7 +202,7 @@ class _Search:
             return True
         small = self._under(changes, self._control)
         growth = self._n / self._control
-        return small is not None and amount > magnitude(small, total.output) * growth / 16
+        return small is not None and amount > magnitude(small, total.output) * max(2, growth / 4)
 
     def _with_large_totals(self, changes: Changes) -> Changes | None:
         """The same, but with a count or total past a boundary that it is short of now."""
@@ -220,20 +224,55 @@ class _Search:
                     best, most = longer, then
         return best
 
+    def _shows_any_wrap(self, forecast: Forecast, root: int, shown: set[_Fault]) -> bool:
+        if any(f.root == root and f.misreading is faults.main_loop_wraps for f in shown):
+            return True
+        # Of a long output, even a slight difference is enough: it is looked for after the run.
+        return any(
+            self._shows_if(forecast, output, faults.wrapped, root)
+            if output in forecast.summaries
+            else forecast.shows(output, faults.main_loop_wraps, root, exactly=True)
+            for output in forecast.outputs
+        )
+
+    def _shows_if(
+        self, forecast: Forecast, output: int, fault: Misreading, root: int | None
+    ) -> bool:
+        """What is too costly to know is not held against the values."""
+        with contextlib.suppress(TooCostly):
+            return forecast.shows(output, fault, root)
+        return True
+
+    def _hidden_fault(self, forecast: Forecast, shown: set[_Fault]) -> str:
+        """One that no output would show, in words."""
+        past = [i for i, root in enumerate(forecast.roots) if root.size > self._case.limits[0]]
+        if not past or any(map(self._is_separated, forecast.outputs)):
+            return ""
+        limit = format_count(last_limit(forecast.roots[past[0]], self._case.limits))
+        unseen = [root for root in past if not self._shows_any_wrap(forecast, root, shown)]
+        if unseen == past:
+            return f"reads wrapped at {limit} elements"
+        for root, output in itertools.product(unseen, forecast.outputs):
+            is_constant = len(set(map(complex, how.extremes(forecast.roots[root])))) == 1
+            if is_constant and forecast.shows(output, faults.main_loop_stops, root):
+                return f"reads of its constant input wrapped at {limit} elements"
+            if self._is_faint(_Fault(output, faults.main_loop_wraps, root)):
+                return f"reads of one of its inputs wrapped at {limit} elements"
+        shows_a_loss = any(f.misreading is faults.main_loop_stops for f in shown) or any(
+            i not in forecast.summaries or self._shows_if(forecast, i, faults.without_tail, None)
+            for i in forecast.outputs
+        )
+        return "" if shows_a_loss else f"everything past {limit} elements read as zero"
+
     def _note(self, changes: Changes, shown: set[_Fault]) -> str:
         forecast = self._under(changes)
         assert forecast
-        root = max(forecast.roots, key=lambda each: each.size)
-        if root.size <= self._case.limits[0]:
+        if not (fault := self._hidden_fault(forecast, shown)):
             return ""
-        blind = [i for i in forecast.outputs if self._is_blind(i, changes, shown)]
-        if len(blind) < len(forecast.outputs):
-            return ""
-        limit = format_count(last_limit(root, self._case.limits))
         return (
-            f"this check would also pass if reads wrapped at {limit} elements: its result hardly "
-            "depends on the values past there. Use the default pattern on a whole tensor, a wider "
-            "range of values, a wider dtype or a tighter tolerance"
+            f"this check would also pass if {fault}: its result hardly depends on the values past "
+            "there. Use the default pattern on a whole tensor, a wider range of values, a wider "
+            "dtype or a tighter tolerance"
         )
 
     def choose(self) -> Choice:
@@ -257,6 +296,8 @@ def choose(
     expectation: Expectation,
 ) -> Choice:
     """`sizes` are the control's N and the largest. The kernel fails on what is `barred`."""
+    if case.oracle:  # it has inputs of its own, in which a few marked rows carry everything
+        return Choice(may_hide_faults=False)
     with contextlib.suppress(TooCostly), cell_limit(_MOST_CELLS), np.errstate(all="ignore"):
         return _Search(case, expectation, sizes, dtypes, barred).choose()
     return Choice()

@@ -87,6 +87,9 @@ class Forecast:
     def is_whole(self, output: int) -> bool:
         return self._glimpses[output].is_whole
 
+    def adds_rows(self, output: int) -> bool:
+        return self._glimpses[output].merged_by in ("sum", "mean")
+
     def dtype_of(self, output: int) -> np.dtype[Any]:
         is_known = output < len(self._dtypes) and self._dtypes[output] in DTYPES + ML_FLOATS
         return parse_dtype(self._dtypes[output]) if is_known else self.outputs[output].dtype

@@ -1,0 +1,121 @@
+"""The sizes of a check reach every path of a kernel."""
+
+import math
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import largetensor as lt
+from largetensor.engine import sizing
+from largetensor.engine.case import Case
+from largetensor.engine.check import DEFAULT_BOUNDARIES
+from largetensor.engine.expectation import ClosedForm
+from largetensor.engine.protocol import Kind
+
+X = lt.virtual((lt.N,), "int8")
+LENGTHS = st.sampled_from([2, 3, 4, 8, 12, 50, 64, 80, 1001, 1024, 4096])
+
+
+def same(x):
+    return x
+
+
+def wrapped(x):
+    return np.resize(x.reshape(-1)[: 2**16], x.shape)
+
+
+def planned(shape):
+    case = Case(same, (lt.virtual(shape, "int8"),), same, boundaries=DEFAULT_BOUNDARIES)
+    return sizing.plan(case, ClosedForm(case)).large
+
+
+@settings(max_examples=25)
+@given(st.lists(LENGTHS, max_size=1), st.lists(LENGTHS, max_size=1))
+def test_each_boundary_has_a_ragged_an_aligned_and_an_exact_size(before, after):
+    sizes, row = planned((*before, lt.N, *after)), math.prod([*before, *after])
+    for boundary in (2**31, 2**32):
+        own = {s.kind: s for s in sizes if s.boundary == boundary and s.kind is not Kind.UNDER}
+        assert own[Kind.RAGGED].n % 2 == 1
+        assert own[Kind.ALIGNED].n % 16 == 0
+        for kind in (Kind.RAGGED, Kind.ALIGNED):
+            assert boundary * 1.015 < own[kind].elements < boundary * 2.2
+        assert (Kind.AT in own) == (boundary % row == 0)
+        assert Kind.AT not in own or own[Kind.AT].elements == boundary
+    for size in (s for s in sizes if s.boundary == 2**32 and s.kind is not Kind.AT):
+        outermost = [*before, size.n][0]
+        assert size.elements // outermost * (outermost - 1) > 2**32
+    assert any(2**31 < size.elements < 2**32 for size in sizes)
+
+
+@pytest.mark.parametrize("shape", [(lt.N,), (lt.N, 1000), (lt.N, 1024), (8, lt.N, 12, 80)])
+def test_the_sizes_come_to_at_most_two_and_a_half_times_one_for_each_boundary(shape):
+    one_each = 2**31 + (2**31 + 2**32) * 65 / 64
+    assert sum(size.elements for size in planned(shape)) <= 2.5 * one_each
+
+
+@pytest.mark.parametrize("block", [4, 16, 3 * 4096, 1000, 16384])
+def test_a_long_aligned_size_suits_the_usual_blocks(block):
+    assert all(size.n % block == 0 for size in planned((lt.N,)) if size.kind is Kind.ALIGNED)
+
+
+def in_a_fast_path(x):
+    return x.copy() if x.size % 16 else wrapped(x)
+
+
+def in_the_slow_path(x):
+    return wrapped(x) if x.size % 16 else x.copy()
+
+
+def at_one_size(x):
+    return x * np.int8(x.size != 2**15)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "label", "limit"),
+    [
+        (in_a_fast_path, "aligned past 2^16", 2**16 + 16),
+        (in_the_slow_path, "past 2^16", 2**16 + 1),
+        (at_one_size, "at 2^15", 2**15),
+    ],
+)
+def test_a_fault_of_some_sizes_is_found_with_its_limit(outcome_of, kernel, label, limit):
+    outcome = outcome_of(kernel, X, expect=same)
+    assert [size.label for size in outcome.sizes if size.verdict == "wrong"] == [label]
+    assert lt.find_limit(kernel, X, expect=same, boundaries=[2**15, 2**16]) == limit
+
+
+def test_a_fast_path_that_is_wrong_when_small_has_no_size_bug(outcome_of):
+    outcome = outcome_of(lambda x: x + np.int8(x.size % 16 == 0), X, expect=same)
+    assert outcome.verdict == "error"
+    assert "at a small aligned N too" in outcome.diagnosis
+
+
+@pytest.mark.parametrize("planes", [2, 8, 60])
+def test_the_last_plane_starts_past_the_boundary(outcome_of, planes):
+    def kernel(x):
+        flat, plane = x.reshape(-1), x[0].size
+        starts = np.arange(planes) * plane % 2**16
+        return np.stack([flat[start : start + plane] for start in starts]).reshape(x.shape)
+
+    assert outcome_of(kernel, lt.virtual((planes, lt.N, 3), "int8"), expect=same).verdict == "wrong"
+
+
+@pytest.mark.parametrize("boundaries", [[2**16], [2**15, 2**16]])
+def test_the_second_of_two_threads_starts_past_the_boundary(outcome_of, boundaries):
+    def kernel(x):
+        out, half = x.copy(), x.size // 2
+
+        def second():
+            sum(range(10**5))  # work that a thread is worth starting for
+            out[half:] = x[half % 2**16 :][: x.size - half]
+
+        thread = threading.Thread(target=second)
+        thread.start()
+        thread.join()
+        return out
+
+    outcome = outcome_of(kernel, X, expect=same, boundaries=boundaries)
+    assert [size.label for size in outcome.sizes if size.verdict == "wrong"] == ["past twice 2^16"]
