@@ -49,18 +49,20 @@ def _arena(slot: int) -> np.ndarray:
     return memory[_GUARD:-_GUARD]
 
 
-def _guarded(slot: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return _arena(slot)[-math.prod(shape) * dtype.itemsize :].view(dtype).reshape(shape)
+def _guarded(slot: int, shape: tuple[int, ...], dtype: np.dtype, trial: Trial) -> np.ndarray:
+    """It can touch only one of the zones, so the trials of a size take turns."""
+    arena, size = _arena(slot), math.prod(shape) * dtype.itemsize
+    return (arena[:size] if trial.seed % 2 else arena[-size:]).view(dtype).reshape(shape)
 
 
-def _result(kernel: Kernel, function: Any, inputs: list[np.ndarray], n: int) -> np.ndarray:
+def _result(kernel: Kernel, function: Any, inputs: list[np.ndarray], trial: Trial) -> np.ndarray:
     """It lasts until the next call."""
-    tensors = [_guarded(slot, each.shape, each.dtype) for slot, each in enumerate(inputs)]
+    tensors = [_guarded(slot, each.shape, each.dtype, trial) for slot, each in enumerate(inputs)]
     for tensor, values in zip(tensors, inputs, strict=True):
         tensor[...] = values
     if output := kernel.template.output:
-        shape = inputs[0].shape if output.shape is None else resolved(output.shape, n)
-        tensors.append(_guarded(len(inputs), shape, kernel.output_dtype))
+        shape = inputs[0].shape if output.shape is None else resolved(output.shape, trial.n)
+        tensors.append(_guarded(len(inputs), shape, kernel.output_dtype, trial))
         tensors[-1].reshape(-1).view(np.uint8).fill(0 if output.is_zeroed else _POISON)
     signal.setitimer(signal.ITIMER_PROF, _HANG_SECONDS)
     count = call(function, tensors)
@@ -93,7 +95,7 @@ def _confirm_twin(kernel: Kernel, twin: Any, trials: list[Trial], reached: np.nd
     def agrees() -> bool:
         for reached[0], trial in enumerate(trials):
             inputs = inputs_of(kernel, trial)
-            got = _result(kernel, twin, inputs, trial.n)
+            got = _result(kernel, twin, inputs, trial)
             with np.errstate(all="ignore"):
                 expected = np.asarray(kernel.template.numpy(*inputs))
             if got.dtype != expected.dtype or not np.array_equal(got, expected, equal_nan=True):
@@ -118,9 +120,9 @@ def truths(kernel: Kernel, mutants: Sequence[Mutant], folder: str) -> dict[Mutan
         while reached[0] < len(trials):
             trial = trials[reached[0]]
             inputs = inputs_of(kernel, trial)
-            expected = _result(kernel, twin, inputs, trial.n).tobytes()
+            expected = _result(kernel, twin, inputs, trial).tobytes()
             for reached[1] in [i for i in left if i >= reached[1]]:
-                if _result(kernel, functions[reached[1]], inputs, trial.n).tobytes() != expected:
+                if _result(kernel, functions[reached[1]], inputs, trial).tobytes() != expected:
                     return False
             reached[:] = reached[0] + 1, 0
         return True

@@ -69,7 +69,7 @@ class Results:
                 print(
                     f"  {mutant} by {mutant.judge}: {check.verdict}"
                     f"{' with a warning' if check.warnings else ''}; {truth.how} at {truth.shape},"
-                    f" {math.prod(truth.shape) / 2**16:.3g} * 2^16 elements, on {truth.draw}"
+                    f" {math.prod(truth.shape) / 2**16:.3g} * 2^16 elements, values: {truth.draw}"
                 )
         for name, check in sorted(self.twins.items()):
             if check.verdict != "passed":

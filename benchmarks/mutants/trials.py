@@ -11,7 +11,7 @@ from .template import N, resolved
 
 MOST_ELEMENTS = 4 * 2**16
 # Over a dtype's whole range, a maximum or an `any` is always the same, and a total stays small.
-_DRAWS = ("whole range", "one sign", "outliers")
+_DRAWS = ("whole range", "positive", "outliers")
 _CONTROL_NS = (128, 131, 131, 131, 131)
 _LARGE_FLOAT = 1000
 
@@ -34,7 +34,7 @@ def trials_of(kernel: Kernel) -> list[Trial]:
             ns |= {edge - 1, edge, edge + 1}
         for eighths in (9, 10, 12, 14) if power >= 15 else (12,):
             aligned = 2**power * eighths // 8 // per_n // 64 * 64
-            ns |= {aligned, aligned + 37}
+            ns |= {aligned, aligned + 37, aligned + 112}  # the last is aligned, but not round
     large = sorted(n for n in ns if max(_CONTROL_NS) < n <= MOST_ELEMENTS // per_n)
     cases = [(n, draw, n in _CONTROL_NS) for n in (*_CONTROL_NS, *large) for draw in _DRAWS]
     return [Trial(*case, seed) for seed, case in enumerate(cases)]
@@ -53,7 +53,7 @@ def _pool(dtype: np.dtype, draw: str, labels: int | None, has_nan: bool) -> np.n
     if labels or dtype.kind == "b":
         if draw == "outliers":
             return np.zeros(count, dtype)
-        shares = np.arange(1.0, (labels or 2) + 1) ** (3 if draw == "one sign" else 0)
+        shares = np.arange(1.0, (labels or 2) + 1) ** (3 if draw == "positive" else 0)
         return random.choice(len(shares), count, p=shares / shares.sum()).astype(dtype)
     if draw == "outliers":
         return random.integers(1, 6, count).astype(dtype)
@@ -61,16 +61,19 @@ def _pool(dtype: np.dtype, draw: str, labels: int | None, has_nan: bool) -> np.n
         # On this grid a total in double is exact in any order, so no difference is rounding noise.
         scales = np.where(random.random(count) < 0.02, _LARGE_FLOAT / 8, 4)
         values = (np.round(random.normal(size=count) * scales * 256) / 256).astype(dtype)
-        values = np.abs(values) if draw == "one sign" else values
+        if draw == "positive":
+            return np.maximum(np.abs(values), 1 / 256)
     else:
         low, high = _extremes(dtype)
-        low = 0 if draw == "one sign" else low
+        low = 0 if draw == "positive" else low
         values = random.integers(low, high, count, dtype, endpoint=True)
         # Small values too, or nothing wide would ever lie between a clamp's bounds.
         shifts = random.integers(0, 8 * dtype.itemsize, count, dtype)
         values = np.where(random.random(count) < 0.5, values, values >> shifts)
+        if draw == "positive":
+            return np.maximum(values, 1)
     values[random.random(count) < 0.05] = 0
-    if has_nan and draw == "whole range":
+    if has_nan:
         values[random.random(count) < 0.02] = np.nan
     return values
 
