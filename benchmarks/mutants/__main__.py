@@ -100,11 +100,17 @@ def measure(pool: Executor, options: argparse.Namespace, folder: str) -> Results
     return results
 
 
+def hasten_workers(folder: str) -> None:
+    """Each failed size starts a worker, and those starts are most of the run."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ["PYTHONPYCACHEPREFIX"] = folder
+
+
 def main() -> int:
     options, started = parse_options(), time.perf_counter()
-    # Each failure starts a worker, and no kernel here needs the threads that NumPy would start.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with tempfile.TemporaryDirectory() as folder:
+        hasten_workers(folder)
         pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
         try:
             results = measure(pool, options, folder)

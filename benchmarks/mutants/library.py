@@ -1,7 +1,6 @@
 """Compiles a kernel's twin and mutants into one library, and calls them."""
 
 import ctypes
-import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -59,7 +58,7 @@ def build(kernel: Kernel, mutants: Sequence[Mutant], bits: int, folder: str) -> 
         *(_function(s, kernel, m) for s, m in zip(symbols, [None, *mutants], strict=True)),
     ]
     path = Path(tempfile.mkdtemp(dir=folder), f"{kernel}.so")
-    compiler = [os.environ.get("CC", "cc"), _OPTIMISATION[bits], f"-DBITS={bits}", *_FLAGS]
+    compiler = ["cc", _OPTIMISATION[bits], f"-DBITS={bits}", *_FLAGS]
     command = [*compiler, "-xc", "-", "-o", str(path), "-lm"]
     subprocess.run(command, input="\n".join(source), text=True, check=True)
     library = ctypes.CDLL(str(path))

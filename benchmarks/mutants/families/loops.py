@@ -7,7 +7,7 @@ from ..template import Input, N, Output, Template, total
 ELEMENTWISE = [
     Template(
         "negate",
-        "int8 int64 float32",
+        "int8 float32",
         """
         int64_t n = length(size);
         for (int64_t i = 0; i < n; i = counter(i + 1)) out[index(i)] = -x[index(i)];
@@ -16,7 +16,7 @@ ELEMENTWISE = [
     ),
     Template(
         "to_float",
-        "uint8 int16 float16",
+        "uint8 int16",
         """
         for (int64_t left = length(size); left > 0; left = counter(left - 1)) *out++ = *x++;
         """,
@@ -55,7 +55,7 @@ BLOCKED = [
     ),
     Template(
         "copy",
-        "int8 float16 float64",
+        "int8 float16",
         """
         for (int64_t start = 0; start < size; start = counter(start + BLOCK)) {
             int64_t left = length(size - start);

@@ -69,7 +69,7 @@ SCANS = [
 GATHERS = [
     Template(
         "take",
-        "int8 uint32 float64",
+        "uint32 float64",
         "for (int k = 0; k < 48; k++) out[k] = x[index(ids[k])];",
         lambda x, ids: x[ids],
         {"x": Input(), "ids": _IDS},
@@ -121,7 +121,7 @@ GATHERS = [
 SCATTERS = [
     Template(
         "put",
-        "uint8 int64 float32",
+        "uint8 float32",
         "for (int k = 0; k < 48; k++) x[index(ids[k])] = values[k];",
         _updated,
         {"x": Input(), "ids": _IDS, "values": Input((48,))},

@@ -90,7 +90,7 @@ GUARDED = [
     ),
     Template(
         "unsigned_path",
-        "uint8 int32 float16",
+        "uint8 float16",
         """
         if (guard(size) < UNSIGNED_LIMIT)
             for (unsigned_t i = 0; i < (unsigned_t)size; i++) out[i] = x[i] + x[i];

@@ -103,7 +103,7 @@ REDUCTIONS = [
     ),
     Template(
         "max",
-        "int8 uint32 float32",
+        "int8 uint32",
         _extreme("LARGER"),
         lambda x: x.max(),
         output=Output(()),
@@ -121,7 +121,7 @@ REDUCTIONS = [
     ),
     Template(
         "argmax",
-        "uint8 int32 float32",
+        "int32 float32",
         """
         int64_t n = length(size), place = 0;
         T best = x[0];

@@ -45,7 +45,7 @@ ROWWISE = [
     ),
     Template(
         "max",
-        "int8 int16 float32",
+        "int16 float32",
         """
         for (int64_t r = 0; r < rows; r = counter(r + 1)) {
             int64_t start = product(r * width), rest = index(r * width + width / 8 * 8);

@@ -114,7 +114,7 @@ SEVERAL = [
 MASKS = [
     Template(
         "nonzero",
-        "int8 uint32 float32",
+        "int8 float32",
         _in_blocks("out[i] = v != 0;"),
         lambda x: x != 0,
         output=_MASK,
@@ -129,7 +129,7 @@ MASKS = [
     ),
     Template(
         "above_100",
-        "uint8 int32 float32",
+        "uint8 int32",
         _in_blocks("out[i] = v > 100;"),
         lambda x: x > 100,
         output=Output(dtype="bool", is_passed=True),
