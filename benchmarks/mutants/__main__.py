@@ -63,6 +63,7 @@ def find_exposable(
     pool: Executor, options: argparse.Namespace, folder: str, results: Results
 ) -> list[Mutant]:
     left = [mutant for mutant in all_mutants() if re.search(options.k, str(mutant))]
+    left = [mutant for mutant in left if options.bits <= mutant.kernel.template.most_bits]
     wanted, exposable = len(left), []
     if options.sample is not None:
         # A lot for each, so that a new template leaves most of a sample as it was.

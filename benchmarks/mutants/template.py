@@ -68,6 +68,7 @@ class Template:
     axes: str = ""
     threads: int = 1
     reads_nan: bool = False
+    most_bits: int = 32
     # The ways in which an author could have it judged. "expect" passes `closed_form`, or else
     # `numpy`; "rows" passes nothing; any other word is for `combine`.
     judges: str = "expect rows"

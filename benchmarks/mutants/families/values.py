@@ -156,6 +156,7 @@ MASKS = [
         """,
         lambda x: x[x > 0],
         output=Output(is_trimmed=True),
+        most_bits=16,  # a mask as a key has no period, so `expect` is evaluated at every element
         judges="expect",
     ),
 ]
