@@ -23,7 +23,7 @@ from largetensor.backends.base import (
 )
 from largetensor.backends.operators.torch import OPERATORS
 from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
-from largetensor.backends.torch_settings import SETTINGS
+from largetensor.backends.torch_settings import SETTINGS, precision
 from largetensor.memory.cuda import dlpack, driver
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.dtypes import (
@@ -40,6 +40,7 @@ from largetensor.model.tolerance import CONVOLUTION, MATMUL, PRODUCTS, TRITON_DO
 
 _NAMES = {getattr(torch, name): name for name in DTYPES + ML_FLOATS if hasattr(torch, name)}
 _BITS = {1: torch.int8, 2: torch.int16}
+_LOWERED = ("tf32", "bf16")
 _PARALLEL_ELEMENTS = 2**17  # enough for an operator to start its threads
 _LACKING = re.compile(
     r"not implemented for '\w+'|not (supported|implemented) (for|on) (complex|bool)"
@@ -68,6 +69,11 @@ def _intermediate(leaf: Any) -> Any:
     }
     alias: Any = type("Alias", (torch.autograd.Function,), methods)
     return alias.apply(leaf)
+
+
+def _product_by_convolution(a: Array, b: Array) -> Array:
+    images, filters = (torch.from_numpy(each)[:, :, None, None] for each in (a, b.T))
+    return torch.nn.functional.conv2d(images, filters)[:, :, 0, 0].numpy()
 
 
 class _Torch(Backend):
@@ -270,10 +276,10 @@ class _Torch(Backend):
 
     def in_tf32(self) -> set[str]:
         settings, is_allowed = self.settings(), not tf32_is_overridden()
-        in_cudnn = settings["TF32 convolutions"] or settings["TF32 recurrences"]
+        in_cudnn = "tf32" in (precision("cuda", "conv"), precision("cuda", "rnn"))
         in_triton = os.environ.get("TRITON_F32_DEFAULT", "tf32") == "tf32"
         switches = {
-            MATMUL: is_allowed and settings["TF32 products"],
+            MATMUL: is_allowed and precision("cuda", "matmul") == "tf32",
             CONVOLUTION: is_allowed and settings["cuDNN"] and in_cudnn,
             TRITON_DOT: in_triton and "triton" in sys.modules,
         }
@@ -285,8 +291,13 @@ class _Torch(Backend):
             return Arithmetic(self.device, _NAMES[settings["CUDA autocast dtype"]])
         if self.gpu or not products:
             return super().arithmetic(products)
-        is_plain = settings["matmul precision"] == "highest" and not settings["autocast"]
-        return Arithmetic() if is_plain else self._measured_arithmetic("cpu")
+        found = Arithmetic()
+        if settings["autocast"] or precision("mkldnn", "matmul") in _LOWERED:
+            found = self._measured_arithmetic("cpu")
+        is_plain = found.products == "float32"
+        if is_plain and CONVOLUTION in products and precision("mkldnn", "conv") in _LOWERED:
+            found = Arithmetic.measured("cpu", _product_by_convolution)
+        return found
 
     def reduce(self, value: Any) -> Any:
         return torch_travel.reduce(value)

@@ -2,29 +2,79 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+_Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
 
-def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+_HAS_PRECISIONS = hasattr(torch.backends, "fp32_precision")
+_OPERATIONS = ("all", "matmul", "conv", "rnn")
+# Each inherits from its library's "all", and that from the generic one, so those come first.
+_PRECISIONS = [("generic", "all"), *itertools.product(("cuda", "mkldnn"), _OPERATIONS)]
+
+
+def _attribute(owner: Any, name: str) -> _Setting:
     return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
 
 
+def precision(library: str, operation: str) -> str:
+    """What float32 is multiplied in: "tf32", "bf16", or in full as "ieee" or "none"."""
+    if _HAS_PRECISIONS:
+        return str(torch._C._get_fp32_precision_getter(library, operation))
+    if operation != "matmul":
+        return "tf32" if library == "cuda" and torch.backends.cudnn.allow_tf32 else "ieee"
+    lowest = "tf32" if library == "cuda" else "bf16"
+    return {"highest": "ieee", "high": "tf32"}.get(torch.get_float32_matmul_precision(), lowest)
+
+
+def _set_precision(library: str, operation: str, value: str) -> None:
+    """It is left to inherit where that gives the value, since a read does not tell the two apart.
+    The public setter for all of oneDNN sets the generic precision instead."""
+    torch._C._set_fp32_precision_setter(library, operation, "none")
+    if precision(library, operation) != value:
+        torch._C._set_fp32_precision_setter(library, operation, value)
+
+
+def _precisions() -> dict[str, _Setting]:
+    return {
+        f"{library} {operation} precision": (
+            functools.partial(precision, library, operation),
+            functools.partial(_set_precision, library, operation),
+        )
+        for library, operation in _PRECISIONS
+    }
+
+
+# PyTorch keeps the older flags beside the precisions. A read of one raises while the two disagree,
+# which still tells what the flag holds.
+
+
 def _matmul_precision() -> str:
-    """It cannot be read once one of the newer settings for a single library has been used."""
     with contextlib.suppress(RuntimeError):
         return torch.get_float32_matmul_precision()
-    return "highest"
+    try:
+        is_lowered = torch.backends.cuda.matmul.allow_tf32
+    except RuntimeError:
+        is_lowered = precision("cuda", "matmul") != "tf32"
+    if not is_lowered:
+        return "highest"
+    return "medium" if precision("mkldnn", "matmul") == "tf32" else "high"
 
 
-def _tf32(owner: Any, part: str | None = None) -> tuple[Callable[[], Any], Callable[[Any], None]]:
-    """By the newer name where there is one, since that reads true whichever was set."""
-    if not hasattr(torch.backends, "fp32_precision"):
-        return _attribute(owner, "allow_tf32")
-    read, write = _attribute(getattr(owner, part) if part else owner, "fp32_precision")
-    return lambda: read() == "tf32", lambda is_on: write("tf32" if is_on else "ieee")
+def _cudnn_tf32() -> bool | None:
+    """None where a read would raise whatever it holds."""
+    with contextlib.suppress(RuntimeError):
+        return torch.backends.cudnn.allow_tf32
+    in_conv, in_rnn = (precision("cuda", each) == "tf32" for each in ("conv", "rnn"))
+    return not in_conv if in_conv == in_rnn else None
+
+
+def _set_cudnn_tf32(is_allowed: bool | None) -> None:
+    if is_allowed is not None:
+        torch._C._set_cudnn_allow_tf32(is_allowed)
 
 
 def _autocast(device: str, prefix: str) -> dict[str, Any]:
@@ -35,17 +85,17 @@ def _autocast(device: str, prefix: str) -> dict[str, Any]:
     return {prefix + k: tuple(functools.partial(f, device) for f in v) for k, v in pairs.items()}
 
 
-SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
+SETTINGS: dict[str, _Setting] = {
     "threads": (torch.get_num_threads, torch.set_num_threads),
     "default dtype": (torch.get_default_dtype, torch.set_default_dtype),
     "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
     "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
-    "matmul precision": (_matmul_precision, torch.set_float32_matmul_precision),
     "oneDNN": _attribute(torch.backends.mkldnn, "enabled"),
     "cuDNN": _attribute(torch.backends.cudnn, "enabled"),
-    "TF32 products": _tf32(torch.backends.cuda.matmul),
-    "TF32 convolutions": _tf32(torch.backends.cudnn, "conv"),
-    "TF32 recurrences": _tf32(torch.backends.cudnn, "rnn"),
+    # These two overwrite some of the precisions, so they are set before them.
+    "matmul precision": (_matmul_precision, torch.set_float32_matmul_precision),
+    "cuDNN TF32": (_cudnn_tf32, _set_cudnn_tf32),
+    **(_precisions() if _HAS_PRECISIONS else {}),
     **_autocast("cpu", ""),
     **_autocast("cuda", "CUDA "),
 }

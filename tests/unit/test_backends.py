@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import operator
+import random
 import re
 import sys
 
@@ -176,6 +177,83 @@ def test_torch_settings_follow_the_caller_into_a_warm_worker(torch, small_check)
         torch.set_default_dtype(torch.float32)
         torch.backends.mkldnn.enabled = True
     check_state()
+
+
+TF32_FLAGS = {
+    "cudnn.allow_tf32": (False, True),
+    "cuda.matmul.allow_tf32": (False, True),
+    "fp32_precision": ("none", "ieee", "tf32", "bf16"),
+    **{
+        f"{part}.fp32_precision": ("none", "ieee", "tf32")
+        for part in ("cudnn", "cudnn.conv", "cudnn.rnn", "cuda.matmul")
+    },
+    **{
+        f"mkldnn{part}.fp32_precision": ("none", "ieee", "tf32", "bf16")
+        for part in ("", ".conv", ".rnn", ".matmul")
+    },
+}
+
+
+def tf32_reads():
+    import torch
+
+    reads = [torch.get_float32_matmul_precision]
+    reads += [lambda name=name: operator.attrgetter(name)(torch.backends) for name in TF32_FLAGS]
+    found = []
+    for read in reads:
+        try:
+            found.append(read())
+        except RuntimeError:
+            found.append("raises")
+    return found
+
+
+@pytest.fixture
+def tf32_backend(torch):
+    if not hasattr(torch.backends, "fp32_precision"):
+        pytest.skip("this PyTorch has only the older flags")
+    backend = get_backend("torch")
+    before = backend.settings()
+    yield backend
+    backend.prepare(before)
+
+
+def test_any_mix_of_tf32_flags_is_restored_over_any_other(torch, tf32_backend):
+    rng, states = random.Random(0), []
+    for _ in range(400):
+        name = rng.choice([*TF32_FLAGS, "", ""])
+        if name:
+            owner, _, flag = f"backends.{name}".rpartition(".")
+            setattr(operator.attrgetter(owner)(torch), flag, rng.choice(TF32_FLAGS[name]))
+        else:
+            torch.set_float32_matmul_precision(rng.choice(["highest", "high", "medium"]))
+        states.append((tf32_reads(), tf32_backend.settings()))
+    rng.shuffle(states)
+    for reads, settings in states:
+        tf32_backend.prepare(settings)
+        assert (tf32_reads(), tf32_backend.settings()) == (reads, settings)
+
+
+def test_a_kernel_reads_the_older_tf32_flags_in_a_warm_worker(torch, tf32_backend, small_check):
+    def kernel(x, callers):
+        is_same = tf32_reads() == callers
+        with torch.backends.cudnn.flags(enabled=False):
+            return x * is_same
+
+    for is_allowed in (False, True):
+        torch.backends.cudnn.allow_tf32 = is_allowed
+        torch.backends.cuda.matmul.allow_tf32 = not is_allowed
+        small_check(kernel, X, tf32_reads(), expect=lambda x, _: x, backend="torch")
+
+
+def test_a_lowered_convolution_is_measured(torch, tf32_backend, monkeypatch):
+    convolve = torch.nn.functional.conv2d
+    monkeypatch.setattr(
+        torch.nn.functional, "conv2d", lambda x, w: convolve(x.bfloat16().float(), w)
+    )
+    assert tf32_backend.arithmetic().products == "float32"
+    torch.backends.mkldnn.conv.fp32_precision = "bf16"
+    assert tf32_backend.arithmetic().products == "bfloat16"
 
 
 def test_jax_never_narrows_in_silence(jax, small_check, outcome_of):

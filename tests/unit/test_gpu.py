@@ -262,8 +262,8 @@ def test_a_library_takes_and_gives_arrays_by_dlpack_without_a_copy(library, dtyp
     [
         ("torch", {}, {"conv"}),
         ("torch", {"matmul precision": "high"}, {"conv", "matmul"}),
-        ("torch", {"TF32 products": True, "cuDNN": False}, {"conv", "matmul"}),
-        ("torch", {"TF32 convolutions": False, "TF32 recurrences": False}, set()),
+        ("torch", {"cuda matmul precision": "tf32", "cuDNN": False}, {"conv", "matmul"}),
+        ("torch", {"cuDNN TF32": False}, set()),
         ("jax", {}, {"conv", "matmul"}),
         ("jax", {"jax_default_matmul_precision": "highest"}, set()),
         ("cupy", {}, set()),
