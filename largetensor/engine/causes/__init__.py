@@ -1,9 +1,9 @@
 """Names what went wrong, when a known fault reproduces the damaged output at every sample."""
 
-import math
 from collections.abc import Sequence
 
 from largetensor.engine.causes.evidence import Evidence, Origin
+from largetensor.engine.causes.lanes import stalled_lanes
 from largetensor.engine.causes.positions import rounded_length, rounded_positions
 from largetensor.engine.causes.reads import faulty_reads, holds_if_misread
 from largetensor.engine.causes.running import running_total
@@ -12,6 +12,7 @@ from largetensor.engine.causes.values import (
     narrow_total,
     stalled_moments,
     stalled_total,
+    wrapped_counts,
 )
 from largetensor.engine.causes.writes import missing_writes, truncated_shape, wrapped_writes
 from largetensor.engine.comparison import Comparison
@@ -49,18 +50,18 @@ def find_cause(comparison: Comparison, limits: Sequence[int], origin: Origin | N
     was_input = origin is not None and origin.before is not None
     if missing and (was_input or (comparison.blank and comparison.damage.unwritten.count)):
         return missing
-    found = list(narrow_results(e))
+    found = list(narrow_results(e)) or list(wrapped_counts(e))
     inputs = _virtuals(origin)
     tensors = _readable(inputs)
     # Where fresh memory is zero, a kernel that read nothing looks like one that wrote nothing.
     if origin and tensors and not (missing and comparison.damage.unwritten.count > _FEW):
-        found += stalled_total(e, max(math.prod(each.shape) for each in inputs))
+        given = [each.tensor for each in inputs]
+        found += stalled_total(e, given)
         found += faulty_reads(e, origin, tensors)
         if not found:
-            given = [each.tensor for each in inputs]
             found += narrow_total(e, given)
             found += stalled_moments(e, given)
-            found += running_total(e, given)
+            found += list(stalled_lanes(e, given)) or running_total(e, given)
             found += rounded_positions(e)
             found += rounded_length(e)
     found = list(dict.fromkeys([*found, *filter(None, [missing])]))

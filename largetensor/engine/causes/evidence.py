@@ -13,6 +13,7 @@ from largetensor.model.sources import Shape
 from largetensor.model.tensor import Tensor
 
 MOST_SECONDS = 30  # for each search that reads the inputs again
+_WORD_SIZES = (2**8, 2**16, 2**32)
 
 
 class Origin(NamedTuple):
@@ -81,5 +82,5 @@ class Evidence:
 
 
 def word_sizes(limits: Sequence[int]) -> list[int]:
-    """The limits of unsigned integers. The others are half of one, and so of signed integers."""
-    return [limit for limit in limits if 2 * limit not in limits and limit & (limit - 1) == 0]
+    """Where the integers wrap whose signed or unsigned limit is among these."""
+    return [size for size in _WORD_SIZES if size in limits or size // 2 in limits]

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,17 @@ _MOST_TERMS = 2**28  # a total that still grows after so many is not followed fu
 _Read = Callable[[int, int], Array]
 
 
-def _lines(tensor: Tensor, shape: Sequence[int], at: Sequence[int]) -> Iterator[_Read]:
+class Line(NamedTuple):
+    read: _Read
+    period: int  # away from the marks
+
+
+def lines(tensor: Tensor, shape: Sequence[int], at: Sequence[int]) -> Iterator[Line]:
     """The elements that each possible reduction to `shape` takes into its output `at`."""
     if math.prod(shape) == 1:
-        yield lambda start, stop: tensor.at_flat(np.arange(start, stop))
+        longest = int(np.argmax(tensor.shape))
+        period = tensor.axes[longest].period * math.prod(tensor.shape[longest + 1 :])
+        yield Line(lambda start, stop: tensor.at_flat(np.arange(start, stop)), period)
         return
     for d in range(tensor.ndim):
         before, after = tensor.shape[:d], tensor.shape[d + 1 :]
@@ -31,7 +39,7 @@ def _lines(tensor: Tensor, shape: Sequence[int], at: Sequence[int]) -> Iterator[
             def read(start: int, stop: int, d: int = d, fixed: list[range] = fixed) -> Array:
                 return tensor.grid(*fixed[:d], range(start, stop), *fixed[d:]).reshape(-1)
 
-            yield read
+            yield Line(read, tensor.axes[d].period)
 
 
 def _running_total(
@@ -68,8 +76,8 @@ def _reproduced(e: Evidence, tensor: Tensor, sample: int, deadline: float) -> se
     with np.errstate(all="ignore"):
         return {
             name
-            for read in _lines(tensor, e.comparison.shape, at)
-            for name, value in _results(read, tensor.size // e.size, deadline)
+            for line in lines(tensor, e.comparison.shape, at)
+            for name, value in _results(line.read, tensor.size // e.size, deadline)
             if e.comparison.accepts(got, value.astype(got.dtype)).all()
         }
 

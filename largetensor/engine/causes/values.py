@@ -11,6 +11,9 @@ from largetensor.model.dtypes import Array, DType, float_info, is_float, is_inte
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor
 
+_ODDS = 2**15  # against another fault's result fitting by chance
+_INPUT_SAMPLES = 2**12
+
 
 def _narrow(values: Array, limit: int, signed: bool) -> Array:
     shift = limit // 2 if signed else 0
@@ -32,6 +35,49 @@ def narrow_results(e: Evidence) -> Iterator[str]:
             return
     if e.shows(faults.through_float32(e.wanted)):
         yield "index passed through float32"
+
+
+def _whole_numbers(values: Array) -> Array | None:
+    """As int64, in which a negative number that was widened to uint64 is negative again."""
+    if is_integer(values.dtype):
+        return values.astype(np.int64)
+    if not is_float(values.dtype):
+        return None
+    wide = values.astype(np.float64)
+    is_whole = (np.abs(wide) < 2**62) & (wide == np.round(wide))
+    return wide.astype(np.int64) if is_whole.all() else None
+
+
+def _rounding(values: Array) -> Array:
+    """How far each may lie from the whole number that it was made from."""
+    if is_integer(values.dtype):
+        return np.zeros(values.shape)
+    return np.floor(np.abs(values.astype(np.float64)) / exact_count(values.dtype))
+
+
+def wrapped_counts(e: Evidence) -> Iterator[str]:
+    """Narrow counters that were then widened, merged, or added to a starting value. The output
+    need not lie in their range, but each wrap has taken the same amount from it."""
+    got, wanted = (_whole_numbers(each[e.damaged]) for each in (e.got, e.wanted))
+    if got is None or wanted is None or not got.size:
+        return
+    rounding = _rounding(e.got[e.damaged]) + _rounding(e.wanted[e.damaged])
+    if e.origin and e.origin.before:
+        before = e.comparison.layout.aligned(e.origin.before).at_flat(e.places[e.damaged])
+        if not e.origin.before.uninitialised and (start := _whole_numbers(before)) is not None:
+            got, wanted = got - start, wanted - start
+    for limit in word_sizes(e.limits):
+        lost = np.abs(wanted - got)
+        has_wrapped = (lost > limit // 2) & (np.abs(_narrow(lost, limit, True)) <= rounding)
+        can_wrap = (np.abs(wanted) >= limit // 2) & (np.abs(got) <= np.abs(wanted))
+        # Any fault would fit totals that are multiples themselves, or that are rounded coarsely.
+        is_telling = (wanted % limit != 0) & (rounding < limit / _ODDS)
+        if has_wrapped.all() and can_wrap.all() and is_telling.any():
+            yield (
+                f"count or total truncated to {bits(limit)} bits: every wrong value is off by a "
+                f"multiple of {format_count(limit)}"
+            )
+            return
 
 
 def narrow_total(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
@@ -75,15 +121,24 @@ def _has_stalled_divisor(e: Evidence, exact: int) -> bool:
     return False
 
 
-def stalled_total(e: Evidence, largest_input: int) -> Iterator[str]:
+def _is_selected(values: Array, inputs: Sequence[Tensor]) -> bool:
+    """Whether these magnitudes are all elements of an input, as a maximum is and no total."""
+    samples = (each.sample(_INPUT_SAMPLES) for each in inputs if is_float(each.dtype))
+    return any(np.isin(values, np.abs(each.astype(np.float64))).all() for each in samples)
+
+
+def stalled_total(e: Evidence, inputs: Sequence[Tensor]) -> Iterator[str]:
     """A float total stops at the power of two whose spacing its addends no longer reach."""
     if not is_float(e.got.dtype) or e.got.itemsize not in (2, 4):
         return
+    largest_input = max(each.size for each in inputs)
     exact, terms = exact_count(e.got.dtype), largest_input // e.size
     got, wanted = (np.abs(each[e.damaged]).astype(np.float64) for each in (e.got, e.wanted))
     if terms <= exact < largest_input and (got == exact).all() and (wanted > exact).all():
         yield f"{e.got.dtype} count stalls at {format_count(exact)}, where adding 1 changes nothing"
     elif terms > exact and ((got > 0) & (got < wanted)).all():
+        if _is_selected(got, inputs):
+            return
         for total in (got, got * terms, got**2, got**2 * terms):  # the last two are under a root
             if _is_power_of_two(total, 4 / exact).all():
                 yield stall_cause(e.got.dtype, f"the running sum stopped growing at {total[0]:.6g}")
