@@ -81,6 +81,45 @@ def test_an_image_and_its_flattening_are_rebuilt():
         np.testing.assert_array_equal(rebuilt(x), x.dense(), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((lt.N, 3, 224, 224), "float32"),
+        ((8, lt.N, 12, 80), "int8"),
+        ((lt.N, 3, 16, 224, 224), "int8"),
+        ((lt.N, 32, 128, 128), "float16"),
+    ],
+)
+def test_the_script_of_an_image_fits_a_results_file(shape, dtype):
+    case = case_of(np.add, lt.virtual(shape, dtype), lt.virtual(shape, dtype))
+    n = 2**32 // math.prod(each for each in shape if isinstance(each, int)) + 3
+    crash = lt.Outcome(lt.Verdict.CRASHED, sizes=[SizeOutcome("", n, 2**32, lt.Verdict.CRASHED)])
+    assert "reproducer" in reproduction(case, False, crash)
+
+
+def test_the_script_of_an_image_fails_until_the_fault_is_mended(capsys):
+    def negated(x):
+        out, count = np.zeros_like(x), x.size % 2097152
+        out.reshape(-1)[:count] = -x.reshape(-1)[:count]
+        return out
+
+    images = lt.virtual((lt.N, 3, 224, 224), "int8")
+    script = fields_of(negated, images, expect=lambda x: -x, boundaries=[2**21])["reproducer"]
+    with pytest.raises(SystemExit, match="wrong at"):
+        main_of(script)()
+    main_of(script.replace("% 2097152", "% 2**32"))()
+    assert capsys.readouterr().out == "correct\n"
+
+
+@pytest.mark.parametrize("dtype", ["float32", ">i2", "bool", "bfloat16"])
+def test_a_table_of_weights_is_packed(dtype):
+    table = lt.virtual((200, 512), "float32").dense().T.astype(dtype)
+    np.testing.assert_array_equal(rebuilt(table), table)
+    names = Namespace()
+    names.spell(table)
+    assert len(names.assignments[0]) < 2**13
+
+
 def counts_calls():
     global CALLS
     CALLS = 1
@@ -89,8 +128,8 @@ def counts_calls():
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        (np.arange(2**16 + 1), "65,537 literal values"),
         (Virtual(Tensor.from_array(np.random.default_rng(0).random(2**18))), "even if compressed"),
+        (np.broadcast_to(1, 2**25 + 1), "33,554,433 literal values"),
         (np.array(["text"]), "dtype <U4 has no literal"),
         (counts_calls, "counts_calls assigns to variables outside itself"),
         (lambda x, weight=np.ones(3): x, "has an array as a default"),  # noqa: B008
@@ -183,7 +222,7 @@ def test_a_gradient_through_a_changed_input_has_no_script():
         (np.copy, [], {"verify": lambda _, x: len(x[0]) < 4096}, "no wrong element to check"),
         (
             lambda x, _: x[:4096],
-            [np.arange(20_000)],
+            [np.random.default_rng(0).random(8_000)],
             {"expect": lambda x, _: x},
             "longer than 64 KiB",
         ),

@@ -12,8 +12,8 @@ from largetensor.model.dtypes import Array, is_ml_float, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.tensor import Tensor, strides_of
 
-_MOST_VALUES = 2**16
-_MOST_HELD = 2**25  # in a core, which may be packed
+_MOST_MARKS = 2**16  # which are listed
+_MOST_VALUES = 2**25  # which may be packed
 WIDTH = 96
 _NUMPY_VIEW = (
     "np.ndarray({shape}, {root}.dtype, {root}, offset={byte_offset}, strides={byte_strides})"
@@ -49,7 +49,7 @@ def number(value: Any) -> str:
     return {"nan": "np.nan", "inf": "np.inf", "-inf": "-np.inf"}.get(text, text)
 
 
-def _require_few(count: int, shape: tuple[int, ...], most: int = _MOST_VALUES) -> None:
+def require_few(count: int, shape: tuple[int, ...], most: int = _MOST_VALUES) -> None:
     if count > most:
         raise NotPortable(
             f"an array of shape {shape} would take {count:,} literal values; the most is {most:,}"
@@ -59,7 +59,6 @@ def _require_few(count: int, shape: tuple[int, ...], most: int = _MOST_VALUES) -
 def literal(array: Array) -> str:
     if not is_numeric(array.dtype):
         raise NotPortable(f"an array of dtype {array.dtype} has no literal")
-    _require_few(array.size, array.shape)
     flat = array.reshape(-1)
     if is_ml_float(flat.dtype) or flat.dtype == bool:
         flat = flat.astype(np.uint8 if flat.dtype == bool else np.float32)
@@ -85,10 +84,12 @@ def held_values(tensor: Tensor) -> tuple[Array, tuple[Axis, ...]]:
     if stream and stream.size == tensor.size and stream.cells < tensor.cells and not stream.ramps:
         tensor = stream
     if tensor.size <= 2 * tensor.cells or tensor.ramps:
-        _require_few(tensor.size, tensor.shape, _MOST_HELD)
+        require_few(tensor.size, tensor.shape)
         return tensor.dense(), ()
-    _require_few(tensor.cells, tensor.shape, _MOST_HELD)
-    _require_few(sum(len(axis.marks) + len(axis.cuts) for axis in tensor.axes), tensor.shape)
+    require_few(tensor.cells, tensor.shape)
+    require_few(
+        sum(len(axis.marks) + len(axis.cuts) for axis in tensor.axes), tensor.shape, _MOST_MARKS
+    )
     return tensor.core(), tensor.axes
 
 

@@ -17,7 +17,7 @@ from largetensor.backends.spelling import Spelling
 from largetensor.engine.repro import arrays, packing
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.functions import Operators, source_of
-from largetensor.model.dtypes import Array, is_ml_float
+from largetensor.model.dtypes import Array, is_ml_float, is_numeric
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
@@ -94,7 +94,7 @@ class Namespace:
             self.functions.append(source)
 
     def _values(self, array: Array) -> str:
-        if array.size <= packing.MOST_UNPACKED:
+        if array.size <= packing.MOST_UNPACKED or not is_numeric(array.dtype):
             return arrays.literal(array)
         self.imports |= {f"import {name}" for name in packing.MODULES}
         self._define(packing.UNPACK)
@@ -115,7 +115,7 @@ class Namespace:
             return self._names[id(value)][1]
         self._import_for(value.dtype)
         if isinstance(value, np.ndarray):
-            text = arrays.literal(value)
+            text = self._values(value)
         elif value.view_of:
             text = arrays.view(value, self.array(value.root, f"{wish}_parent"))
         else:

@@ -1,9 +1,9 @@
-"""Compresses the core of a tensor of many axes, which has many values but few distinct rows."""
+"""Compresses an array that has many values but few distinct rows, as the core of an image has."""
 
 import base64
 import textwrap
 
-from largetensor.engine.repro.arrays import WIDTH, NotPortable
+from largetensor.engine.repro.arrays import WIDTH, NotPortable, require_few
 from largetensor.model.dtypes import Array
 from largetensor.model.quantities import KIB, MIB, format_bytes
 
@@ -21,7 +21,10 @@ def packed(array: Array) -> str:
     """A call of `UNPACK`."""
     import lzma  # some builds of Python lack it, and only this needs it
 
-    compressor, plain, data = lzma.LZMACompressor(), array.tobytes(), b""
+    require_few(array.size, array.shape)
+    plain = array.astype(array.dtype.newbyteorder("="), copy=False).tobytes()
+    # The usual preset gives up on long matches, and takes up to four times the text.
+    compressor, data = lzma.LZMACompressor(preset=lzma.PRESET_DEFAULT | lzma.PRESET_EXTREME), b""
     for start in range(0, len(plain), MIB):  # in steps, to give up early
         data += compressor.compress(plain[start : start + MIB])
         if len(data) > _LONGEST:
