@@ -71,6 +71,8 @@ class CatalogRecorder(Recorder):
     def pytest_collection(self) -> Generator[None, Any, Any]:
         for entry in self._session.unmatched_known_failures():
             message = f"{entry.place}: the known failure {entry.cases!r} matches no case"
+            if entry.library:
+                message += f" of the library {entry.library!r}"
             warnings.warn(pytest.PytestWarning(message), stacklevel=1)
         return (yield)
 

@@ -46,7 +46,7 @@ def _timeout(text: Any) -> float | None:
         raise UsageError(f"the timeout must be a number, not {text!r}") from None
 
 
-def _boundaries(text: str) -> tuple[int, ...]:
+def parse_boundaries(text: str) -> tuple[int, ...]:
     matches = [
         re.fullmatch(r"\s*(2(?:\^|\*\*))?([0-9]{1,14})\s*", part) for part in text.split(",")
     ]
@@ -81,7 +81,7 @@ class Selection:
         _ = self.sets[0].operators  # a usage error where it has none
         self._libraries = [self.sets, *map(operator_sets, options.get("more backends", ()))]
         given = options["boundaries"]
-        self.boundaries = () if given is None else _boundaries(given)
+        self.boundaries = () if given is None else parse_boundaries(given)
         self._dump = dump_folder(options.get("dump"))
         self._dtypes = [parse_dtype(name).name for name in _in_lower_case(options["dtype"])]
         if names := _in_lower_case(options["op"]):

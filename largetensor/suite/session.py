@@ -18,6 +18,7 @@ from largetensor.catalog import operators
 from largetensor.engine.case import TIERS
 from largetensor.engine.reproducer import reproduction
 from largetensor.engine.supervisor import retire_idle_workers
+from largetensor.memory.cuda.driver import is_gpu
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.switches import reason_to_skip
@@ -27,6 +28,7 @@ from largetensor.suite import default_gpu, known_failures
 from largetensor.suite.agenda import SEED
 from largetensor.suite.choices import Choice
 from largetensor.suite.default_gpu import DefaultGpu
+from largetensor.suite.known_failures import KnownFailure, Library
 from largetensor.suite.nodes import case_of_node
 from largetensor.suite.options import OPTIONS, PREFIX
 from largetensor.suite.selection import Selection
@@ -42,19 +44,42 @@ def asks_for_physical(config: pytest.Config) -> bool:
     return config.getoption(PREFIX + "tier") == "physical" or is_marked
 
 
-def _pass_of_listed(
-    result: Result, listed: Sequence[known_failures.KnownFailure], gpu: str
-) -> None:
+def _pass_of_listed(result: Result, outcome: Outcome, listed: Sequence[KnownFailure]) -> None:
     __tracebackhide__ = True
-    for entry in listed:
-        if entry.was_seen_on(result["version"], gpu):
+    most = max(size.elements for size in outcome.sizes)
+    reached = [entry for entry in listed if entry.least_elements <= most]
+    for entry in reached:
+        if entry.was_seen_on(result["version"], outcome.sizes[-1].gpu):
+            advice = "If it is fixed, end the entry's version range."
+            if not entry.names_library_of(result["id"]):
+                advice += " If it is another library's, give the entry a `library`."
             result["diagnosis"] = (
                 f"{result['id']} passed on {result['operator_set']} {result['version']}, but is "
-                f"listed as a known failure in {entry.place}: {entry.reason}\nIf it is fixed, end "
-                f"the entry's version range.\nseed: {result['seed']}"
+                f"listed as a known failure in {entry.place}: {entry.reason}\n{advice}\n"
+                f"seed: {result['seed']}"
             )
             pytest.fail(result["diagnosis"], pytrace=False)
-    result["fixed"] = listed[0].reason
+    if reached:
+        result["fixed"] = reached[0].reason
+
+
+def _failure_of_listed(result: Result, outcome: Outcome, listed: Sequence[KnownFailure]) -> None:
+    """It is expected only if some entry covers each size that failed."""
+    __tracebackhide__ = True
+    is_guarded = result["tier"] == "mocked" and not is_gpu(result["device"])
+    covering, news = [], []
+    for size in known_failures.failed_sizes(outcome):
+        if entry := next((each for each in listed if each.covers(size, is_guarded)), None):
+            covering.append(entry)
+        else:
+            news.append(f"{size.verdict} {size.label}")
+    if not news:
+        result["known"] = True
+        pytest.xfail(" ".join(dict.fromkeys(entry.description for entry in covering)))
+    lines = [result["diagnosis"], f"no known failure covers: {'; '.join(news)}"]
+    lines += [f"  the one in {entry.place} covers {entry.extent}" for entry in listed]
+    result["diagnosis"] = "\n".join(lines)
+    pytest.fail(visible(result["diagnosis"]), pytrace=False)
 
 
 class Session:
@@ -83,7 +108,8 @@ class Session:
             }
         )
         self.backend = get_backend(self.selection.settings.backend)
-        self.versions = {b.library: b.version for b in (self.backend, *map(get_backend, added))}
+        self._libraries = [self._library_of(name) for name in (self.backend.name, *added)]
+        self.versions = {each.name: each.version for each in self._libraries}
         self._known = known_failures.load(
             self.backend.library, self.options["known-failures"] or ()
         )
@@ -92,16 +118,32 @@ class Session:
         for tier in TIERS:
             config.addinivalue_line("markers", f"{tier}: largetensor's catalog on {tier} memory")
 
-    def unmatched_known_failures(self) -> list[known_failures.KnownFailure]:
+    def _library_of(self, backend_name: str) -> Library:
+        backend = get_backend(backend_name)
+        device = self.selection.settings.device or backend.device
+        return Library(backend.library, backend.version, device)
+
+    def _listed(self, choice: Choice, tier: str) -> list[KnownFailure]:
+        own = self._library_of(choice.backend)
+        return [each for each in self._known if each.applies(choice.id, tier, own, self._libraries)]
+
+    def unmatched_known_failures(self) -> list[KnownFailure]:
         ids_of = functools.cache(self.selection.every_id)
 
-        def matches(entry: known_failures.KnownFailure) -> bool:
+        def matches(entry: KnownFailure) -> bool:
+            if entry.library not in ("", *map(str.lower, self.versions)):
+                return False
             # Listing every case takes seconds, so the operators that it starts with come alone.
             start = entry.cases.partition("-")[0]
             ops = (op for op in operators() if "*" in start or fnmatch.fnmatchcase(op, start))
             return any(entry.names(each) for op in ops for each in ids_of(op))
 
-        return [entry for entry in self._known if not matches(entry)]
+        # A file may be shared with the runs of other libraries.
+        return [
+            entry
+            for entry in self._known
+            if not matches(entry) and not entry.is_for_another_than(self._libraries)
+        ]
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "catalog_case" in metafunc.fixturenames:
@@ -159,14 +201,12 @@ class Session:
             result["strict"] = True
         item.stash[_RESULT] = result
 
-        where = (choice.id, result["version"], result["device"], tier)
-        listed = [entry for entry in self._known if entry.applies(*where)]
-        for entry in (each for each in listed if each.expects(outcome.verdict)):
-            result["known"] = True
-            pytest.xfail(entry.description)
+        listed = self._listed(choice, tier)
+        if listed and outcome.verdict.fails():
+            _failure_of_listed(result, outcome, listed)
         # At other boundaries, a pass says nothing about the listed bug.
         if listed and outcome.verdict is Verdict.PASSED and not self.selection.boundaries:
-            _pass_of_listed(result, listed, outcome.sizes[-1].gpu)
+            _pass_of_listed(result, outcome, listed)
         if outcome.verdict.fails(self.options["strict"]):
             pytest.fail(visible(outcome.diagnosis), pytrace=False)
         if outcome.verdict is not Verdict.PASSED:
