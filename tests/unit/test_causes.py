@@ -171,6 +171,24 @@ def test_a_stall_in_the_lanes_of_each_column_is_named():
     assert "stall" not in cause_of(*columns, [repeated(1, (n, 3))])
 
 
+def test_a_stall_is_followed_into_a_stretch_of_larger_values():
+    n, x = 12 * TERMS, period_of(1)
+    scaled = lt.formula(
+        (n,),
+        "float32",
+        lambda i: x[i % 31] * np.where(i < n // 2, 1, 4),
+        period=31,
+        breaks=[n // 2],
+    )
+    lane = x[np.arange(31) * 4 % 31]
+    halves = [np.resize(lane * factor, TERMS // 2) for factor in (1, 4)]
+    across = np.concatenate(halves).cumsum()[-1]  # in the second of three threads
+    got = 4 * (5 * TERMS * in_a_lane(x, 4) + across)
+    assert "in 12 vector lanes" in cause_of(
+        np.float32(got), np.float32(2.5 * n * exactly(x)), [scaled]
+    )
+
+
 @pytest.mark.parametrize("share", [1 / 2, 1 / 3, 2 / 3, 7 / 8, 1 / 65, 64 / 65, 0.999, 1.01, 2])
 def test_a_sum_of_some_of_the_terms_is_no_stall(share):
     n = 2**31 + 2**25 + 3

@@ -14,6 +14,7 @@ from largetensor.model.dtypes import Array, is_float
 from largetensor.model.tensor import Tensor
 
 _BLOCK = 2**20
+_MOST_PLANES = 16
 _MOST_TERMS = 2**28  # a total that still grows after so many is not followed further
 
 _Read = Callable[[int, int], Array]
@@ -22,14 +23,21 @@ _Read = Callable[[int, int], Array]
 class Line(NamedTuple):
     read: _Read
     period: int  # away from the marks
+    cuts: list[int]  # from which other values repeat
+
+
+def _whole(tensor: Tensor) -> Line:
+    d = int(np.argmax(tensor.shape))
+    axis, row = tensor.axes[d], math.prod(tensor.shape[d + 1 :])
+    planes = range(0, tensor.size, axis.length * row)[:_MOST_PLANES]
+    cuts = [plane + cut * row for plane in planes for cut in (0, *axis.cuts.tolist())]
+    return Line(lambda start, stop: tensor.at_flat(np.arange(start, stop)), axis.period * row, cuts)
 
 
 def lines(tensor: Tensor, shape: Sequence[int], at: Sequence[int]) -> Iterator[Line]:
     """The elements that each possible reduction to `shape` takes into its output `at`."""
     if math.prod(shape) == 1:
-        longest = int(np.argmax(tensor.shape))
-        period = tensor.axes[longest].period * math.prod(tensor.shape[longest + 1 :])
-        yield Line(lambda start, stop: tensor.at_flat(np.arange(start, stop)), period)
+        yield _whole(tensor)
         return
     for d in range(tensor.ndim):
         before, after = tensor.shape[:d], tensor.shape[d + 1 :]
@@ -39,7 +47,7 @@ def lines(tensor: Tensor, shape: Sequence[int], at: Sequence[int]) -> Iterator[L
             def read(start: int, stop: int, d: int = d, fixed: list[range] = fixed) -> Array:
                 return tensor.grid(*fixed[:d], range(start, stop), *fixed[d:]).reshape(-1)
 
-            yield Line(read, tensor.axes[d].period)
+            yield Line(read, tensor.axes[d].period, tensor.axes[d].cuts.tolist())
 
 
 def _running_total(
