@@ -27,7 +27,7 @@ _MOST_READ = 2**21  # terms
 _MOST_STEPS = 256
 _KNOTS = 64  # for each step
 _WITHIN = 2**-17  # for where in the period a lane starts, and for adding up the lanes
-_MOST_OF_MARKS = 2**-13
+_MOST_OF_MARKS = 2**-12  # a wider margin would take in the results of other faults
 _ROUGHLY = 2**-7
 
 # The mean of all terms, as some way of adding them gives it, from a period of each stretch.
@@ -173,14 +173,15 @@ def _fitting(
             continue
         # The marks are left out here. A lane keeps some of them, which weigh more under a root.
         kept = min(abs(of_marks) * max(1, abs(wanted / got)), _MOST_OF_MARKS * abs(got))
+        without_marks = got - math.copysign(kept / 2, of_marks)
         # It must also account for the error, which may be smaller than the margin.
-        margin = min(_WITHIN * abs(got) + kept, abs(got - wanted) / 16)
+        margin = min(_WITHIN * abs(got) + kept / 2, abs(got - wanted) / 16)
         for lanes in _LANES:
             adder, share = _Adder(lanes, terms.edges), terms.edges[-1] // lanes
             for threads in range(1, min(most_threads, share // _FEWEST_TERMS) + 1):
                 if time.monotonic() > deadline:
                     return
-                if abs(adder.result(reduction, threads) - got) < margin:
+                if abs(adder.result(reduction, threads) - without_marks) < margin:
                     yield lanes * threads, name
 
 
