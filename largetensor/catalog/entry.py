@@ -63,7 +63,7 @@ class Entry:
     mutates: Sequence[int] = ()
     scratch: Sequence[int] = ()
     differentiated: Sequence[int] | None = None  # the inputs that have a gradient, if not all
-    classic_n: int | None = None  # a well-known size past 2^32, run in place of that boundary
+    classic_n: int | None = None  # a well-known size past 2^32, run beside that boundary
     physical_only: str = ""  # why mocked memory cannot hold it
     needs: Sequence[str] = ()  # what `call` takes from the backend's operators, besides `op`
     # Takes the inputs and the cotangents. With None, the gradients of small slices are the oracle.

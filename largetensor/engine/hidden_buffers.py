@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from largetensor.engine.case import Case
 from largetensor.engine.job import Job
-from largetensor.engine.sizing import Plan, aligned, past, ragged
+from largetensor.engine.sizing import Plan, past
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB, format_count
 from largetensor.model.symbols import Under
@@ -35,9 +35,7 @@ class HiddenBuffer(NamedTuple):
         for boundary in (each for each in case.boundaries if not isinstance(each, Under)):
             growth = past(boundary) * self.itemsize / self.size
             n = math.ceil(self.n * growth ** (1 / self.power))
-            label = f"with a hidden buffer past {format_count(boundary)}"
-            yield label, ragged(n)
-            yield f"aligned {label}", aligned(n)
+            yield f"with a hidden buffer past {format_count(boundary)}", n
 
 
 def find_hidden_buffer(job: Job, plan: Plan) -> HiddenBuffer | SizeOutcome | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from largetensor.engine.case import Case
 from largetensor.engine.expectation import Expectation
+from largetensor.engine.hidden_buffers import HiddenBuffer
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure, Kind, Size
 from largetensor.engine.sizing import Plan, Sizer
@@ -13,8 +14,9 @@ from largetensor.engine.values.changes import described
 from largetensor.engine.values.choice import INWARD, Changes, Choice, choose
 from largetensor.engine.values.schedule import values_for
 from largetensor.model.outcome import Change, SizeOutcome, Verdict
+from largetensor.model.quantities import format_bytes
 
-_MOST_CHOICES = 3
+_MOST_CHOICES = 4
 _MANY_CHUNKS = 2**25  # elements
 _UNPROVEN = "a wrap or a lost tail may hide in the result"
 
@@ -31,15 +33,22 @@ def _of_many_chunks(control: Size, case: Case, expectation: Expectation) -> Size
     return next(Sizer(case, expectation).around(_MANY_CHUNKS, control.n))
 
 
-def _ends_its_boundary(outcome: SizeOutcome) -> bool:
-    """Its other sizes would only say the same, and a hang would be waited out again."""
-    return outcome.verdict.fails() or outcome.on_any_machine
+def _says_the_same(size: Size, earlier: SizeOutcome) -> bool:
+    """Of a size at a boundary where one has not passed. A hang would be waited out again."""
+    lacked_memory = earlier.verdict is Verdict.NO_ROOM and not earlier.on_any_machine
+    return not (lacked_memory and size.elements < 0.9 * earlier.elements)
 
 
 class LargeRuns:
     def __init__(
-        self, job: Job, plan: Plan, control: SizeOutcome, run: Callable[[Size], SizeOutcome]
+        self,
+        job: Job,
+        plan: Plan,
+        control: SizeOutcome,
+        hidden: HiddenBuffer | None,
+        run: Callable[[Size], SizeOutcome],
     ) -> None:
+        self._hidden = hidden
         self._job, self._plan, self._control, self._run = job, plan, control, run
         self._outcomes: list[SizeOutcome] = []
         self._choice = self._chosen_values()
@@ -99,18 +108,16 @@ class LargeRuns:
     def planned(self) -> Iterator[Size]:
         """Each must have been run before the next is asked for."""
         top = next(size for size in self._plan.large if size.is_largest)
-        has_top_for_threads = False
-        is_ended = False
+        is_far, stopped = top.kind is not Kind.RAGGED, None
         for size in self._plan.large:
-            if size.kind in (Kind.ALIGNED, Kind.AT) and is_ended:
+            if size.kind in (Kind.ALIGNED, Kind.AT) and stopped and _says_the_same(size, stopped):
                 continue
-            if size is top and size.kind is Kind.RAGGED and self._is_split_by_hand():
-                size, has_top_for_threads = self._farther(top), True
-            count = len(self._outcomes)
+            if size is top and not is_far and self._is_split_by_hand():
+                size, is_far = self._farther(top), True
             yield size
-            is_ended = len(self._outcomes) == count or _ends_its_boundary(self._outcomes[-1])
-        is_due = top.kind is Kind.RAGGED and not (is_ended or has_top_for_threads)
-        if is_due and self._is_split_by_hand():
+            last = self._outcomes[-1]
+            stopped = None if last.verdict is Verdict.PASSED else last
+        if not (stopped or is_far) and self._is_split_by_hand():
             yield self._farther(top)
 
     def _run_on(self, size: Size, changes: Changes) -> SizeOutcome:
@@ -130,6 +137,13 @@ class LargeRuns:
         return outcome
 
     def _run_on_each(self, size: Size) -> SizeOutcome:
+        if self._hidden and self._hidden.is_out_of_reach(size.n):
+            need = format_bytes(self._hidden.size_at(size.n))
+            reason = (
+                f"a buffer inside the kernel would take {need}. "
+                "Pass n=[...] with the sizes that it is meant for"
+            )
+            return SizeOutcome(*size[:3], Verdict.NO_ROOM, diagnosis=reason, on_any_machine=True)
         pending, runs = values_for(size, self._choice, self._plan.large), list[SizeOutcome]()
         while pending and (not runs or runs[-1].verdict is Verdict.PASSED):
             runs.append(self._run_on(size, changes := pending.pop(0)))

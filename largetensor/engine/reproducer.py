@@ -3,6 +3,7 @@
 from largetensor.engine.case import Case
 from largetensor.engine.gradients.backward import case_that_ran
 from largetensor.engine.gradients.options import Gradients
+from largetensor.engine.oracle.separation import contrasted
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.script import script_of, smallest_failure
 from largetensor.model.outcome import Outcome, SizeOutcome
@@ -15,7 +16,8 @@ def script_for(
     case: Case, backward: bool | Gradients, sizes: list[SizeOutcome], version: str | None = None
 ) -> str:
     failure = smallest_failure(sizes)
-    return script_of(case_that_ran(case, backward, sizes, failure), failure, version)
+    ran = case_that_ran(case, backward, sizes, failure)
+    return script_of(contrasted(ran) if failure.is_contrasted else ran, failure, version)
 
 
 def without_script(case: Case, outcome: Outcome, reason: str) -> dict[str, str]:

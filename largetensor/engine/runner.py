@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from largetensor.engine.case import Case
 from largetensor.engine.gpu.tier import GpuTier
-from largetensor.engine.hidden_buffers import HiddenBuffer, find_hidden_buffer
+from largetensor.engine.hidden_buffers import find_hidden_buffer
 from largetensor.engine.job import Job
 from largetensor.engine.large_runs import LargeRuns
 from largetensor.engine.protocol import Failure, Size
@@ -16,7 +16,6 @@ from largetensor.engine.supervisor import borrowed_worker
 from largetensor.engine.tiers import RUNNERS
 from largetensor.model.errors import is_shortage
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
-from largetensor.model.quantities import format_bytes
 
 # Gives the large sizes to run. The list gains each one's outcome before the next is asked for.
 Chooser = Callable[[Job, Plan, list[SizeOutcome]], Iterable[Size]]
@@ -69,21 +68,13 @@ def _run(
     hidden = find_hidden_buffer(job, plan)
     if isinstance(hidden, SizeOutcome):
         sizes.append(hidden)
+        hidden = None
     elif hidden and isinstance(wider := job.plan(hidden.sizes(job.case)), Plan):
         plan = wider
-    large = LargeRuns(job, plan, control, tier.run)
+    large = LargeRuns(job, plan, control, hidden, tier.run)
     for size in choose(job, plan, sizes) if choose else large.planned():
         progress(size.label)
-        if isinstance(hidden, HiddenBuffer) and hidden.is_out_of_reach(size.n):
-            reason = (
-                f"a buffer inside the kernel would take {format_bytes(hidden.size_at(size.n))}. "
-                "Pass n=[...] with the sizes that it is meant for"
-            )
-            sizes.append(
-                SizeOutcome(*size[:3], Verdict.NO_ROOM, diagnosis=reason, on_any_machine=True)
-            )
-        else:
-            sizes.append(large.run(size))
+        sizes.append(large.run(size))
     if not choose:
         sizes[1:] = sorted(sizes[1:], key=lambda size: size.n)
     return noted(_summed_up(sizes), [large.note])

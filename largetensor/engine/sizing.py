@@ -268,7 +268,9 @@ def plan(case: Case, expectation: Expectation, more_sizes: Sequence[tuple[str, i
     control = sizer.control()
     groups = [list(sizer.around(boundary, control.n)) for boundary in case.boundaries]
     groups += [[sizer.size(f"at N = {n:,}", n)] for n in case.n]
-    groups += [[sizer.size(label, n)] for label, n in more_sizes]
+    for label, n in more_sizes:
+        twin = sizer.size(f"aligned {label}", aligned(n))._replace(kind=Kind.ALIGNED)
+        groups.append([sizer.size(label, ragged(n)), twin])
     groups.sort(key=lambda group: group[0].n)
     groups[-1][0] = largest = groups[-1][0]._replace(is_largest=True)
     large = [size for group in groups for size in group]

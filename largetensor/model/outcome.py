@@ -78,6 +78,7 @@ class SizeOutcome:
     programs: int = 0  # in the grids that Triton's interpreter was given
     programs_run: int = 0
     changes: list[Change] = field(default_factory=list)  # to the inputs, so that faults show
+    is_contrasted: bool = False  # whether they were changed for `combine` before that
     covered: list[str] = field(default_factory=list)  # the tensors read or written throughout
     is_threaded: bool = False  # whether other threads did much of the call's work
     on_any_machine: bool = False  # it has no verdict for the call's sake, and not this machine's

@@ -33,7 +33,8 @@ class Parts:
             if d > self.axis and length >= _SHORTEST_LOOP
         }
         if length >= _SHORTEST_LOOP:
-            self.inner[self.axis] = (self.late_start + length) // 2 - 1
+            # Fours from the ends, so that float32 holds these indices no better than those.
+            self.inner[self.axis] = length - 2 - (length - self.late_start) // 8 * 4
 
     def is_late(self, coords: Sequence[Array]) -> Array:
         tests = [coords[d] == self.shape[d] - 1 for d in range(self.axis)]

@@ -180,7 +180,7 @@ class Selection:
             verify=entry.verify,
             mutates=entry.mutates,
             scratch=entry.scratch,
-            boundaries=boundaries[:-1] if is_classic else boundaries,
+            boundaries=boundaries,
             n=[entry.classic_n] if is_classic and entry.classic_n else (),
             is_paced=self._options["timeout"] is None,
             rtol=rtol,

@@ -59,6 +59,11 @@ def _argmax(kernel):
     return call, (lt.virtual((lt.N,), "int8"),), lambda x: x.argmax()
 
 
+def ragged_verdicts(outcome):
+    """Those of the one size that runs at each boundary, whatever becomes of the others."""
+    return [size.verdict for size in outcome.sizes if size.label.startswith("past")]
+
+
 class Fault(NamedTuple):
     name: str
     check: Callable

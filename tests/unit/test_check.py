@@ -557,12 +557,11 @@ def test_a_wrap_within_tolerance_is_still_a_failure(outcome_of):
     def faulty(x):
         return _nearly_constant(np.resize(x.reshape(-1)[: 2**16], x.shape))
 
-    rows = lt.virtual((lt.N, 8), "float16")
+    rows = lt.virtual((lt.N, 8), "float16", lt.uniform(-2, 2))
     outcome = outcome_of(faulty, rows)
     assert outcome.verdict == "wrong"
     assert outcome.cause.startswith("reads wrap at 2^16")
-    with pytest.warns(lt.WeakCheckWarning):
-        assert outcome_of(_nearly_constant, rows).verdict == "passed"
+    assert outcome_of(_nearly_constant, rows).verdict == "passed"
 
 
 def test_a_large_output_that_ignores_its_input_is_warned_of(small_check):

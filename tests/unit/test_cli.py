@@ -147,4 +147,4 @@ def test_doctor_says_what_works_and_what_to_do(cli, own_ledger):
 def test_agree(cli, own_ledger):
     done = cli("agree", "negative", *SMALL)
     assert done.returncode == 0
-    assert "1 of 1 cases compared, at 2 large sizes; 0 differ" in done.stdout
+    assert "1 of 1 cases compared, at 6 large sizes; 0 differ" in done.stdout

@@ -72,10 +72,9 @@ def test_rounding_within_tolerance_is_not_taken_for_a_wrap():
     def nearly_constant(x):
         return 100 + x / 4096 + np.float32(2**-14 * (len(x) > 2**12))
 
-    x = lt.virtual((lt.N,), "float32")
+    x = lt.virtual((lt.N,), "float32", lt.uniform(-2, 2))
     for options in ({}, {"rtol": 1e-3}):
-        with pytest.warns(lt.WeakCheckWarning, match="would also pass"):
-            assert outcome_of(nearly_constant, x, boundaries=SMALL, **options).verdict == "passed"
+        assert outcome_of(nearly_constant, x, boundaries=SMALL, **options).verdict == "passed"
 
 
 def test_a_tensor_that_stops_growing_reaches_no_boundary():

@@ -121,7 +121,7 @@ def at_boundary(entry, boundary):
     pytest.importorskip("torch")
     case = case_of(entry, backend="torch", tier="physical", boundaries=str(boundary))
     expectation = expectation_of(case)
-    (size,) = sizing.plan(case, expectation).large
+    size = sizing.plan(case, expectation).large[0]
     resolved = case.resolved(size.n).arguments
     return resolved[0], expectation.shapes(resolved, size.n)[0].size
 

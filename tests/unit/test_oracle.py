@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from planted import FAULTS
+from planted import FAULTS, ragged_verdicts
 
 import largetensor as lt
 
@@ -118,7 +118,7 @@ def test_a_merged_result_that_no_inputs_can_separate_warns(small_check):
 
 def test_an_output_that_rounds_its_length_up(small_check):
     outcome = small_check(lambda x: x[::2].copy(), FLAT)
-    assert all(size.n % 2 for size in outcome.sizes)
+    assert {size.n % 2 for size in outcome.sizes[1:]} == {0, 1}
 
 
 def test_indices_into_n_need_a_closed_form(outcome_of):
@@ -185,7 +185,7 @@ def test_verify(outcome_of):
 
     assert outcome_of(np.sort, FLAT, verify=is_sorted).verdict == "passed"
     outcome = outcome_of(sort_some, FLAT, verify=is_sorted)
-    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", "wrong"]
+    assert ragged_verdicts(outcome) == ["passed", "wrong"]
     assert "out of order" in outcome.diagnosis
     assert outcome_of(np.sort, FLAT, verify=lambda *_: np.False_).verdict == "error"
     assert "`verify` raised TypeError" in outcome_of(np.sort, FLAT, verify=lambda: 0).diagnosis
@@ -212,22 +212,22 @@ def test_a_hidden_buffer_is_run_at_its_own_boundaries(outcome_of):
         return columns[::64] * np.int8(not 2**23 < columns.size < 2**24)
 
     outcome = outcome_of(kernel, FLAT, boundaries=[2**23, 2**24])
-    assert [(size.label, size.verdict) for size in outcome.sizes[1:]] == [
-        ("with a hidden buffer past 2^23", "wrong"),
-        ("with a hidden buffer past 2^24", "passed"),
-        ("past 2^23", "passed"),
-        ("past 2^24", "passed"),
-    ]
-    assert (
-        len(outcome_of(lambda x: x.astype("i8").astype("i1"), FLAT, boundaries=[2**23]).sizes) == 2
-    )
+    assert {size.label: size.verdict for size in outcome.sizes if "hidden" in size.label} == {
+        "with a hidden buffer past 2^23": "wrong",
+        "with a hidden buffer past 2^24": "passed",
+        "aligned with a hidden buffer past 2^24": "passed",
+    }
+    assert ragged_verdicts(outcome) == ["passed", "passed"]
+    cast = outcome_of(lambda x: x.astype("i8").astype("i1"), FLAT, boundaries=[2**23])
+    assert not any("hidden" in size.label for size in cast.sizes)
 
 
 def test_a_quadratic_buffer_is_not_blamed_for_being_absurd(outcome_of):
     outcome = outcome_of(
         lambda x: np.empty((len(x), len(x)), "i1")[:, 0] * 0 + x, FLAT, boundaries=[2**28]
     )
-    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", "no_room"]
+    assert [size.verdict for size in outcome.sizes] == ["passed"] * 3 + ["no_room"]
+    assert outcome.on_any_machine
     assert "a buffer inside the kernel would take" in outcome.diagnosis
 
 

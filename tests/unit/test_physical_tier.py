@@ -39,7 +39,8 @@ def test_memory_is_real_and_the_librarys_own(physical, tmp_path):
 
     outcome = physical(kernel, X, expect=np.negative, boundaries=[2**27])
     assert outcome.verdict == "passed"
-    assert (tmp_path / "calls").read_text().splitlines()[-1] == f"True {outcome.sizes[-1].n}"
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert all(f"True {size.n}" in calls for size in outcome.sizes)
     assert outcome.peak_bytes > 2 * 2**27
 
 
@@ -79,7 +80,7 @@ def test_extrapolation_follows_lines_and_powers():
 def test_the_size_that_fits_runs_and_the_other_says_what_it_needs(physical):
     options = {"expect": np.negative, "boundaries": [2**26, 2**40], "max_memory": "1GiB"}
     outcome = physical(np.negative, X, **options)
-    assert [size.verdict for size in outcome.sizes] == ["passed", "passed", "no_room"]
+    assert [size.verdict for size in outcome.sizes] == ["passed"] * 4 + ["no_room"]
     assert "needs 2.1 TiB of real memory, and the room is 896 MiB" in outcome.diagnosis
     assert "past 2^26 passed" in outcome.diagnosis
     with pytest.raises(lt.CheckFailed):
@@ -151,7 +152,7 @@ def test_a_difference_is_listed():
     ) == (2, 1)
     assert lines[:2] == [
         "odd DIFFERS: past 2^16 passed on mocked, wrong on physical",
-        "fine agrees: past 2^16 passed",
+        "fine agrees: at 2^16 passed, past 2^16 passed, aligned past 2^16 passed",
     ]
 
 

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from planted import FAULTS
+from planted import FAULTS, ragged_verdicts
 
 import largetensor as lt
 
@@ -27,9 +27,7 @@ def test_fault_is_named(planted_library, outcome_of, fault, bits):
         fn, *inputs, expect=expect, boundaries=boundaries_for(fault, bits), timeout=timeout
     )
 
-    assert [size.verdict for size in outcome.sizes] == ["passed", *fault.verdicts.split()], (
-        outcome.diagnosis
-    )
+    assert ragged_verdicts(outcome) == fault.verdicts.split(), outcome.diagnosis
     assert outcome.verdict == fault.verdicts.split()[-1]
     assert outcome.cause.startswith(fault.cause_at(bits)), outcome.diagnosis
     assert f"likely cause: {outcome.cause}" in outcome.diagnosis

@@ -8,7 +8,7 @@ import tempfile
 
 import numpy as np
 import pytest
-from planted import FAULTS
+from planted import FAULTS, ragged_verdicts
 
 import largetensor as lt
 
@@ -30,8 +30,7 @@ def test_a_planted_fault_is_named(portable, planted_library, outcome_of, fault):
     fn, inputs, expect = fault.arguments(planted_library(32), 32)
     timeout = 20 if fault.name == "endless_loop" else None
     outcome = outcome_of(fn, *inputs, expect=expect, boundaries=[2**31, 2**32], timeout=timeout)
-    verdicts = [size.verdict for size in outcome.sizes]
-    assert verdicts == ["passed", *fault.verdicts.split()], outcome.diagnosis
+    assert ragged_verdicts(outcome) == fault.verdicts.split(), outcome.diagnosis
     assert outcome.cause.startswith(fault.cause_at(32)), outcome.diagnosis
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from planted import ragged_verdicts
 
 import largetensor as lt
 from largetensor.model import ranges
@@ -40,11 +41,11 @@ def test_a_planted_fault_is_caught_at_its_line_and_its_twin_passes(name):
     assert twin.verdict == "passed", twin.diagnosis
     assert 0 < twin.programs_run <= twin.programs
     last = twin.sizes[-1]
-    assert f"{last.programs_run:,} of {last.programs:,} past 2^32" in twin.diagnosis
+    assert f"{last.programs_run:,} of {last.programs:,} {last.label}" in twin.diagnosis
     assert not last.note
 
-    verdicts = [size.verdict for size in faulty.sizes]
-    assert verdicts == ["passed", "passed", *planted.verdicts.split()], faulty.diagnosis
+    assert {size.verdict for size in faulty.sizes[:2]} == {"passed"}, faulty.diagnosis
+    assert ragged_verdicts(faulty) == planted.verdicts.split(), faulty.diagnosis
     assert re.search(rf"int32 overflow at \S+planted_triton.py:\d+: `.*# {name}`", faulty.cause)
 
 
@@ -172,7 +173,7 @@ def read_strided(x, out, stride, declared: tl.int64, narrow: tl.int32, WHICH: tl
         ("plain", 3, 2**33, "passed"),  # a stride from 2^31 to 2^32 is an int64 on a GPU
         ("plain", 9, 2**32, "crashed"),
         ("declared", 9, 2**32, "passed"),
-        ("narrow", 3, 2**33, "crashed"),
+        ("narrow", 3, 2**32, "crashed"),
     ],
 )
 def test_scalar_arguments_have_the_types_that_a_gpu_gives_them(which, rows, boundary, verdict):

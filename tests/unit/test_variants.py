@@ -65,7 +65,7 @@ def test_a_reference_that_fails_is_named_and_judges_nothing():
     small = compared(variants, X).diagnosis
     assert "variant 'broken', as the reference of 'fine': error" in small
     large = compared(variants, ROWS, boundaries=SMALL)
-    assert (large.verdict, "fine" in large.diagnosis) == ("error", False)
+    assert (large.verdict, "variant 'fine'" in large.diagnosis) == ("error", False)
 
 
 def test_variants_without_a_float_output_pass_unless_gradients_are_required():

@@ -53,7 +53,10 @@ class Stage(NamedTuple):
         outcome.diagnosis, outcome.cause = map(self.reworded, (outcome.diagnosis, outcome.cause))
         if outcome.diagnosis:
             outcome.diagnosis = f"{self.label}, in {outcome.diagnosis}"
-        if outcome.verdict is Verdict.ERROR and not (self.case.expect or self.case.reference):
+        differs_when_small = outcome.verdict is Verdict.ERROR and any(
+            s.wrong for s in outcome.sizes
+        )
+        if differs_when_small and not (self.case.expect or self.case.reference):
             outcome.diagnosis += (
                 "\nif its rows are not independent, give backward=lt.Gradients(expect=...)"
             )

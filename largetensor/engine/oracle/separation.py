@@ -10,6 +10,7 @@ from largetensor.engine.errands import in_worker
 from largetensor.engine.oracle.choice import choose
 from largetensor.engine.protocol import Failure
 from largetensor.engine.runner import run_case
+from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, Verdict
 
 _UNPROVEN = "a wrap or a lost tail may hide in the merged result"
@@ -17,6 +18,14 @@ _DRIFT = (
     "if the error is slight, rounding may have built up in a long float sum. Accumulate in a wider "
     "dtype or pairwise, or pass the rtol that you accept"
 )
+
+
+def contrasted(case: Case) -> Case:
+    """With the inputs that `run_separated` chose for it."""
+    choice = in_worker(functools.partial(choose, case), case.settings)
+    if isinstance(choice, Failure):
+        raise UsageError(f"the inputs of {case.name} cannot be rebuilt: {choice.diagnosis}")
+    return choice.contrast.applied(case)
 
 
 def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outcome:
@@ -41,6 +50,8 @@ def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outc
         outcome = stages.noted(run(case), [note])
     else:
         stages.noted(outcome, choice.notes)
+        for size in outcome.sizes:
+            size.is_contrasted = True
         if outcome.verdict.fails():
             outcome.diagnosis += f"\ninputs: {choice.contrast}, so that `combine` hides no fault"
     if outcome.verdict is Verdict.WRONG and not outcome.cause:

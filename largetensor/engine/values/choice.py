@@ -81,11 +81,17 @@ class _Search:
             case = how.with_changes(self._case, changes)
             found = Forecast(case, self._expectation, n or self._n, self._dtypes)
             found.summaries = self._plain.summaries
-            return found if found.outputs.keys() == self._plain.outputs.keys() else None
+            # A NaN that only passes through, as through `0 * x`, says nothing of the kernel.
+            is_alike = found.outputs.keys() == self._plain.outputs.keys()
+            return found if is_alike and found.with_nans <= self._plain.with_nans else None
         return None
 
+    def _is_barred(self, change: Change) -> bool:
+        """A value that the kernel fails on in one place, it would fail on in any."""
+        return any(each.value == change.value for each in self._barred)
+
     def _is_separated(self, output: int) -> bool:
-        """Whether its inputs were chosen already, with the larger share that `combine` passes by."""
+        """Whether the inputs were chosen for it already."""
         is_rounded = is_inexact(self._plain.outputs[output].dtype)
         return self._case.is_separated and is_rounded and self._plain.adds_rows(output)
 
@@ -181,11 +187,10 @@ class _Search:
         for change in self._candidates(hidden, set(by_first)) if hidden else ():
             if not hidden or time.monotonic() > self._deadline:
                 break
-            if change in self._barred or not (gained := self._shown((*first, change), hidden)):
+            if self._is_barred(change) or not (gained := self._shown((*first, change), hidden)):
                 continue
             if change.how in how.HALVES:
-                better = self._best_half(first, change, gained)
-                change = change if better in self._barred else better
+                change = self._best_half(first, change, gained)
             hidden -= gained
             if self._shown((*first, change), by_first) == by_first:
                 first, by_first = (*first, change), by_first | gained
@@ -216,7 +221,7 @@ class _Search:
         best, most = None, 0.0
         for value in (how.HIGH, how.LOW, "0", "nan", *constants_of(self._case)) if short else ():
             longer = (*changes, Change(how.HEAD, value))
-            if most > limit or longer[-1] in self._barred or not (large := self._under(longer)):
+            if most > limit or self._is_barred(longer[-1]) or not (large := self._under(longer)):
                 continue
             for key, then in totals(large, limit).items():
                 is_better = self._passed(then) > self._passed(max(most, short.get(key, then)))

@@ -84,6 +84,11 @@ class Forecast:
             and (i >= len(small) or getattr(small[i], "shape", tensor.shape) == tensor.shape)
         }
 
+    @functools.cached_property
+    def with_nans(self) -> set[int]:
+        outputs = self.outputs.items()
+        return {i for i, tensor in outputs if np.isnan(tensor.sample(_SAMPLES)).any()}
+
     def is_whole(self, output: int) -> bool:
         return self._glimpses[output].is_whole
 

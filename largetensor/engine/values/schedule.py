@@ -16,7 +16,7 @@ def values_for(size: Size, choice: Choice, planned: Sequence[Size]) -> list[Chan
     first, inward = choice.sets[0], (INWARD,) if choice.moves_extremes else ()
     even = tuple(change for change in first if not is_uneven(change))
     if size.kind is Kind.GIVEN:
-        runs = [*choice.sets, *(each + inward for each in choice.sets), even]
+        runs = [even, *choice.sets, *(each + inward for each in choice.sets)]
     elif size.kind is Kind.UNDER:
         runs = [even]
     elif size.kind is Kind.AT:
@@ -27,5 +27,5 @@ def values_for(size: Size, choice: Choice, planned: Sequence[Size]) -> list[Chan
         runs = [each if size.kind is Kind.RAGGED else each + inward for each in choice.sets]
     # Some size must have values that all count, or a float total would not stall.
     if size is planned[0] and all(each.kind in (Kind.RAGGED, Kind.ALIGNED) for each in planned):
-        runs.append(even if even != first else runs[0])
+        runs.insert(0, even if even != first else runs[0])
     return list(dict.fromkeys(runs))

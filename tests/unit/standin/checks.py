@@ -13,6 +13,7 @@ import planted_cuda
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from planted import ragged_verdicts
 
 import largetensor as lt
 from largetensor.backends import Unsupported, get_backend
@@ -288,8 +289,7 @@ FAULTS = [
 def test_a_planted_fault_is_the_verdict_and_its_twin_then_passes(name, tier):
     planted = planted_cuda.PLANTED[name]
     faulty, twin = (outcome_of(planted.check, is_twin, 16, tier=tier) for is_twin in (False, True))
-    verdicts = [size.verdict for size in faulty.sizes]
-    assert verdicts == ["passed", *planted.verdicts.split()], faulty.diagnosis
+    assert ragged_verdicts(faulty) == planted.verdicts.split(), faulty.diagnosis
     assert planted.cause.format(bits=16) in faulty.cause, faulty.diagnosis
     assert twin.verdict == "passed", twin.diagnosis
     assert twin.sizes[-1].gpu == "stand-in GPU 0"
