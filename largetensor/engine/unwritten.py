@@ -27,9 +27,10 @@ class Suspects:
     """The sampled elements of one output that have held the poison after every call so far."""
 
     def __init__(self, value: Any, poison: int) -> None:
-        self.size, self._itemsize, self._calls = value.size, value.dtype.itemsize, 0
+        self._itemsize, self._confirmations = value.dtype.itemsize, 0
         self.offsets = sampled = _sampled(value.size)
         self.narrow(value, poison)
+        self._confirmations = 0
         is_common = self.offsets.size > _BY_CHANCE * sampled.size
         if self._itemsize < 4 and not is_common and value.size - 1 not in self.offsets:
             self.offsets = self.offsets[:0]
@@ -39,11 +40,13 @@ class Suspects:
         offsets = self.offsets[self.offsets < getattr(value, "size", 0)]
         if offsets.size:
             offsets = offsets[holds_only(layout_of(value).at(offsets), poison)]
-        self.offsets, self._calls = offsets, self._calls + 1
+        # Those that hold it by chance dwindle from call to call.
+        is_steady = 10 * offsets.size >= 9 * self.offsets.size
+        self.offsets, self._confirmations = offsets, self._confirmations + 1 if is_steady else 0
 
     @property
     def is_settled(self) -> bool:
-        evidence = self.offsets.size * self._itemsize * (self._calls - 1)
+        evidence = self.offsets.size * self._itemsize * self._confirmations
         return not self.offsets.size or evidence >= _SURE_BYTES
 
     @property

@@ -33,7 +33,7 @@ from largetensor.model.tensor import LARGEST_SIZE, Tensor, ravel, strides_of, un
 Shape = tuple[int, ...]
 BOUNDARIES = (2**31, 2**32)
 POISON = 0x7D  # a NaN in float16, and huge in every other dtype
-_FIRST_PERIOD = 29
+FIRST_PERIOD = 29
 _MOST_RANDOM_INDICES = 2**18
 _WIDEST_ALIASED_ROW = 2**15
 
@@ -43,7 +43,7 @@ def period_for(shapes: Sequence[Shape]) -> int:
     lengths = {length for shape in shapes for length in shape if length}
     return next(
         p
-        for p in itertools.count(_FIRST_PERIOD, 2)
+        for p in itertools.count(FIRST_PERIOD, 2)
         if all(p % factor for factor in range(3, p)) and all(length % p for length in lengths)
     )
 

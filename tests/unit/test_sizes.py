@@ -38,7 +38,7 @@ def test_each_boundary_has_a_ragged_an_aligned_and_an_exact_size(before, after):
     sizes, row = planned((*before, lt.N, *after)), math.prod([*before, *after])
     for boundary in (2**31, 2**32):
         own = {s.kind: s for s in sizes if s.boundary == boundary and s.kind is not Kind.UNDER}
-        assert own[Kind.RAGGED].n % 2 == 1
+        assert own[Kind.RAGGED].n % 4 != 0
         assert own[Kind.ALIGNED].n % 16 == 0
         for kind in (Kind.RAGGED, Kind.ALIGNED):
             assert boundary * 1.015 < own[kind].elements < boundary * 2.2

@@ -25,7 +25,7 @@ from largetensor.model.dtypes import Array, DType, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.parts import Parts
 from largetensor.model.quantities import MIB
-from largetensor.model.sources import POISON, Shape, poisoned
+from largetensor.model.sources import FIRST_PERIOD, POISON, Shape, poisoned
 from largetensor.model.tensor import Tensor, afford
 from largetensor.model.virtual import Virtual
 
@@ -182,7 +182,7 @@ class RowOracle(Expectation):
         width, along = units.width(growth), coordinates[growth.axis]
         homes = np.minimum(along // width, units.count - 1)
         kinds = classes.class_of(homes)
-        size = min(_SAMPLED_WINDOW, self._window_size(units, classes))
+        size = min(_SAMPLED_WINDOW, self._window_size(units, classes.period))
         most = max(_LEAST_SAMPLES, int(_SLICE_BYTES / self._bytes_per_row / units.rows / size))
         for first in np.sort(np.unique(kinds, return_index=True)[1])[:most].tolist():
             (window,) = units.windows([int(homes[first])], size)
@@ -197,14 +197,16 @@ class RowOracle(Expectation):
         found = {units.count - 1, units.count - 1 - units.count // 256}
         for growth, (_, each) in zip(self._slices.growths, virtuals_of(resolved), strict=True):
             if growth and (inner := Parts(each.shape).inner.get(growth.axis)):
-                found.add(min(inner // units.width(growth), units.count - 1))
+                found |= {
+                    min(i // units.width(growth), units.count - 1) for i in (inner, inner + 1)
+                }
         return sorted(found)
 
     def glimpses(self, resolved: Resolved, n: int) -> list[Glimpse]:
         merges, (units, classes) = self.merges, self.classes(resolved, n)
         shares = self.shares(resolved, units, classes) if any(merges) else []
         wanted = [] if all(merges) else self._telling_units(resolved, units)
-        windows = units.windows(wanted, self._window_size(units, classes))
+        windows = units.windows(wanted, self._window_size(units, FIRST_PERIOD))  # for any values
         runs = [self._run(resolved, units, each.start, each.stop) for each in windows]
 
         def glimpse(output: int, form: OutputForm) -> Glimpse:
@@ -221,10 +223,10 @@ class RowOracle(Expectation):
 
         return [glimpse(i, form) for i, form in enumerate(self.forms)]
 
-    def _window_size(self, units: Units, classes: Axis) -> int:
+    def _window_size(self, units: Units, period: int) -> int:
         """At the control size too, a slice must be only a part of the whole. A batch of one is
         avoided, since libraries take other paths for it."""
-        return max(1, min(classes.period, max(2, self._most_units(units)), units.count // 3))
+        return max(1, min(max(2, min(period, self._most_units(units))), units.count // 3))
 
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
         blank = poisoned(shape, dtype)
@@ -239,7 +241,7 @@ class RowOracle(Expectation):
         merges: list[str | None],
     ) -> list[Expected]:
         needed = np.unique(np.append(classes.firsts, units.count - 1)).tolist()
-        windows = list(units.windows(needed, self._window_size(units, classes)))
+        windows = list(units.windows(needed, self._window_size(units, classes.period)))
         last = self._repeatable(lambda: run(*windows[-1][:2]))
 
         outputs = {

@@ -18,7 +18,7 @@ from largetensor.engine.values.forecast import Forecast, Misreading
 from largetensor.engine.values.sources import patterned_along_n
 from largetensor.engine.values.totals import LENGTH, VALUE, Total, magnitude, totals
 from largetensor.model import faults
-from largetensor.model.dtypes import is_inexact
+from largetensor.model.dtypes import Array, is_inexact
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Change
 from largetensor.model.patterns import Mask
@@ -28,6 +28,7 @@ from largetensor.model.tensor import Tensor, TooCostly, cell_limit
 Changes = tuple[Change, ...]
 
 INWARD = Change(how.INWARD)
+_ENDS = (how.HIGH, how.LOW)
 _MOST_CELLS = 2**22
 _MOST_SECONDS = 20
 _OCTAVES = ("4", "8", "12", "24", "-12", "-24")
@@ -54,6 +55,10 @@ def _main_loop_reads_low(tensor: Tensor, modulus: int) -> Tensor:
 
 def _main_loop_reads_high(tensor: Tensor, modulus: int) -> Tensor:
     return faults.main_loop_reads(tensor, how.extremes(tensor)[1])
+
+
+def _last_values(tensor: Tensor) -> Array:
+    return tensor.at_flat(np.arange(max(0, tensor.size - 256), tensor.size))
 
 
 class _Search:
@@ -153,7 +158,7 @@ class _Search:
             return
         targets = [None, *(range(len(self._sources)) if len(self._sources) > 1 else ())]
         values = ["0", *constants_of(self._case)]
-        values += [how.HIGH, how.LOW] if is_faint else []
+        values += _ENDS if is_faint else []
         values += ["nan", "inf", "-inf", how.MOST, how.LEAST] if is_blind else ["nan"]
 
         if is_faint and any(each.is_free for each in self._sources):
@@ -165,7 +170,11 @@ class _Search:
         ways += [how.LONE] if is_blind else []
         ways += [how.HEAD, how.HALVES[0]] if is_summary else []
         for way in ways:
-            for value in (each for each in values if self._matters(each, hidden)):
+            for value in values:
+                # Beside a lone value at one end of the domain, the rest is at the other.
+                tried = _ENDS if way == how.LONE and value in _ENDS else [value]
+                if not any(self._matters(each, hidden) for each in tried):
+                    continue
                 for target in targets if is_faint else [None]:
                     yield Change(way, value, target)
 
@@ -219,7 +228,7 @@ class _Search:
         if any(isinstance(each.pattern, Mask) for each in self._sources):
             short = {key: now for key, now in short.items() if key.kind != LENGTH}
         best, most = None, 0.0
-        for value in (how.HIGH, how.LOW, "0", "nan", *constants_of(self._case)) if short else ():
+        for value in (*_ENDS, "0", "nan", *constants_of(self._case)) if short else ():
             longer = (*changes, Change(how.HEAD, value))
             if most > limit or self._is_barred(longer[-1]) or not (large := self._under(longer)):
                 continue
@@ -263,11 +272,13 @@ class _Search:
                 return f"reads of its constant input wrapped at {limit} elements"
             if self._is_faint(_Fault(output, faults.main_loop_wraps, root)):
                 return f"reads of one of its inputs wrapped at {limit} elements"
-        shows_a_loss = any(f.misreading is faults.main_loop_stops for f in shown) or any(
+        ends_in_zeros = not any(_last_values(forecast.roots[root]).any() for root in past)
+        if ends_in_zeros and not any(
             i not in forecast.summaries or self._shows_if(forecast, i, faults.without_tail, None)
             for i in forecast.outputs
-        )
-        return "" if shows_a_loss else f"everything past {limit} elements read as zero"
+        ):
+            return f"everything past {limit} elements read as zero"
+        return ""
 
     def _note(self, changes: Changes, shown: set[_Fault]) -> str:
         forecast = self._under(changes)
