@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from largetensor.catalog.entry import Entry, quick
+from largetensor.catalog.entry import Entry, Trait, quick
 from largetensor.model.patterns import integers
 from largetensor.model.symbols import N
 from largetensor.model.tensor import ravel, unravel
@@ -43,7 +43,7 @@ ENTRIES = quick(
             tuple(virtual((N,), dtype, integers(0, length)) for length in (ROWS, COLUMNS)),
             (ROWS, COLUMNS),
         ),
-    ),
+    ).but(Trait.HEAVY),
     _unravel("random", lambda _: _offsets(N, COLUMNS), classic_n=ROWS),
     _unravel("three_axes", lambda _: _offsets(7, N, COLUMNS)),
     _unravel(
@@ -56,5 +56,5 @@ ENTRIES = quick(
     _unravel(
         "large_indices",
         lambda dtype: (virtual((N,), dtype, integers(0, ROWS * COLUMNS)), (ROWS, COLUMNS)),
-    ),
+    ).but(Trait.HEAVY),
 )

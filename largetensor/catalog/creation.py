@@ -106,7 +106,7 @@ ENTRIES = [
         lambda start, stop, _, dtype: closed.arange(start, stop + 1, dtype=dtype),
         dtype="float64",
         dtypes=("float64",),  # an integer would be cut off after rounding
-        traits=Trait.QUICK | Trait.ROUNDS,
+        traits=Trait.QUICK | Trait.ROUNDS | Trait.HEAVY,
     ),
     _float_ramp(
         made(

@@ -31,6 +31,7 @@ class Trait(enum.Flag):
     QUICK = enum.auto()  # it is in the quick profile
     FAR = enum.auto()  # it runs past 2^32 too: only there does its count or own axis pass 2^31
     SLOW = enum.auto()  # it stops past 2^31
+    HEAVY = enum.auto()  # it takes minutes, so in the quick profile its boundaries share sizes
     MODEL = enum.auto()  # a model form: it runs as it is, with its backward pass if GRADIENTS
     FLOAT_RAMP = enum.auto()  # it counts in floats, which never repeat: only a GPU goes past 2^24
     # These admit a variation in the full profile.

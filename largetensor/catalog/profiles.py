@@ -35,6 +35,7 @@ class Variation:
     threads: int | None = None
     backward: bool = False
     gradcheck: bool = False
+    shares_sizes: bool = False
 
 
 def sample_tensors(entry: Entry, dtype: str, n: int = _SAMPLE_N) -> list[Any]:
@@ -161,7 +162,10 @@ def _full(entries: Sequence[Entry]) -> Iterator[Variation]:
 
 def _of_plain_entries(entries: Sequence[Entry], profile: str) -> list[Variation]:
     if profile == "quick":
-        return [Variation(entry, BOUNDARIES) for entry in _having(entries, Trait.QUICK)]
+        return [
+            Variation(entry, BOUNDARIES, shares_sizes=Trait.HEAVY in entry.traits)
+            for entry in _having(entries, Trait.QUICK)
+        ]
     if profile == "broad":
         return [Variation(entries[0], (_top(entries[0]),))]
     return list(_full(entries))

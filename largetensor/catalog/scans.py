@@ -22,7 +22,7 @@ ENTRIES = [
         lambda d: (virtual((N,), d, integers(1, 100) if "int" in d else None),),
         closed.cumsum,
         {"axis": 0},
-        traits=Trait.ROUNDS | Trait.QUICK,
+        traits=Trait.ROUNDS | Trait.QUICK | Trait.HEAVY,
     ),
     smooth_rows("cumsum", one(N, WIDTH), axis=1).but(Trait.OUT),
     Entry("cumsum", "columns", one(N, 50), closed.cumsum, {"axis": 0}).of_floats(Trait.ROUNDS),

@@ -116,6 +116,7 @@ class Case:
     boundaries: Sequence[int | Under] = BOUNDARIES
     n: Sequence[int] = ()
     follows_hidden_buffers: bool = False
+    shares_sizes: bool = False  # only the last boundary is passed aligned, and only the first met
     is_separated: bool = False  # its inputs are known to show a fault in what `combine` merges
     is_paced: bool = False  # a kernel that is slow when small, or advances, outlasts the timeout
     rtol: float | None = None

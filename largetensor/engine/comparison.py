@@ -7,18 +7,21 @@ import ctypes
 import math
 import numbers
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from largetensor.backends.foreign import as_numpy
 from largetensor.engine.damage import Damage, Worst
+from largetensor.engine.float_ramps import is_float_ramp, unproven
 from largetensor.engine.gpu.layout import DeviceLayout
 from largetensor.engine.layout import Layout
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.dtypes import Array, DType, is_float, is_inexact, is_integer, is_numeric
 from largetensor.model.errors import UsageError
+from largetensor.model.laws import move
 from largetensor.model.quantities import format_count
 from largetensor.model.ranges import contains, spread
 from largetensor.model.runs import Nested, Run, runs
@@ -171,8 +174,19 @@ class Comparison:
             if self._is_confirmed():
                 return
             self.damage = Damage()
-        for run in runs(self.expected):
+        for run in self._runs():
             self._compare(run, self.damage)
+
+    def _runs(self) -> Iterator[Run]:
+        # Between its ends, the expectation's own rounding is left to the tolerance.
+        is_on_host = not isinstance(self.layout, DeviceLayout)
+        allows_rounding = self.tolerance.rtol >= Tolerance.for_values("float64").rtol
+        if not (is_on_host and allows_rounding and is_float_ramp(self.layout, self.expected)):
+            yield from runs(self.expected)
+            return
+        for start, stop in unproven(self.layout, self.expected):
+            for run in runs(move.index(self.expected, slice(start, stop))):
+                yield replace(run, offset=start + run.offset)
 
     def _is_confirmed(self) -> bool:
         edges = np.array(self.damage.edges, np.int64)

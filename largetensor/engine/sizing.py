@@ -274,6 +274,9 @@ def plan(case: Case, expectation: Expectation, more_sizes: Sequence[tuple[str, i
     groups.sort(key=lambda group: group[0].n)
     groups[-1][0] = largest = groups[-1][0]._replace(is_largest=True)
     large = [size for group in groups for size in group]
+    if case.shares_sizes:
+        spared = [*(s for s in groups[0] if s.kind is Kind.ALIGNED), *groups[-1][2:]]
+        large = [size for size in large if size not in spared]
     if case.settings.device:  # the other small runs only learn from the host's allocator
         probes = sizer.gpu_probes(control, largest) if case.settings.is_on_gpu else []
         return Plan(control, large, probes, [], None)

@@ -99,6 +99,10 @@ def main_loop_wraps(tensor: Tensor, modulus: int) -> Tensor:
     return blended(tensor, _from_earlier(tensor, modulus), _in_main_loop)
 
 
+def all_but_ends_wrap(tensor: Tensor, modulus: int) -> Tensor:
+    return blended(wrapped(tensor, modulus), tensor, Parts.is_end)
+
+
 def remainder_wraps(tensor: Tensor, modulus: int) -> Tensor:
     return blended(tensor, _from_earlier(tensor, modulus), _in_remainder)
 

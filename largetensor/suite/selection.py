@@ -182,6 +182,7 @@ class Selection:
             scratch=entry.scratch,
             boundaries=boundaries,
             n=[entry.classic_n] if is_classic and entry.classic_n else (),
+            shares_sizes=variation.shares_sizes and not self.boundaries,
             is_paced=self._options["timeout"] is None,
             rtol=rtol,
             atol=atol,

@@ -183,3 +183,28 @@ def test_a_long_tile_is_judged_in_little_memory(wrong):
     assert damage.count == wrong
     assert damage.edges == ([0, wrong - 1] if wrong else [])
     assert peak < 64 * 2**20
+
+
+@pytest.mark.parametrize("damage", ["none", "one element", "a stretch", "the slope", "the end"])
+def test_a_float_ramp_on_mocked_memory_is_compared_in_full(python, damage):
+    done = python(f"""
+        from largetensor.model import closed_forms
+        n = 2**24 + 5
+        with lt.mocked_memory():
+            x = np.arange(3, n + 3, dtype="float64")
+            if {damage!r} == "one element":
+                x[n // 3] += 8
+            elif {damage!r} == "a stretch":
+                x[2**22 : 2**23] = x[2**22 + 2**20 : 2**23 + 2**20]
+            elif {damage!r} == "the slope":
+                x[2**23 :] += np.arange(n - 2**23) / 2**10
+            elif {damage!r} == "the end":
+                x[-1] = 0
+            try:
+                lt.assert_matches(x, closed_forms.arange(3, n + 3, dtype="float64"))
+            except AssertionError as error:
+                print(error)
+    """)
+    counts = {"one element": "\n1 of", "the end": "\n1 of", "a stretch": "\n4,194,304 of"}
+    assert bool(done.stdout) == (damage != "none")
+    assert counts.get(damage, "") in done.stdout

@@ -12,13 +12,13 @@ import numpy as np
 
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.geometry import MEASURED_AT, cut_at
-from largetensor.engine.values.sources import patterned_along_n, with_sources
+from largetensor.engine.values.sources import Repatterned, patterned_along_n, with_sources
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_inexact, widest
 from largetensor.model.quantities import format_count
 from largetensor.model.symbols import N, Size
 from largetensor.model.tensor import Tensor
-from largetensor.model.virtual import Source, Step, Virtual
+from largetensor.model.virtual import Source, Virtual
 
 ROWS_IN_A_ZONE = 3  # an odd prime, like any period
 _MIDDLE_OCTAVES = 2  # below the tail, which must still carry most of the result
@@ -99,9 +99,9 @@ class Contrast(NamedTuple):
         def change(leaf: Virtual) -> Virtual:
             key = id(leaf)
             if self.orders and key in origins and (along := self._along(origins[key].source)):
-                leaf = Virtual(Step(_rearranged, (leaf, *along, self.orders, N), {}))
+                leaf = Virtual(Repatterned(_rearranged, (leaf, *along, self.orders, N), {}))
             if self.octaves and key in scalable:
-                leaf = Virtual(Step(_scaled, (leaf, self.octaves, case.limits), {}))
+                leaf = Virtual(Repatterned(_scaled, (leaf, self.octaves, case.limits), {}))
             return leaf
 
         return with_sources(case, change) if self.octaves or self.orders else case

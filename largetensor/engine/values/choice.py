@@ -129,7 +129,7 @@ class _Search:
         forecast = self._under(changes)
         assert forecast
         is_summary = output in forecast.summaries
-        return not (is_summary and self._shows_if(forecast, output, faults.wrapped, None))
+        return not (is_summary and self._shows_if(forecast, output, faults.all_but_ends_wrap, None))
 
     def _is_faint(self, fault: _Fault) -> bool:
         """Whether the output depends on what would be misread, though it hardly changes."""

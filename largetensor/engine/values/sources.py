@@ -18,6 +18,15 @@ from largetensor.model.virtual import Source, Step, Virtual, with_n
 _COMPARED_AT = 2**16
 
 
+class Repatterned(Step):
+    """Other values for its first argument, a patterned tensor, for which it then stands."""
+
+
+def _source_of(leaf: Virtual) -> Any:
+    recipe = leaf.recipe
+    return _source_of(recipe.arguments[0]) if isinstance(recipe, Repatterned) else recipe
+
+
 class Patterned(NamedTuple):
     source: Source
     is_given_as_it_is: bool  # but for views and casts
@@ -46,7 +55,7 @@ def _keeps_values(step: Step) -> bool:
 
 def _find(value: Any, is_plain: bool, found: dict[int, Patterned]) -> None:
     for leaf in (each for each in leaves(value) if isinstance(each, Virtual) and each.pending):
-        if isinstance(recipe := leaf.recipe, Step):
+        if isinstance(recipe := _source_of(leaf), Step):
             _find((recipe.arguments, recipe.options), is_plain and _keeps_values(recipe), found)
         elif isinstance(recipe, Source) and recipe.make is sources.patterned:
             was_plain = id(leaf) not in found or found[id(leaf)].is_given_as_it_is
@@ -69,7 +78,7 @@ def with_sources(case: Case, change: Callable[[Virtual], Virtual]) -> Case:
         if not (isinstance(leaf, Virtual) and leaf.pending):
             return leaf
         if id(leaf) not in made:
-            is_step = isinstance(leaf.recipe, Step)
+            is_step = isinstance(_source_of(leaf), Step)
             made[id(leaf)] = Virtual(replaced(leaf.recipe, rebuilt)) if is_step else change(leaf)
         return made[id(leaf)]
 

@@ -52,7 +52,8 @@ def half_filled(tensor: Tensor, value: Array, seed: int) -> Tensor:
         t = sum(c % period * r for c, r in zip(coords, residues, strict=True)) % period
         return np.where(2 * ranks[t] < period, value, tensor.at(*coords))
 
-    return Tensor(tensor.axes, tensor.dtype, function)
+    axes = [Axis.common([axis, Axis(axis.length, period)]) for axis in tensor.axes]
+    return Tensor(axes, tensor.dtype, function)
 
 
 def head_filled(tensor: Tensor, value: Array) -> Tensor:
