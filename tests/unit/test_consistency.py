@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,6 +116,15 @@ def test_saved_gradients_judge_later_runs(tmp_path):
     lt.check_consistency([lambda x: x.square().sum()], x, backend="torch", against=path)
     outcome = failure_of([lambda x: (x * x.detach()).sum()], x, backend="torch", against=path)
     assert "the gradient of input 0 differs" in outcome.diagnosis
+
+
+def test_a_result_of_the_first_pattern_version_still_judges():
+    x, path = (
+        lt.virtual((5, 7), "float32"),
+        Path(__file__).with_name("results") / "consistency-1.zip",
+    )
+    lt.check_consistency([np.negative], x, against=path)
+    assert failure_of([np.positive], x, against=path).verdict == "wrong"
 
 
 def cut_short(path):

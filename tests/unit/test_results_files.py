@@ -73,6 +73,13 @@ def test_repro_does_not_call_a_minimal_file_foreign(tmp_path, capsys):
     assert "does not record 'pattern_version'" in capsys.readouterr().err
 
 
+def test_a_failure_of_the_first_pattern_version_gets_the_script_that_it_had(capsys):
+    assert cli.main(["repro", str(RELEASED / "format-1-failure.json")]) == 0
+    script = capsys.readouterr().out
+    assert "2,2,3,3,3,2,2,2,3,3,2,3,2,3,2,2,3,2,3,3,2,3,3,2,2,3,2,2,3,3,2,3,3,2,2,3,2" in script
+    assert "[((0,), 2.467931032180786), ((4,), 2.4679312705993652)" in script
+
+
 def test_a_huge_file_is_refused_unread(tmp_path):
     (path := tmp_path / "huge.json").touch()
     os.truncate(path, 2**36)
