@@ -15,7 +15,8 @@ from .template import Input, N, resolved
 
 _BOUNDARIES = {16: {"boundaries": [lt.under(2**15), 2**15, 2**16]}, 32: {}}
 _SHORT_TIMEOUT = 0.3
-_CAUGHT = ("wrong", "crashed", "timeout", "refused")
+# An `error` fails a check too. Beside a twin that passes, it is a fault that shows on a slice.
+_CAUGHT = ("wrong", "crashed", "timeout", "refused", "error")
 
 
 class Check(NamedTuple):

@@ -12,6 +12,7 @@ from largetensor.engine.case import Case
 from largetensor.engine.expectation import Expectation
 from largetensor.engine.protocol import Kind, Size
 from largetensor.model.errors import UsageError
+from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.nesting import leaves
 from largetensor.model.quantities import MIB, format_count
 from largetensor.model.symbols import Under
@@ -24,6 +25,7 @@ _LARGEST_N = 2**60
 _TOP_OF_LADDER = 2**22
 _PROBE_BYTES = (24 * MIB, 72 * MIB)
 _GPU_PROBE_BYTES = 64 * MIB
+_SHORT_AXIS = 64
 # From the best: one that fast paths for blocks of 3, 1000 and 16,384 all take.
 _ALIGNMENTS = (2**14 * 375, 2**12 * 15, 2**12 * 3, *(2**bits for bits in range(12, 0, -1)))
 
@@ -52,9 +54,15 @@ class _Extents(NamedTuple):
 
 
 def _last_plane(shape: Sequence[int]) -> int:
-    """The last index of the outermost axis, times its stride. No other axis reaches further."""
-    size = math.prod(shape)
-    return size - size // next((length for length in shape if length > 1), 1)
+    """The least that the last index of an outer axis, times its stride, comes to. Those that would
+    take over three times the elements to pass a boundary are left out."""
+    size = stride = math.prod(shape)
+    starts = []
+    for length in (each for each in shape if each > 1):
+        stride //= length
+        if not starts or (length <= _SHORT_AXIS and 3 * (length - 1) * stride >= size):
+            starts.append((length - 1) * stride)
+    return min(starts, default=0)
 
 
 def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
@@ -112,11 +120,18 @@ def past(boundary: int) -> int:
     return boundary + max(boundary // 64, min(boundary // 4, 2**13))
 
 
+def _power_of_two_within(most: int) -> int:
+    return 1 << max(0, most.bit_length() - 1)
+
+
 def ragged(n: int) -> int:
     """The next N that leaves a partial last block, and whose last index float32 cannot hold."""
     n = (n + 2) | 3
-    # Up to 2^25 float32 holds every even number, and the index matters more than the length.
-    return n + 3 if 2**24 < n <= 2**25 else n
+    if FLOAT32_INTEGERS < n <= 2 * FLOAT32_INTEGERS:
+        return n + 3  # float32 holds every even number here, and the index matters more
+    # With its low bits set, the remainder is long and a count of blocks is not round either.
+    most = n // 512 if n < FLOAT32_INTEGERS else n // FLOAT32_INTEGERS // 2
+    return n | (_power_of_two_within(most) - 1)
 
 
 def aligned(n: int) -> int:
@@ -126,10 +141,17 @@ def aligned(n: int) -> int:
     return -(-n // step) * step
 
 
+def barely_aligned(n: int) -> int:
+    """The next N that vectorised paths take, but that is too little round for a float to hold."""
+    step = max(16, _power_of_two_within(n // FLOAT32_INTEGERS))
+    return (-(-n // step) | 1) * step
+
+
 class Sizer:
     def __init__(self, case: Case, expectation: Expectation) -> None:
         self._case, self._least_n = case, expectation.least_n
         self._extents = functools.cache(functools.partial(_measure, case, expectation))
+        self._passed = [each for each in case.boundaries if not isinstance(each, Under)]
         self._start = self._first_valid_n()
         self._before, self._after = self._extents(self._start), self._extents(64 * self._start)
 
@@ -205,7 +227,7 @@ class Sizer:
         n = first_reaching(self._least_of_the_large, target, least, slack=1e-4)
         far = first_reaching(self._least_last_plane, boundary + 1, n, slack=1e-4)
         # The sizes of the next boundary are far enough, and those between the two must run too.
-        beyond = [b for b in self._case.boundaries if not isinstance(b, Under) and b > boundary]
+        beyond = [each for each in self._passed if each > boundary]
         return n if beyond and self.largest(n) < min(beyond) <= self.largest(far) else far
 
     def _exactly_at(self, boundary: int, least: int) -> int | None:
@@ -226,10 +248,19 @@ class Sizer:
             return
         n = self.first_past(boundary, least)
         yield size(Kind.RAGGED, "past", boundary, ragged(n))
-        if aligned(n) != ragged(n) and self._is_valid(aligned(n)):
-            yield size(Kind.ALIGNED, "aligned past", boundary, aligned(n))
+        # The last boundary has the widest blocks. Small boundaries stand in for narrower floats.
+        may_round = n > FLOAT32_INTEGERS or (boundary < FLOAT32_INTEGERS and n > 2**11)
+        is_last = boundary >= max(self._passed, default=0)
+        whole = barely_aligned(n) if may_round and not is_last else aligned(n)
+        if whole != ragged(n) and self._is_valid(whole):
+            yield size(Kind.ALIGNED, "aligned past", boundary, whole)
         if exact := self._exactly_at(boundary, least):
             yield size(Kind.AT, "at", boundary, exact)
+        itemsize = self._extents(n).itemsize
+        is_first = boundary == min(self._passed, default=0)
+        if is_first and itemsize > 1 and (exact := self._exactly_at(boundary // itemsize, least)):
+            in_bytes = size(Kind.AT, "at", boundary, exact)
+            yield in_bytes._replace(label=f"{in_bytes.label} bytes")
 
     def for_threads(self, size: Size) -> Size:
         """A size past a boundary, at which the second of two threads starts past it too."""

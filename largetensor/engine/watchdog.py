@@ -185,7 +185,8 @@ class Watchdog:
         # A loop that strides through its tensors for good spends nearly all its time paging.
         is_overdue = seconds > max(self._timeout, _OVERDUE * self._likely_seconds)
         if not self._is_advancing(seconds) and (seconds - paging > self._timeout or is_overdue):
-            late = f"the call did not return within the time limit of {self._timeout:g} s"
+            call = "a small call" if self._phase.is_slice else "the call"
+            late = f"{call} did not return within the time limit of {self._timeout:g} s"
             if self._longest_advance and self._is_mocked:
                 late += (
                     f", and was stopped after {seconds:.0f} s: "

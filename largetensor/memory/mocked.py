@@ -201,8 +201,9 @@ def place(tensor: Tensor, poison: int = POISON) -> Array:
         return np.asarray(_Region(tensor, form)).view(tensor.dtype).reshape(tensor.shape)
 
     if not tensor.uninitialised:
+        slack = poison ^ 3  # or a copy that runs past the end would leave its output's unchanged
         with contextlib.suppress(_TooIrregular), _FormBuilder(tensor.dtype.itemsize) as builder:
-            return array_of(builder.of_runs(runs(tensor), tensor.size, slack=poison))
+            return array_of(builder.of_runs(runs(tensor), tensor.size, slack))
     with _FormBuilder(1) as builder:
         array = array_of(builder.of_bytes(np.full(1, poison, np.uint8)))
     if not tensor.uninitialised:

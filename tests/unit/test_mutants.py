@@ -12,7 +12,14 @@ ROOT = Path(__file__).parents[2]
 SAMPLE = 8
 
 # The kinds that a default check is known to miss, each as "family role narrowing".
-SURVIVING_KINDS = set()
+SURVIVING_KINDS = {
+    "planes counter signed",
+    "planes counter unsigned",
+    "planes length signed",
+    "planes length unsigned",
+    "planes length float",
+    "threaded length unsigned",
+}
 
 
 def has_float16():

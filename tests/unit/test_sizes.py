@@ -1,5 +1,6 @@
 """The sizes of a check reach every path of a kernel."""
 
+import ctypes
 import math
 import threading
 
@@ -58,7 +59,25 @@ def test_the_sizes_come_to_at_most_two_and_a_half_times_one_for_each_boundary(sh
 
 @pytest.mark.parametrize("block", [4, 16, 3 * 4096, 1000, 16384])
 def test_a_long_aligned_size_suits_the_usual_blocks(block):
-    assert all(size.n % block == 0 for size in planned((lt.N,)) if size.kind is Kind.ALIGNED)
+    lower, upper = (size.n for size in planned((lt.N,)) if size.kind is Kind.ALIGNED)
+    assert upper % block == 0
+    assert lower % 128 == 0
+    assert int(np.float32(lower)) != lower
+
+
+def test_a_guard_on_bytes_meets_its_boundary(outcome_of):
+    x = lt.virtual((lt.N, 4), "float32")
+    outcome = outcome_of(lambda x: x * np.float32(x.nbytes != 2**15), x, expect=same)
+    assert [size.label for size in outcome.sizes if size.verdict == "wrong"] == ["at 2^15 bytes"]
+
+
+def test_a_copy_that_runs_past_the_end_is_seen(outcome_of):
+    def kernel(x):
+        out = np.empty_like(x)
+        ctypes.memmove(out.ctypes.data, x.ctypes.data, x.size + (x.size > 2**16))
+        return out
+
+    assert outcome_of(kernel, X, expect=same).cause == "write past the end of output 0"
 
 
 def in_a_fast_path(x):
