@@ -57,7 +57,7 @@ def _last_plane(shape: Sequence[int]) -> int:
     """The least that the last index of an outer axis, times its stride, comes to. Those that would
     take over three times the elements to pass a boundary are left out."""
     size = stride = math.prod(shape)
-    starts = []
+    starts: list[int] = []
     for length in (each for each in shape if each > 1):
         stride //= length
         if not starts or (length <= _SHORT_AXIS and 3 * (length - 1) * stride >= size):
