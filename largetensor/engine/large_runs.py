@@ -10,7 +10,7 @@ from largetensor.engine.hidden_buffers import HiddenBuffer
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure, Kind, Size
 from largetensor.engine.sizing import Plan, Sizer
-from largetensor.engine.values.changes import described
+from largetensor.engine.values.changes import described, is_uneven
 from largetensor.engine.values.choice import INWARD, Changes, Choice, choose
 from largetensor.engine.values.schedule import values_for
 from largetensor.model.outcome import Change, SizeOutcome, Verdict
@@ -98,7 +98,7 @@ class LargeRuns:
     def _is_split_by_hand(self) -> bool:
         """An array library's own pool hands out 64-bit ranges."""
         case = self._job.case
-        is_threaded = any(each.is_threaded for each in (self._control, *self._outcomes))
+        is_threaded = (self._outcomes or [self._control])[-1].is_threaded
         return is_threaded and case.follows_hidden_buffers and case.settings.backend == "numpy"
 
     def _farther(self, size: Size) -> Size:
@@ -152,8 +152,14 @@ class LargeRuns:
             is_due = self._choice.moves_extremes and size.kind is Kind.RAGGED
             if has_gap and is_due and INWARD not in changes:
                 pending.append((*changes, INWARD))
+        told = runs[-1]
+        # If even values show the fault too, they give a plainer cause.
+        even = tuple(change for change in changes if not is_uneven(change))
+        if told.verdict is Verdict.WRONG and all(run.changes != list(even) for run in runs):
+            runs.append(self._run_on(size, even))
+            told = runs[-1] if runs[-1].verdict is Verdict.WRONG else told
         return dataclasses.replace(
-            runs[-1],
+            told,
             seconds=sum(each.seconds for each in runs),
             kernel_seconds=sum(each.kernel_seconds for each in runs),
             peak_bytes=max(each.peak_bytes for each in runs),

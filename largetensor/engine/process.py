@@ -50,7 +50,9 @@ def _environment(device: str | None) -> dict[str, str]:
         variables["TRITON_INTERPRET"] = str(int(device == INTERPRETER))
     # On a busy machine, a thread that spins at a barrier holds the core that its partner needs,
     # and a correct kernel with many short parallel regions would time out.
-    return {"OMP_WAIT_POLICY": "PASSIVE", **os.environ, **variables}
+    # OpenBLAS's threads would spin while idle, and pass for a kernel's own.
+    calm = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+    return {**calm, **os.environ, **variables}
 
 
 def spawn(

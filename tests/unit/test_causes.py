@@ -71,7 +71,9 @@ def test_a_histogram_whose_bins_wrap_is_named_under_combine(dtype):
     start = np.array([1000, 7, 9], dtype)
     options = {"combine": "sum", "mutates": [1], "boundaries": [2**16], "n": [200_003]}
     outcome = outcome_of(histogram, LABELS, start, **options)
-    assert outcome.cause.startswith("count or total truncated to 16 bits"), outcome.diagnosis
+    assert re.match("(returned index or )?count.* truncated to 16 bits", outcome.cause), (
+        outcome.diagnosis
+    )
 
 
 @pytest.mark.parametrize("dtype", ["int64", "float64", "float32"])

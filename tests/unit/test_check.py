@@ -69,13 +69,14 @@ def test_the_design_examples_pass_at_the_default_boundaries():
     outcome = lt.check(lambda t, i: t.take(i, axis=0), table, ids, expect=lambda t, i: t[i])
     assert [size.label for size in outcome.sizes] == [
         "control",
+        "at 2^31 bytes",
         "under 2^31",
         "at 2^31",
-        "past 2^31",
         "aligned past 2^31",
+        "past 2^31",
         "at 2^32",
-        "past 2^32",
         "aligned past 2^32",
+        "past 2^32",
     ]
     assert outcome.verdict == "passed"
     assert outcome.peak_bytes < 512 * 2**20

@@ -24,6 +24,7 @@ from largetensor.model.outcome import Change
 from largetensor.model.patterns import Mask
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor, TooCostly, cell_limit
+from largetensor.model.tolerance import Tolerance
 
 Changes = tuple[Change, ...]
 
@@ -55,6 +56,11 @@ def _main_loop_reads_low(tensor: Tensor, modulus: int) -> Tensor:
 
 def _main_loop_reads_high(tensor: Tensor, modulus: int) -> Tensor:
     return faults.main_loop_reads(tensor, how.extremes(tensor)[1])
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    values = tensor.sample(2**12)
+    return bool(Tolerance().accepts(values, values[:1]).all())
 
 
 def _last_values(tensor: Tensor) -> Array:
@@ -264,10 +270,12 @@ class _Search:
             return ""
         limit = format_count(last_limit(forecast.roots[past[0]], self._case.limits))
         unseen = [root for root in past if not self._shows_any_wrap(forecast, root, shown)]
-        if unseen == past:
+        # An output that is varied by other means, as by a scatter, still tests the writes.
+        long = (forecast.outputs[i] for i in forecast.outputs.keys() - forecast.summaries)
+        if unseen == past and all(map(_is_constant, long)):
             return f"reads wrapped at {limit} elements"
         for root, output in itertools.product(unseen, forecast.outputs):
-            is_constant = len(set(map(complex, how.extremes(forecast.roots[root])))) == 1
+            is_constant = _is_constant(forecast.roots[root])
             if is_constant and forecast.shows(output, faults.main_loop_stops, root):
                 return f"reads of its constant input wrapped at {limit} elements"
             if self._is_faint(_Fault(output, faults.main_loop_wraps, root)):
