@@ -70,7 +70,9 @@ class Trial:
     def _is_unwritten(self, name: str) -> bool:
         """An output that has room to spare when small may have it when large."""
         suspects = self._suspects[name]
-        return suspects.is_everything or (suspects.offsets.size > 0 and name in self._size.covered)
+        if suspects.is_everything and self._expected is None:
+            return True
+        return suspects.offsets.size > 0 and name in self._size.covered
 
     def _confirm_unwritten(self) -> None:
         """In outputs that only `verify` judges."""
@@ -89,7 +91,8 @@ class Trial:
                 outcome.diagnosis = (
                     f"{name} still holds what its memory held before the call, at flat offset "
                     f"{int(suspects.offsets[0]):,} and {suspects.offsets.size - 1:,} more of those "
-                    "that were sampled. If it is only a workspace, list it in `scratch`"
+                    "that were sampled. If that is meant, list it in `scratch`, or give it None in "
+                    "`expect`"
                 )
                 return
 
