@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from largetensor.engine.case import Case
 from largetensor.engine.expectation import Expectation
@@ -10,27 +11,18 @@ from largetensor.engine.hidden_buffers import HiddenBuffer
 from largetensor.engine.job import Job
 from largetensor.engine.protocol import Failure, Kind, Size
 from largetensor.engine.sizing import Plan, Sizer
-from largetensor.engine.values.changes import described, is_uneven
-from largetensor.engine.values.choice import INWARD, Changes, Choice, choose
+from largetensor.engine.values.changes import MOVED_INWARD, Changes, described, even
+from largetensor.engine.values.choice import Choice, choose
 from largetensor.engine.values.schedule import values_for
 from largetensor.model.outcome import Change, SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 
 _MOST_CHOICES = 4
-_MANY_CHUNKS = 2**25  # elements
 _UNPROVEN = "a wrap or a lost tail may hide in the result"
 
 
-def _for_threads(size: Size, case: Case, expectation: Expectation) -> Size:
-    return Sizer(case, expectation).for_threads(size)
-
-
-def _aligned_control(control: Size, case: Case, expectation: Expectation) -> Size:
-    return Sizer(case, expectation).aligned_control(control)
-
-
-def _of_many_chunks(control: Size, case: Case, expectation: Expectation) -> Size:
-    return next(Sizer(case, expectation).around(_MANY_CHUNKS, control.n))
+def _with_sizer(ask: Callable[..., Size], given: Any, case: Case, expectation: Expectation) -> Size:
+    return ask(Sizer(case, expectation), *given)
 
 
 def _says_the_same(size: Size, earlier: SizeOutcome) -> bool:
@@ -52,7 +44,6 @@ class LargeRuns:
         self._job, self._plan, self._control, self._run = job, plan, control, run
         self._outcomes: list[SizeOutcome] = []
         self._choice = self._chosen_values()
-        self._covered = self._covered_when_small()
 
     @property
     def note(self) -> str:
@@ -69,7 +60,10 @@ class LargeRuns:
             if isinstance(choice, Failure):
                 reason = choice.diagnosis.partition("\n")[0]
                 return Choice(note=f"{_UNPROVEN}: no inputs could be chosen ({reason})")
-            runs = [*choice.sets, *((*s, INWARD) for s in choice.sets if choice.moves_extremes)]
+            runs = [
+                *choice.sets,
+                *((*s, MOVED_INWARD) for s in choice.sets if choice.moves_extremes),
+            ]
             # From the first change on, so that the one at fault is found.
             steps = dict.fromkeys(run[:i] for run in runs for i in range(1, len(run) + 1))
             refused = next((each for each in steps if not self._passes_when_small(each)), None)
@@ -81,29 +75,20 @@ class LargeRuns:
             "those even when small. Give it values of its domain that make its result vary"
         )
 
-    def _covered_when_small(self) -> list[str]:
-        """The control size fits in one chunk, where any access at all looks like a full pass."""
-        covered, choice = self._control.covered, self._choice
-        is_telling = self._job.case.settings.is_paged and (
-            self._plan.largest.elements > 8 * _MANY_CHUNKS
-        )
-        if not (covered and is_telling and (choice.may_hide_faults or choice.moves_extremes)):
-            return covered
-        size = self._job.ask(functools.partial(_of_many_chunks, self._plan.control))
-        if isinstance(size, Failure):
-            return []
-        again = self._run(size._replace(changes=choice.sets[0])).covered
-        return [name for name in covered if name in again]
+    def _size(self, ask: Callable[..., Size], *given: Any) -> Size | None:
+        """From a method of `Sizer`, in the worker."""
+        found = self._job.ask(functools.partial(_with_sizer, ask, given))
+        return None if isinstance(found, Failure) else found
 
-    def _is_split_by_hand(self) -> bool:
-        """An array library's own pool hands out 64-bit ranges."""
+    def _needs_twice_the_size(self) -> bool:
+        """An array library's own threads are given 64-bit ranges, unlike a kernel's."""
         case = self._job.case
         is_threaded = (self._outcomes or [self._control])[-1].is_threaded
-        return is_threaded and case.follows_hidden_buffers and case.settings.backend == "numpy"
+        is_own = case.follows_hidden_buffers and case.settings.backend == "numpy"
+        return self._choice.needs_twice_the_size or (is_threaded and is_own)
 
-    def _farther(self, size: Size) -> Size:
-        found = self._job.ask(functools.partial(_for_threads, size))
-        return size if isinstance(found, Failure) else found._replace(is_largest=size.is_largest)
+    def _twice(self, size: Size) -> Size:
+        return (self._size(Sizer.twice, size) or size)._replace(is_largest=size.is_largest)
 
     def planned(self) -> Iterator[Size]:
         """Each must have been run before the next is asked for."""
@@ -112,29 +97,40 @@ class LargeRuns:
         for size in self._plan.large:
             if size.kind in (Kind.ALIGNED, Kind.AT) and stopped and _says_the_same(size, stopped):
                 continue
-            if size is top and not is_far and self._is_split_by_hand():
-                size, is_far = self._farther(top), True
+            if size is top and not is_far and self._needs_twice_the_size():
+                size, is_far = self._twice(top), True
             yield size
             last = self._outcomes[-1]
             stopped = None if last.verdict is Verdict.PASSED else last
-        if not (stopped or is_far) and self._is_split_by_hand():
-            yield self._farther(top)
+        if not (stopped or is_far) and self._needs_twice_the_size():
+            yield self._twice(top)
 
     def _run_on(self, size: Size, changes: Changes) -> SizeOutcome:
         passed = [each for each in self._outcomes if each.verdict is Verdict.PASSED]
-        outcome = self._run(
-            size._replace(
-                dtypes=tuple(self._control.dtypes),
-                covered=tuple(self._covered),
-                changes=changes,
-                may_hide_faults=self._choice.may_hide_faults,
-                follows_a_pass=any(each.n < size.n for each in passed),
-            )
+        size = size._replace(
+            dtypes=tuple(self._control.dtypes),
+            covered=tuple(self._control.covered),
+            changes=changes,
+            spared=self._choice.spared_by(changes),
+            may_hide_faults=self._choice.may_hide_faults,
+            follows_a_pass=any(each.n < size.n for each in passed),
         )
+        outcome = self._run(size)
+        if outcome.tensor in size.covered and not outcome.mismatch:
+            outcome = self._unless_untouched_when_small(size, outcome)
         outcome.changes = list(changes)
         if changes and outcome.verdict.fails():
             outcome.diagnosis += f"\ninputs: {described(changes)}, so that no fault could hide"
         return outcome
+
+    def _unless_untouched_when_small(self, size: Size, outcome: SizeOutcome) -> SizeOutcome:
+        """A kernel may leave part of a tensor alone at some remainders of N, or on some values."""
+        twin = self._size(Sizer.small_twin, size, self._plan.control.n)
+        small = twin and self._run(twin._replace(changes=size.changes, spared=size.spared))
+        if not small or small.verdict is not Verdict.PASSED or outcome.tensor in small.covered:
+            return outcome
+        covered = tuple(name for name in size.covered if name in small.covered)
+        return self._run(size._replace(covered=covered))
 
     def _run_on_each(self, size: Size) -> SizeOutcome:
         if self._hidden and self._hidden.is_out_of_reach(size.n):
@@ -148,15 +144,15 @@ class LargeRuns:
         while pending and (not runs or runs[-1].verdict is Verdict.PASSED):
             runs.append(self._run_on(size, changes := pending.pop(0)))
             # Part of an input went unread, which is right only if the result does not lie there.
-            has_gap = not set(self._covered) <= set(runs[-1].covered)
+            has_gap = not set(self._control.covered) <= set(runs[-1].covered)
             is_due = self._choice.moves_extremes and size.kind is Kind.RAGGED
-            if has_gap and is_due and INWARD not in changes:
-                pending.append((*changes, INWARD))
+            if has_gap and is_due and MOVED_INWARD not in changes:
+                pending.append((*changes, MOVED_INWARD))
         told = runs[-1]
         # If even values show the fault too, they give a plainer cause.
-        even = tuple(change for change in changes if not is_uneven(change))
-        if told.verdict is Verdict.WRONG and all(run.changes != list(even) for run in runs):
-            runs.append(self._run_on(size, even))
+        plainer = even(changes)
+        if told.verdict is Verdict.WRONG and all(run.changes != list(plainer) for run in runs):
+            runs.append(self._run_on(size, plainer))
             told = runs[-1] if runs[-1].verdict is Verdict.WRONG else told
         return dataclasses.replace(
             told,
@@ -166,8 +162,8 @@ class LargeRuns:
         )
 
     def _fails_when_small_and_aligned(self) -> bool:
-        small = self._job.ask(functools.partial(_aligned_control, self._plan.control))
-        return not isinstance(small, Failure) and self._run(small).verdict.is_size_bug
+        small = self._size(Sizer.aligned_control, self._plan.control)
+        return small is not None and self._run(small).verdict.is_size_bug
 
     def run(self, size: Size) -> SizeOutcome:
         outcome = self._run_on_each(size)

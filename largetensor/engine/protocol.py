@@ -33,6 +33,7 @@ class Size(NamedTuple):
     dtypes: tuple[str, ...] = ()  # that the outputs had at the control size
     covered: tuple[str, ...] = ()  # the tensors that the call read or wrote throughout there
     changes: tuple[Change, ...] = ()  # to the inputs' values
+    spared: tuple[int, ...] = ()  # the outputs that are not judged under those
     may_hide_faults: bool = False  # whether its values alone might pass a faulty kernel
     follows_a_pass: bool = False  # of a smaller large size
     is_probe: bool = False  # it is run only to be measured, and nothing is verified

@@ -26,6 +26,7 @@ _TOP_OF_LADDER = 2**22
 _PROBE_BYTES = (24 * MIB, 72 * MIB)
 _GPU_PROBE_BYTES = 64 * MIB
 _SHORT_AXIS = 64
+_MANY_CHUNKS = 2**25  # elements, in which the pager can tell a part from the whole
 # From the best: one that fast paths for blocks of 3, 1000 and 16,384 all take.
 _ALIGNMENTS = (2**14 * 375, 2**12 * 15, 2**12 * 3, *(2**bits for bits in range(12, 0, -1)))
 
@@ -262,8 +263,15 @@ class Sizer:
             in_bytes = size(Kind.AT, "at", boundary, exact)
             yield in_bytes._replace(label=f"{in_bytes.label} bytes")
 
-    def for_threads(self, size: Size) -> Size:
-        """A size past a boundary, at which the second of two threads starts past it too."""
+    def small_twin(self, size: Size, least: int) -> Size:
+        """Far below every boundary, and with the same remainder for any usual block."""
+        elements = min(_MANY_CHUNKS, self._case.limits[0] // 8)
+        n = first_reaching(self.largest, elements, least, slack=0.1)
+        step = next((each for each in _ALIGNMENTS if each <= n), 1)
+        return self.size("probe", min(size.n, n + (size.n - n) % step))
+
+    def twice(self, size: Size) -> Size:
+        """In place of a size past a boundary, one whose second half starts past it too."""
         n = first_reaching(self._least_of_the_large, 2 * past(size.boundary), size.n, slack=1e-4)
         farther = self.size(f"past twice {format_count(size.boundary)}", ragged(n))
         return farther._replace(kind=size.kind, boundary=size.boundary)

@@ -124,6 +124,8 @@ class Trial:
             expected = expectation.values(resolved, self._size.n)
         verification = self._verification(arguments, outputs)
         if expected is not None:
+            spared = self._size.spared
+            expected = [Expected(None) if i in spared else each for i, each in enumerate(expected)]
             verification.outputs(outputs, expected)
         if outcome.verdict is Verdict.WRONG and self._size.label == CONTROL:
             verification.fail([expectation.advice])

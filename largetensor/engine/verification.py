@@ -230,6 +230,7 @@ class Verification:
                 did = "wrote" if each.is_written else "read"
                 line = f"{cause}, although the call {did} all of it at a smaller size"
                 self.fail([line], cause)
+                self._outcome.tensor = self._outcome.tensor or each.argument.name
 
     def within_tolerance(self, outputs: Sequence[Output], expected: Sequence[Expected]) -> None:
         """Rounding does not reproduce a fault, however small the fault's effect."""

@@ -21,6 +21,11 @@ HALVES = tuple(f"half {seed}" for seed in range(4))
 # Besides numbers, `Change.value` may be an end of the tensor's own values, or of its dtype.
 LOW, HIGH, LEAST, MOST = "lowest value", "highest value", "least number", "largest number"
 
+ENDS = (HIGH, LOW)
+
+Changes = tuple[Change, ...]
+MOVED_INWARD = Change(INWARD)
+
 _WORDS = {
     INWARD: "the extremes were moved from the ends to where a main loop reads",
     SCALED: "{who} scaled by 2^{value}",
@@ -32,9 +37,14 @@ _WORDS = {
 _SAMPLES = 2**12
 
 
-def is_uneven(change: Change) -> bool:
-    """Whether it makes most of a tensor matter little, which may hide a fault of another kind."""
-    return change.how in (LATE_SCALED, HEAD, LONE)
+def even(changes: Changes) -> Changes:
+    """Without those that make most of a tensor matter little, which may hide another fault."""
+    return tuple(change for change in changes if change.how not in (LATE_SCALED, HEAD, LONE))
+
+
+def is_one_signed(change: Change) -> bool:
+    """Whether a tensor that sums to zero would no longer do so."""
+    return change.how in (HEAD, LONE, EVERYWHERE, *HALVES)
 
 
 def described(changes: Sequence[Change]) -> str:

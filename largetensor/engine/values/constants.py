@@ -1,6 +1,7 @@
 """The numbers that a kernel may compare its inputs with, such as a padding id or a threshold."""
 
 import functools
+import itertools
 import math
 import types
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 from largetensor.engine.case import Case
 from largetensor.model.nesting import leaves
 
-_MOST = 8
+_MOST = 6
 
 
 def _in_code(code: types.CodeType, names: dict[str, Any]) -> Iterator[Any]:
@@ -41,5 +42,10 @@ def constants_of(case: Case) -> list[str]:
     for leaf in leaves((case.inputs, case.kwargs, mentioned)):
         is_number = isinstance(leaf, int | float | np.integer | np.floating)
         if is_number and not isinstance(leaf, bool) and 0 < abs(leaf) < math.inf:
-            found.append(repr(leaf.item() if isinstance(leaf, np.generic) else leaf))
-    return list(dict.fromkeys(found))[:_MOST]
+            found.append(leaf.item() if isinstance(leaf, np.generic) else leaf)
+    found = list(dict.fromkeys(found))[:_MOST]
+    # Two of them may be the ends of a band.
+    for low, high in itertools.pairwise(sorted(found)):
+        are_whole = isinstance(low, int) and isinstance(high, int) and high - low > 1
+        found.append((low + high) // 2 if are_whole else low / 2 + high / 2)
+    return list(map(repr, found))

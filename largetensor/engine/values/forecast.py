@@ -1,5 +1,6 @@
 """Which outputs a fault would change, by the expectation alone. Runs in the worker."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
-from largetensor.model.tensor import Tensor, unravel
+from largetensor.model.tensor import Tensor, TooCostly, unravel
 from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import Virtual, tensor_of
 
@@ -42,11 +43,16 @@ def _places(first: Tensor, second: Tensor) -> list[Array]:
     return [axis.first_of(each) for axis, each in zip(axes, classes, strict=True)]
 
 
-def _differ(right: Tensor, other: Tensor, tolerance: Tolerance, with_ends: bool = True) -> bool:
+def _differ(
+    right: Tensor, other: Tensor, tolerance: Tolerance, with_nans: bool, with_ends: bool = True
+) -> bool:
     if right.shape != other.shape or not right.size:
         return right.shape != other.shape
     places = _places(right, other)
-    differs = ~tolerance.accepts(*np.atleast_1d(other.at(*places), right.at(*places)))
+    got, wanted = np.atleast_1d(other.at(*places), right.at(*places))
+    differs = ~tolerance.accepts(got, wanted)
+    if not with_nans:
+        differs &= ~(np.isnan(got) | np.isnan(wanted))
     for along, length in zip(places, () if with_ends else right.shape, strict=False):
         differs &= (along < length - 2) | (length < 8)
     return bool(differs.any())
@@ -72,6 +78,8 @@ class Forecast:
         found = enumerate(map(_numeric, self._glimpses))
         self.outputs = {i: tensor for i, tensor in found if tensor is not None}
         self.summaries: set[int] = set()  # the outputs that do not grow with N
+        # A NaN that only passes through to these, as through `0 * x`, says nothing of the kernel.
+        self.passes_nans_on: set[int] = set()
         self._misread = functools.cache(self._outputs_if)
 
     def find_summaries(self, small_n: int) -> None:
@@ -137,10 +145,24 @@ class Forecast:
         if outputs is None or (faulty := outputs[output]) is None:
             return True
         tolerance = Tolerance() if exactly else self._tolerances[output]
-        return _differ(self.outputs[output], faulty, tolerance)
+        return _differ(self.outputs[output], faulty, tolerance, output not in self.passes_nans_on)
+
+    def may_show(self, output: int, misreading: Misreading, root: int | None) -> bool:
+        """What is too costly to know is not held against the values."""
+        with contextlib.suppress(TooCostly):
+            return self.shows(output, misreading, root)
+        return True
 
     def differs_from(self, other: "Forecast", output: int) -> bool:
-        return _differ(self.outputs[output], other.outputs[output], Tolerance())
+        with_nans = output not in self.passes_nans_on
+        return _differ(self.outputs[output], other.outputs[output], Tolerance(), with_nans)
+
+    def magnitude(self, output: int) -> float:
+        """Of its largest finite value."""
+        if not (tensor := self.outputs[output]).size:
+            return 0.0
+        values = np.append(tensor.sample(_SAMPLES), tensor.at_flat(np.array([tensor.size - 1])))
+        return float(np.nan_to_num(np.abs(values.astype(np.complex128)), posinf=0).max())
 
     @functools.cached_property
     def befores(self) -> dict[int, Tensor]:
@@ -155,4 +177,5 @@ class Forecast:
 
     def shows_lost_writes(self, output: int) -> bool:
         before, tolerance = self.befores[output], self._tolerances[output]
-        return _differ(self.outputs[output], before, tolerance, with_ends=False)
+        # Here a NaN is telling: one that was replaced.
+        return _differ(self.outputs[output], before, tolerance, with_nans=True, with_ends=False)

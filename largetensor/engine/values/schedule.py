@@ -7,14 +7,15 @@ and an aligned one share that work, and swap their parts at a lower boundary.
 from collections.abc import Sequence
 
 from largetensor.engine.protocol import Kind, Size
-from largetensor.engine.values.changes import is_uneven
-from largetensor.engine.values.choice import INWARD, Changes, Choice
+from largetensor.engine.values import changes
+from largetensor.engine.values.changes import MOVED_INWARD, Changes
+from largetensor.engine.values.choice import Choice
 
 
 def values_for(size: Size, choice: Choice, planned: Sequence[Size]) -> list[Changes]:
     """One set for each run at this size. Mostly there is one."""
-    first, inward = choice.sets[0], (INWARD,) if choice.moves_extremes else ()
-    even = tuple(change for change in first if not is_uneven(change))
+    first, inward = choice.sets[0], (MOVED_INWARD,) if choice.moves_extremes else ()
+    even = changes.even(first)
     if size.kind is Kind.GIVEN:
         runs = [even, *choice.sets, *(each + inward for each in choice.sets)]
     elif size.kind is Kind.UNDER:
