@@ -135,9 +135,9 @@ def ragged(n: int) -> int:
     return n | (_power_of_two_within(most) - 1)
 
 
-def aligned(n: int) -> int:
+def aligned(n: int, is_cheap: bool = False) -> int:
     """The next N that is a multiple of as many block sizes as a small step up allows."""
-    most = max(2, n // 256, min(n // 4, 16), min(n // 8, 128))
+    most = max(2, n // 256, min(n // 4, 16), min(n // 8, 128), n // 4 if is_cheap else 0)
     step = next(each for each in _ALIGNMENTS if each <= most)
     return -(-n // step) * step
 
@@ -250,9 +250,10 @@ class Sizer:
         n = self.first_past(boundary, least)
         yield size(Kind.RAGGED, "past", boundary, ragged(n))
         # The last boundary has the widest blocks. Small boundaries stand in for narrower floats.
-        may_round = n > FLOAT32_INTEGERS or (boundary < FLOAT32_INTEGERS and n > 2**11)
+        is_small = boundary < FLOAT32_INTEGERS
+        may_round = n > FLOAT32_INTEGERS or (is_small and n > 2**11)
         is_last = boundary >= max(self._passed, default=0)
-        whole = barely_aligned(n) if may_round and not is_last else aligned(n)
+        whole = barely_aligned(n) if may_round and not is_last else aligned(n, is_small)
         if whole != ragged(n) and self._is_valid(whole):
             yield size(Kind.ALIGNED, "aligned past", boundary, whole)
         if exact := self._exactly_at(boundary, least):

@@ -57,6 +57,20 @@ def test_an_output_may_look_like_poison_or_have_room_to_spare(small_check, kerne
     small_check(kernel, X, verify=anything)
 
 
+def test_a_spare_slot_may_exist_only_at_aligned_sizes(small_check):
+    def pack(x, out):
+        out[: -(-x.size // 8)] = np.packbits(x)
+
+    out = lt.empty((lt.N // 8 + 1,), "uint8")
+    small_check(pack, lt.virtual((lt.N,), "bool"), out, verify=anything)
+
+
+def test_an_aligned_path_may_read_nothing(small_check):
+    small_check(
+        lambda x: np.append(x, [0] * (-x.size % 16)) if x.size % 16 else x, X, verify=anything
+    )
+
+
 def wrapped_reads(x):
     return np.concatenate((x[: LARGE[0]], x[: max(0, x.size - LARGE[0])]))
 

@@ -176,6 +176,56 @@ def test_so_does_the_total_behind_a_mean_and_the_length_of_a_selection():
     assert judged(lambda x, keep: x[keep][: 2**16], INT8, keep, **options).verdict == "wrong"
 
 
+@pytest.mark.parametrize(
+    ("counts", "shape"),
+    [
+        (lambda x, y: (x > y).sum(), (lt.N,)),
+        (lambda x, y: (x[1:] != x[:-1]).sum(), (lt.N,)),
+        (lambda x, y: ((x > 1) & (x < 5)).sum(), (lt.N,)),
+        (lambda x, y: (x > 0).sum(axis=0), (lt.N, 2)),
+    ],
+    ids=["of two inputs", "large by default", "in a band", "of two columns"],
+)
+def test_so_does_each_of_several_counts(counts, shape):
+    def right(x, y):
+        return (y == 0).sum(), counts(x, y)
+
+    def narrow(x, y):
+        return (y == 0).sum(), counts(x, y) % 2**16
+
+    inputs = [lt.virtual(shape, "int8") for _ in range(2)]
+    assert judged(right, *inputs, expect=right).verdict == "passed"
+    assert judged(narrow, *inputs, expect=right).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y, read: (x / 2, np.isnan(read(x)).max()),
+        lambda x, y, read: np.where(np.isnan(x), read(y), x),
+        lambda x, y, read: np.where(x > 1000, read(y), x),
+    ],
+    ids=["beside a NaN that passes through", "where a NaN is", "where a value is large"],
+)
+def test_a_wrap_shows_that_matters_only_at_special_values(function):
+    def right(x, y):
+        return function(x, y, lambda each: each)
+
+    x, y = (lt.virtual((lt.N,), "float32") for _ in range(2))
+    assert judged(right, x, y, expect=right).verdict == "passed"
+    assert judged(lambda x, y: function(x, y, wrapped), x, y, expect=right).verdict == "wrong"
+
+
+def test_values_for_one_output_do_not_put_anothers_rounding_on_trial():
+    def kernel(x):
+        return np.cumsum(x, axis=0)[-1], (x == 0).max()  # one addend at a time
+
+    options = {"expect": lambda x: (x.sum(axis=0), (x == 0).max()), "boundaries": [2**20]}
+    x = lt.virtual((lt.N, 4), "float32")
+    assert judged(kernel, x, **options).verdict == "passed"
+    assert judged(lambda x: (kernel(x)[0], kernel(x[: 2**18])[1]), x, **options).verdict == "wrong"
+
+
 def test_a_sum_in_the_inputs_own_type_may_wrap():
     outcome = judged(lambda x: x.sum(dtype="int16"), lt.virtual((lt.N,), "int16"), expect=np.sum)
     assert outcome.verdict == "passed"
