@@ -1,5 +1,6 @@
 """The numbers that a kernel may compare its inputs with, such as a padding id or a threshold."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from largetensor.engine.case import Case
 from largetensor.model.nesting import leaves
 
-_MOST = 6
+_MOST, _DEPTH = 6, 2
 
 
 def _in_code(code: types.CodeType, names: dict[str, Any]) -> Iterator[Any]:
@@ -24,15 +25,21 @@ def _in_code(code: types.CodeType, names: dict[str, Any]) -> Iterator[Any]:
     yield from (names.get(name) for name in code.co_names)
 
 
-def _mentioned(function: Any) -> Iterator[Any]:
+def _mentioned(function: Any, depth: int = _DEPTH) -> Iterator[Any]:
+    """In it, and in the functions of its own module that it calls."""
     if isinstance(function, functools.partial):
         yield from (*function.args, *function.keywords.values())
-        yield from _mentioned(function.func)
+        yield from _mentioned(function.func, depth)
     elif isinstance(function, types.FunctionType):
-        yield from _in_code(function.__code__, function.__globals__)
-        yield from function.__defaults__ or ()
-        yield from (function.__kwdefaults__ or {}).values()
-        yield from (cell.cell_contents for cell in function.__closure__ or ())
+        found = [*_in_code(function.__code__, function.__globals__), *(function.__defaults__ or ())]
+        found += (function.__kwdefaults__ or {}).values()
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is empty
+                found.append(cell.cell_contents)
+        yield from found
+        for each in found if depth else ():
+            if isinstance(each, types.FunctionType) and each.__module__ == function.__module__:
+                yield from _mentioned(each, depth - 1)
 
 
 def constants_of(case: Case) -> list[str]:
