@@ -247,7 +247,8 @@ class Verification:
         comparison = self._passed[index]
         size = comparison.expected.size
         reach = min(size, max(size // 128, _SAMPLES))
-        offsets = np.unique(np.random.default_rng(0).integers(0, reach, _SAMPLES))
+        spread = np.random.default_rng(0).integers(0, reach, _SAMPLES)
+        offsets = np.union1d(spread, np.arange(min(size, _SAMPLES // 8)))
         offsets = size - 1 - offsets[::-1] if at_end else offsets
         offsets = offsets[comparison.covers(offsets)]
         return offsets, comparison.layout.at(offsets), comparison.expected.at_flat(offsets)
@@ -262,10 +263,10 @@ class Verification:
         offsets, got, right = self._sample(index, at_end=True)
         held = self._passed[index].layout.aligned(before).at_flat(offsets)
         is_due = ~Tolerance().accepts(held, right)
-        lost = is_due & (got == held)
-        if 2 * lost.sum() < is_due.sum():
+        lost = (got == held)[is_due]
+        if 2 * lost.sum() < lost.size:
             self._outcome.covered.append(output.name)
-        elif output.name in self._size.covered and lost.sum() >= _NO_COINCIDENCE:
+        if output.name in self._size.covered and _is_no_rounding(lost):
             close = self._closely(index, output, wanted, _largest_error(got, right) / 2)
             cause = find_cause(close, self._case.limits, self._origin(index, before))
             first, *rest = close.report()
@@ -280,13 +281,21 @@ class Verification:
         )
         if error <= 2 * noise:
             return
-        close = self._closely(index, output, wanted, error / 2 if noise else 0)
+        close = self._closely(index, output, wanted, 2 * noise)
         if close.damage.count < _NO_COINCIDENCE:
             return
         if cause := find_misreading(close, self._case.limits, self._origin(index)):
             first, *rest = close.report()
             why = "this is within tolerance, but it is just the result of misread inputs"
             self.fail([f"{output.name}: {first}", *rest, why], cause, output.name, close)
+
+
+def _is_no_rounding(lost: Array) -> bool:
+    """Of the updates near an output's end: most are lost, or else the last few and hardly others."""
+    if 2 * lost.sum() >= lost.size:
+        return bool(lost.sum() >= _NO_COINCIDENCE)
+    earlier = lost[: np.flatnonzero(~lost)[-1] + 1]
+    return bool(lost.size - earlier.size >= _NO_COINCIDENCE // 2 and earlier.mean() < 1 / 16)
 
 
 def _largest_error(got: Array, right: Array) -> float:

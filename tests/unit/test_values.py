@@ -136,6 +136,17 @@ class TestWithinTolerance:
         assert (outcome.verdict, outcome.cause[:18]) == ("wrong", "reads wrap at 2^16")
 
 
+def test_a_slight_update_that_misses_the_last_block():
+    def decay(x):
+        x *= np.float16(0.999)
+
+    def stops_early(x):
+        decay(x[: x.size - 16 * (x.size > 2**16)])
+
+    assert judged(decay, HALF, mutates=[0]).verdict == "passed"
+    assert judged(stops_early, HALF, mutates=[0]).verdict == "wrong"
+
+
 def test_a_clamp_that_never_happens():
     def clamp(x):
         np.clip(x, -6, 6, out=x)

@@ -38,6 +38,8 @@ def _readable(inputs: Sequence[Virtual]) -> list[Tensor]:
 def find_misreading(comparison: Comparison, limits: Sequence[int], origin: Origin) -> str:
     """Like `find_cause`, but of faults in reading alone."""
     tensors = _readable(_virtuals(origin))
+    if not tensors:
+        return ""
     return OR.join(faulty_reads(Evidence(comparison, limits, origin), origin, tensors))
 
 

@@ -76,15 +76,18 @@ class _Search:
             yield Change(how.HALVES[0], value)
         yield from (Change(how.HALVES[0], "nan", target) for target in self._targets)
 
+    def _scalings(self, is_blind: bool) -> Iterator[Change]:
+        if any(each.is_free for each in self._sources):
+            for octaves in (*_UP, *_FAR_UP, *_DOWN) if is_blind else _UP:
+                yield from (Change(how.SCALED, octaves, target) for target in self._targets)
+
     def _contrasting(self, hidden: set[Fault], is_blind: bool) -> Iterator[Change]:
         """From the mildest. `hidden` shrinks meanwhile."""
         has_summary = any(fault.output in self._outlook.plain.summaries for fault in hidden)
         has_long = any(fault.output not in self._outlook.plain.summaries for fault in hidden)
-        if any(each.is_free for each in self._sources):
-            for octaves in (*_UP, *_FAR_UP, *_DOWN) if is_blind else _UP:
-                yield from (Change(how.SCALED, octaves, target) for target in self._targets)
-            if has_summary:
-                yield from (Change(how.LATE_SCALED, octaves) for octaves in _UP)
+        yield from self._scalings(is_blind)
+        if has_summary and any(each.is_free for each in self._sources):
+            yield from (Change(how.LATE_SCALED, octaves) for octaves in _UP)
 
         values = ["0", *constants_of(self._outlook.case), *how.ENDS, "nan", "inf", "-inf"]
         values += [how.MOST, how.LEAST] if is_blind else []
@@ -103,6 +106,8 @@ class _Search:
         outlook = self._outlook
         is_blind = any(not f.misreading or outlook.is_blind(f.output, shown) for f in hidden)
         if is_blind or any(map(outlook.is_faint, hidden)):
+            # Scaling that needs the extremes too shows a fault in their few rows alone.
+            yield from ((change, False) for change in self._scalings(is_blind))
             yield from ((change, True) for change in self._contrasting(hidden, is_blind))
         if any(fault.output not in outlook.plain.summaries for fault in hidden):
             yield from ((change, False) for change in self._selecting())
@@ -165,7 +170,7 @@ class _Search:
         return Choice(
             tuple(sets),
             moves_extremes=at_the_ends != shown,
-            may_hide_faults=shown != everything,
+            may_hide_faults=shown != everything or any(sets),
             note=note,
             needs_twice_the_size=totals.needs_twice_the_size(sets),
             spared=tuple(map(outlook.spared, sets)),
@@ -184,6 +189,8 @@ def choose(
         return Choice(may_hide_faults=False)
     with contextlib.suppress(TooCostly), cell_limit(_MOST_CELLS), np.errstate(all="ignore"):
         outlook = Outlook(case, expectation, sizes, dtypes)
-        if outlook.plain.roots and outlook.plain.outputs:
+        if not outlook.plain.roots:
+            return Choice(may_hide_faults=False)
+        if outlook.plain.outputs:
             return _Search(outlook, barred).choose()
     return Choice()
