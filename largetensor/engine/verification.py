@@ -291,7 +291,7 @@ class Verification:
 
 
 def _is_no_rounding(lost: Array) -> bool:
-    """Of the updates near an output's end: most are lost, or else the last few and hardly others."""
+    """Of the updates near an output's end: most are lost, or else only the last few."""
     if 2 * lost.sum() >= lost.size:
         return bool(lost.sum() >= _NO_COINCIDENCE)
     earlier = lost[: np.flatnonzero(~lost)[-1] + 1]
