@@ -45,7 +45,7 @@ class Plan(NamedTuple):
 
 class _Extents(NamedTuple):
     tensors: dict[tuple[str, int], int]
-    last_planes: dict[tuple[str, int], int]  # where each tensor's starts
+    shapes: dict[tuple[str, int], Sequence[int]]  # as they lie in memory
     lengths: list[int]  # of the inputs' axes
     index_spaces: list[int]
     input_bytes: int
@@ -54,14 +54,14 @@ class _Extents(NamedTuple):
     aliased_bytes: int
 
 
-def _last_plane(shape: Sequence[int]) -> int:
+def _last_plane(shape: Sequence[int], longest_axis: float) -> int:
     """The least that the last index of an outer axis, times its stride, comes to. Those that would
     take over three times the elements to pass a boundary are left out."""
     size = stride = math.prod(shape)
     starts: list[int] = []
     for length in (each for each in shape if each > 1):
         stride //= length
-        if not starts or (length <= _SHORT_AXIS and 3 * (length - 1) * stride >= size):
+        if not starts or (length <= longest_axis and 3.01 * (length - 1) * stride >= size):
             starts.append((length - 1) * stride)
     return min(starts, default=0)
 
@@ -71,17 +71,17 @@ def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
     inputs = [each.tensor for each in leaves(resolution.arguments) if isinstance(each, Virtual)]
     outputs = expectation.sized_outputs(resolution.arguments, n)
     tensors = {("output", i): each.size for i, each in outputs.items()}
-    last_planes = {("output", i): _last_plane(each.shape) for i, each in outputs.items()}
+    shapes = {("output", i): each.shape for i, each in outputs.items()}
     for i, tensor in enumerate(inputs):
         tensors["input", i], tensors["parent", i] = tensor.size, tensor.root.size
-        last_planes["parent", i] = _last_plane(tensor.root.shape)
+        shapes["parent", i] = tensor.root.shape
     roots = {tensor.root for tensor in inputs}
     aliased = roots - writable_roots(case, resolution.arguments) if case.settings.is_aliased else ()
     aliased = {root for root in aliased if not root.ramps and root.cells < root.size}
     input_bytes = sum(root.nbytes for root in roots)
     return _Extents(
         tensors,
-        last_planes,
+        shapes,
         [length for tensor in inputs for length in tensor.shape],
         resolution.index_spaces,
         input_bytes,
@@ -212,11 +212,11 @@ class Sizer:
     def aligned_control(self, control: Size) -> Size:
         return self.size(CONTROL, aligned(control.n))
 
-    def _least_last_plane(self, n: int) -> int:
+    def _least_last_plane(self, n: int, longest_axis: float = _SHORT_AXIS) -> int:
         now, largest = self._extents(n), self.largest(n)
         starts = [
-            start
-            for key, start in now.last_planes.items()
+            _last_plane(shape, longest_axis)
+            for key, shape in now.shapes.items()
             if self._after.tensors.get(key, 0) > self._before.tensors.get(key, 0)
             and 4.001 * now.tensors[key] >= largest
         ]
@@ -248,11 +248,14 @@ class Sizer:
             yield size(Kind.UNDER, "under", boundary.elements, max(n, least))
             return
         n = self.first_past(boundary, least)
-        yield size(Kind.RAGGED, "past", boundary, ragged(n))
+        is_last, far = boundary >= max(self._passed, default=0), n
+        if is_last:  # once, each of up to three planes passes it by itself
+            within_a_plane = functools.partial(self._least_last_plane, longest_axis=math.inf)
+            far = first_reaching(within_a_plane, boundary + 1, n, slack=1e-4)
+        yield size(Kind.RAGGED, "past", boundary, ragged(far))
         # The last boundary has the widest blocks. Small boundaries stand in for narrower floats.
         is_small = boundary < FLOAT32_INTEGERS
         may_round = n > FLOAT32_INTEGERS or (is_small and n > 2**11)
-        is_last = boundary >= max(self._passed, default=0)
         whole = barely_aligned(n) if may_round and not is_last else aligned(n, is_small)
         if whole != ragged(n) and self._is_valid(whole):
             yield size(Kind.ALIGNED, "aligned past", boundary, whole)

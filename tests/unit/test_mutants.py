@@ -14,9 +14,7 @@ SAMPLE = 8
 # The kinds that a default check is known to miss, each as "family role narrowing".
 SURVIVING_KINDS = {
     "planes counter signed",
-    "planes counter unsigned",
     "planes length signed",
-    "planes length unsigned",
     "planes length float",
     "threaded length unsigned",
 }

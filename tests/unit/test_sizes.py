@@ -42,7 +42,9 @@ def test_each_boundary_has_a_ragged_an_aligned_and_an_exact_size(before, after):
         assert own[Kind.RAGGED].n % 4 != 0
         assert own[Kind.ALIGNED].n % 16 == 0
         for kind in (Kind.RAGGED, Kind.ALIGNED):
-            assert boundary * 1.015 < own[kind].elements < boundary * 2.2
+            assert (
+                boundary * 1.015 < own[kind].elements < boundary * (3.1 if before == [3] else 2.2)
+            )
         assert (Kind.AT in own) == (boundary % row == 0)
         assert Kind.AT not in own or own[Kind.AT].elements == boundary
     for size in (s for s in sizes if s.boundary == 2**32 and s.kind is not Kind.AT):
