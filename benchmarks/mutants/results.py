@@ -13,6 +13,13 @@ from .mutation import Mutant
 
 LEAST_EXPOSABLE = 1000
 LEAST_SHARE = 0.99
+# They count against the share. A sample is too small for a share, and is held to these instead.
+SURVIVING_KINDS = {
+    "planes counter signed",
+    "planes length signed",
+    "planes length float",
+    "threaded length unsigned",
+}
 
 
 def kind_of(mutant: Mutant) -> str:
@@ -91,9 +98,14 @@ class Results:
         if count := len(self.mutants):
             caught = sum(each.is_caught for each in self.mutants.values())
             text = f"caught at {self.bits} bits: {caught} of {count}, {caught / count:.1%}"
-            met.append(
-                _target(caught >= LEAST_SHARE * count, f"{text} (at least {LEAST_SHARE:.0%})")
-            )
+            if is_whole:
+                is_met, target = caught >= LEAST_SHARE * count, f"at least {LEAST_SHARE:.0%}"
+            else:
+                kinds = {
+                    kind_of(each) for each, check in self.mutants.items() if not check.is_caught
+                }
+                is_met, target = kinds <= SURVIVING_KINDS, "all but the kinds known to survive"
+            met.append(_target(is_met, f"{text} ({target})"))
             failed = sum(each.verdict != "passed" for each in self.twins.values())
             warned = sum(bool(each.warnings) for each in self.twins.values())
             text = f"twins that fail or skip: {failed} of {len(self.twins)}; {warned} warn"

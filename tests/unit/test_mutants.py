@@ -11,14 +11,6 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SAMPLE = 8
 
-# The kinds that a default check is known to miss, each as "family role narrowing".
-SURVIVING_KINDS = {
-    "planes counter signed",
-    "planes length signed",
-    "planes length float",
-    "threaded length unsigned",
-}
-
 
 def has_float16():
     with tempfile.TemporaryDirectory() as folder:
@@ -44,5 +36,4 @@ def test_a_sample_of_mutants_is_caught_and_their_twins_pass(tmp_path):
     assert len(checked) == SAMPLE, output
     assert not results["wrong_twins"], output
     assert {each["verdict"] for each in results["twins"].values()} == {"passed"}, output
-    survivors = {each["kind"] for each in checked if not each["check"]["is_caught"]}
-    assert survivors <= SURVIVING_KINDS, output
+    assert done.returncode == 0, output

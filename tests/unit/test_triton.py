@@ -173,7 +173,7 @@ def read_strided(x, out, stride, declared: tl.int64, narrow: tl.int32, WHICH: tl
         ("plain", 3, 2**33, "passed"),  # a stride from 2^31 to 2^32 is an int64 on a GPU
         ("plain", 9, 2**32, "crashed"),
         ("declared", 9, 2**32, "passed"),
-        ("narrow", 3, 2**32, "crashed"),
+        ("narrow", 3, 2**31, "crashed"),
     ],
 )
 def test_scalar_arguments_have_the_types_that_a_gpu_gives_them(which, rows, boundary, verdict):
