@@ -49,8 +49,7 @@ def probes(planned: Iterable[int], known: Iterable[Landmark]) -> list[int]:
 def _bracket(runs: list[SizeOutcome]) -> tuple[int, int | None]:
     """The smallest N that failed, after the largest below it that passed."""
     failing = min((run.n for run in runs if run.verdict.is_size_bug), default=None)
-    below = (run.n for run in runs if run.verdict is Verdict.PASSED and run.n < (failing or 0))
-    return max(below, default=0), failing
+    return max(_passed(runs, failing or 0), default=0), failing
 
 
 class _Stopped(Exception):

@@ -71,7 +71,8 @@ def read_through_float32(tensor: Tensor) -> Tensor:
 
 def _from_earlier(tensor: Tensor, modulus: int) -> Tensor:
     """Much like `wrapped`, in the late part, but only one axis gains classes."""
-    d = Parts(tensor.shape).axis
+    parts = Parts(tensor.shape)
+    d, start = parts.axis, parts.late_start
     axis = tensor.axes[d]
     shift = modulus // math.prod(tensor.shape[d + 1 :]) % axis.length
     shift += shift % axis.period == 0  # a true wrap never keeps the phase
@@ -81,7 +82,6 @@ def _from_earlier(tensor: Tensor, modulus: int) -> Tensor:
         return tensor.at(*[origin] * d, (coords[d] - shift) % axis.length, *coords[d + 1 :])
 
     marks, cuts = ((each + shift) % axis.length for each in (axis.marks, np.append(axis.cuts, 0)))
-    start = Parts(tensor.shape).late_start
     cuts = np.append(cuts[cuts > start], start)
     moved = Axis(axis.length, axis.period, marks[marks >= start], cuts, axis.ramps)
     return Tensor([*tensor.axes[:d], moved, *tensor.axes[d + 1 :]], tensor.dtype, function)

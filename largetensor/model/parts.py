@@ -12,6 +12,7 @@ import numpy as np
 
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
+from largetensor.model.laws.elementwise import common_axes
 from largetensor.model.tensor import Tensor
 
 _LATE_SHARE = 128  # half of what a size passes its boundary by
@@ -61,7 +62,7 @@ class Parts:
 def blended(first: Tensor, second: Tensor, takes_second: Callable[[Parts, Any], Array]) -> Tensor:
     """Each part from one of two tensors of one shape."""
     parts = Parts(first.shape)
-    axes = parts.axes([Axis.common(pair) for pair in zip(first.axes, second.axes, strict=True)])
+    axes = parts.axes(common_axes([first, second]))
 
     def function(*coords: Array) -> Array:
         return np.where(takes_second(parts, coords), second.at(*coords), first.at(*coords))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from largetensor.engine.causes.evidence import Evidence, Origin
 from largetensor.engine.causes.lanes import stalled_lanes
 from largetensor.engine.causes.positions import rounded_length, rounded_positions
-from largetensor.engine.causes.reads import faulty_reads, holds_if_misread
+from largetensor.engine.causes.reads import faulty_reads
 from largetensor.engine.causes.running import running_total
 from largetensor.engine.causes.values import (
     narrow_results,
@@ -21,7 +21,7 @@ from largetensor.model.outcome import ONE_OF, OR
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
-__all__ = ["Origin", "find_cause", "find_misreading", "holds_if_misread", "truncated_shape"]
+__all__ = ["Origin", "find_cause", "find_misreading", "truncated_shape"]
 
 _FEW = 64
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,17 @@ def roots_of(resolved: Resolved) -> list[Tensor]:
     """From the largest."""
     roots = dict.fromkeys(each.tensor.root for _, each in virtuals_of(resolved))
     return sorted((each for each in roots if not each.uninitialised), key=lambda each: -each.size)
+
+
+def with_roots(resolved: Resolved, others: Mapping[Tensor, Tensor]) -> Resolved:
+    """With other values for some of the inputs' buffers, and the same views of them."""
+
+    def replace(leaf: Any) -> Any:
+        if not isinstance(leaf, Virtual) or leaf.tensor.root not in others:
+            return leaf
+        return viewed(leaf.tensor, lambda root: Virtual(others[root]))
+
+    return replaced(resolved, replace)
 
 
 def last_limit(root: Tensor, limits: Sequence[int]) -> int:
@@ -116,12 +127,7 @@ class Forecast:
         return [share._replace(units=int(count)) for share, count in pairs if count]
 
     def _misread(self, fault: Any, limit: int, roots: Sequence[Tensor], start: int) -> list[Share]:
-        def misread(leaf: Any) -> Any:
-            if not isinstance(leaf, Virtual) or leaf.tensor.root not in roots:
-                return leaf
-            return viewed(leaf.tensor, lambda root: Virtual(fault(root, limit)))
-
-        resolved = replaced(self._resolved, misread)
+        resolved = with_roots(self._resolved, {root: fault(root, limit) for root in roots})
         tail = self._oracle.shares(resolved, *self._oracle.classes(resolved, self._n), start)
         return self._head(start) + tail
 

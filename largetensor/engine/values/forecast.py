@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends import get_backend, viewed
+from largetensor.backends import get_backend
 from largetensor.engine.arguments import Resolved, written_arguments
 from largetensor.engine.case import Case
 from largetensor.engine.comparison import Rules, tolerance_for
 from largetensor.engine.expectation import Expectation, Glimpse
-from largetensor.engine.oracle.margins import last_limit
+from largetensor.engine.oracle.margins import last_limit, with_roots
 from largetensor.engine.oracle.slices import virtuals_of
-from largetensor.model.axis import Axis
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
-from largetensor.model.nesting import replaced
+from largetensor.model.laws.elementwise import common_axes
 from largetensor.model.tensor import Tensor, TooCostly, unravel
 from largetensor.model.tolerance import Tolerance
-from largetensor.model.virtual import Virtual, tensor_of
+from largetensor.model.virtual import tensor_of
 
 Misreading = Callable[[Tensor, int], Tensor]  # of a tensor, at a boundary
 
@@ -32,7 +31,7 @@ _SURE = 2
 
 def _places(first: Tensor, second: Tensor) -> list[Array]:
     """One place of each kind that the two have, or a sample with both ends of each axis in it."""
-    axes = [Axis.common(pair) for pair in zip(first.axes, second.axes, strict=True)]
+    axes = common_axes([first, second])
     counts = [axis.classes for axis in axes]
     if math.prod(counts) <= _SAMPLES:
         classes = unravel(np.arange(math.prod(counts)), counts)
@@ -122,13 +121,7 @@ class Forecast:
     def _inputs_if(self, misreading: Misreading, root: int | None) -> Resolved:
         chosen = self.roots if root is None else self.roots[root : root + 1]
         misread = {each: misreading(each, last_limit(each, self._case.limits)) for each in chosen}
-
-        def replace(leaf: Any) -> Any:
-            if not isinstance(leaf, Virtual) or leaf.tensor.root not in misread:
-                return leaf
-            return viewed(leaf.tensor, lambda each: Virtual(misread[each]))
-
-        return replaced(self._resolved, replace)
+        return with_roots(self._resolved, misread)
 
     def _outputs_if(self, misreading: Misreading, root: int | None) -> list[Tensor | None] | None:
         try:
