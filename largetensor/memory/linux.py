@@ -8,31 +8,60 @@ import re
 import signal
 from pathlib import Path
 
+from largetensor.memory import gvisor, smaps
+from largetensor.memory.cpus import usable_cpus as usable_cpus
 from largetensor.memory.system import Usage
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+PROC = Path("/proc")
+
+
+def _sizes(pid: int, name: str) -> dict[str, int]:
+    """Empty where there is no such file, or no such process."""
+    with contextlib.suppress(OSError), open(f"{PROC}/{pid}/{name}", "rb", buffering=0) as file:
+        sizes = re.findall(rb"\n(\w+):\s+(\d+) kB", file.read())
+        return {field.decode(): int(value) * 1024 for field, value in sizes}
+    return {}
+
+
+def _is_gvisor(status: dict[str, int]) -> bool:
+    """By what it lacks, since it calls itself Linux: every Linux counts page tables."""
+    return "VmRSS" in status and "VmPTE" not in status
+
+
+def is_gvisor() -> bool:
+    return _is_gvisor(_sizes(os.getpid(), "status"))
 
 
 def usage(pid: int) -> Usage:
-    fields: dict[str, int] = {}
+    status = _sizes(pid, "status")
+    resident, tables = status.get("VmRSS", 0), status.get("VmPTE", 0)
+    anonymous, shared = status.get("RssAnon", resident), status.get("RssShmem", 0)
     with contextlib.suppress(OSError):
-        with open(f"/proc/{pid}/status", "rb", buffering=0) as status:
-            sizes = re.findall(rb"\n(\w+:)\s+(\d+) kB", status.read())
-        fields = {name.decode(): int(value) * 1024 for name, value in sizes}
-    resident, tables = fields.get("VmRSS:", 0), fields.get("VmPTE:", 0)
-    private = fields.get("RssAnon:", resident) + fields.get("VmSwap:", 0) + tables
-    return Usage(private, fields.get("RssShmem:", 0), resident, fields.get("VmHWM:", 0), tables)
+        if _is_gvisor(status):
+            return gvisor.usage(PROC, pid)
+        if status and "RssAnon" not in status:  # before Linux 4.5
+            mappings = smaps.read(PROC, pid)
+            anonymous = sum(mapping.anonymous for mapping in mappings)
+            shared = sum(mapping.shared for mapping in mappings)
+    private = anonymous + status.get("VmSwap", 0) + tables
+    return Usage(private, shared, resident, status.get("VmHWM", 0), tables)
 
 
 def outside_frames(usage: Usage, frames: int) -> int:
-    return usage.private + max(0, usage.shared - frames)
+    return usage.private + max(0, usage.shared - (frames if usage.frames is None else usage.frames))
 
 
 def proportional_usage(pid: int) -> int:
+    status = _sizes(pid, "status")
+    tables = status.get("VmPTE", 0)
     with contextlib.suppress(OSError):
-        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-        fields = (line.split() for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
-        return sum(int(value) * 1024 for _, value, _ in fields) + usage(pid).page_tables
+        if _is_gvisor(status):
+            return gvisor.proportional_usage(PROC, pid)
+        sums = _sizes(pid, "smaps_rollup")
+        if "Pss_Anon" in sums:  # from Linux 5.3
+            return sums["Pss_Anon"] + sums["Pss_Shmem"] + sums.get("SwapPss", 0) + tables
+        return smaps.proportional(smaps.read(PROC, pid)) + tables
     return usage(pid).private
 
 
@@ -141,7 +170,3 @@ def loaded_libraries() -> set[str]:
     with open("/proc/self/maps", "rb") as maps:
         executable = re.findall(rb" [r-][w-]x[ps] \S+ \S+ \S+ +(/.*)", maps.read())
     return {os.fsdecode(path) for path in set(executable) if os.path.isfile(path)}
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0))

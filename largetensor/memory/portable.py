@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from largetensor.memory.cpus import usable_cpus as usable_cpus
 from largetensor.memory.system import Usage
 
 _UNREADABLE = (psutil.Error, OSError)  # psutil passes on the errors that it has no class for
@@ -97,7 +98,3 @@ def loaded_libraries() -> set[str]:
     else:
         paths = (each.path for each in psutil.Process().memory_maps())
     return set(filter(os.path.isfile, paths))
-
-
-def usable_cpus() -> int:
-    return os.cpu_count() or 1

@@ -26,7 +26,7 @@ from typing import Any
 import filelock
 import psutil
 
-from largetensor.memory import room
+from largetensor.memory import room, slurm
 from largetensor.memory.room import Limit
 from largetensor.memory.system import host
 from largetensor.model.errors import NoRoom, UsageError
@@ -163,10 +163,6 @@ def _ancestors(pid: int, parent: int) -> set[int]:
     return {each.pid for each in psutil.Process(pid).parents()}
 
 
-def _job() -> str:
-    return os.environ.get("SLURM_JOB_ID", "")
-
-
 class Gate:
     """The room that this process has, and its way into the queue for it."""
 
@@ -201,7 +197,7 @@ class Gate:
         if self._ceiling:
             options.append((self._ceiling, held))
         if self._slurm:
-            options.append((self._slurm, sum(c.need for c in granted if c.job == _job())))
+            options.append((self._slurm, sum(c.need for c in granted if c.job == slurm.job_id())))
         tightest = min((limit for limit, _ in options), key=lambda limit: limit.room)
         return tightest, min(limit.room - taken for limit, taken in options)
 
@@ -258,7 +254,7 @@ class Gate:
             with _lock(folder / f"{name}.claim"):
                 with ledger(folder) as claims:
                     thread = None if for_all_threads else threading.get_ident()
-                    claims.append(Claim(name, need, os.getpid(), thread, _job()))
+                    claims.append(Claim(name, need, os.getpid(), thread, slurm.job_id()))
                 has_waited = False
                 while not self._granted(folder, name, lineage):
                     if not has_waited:

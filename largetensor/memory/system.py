@@ -17,6 +17,7 @@ class Usage(NamedTuple):
     resident: int
     peak_resident: int
     page_tables: int
+    frames: int | None = None  # the part of `shared` that is a pager's, where the system tells
 
 
 class Family(Protocol):

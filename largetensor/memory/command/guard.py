@@ -40,14 +40,19 @@ class Guard:
     def _measure(self) -> int:
         usages = [linux.usage(pid) for pid in self._processes.now()]
         frames, mapped = self._pagers.total("frame_bytes"), self._pagers.total("mapped_bytes")
-        # Frames show twice in shared memory: in the pool, and where a region maps them.
-        other_shared = max(0, sum(usage.shared for usage in usages) - frames - mapped)
+        if any(usage.frames is not None for usage in usages):
+            # gVisor tells frames apart, but shows only those that a region maps.
+            shown = sum(usage.frames or 0 for usage in usages)
+        else:
+            shown = frames + mapped  # twice: in the pool, and where a region maps them
+        other_shared = max(0, sum(usage.shared for usage in usages) - shown)
         used = sum(usage.private for usage in usages) + other_shared + frames
         if len(usages) > 1 and used > self.peak:
             # Only the slower figure counts shared pages once. It is taken twice, since a child
             # of vfork has all of its parent's memory for a moment.
             for _ in range(2):
-                used = min(used, sum(map(linux.proportional_usage, self._processes.now())))
+                slower = sum(map(linux.proportional_usage, self._processes.now()))
+                used = min(used, slower + max(0, frames - shown))
         return used
 
     def objection(self) -> str | None:

@@ -1,0 +1,122 @@
+"""A process's memory under gVisor, whose `smaps` overstates it in two ways.
+
+A shared mapping counts as resident in full from its first touch. And a page that several processes
+have in common counts in full for each, in `Pss` too. Only `meminfo`, which is for the whole
+sandbox, counts what is really taken. So it sets a bound on both.
+"""
+
+import contextlib
+import os
+import re
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from largetensor.memory import smaps
+from largetensor.memory.system import Usage
+from largetensor.model.quantities import MIB
+
+# Reading smaps takes milliseconds, for which the pager waits. So a reading is kept for a while,
+# unless the resident size, which is cheap to read, has moved.
+_READING_SECONDS = 0.5
+_NOTICEABLE = 8 * MIB
+_SANDBOX_SECONDS = 0.05
+
+
+class _Process(NamedTuple):
+    read_at: float
+    resident: int
+    stack: int  # its address, which only a fork has in common with its parent
+    anonymous: int
+    frames: int  # those that a region maps. Nothing shows how much of the pool is in use.
+    shared: list[smaps.Mapping]
+
+
+_readings: dict[Path, _Process] = {}
+
+
+def _read(proc: Path, pid: int) -> _Process:
+    folder = proc / str(pid)
+    found = re.search(rb"\nVmRSS:\s+(\d+)", (folder / "status").read_bytes())
+    resident = int(found[1]) * 1024 if found else 0
+    for each, reading in list(_readings.items()):
+        if time.monotonic() - reading.read_at > _READING_SECONDS:
+            _readings.pop(each, None)
+    if (last := _readings.get(folder)) and abs(resident - last.resident) < _NOTICEABLE:
+        return last
+    mappings = smaps.read(proc, pid)
+    # The largest is the pool.
+    frames = sorted((each for each in mappings if each.is_frames), key=lambda each: each.size)[:-1]
+    _readings[folder] = reading = _Process(
+        read_at=time.monotonic(),
+        resident=resident,
+        stack=next((each.start for each in mappings if each.name == b"[stack]"), -pid),
+        anonymous=sum(each.anonymous for each in mappings),
+        frames=sum(each.resident for each in frames),
+        shared=[each for each in mappings if each.shared and not each.is_frames],
+    )
+    return reading
+
+
+class _Sandbox:
+    """All of its processes at one moment, beside what they really take together."""
+
+    def __init__(self, proc: Path) -> None:
+        self.proc = proc
+        self._forks: dict[int, list[int]] = defaultdict(list)
+        self._mappings: dict[object, list[smaps.Mapping]] = defaultdict(list)
+        for name in filter(str.isdigit, os.listdir(proc)):
+            with contextlib.suppress(OSError):  # its memory then counts as unexplained
+                process = _read(proc, int(name))
+                self._forks[process.stack].append(process.anonymous)
+                for mapping in process.shared:
+                    self._mappings[mapping.file].append(mapping)
+        # Read last, so that memory which is taken meanwhile counts as unexplained.
+        sizes = dict(re.findall(r"(\w+): +(\d+) kB", (proc / "meminfo").read_text()))
+        self._in_files = int(sizes["Shmem"]) * 1024
+        anonymous = int(sizes["AnonPages"]) * 1024 - self._in_files
+        # What forks have written since, and shared memory that has no file.
+        self._unexplained = max(0, anonymous - sum(map(max, self._forks.values())))
+        self.read_at = time.monotonic()
+
+    def share_of_anonymous(self, process: _Process) -> int:
+        forks = self._forks.get(process.stack) or [process.anonymous]
+        together = min(sum(forks), max(forks) + self._unexplained)
+        return process.anonymous * together // max(1, sum(forks))
+
+    def share_of(self, mapping: smaps.Mapping) -> int:
+        views = self._mappings.get(mapping.file) or [mapping]
+        extent = max(v.offset + v.size for v in views) - min(v.offset for v in views)
+        apparent = sum(view.shared for view in views)
+        return mapping.shared * min(apparent, extent) // apparent
+
+    def bounded(self, unnamed: int, in_files: int) -> int:
+        return min(unnamed, self._unexplained) + min(in_files, self._in_files)
+
+
+_latest: _Sandbox | None = None
+
+
+def _sandbox(proc: Path) -> _Sandbox:
+    global _latest
+    if not _latest or _latest.proc != proc or time.monotonic() - _latest.read_at > _SANDBOX_SECONDS:
+        _latest = _Sandbox(proc)
+    return _latest
+
+
+def usage(proc: Path, pid: int) -> Usage:
+    process = _read(proc, pid)
+    shared = sum(each.shared for each in process.shared)
+    if shared > _NOTICEABLE:
+        unnamed = sum(each.shared for each in process.shared if each.is_unnamed)
+        shared = _sandbox(proc).bounded(unnamed, shared - unnamed)
+    shared += process.frames
+    return Usage(process.anonymous, shared, process.anonymous + shared, 0, 0, process.frames)
+
+
+def proportional_usage(proc: Path, pid: int) -> int:
+    process, sandbox = _read(proc, pid), _sandbox(proc)
+    unnamed = sum(sandbox.share_of(each) for each in process.shared if each.is_unnamed)
+    in_files = sum(sandbox.share_of(each) for each in process.shared if not each.is_unnamed)
+    return sandbox.share_of_anonymous(process) + sandbox.bounded(unnamed, in_files) + process.frames
