@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from largetensor.engine.check import check
 from largetensor.engine.gpu.census import census, descriptions
 from largetensor.engine.protocol import Failure
 from largetensor.memory import core, mocked, room, spill
+from largetensor.memory.cpus import usable_cpus
 from largetensor.memory.reservations import Gate
 from largetensor.memory.system import is_portable
 from largetensor.model.errors import UsageError
@@ -36,6 +38,14 @@ class Finding(NamedTuple):
     advice: str = ""
 
 
+def _is_gvisor() -> bool:
+    if sys.platform != "linux":
+        return False
+    from largetensor.memory import linux  # imports what only Linux has
+
+    return linux.is_gvisor()
+
+
 def _memory() -> Iterator[Finding]:
     try:
         mocked.start()
@@ -53,6 +63,8 @@ def _memory() -> Iterator[Finding]:
         yield Finding("memory", "huge-page frames", True, "2 MiB")
     else:
         advice = "Linux 6.1 or later with transparent huge pages makes it several times faster."
+        if _is_gvisor():
+            advice = "gVisor has none."
         yield Finding("memory", "huge-page frames", False, "frames use small pages", advice)
     if folder := spill.spill_folder():
         most = format_bytes(spill.spill_limit(folder))
@@ -133,8 +145,15 @@ def _tiers() -> Iterator[Finding]:
         yield Finding("memory", "limit", True, f"{format_bytes(each.free)} free of {each.source}")
 
 
+def _system() -> Iterator[Finding]:
+    yield Finding("system", "python", True, f"{sys.version.split()[0]} on {platform.platform()}")
+    yield Finding("system", "processors", True, f"{usable_cpus()} usable of {os.cpu_count()}")
+    if _is_gvisor():
+        detail = "paging is slower here, and the memory that is used outside it cannot be seen"
+        yield Finding("system", "gVisor", True, detail)
+
+
 def examine() -> list[Finding]:
-    system = Finding("system", "python", True, f"{sys.version.split()[0]} on {platform.platform()}")
-    findings = [system, *_memory(), *_libraries(), *_gpus(), *_tiers()]
+    findings = [*_system(), *_memory(), *_libraries(), *_gpus(), *_tiers()]
     order = ["system", "memory", "libraries", "gpu", "tiers"]
     return sorted(findings, key=lambda finding: order.index(finding.section))
