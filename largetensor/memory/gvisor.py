@@ -80,19 +80,36 @@ class _Sandbox:
         self._unexplained = max(0, anonymous - sum(map(max, self._forks.values())))
         self.read_at = time.monotonic()
 
-    def share_of_anonymous(self, process: _Process) -> int:
-        forks = self._forks.get(process.stack) or [process.anonymous]
-        together = min(sum(forks), max(forks) + self._unexplained)
-        return process.anonymous * together // max(1, sum(forks))
-
-    def share_of(self, mapping: smaps.Mapping) -> int:
-        views = self._mappings.get(mapping.file) or [mapping]
-        extent = max(v.offset + v.size for v in views) - min(v.offset for v in views)
-        apparent = sum(view.shared for view in views)
-        return mapping.shared * min(apparent, extent) // apparent
-
-    def bounded(self, unnamed: int, in_files: int) -> int:
+    def shared_memory(self, process: _Process) -> int:
+        unnamed = sum(each.shared for each in process.shared if each.is_unnamed)
+        in_files = sum(each.shared for each in process.shared if not each.is_unnamed)
         return min(unnamed, self._unexplained) + min(in_files, self._in_files)
+
+    def _at_most(self, mappings: list[smaps.Mapping]) -> tuple[int, float]:
+        """The most that their files can hold, and these mappings' share of that."""
+        whole, share = 0, 0.0
+        for mapping in mappings:
+            views = self._mappings.get(mapping.file) or [mapping]
+            extent = max(v.offset + v.size for v in views) - min(v.offset for v in views)
+            apparent = sum(view.shared for view in views)
+            part = mapping.shared * min(apparent, extent) / apparent
+            whole, share = whole + min(mapping.shared, extent), share + part
+        return whole, share
+
+    def share_of(self, process: _Process) -> int:
+        """Its part of what it and its forks take together."""
+        forks = self._forks.get(process.stack) or [process.anonymous]
+        copies = sum(forks) - max(forks)  # if every fork has written every page
+        unnamed, own_unnamed = self._at_most([m for m in process.shared if m.is_unnamed])
+        in_files, own_in_files = self._at_most([m for m in process.shared if not m.is_unnamed])
+        real = _fraction(self._unexplained, copies + unnamed)
+        anonymous = process.anonymous * _fraction(max(forks) + copies * real, sum(forks))
+        shared = own_unnamed * real + own_in_files * _fraction(self._in_files, in_files)
+        return round(anonymous + shared)
+
+
+def _fraction(part: float, whole: int) -> float:
+    return part / whole if part < whole else 1.0
 
 
 _latest: _Sandbox | None = None
@@ -109,14 +126,11 @@ def usage(proc: Path, pid: int) -> Usage:
     process = _read(proc, pid)
     shared = sum(each.shared for each in process.shared)
     if shared > _NOTICEABLE:
-        unnamed = sum(each.shared for each in process.shared if each.is_unnamed)
-        shared = _sandbox(proc).bounded(unnamed, shared - unnamed)
+        shared = _sandbox(proc).shared_memory(process)
     shared += process.frames
     return Usage(process.anonymous, shared, process.anonymous + shared, 0, 0, process.frames)
 
 
 def proportional_usage(proc: Path, pid: int) -> int:
-    process, sandbox = _read(proc, pid), _sandbox(proc)
-    unnamed = sum(sandbox.share_of(each) for each in process.shared if each.is_unnamed)
-    in_files = sum(sandbox.share_of(each) for each in process.shared if not each.is_unnamed)
-    return sandbox.share_of_anonymous(process) + sandbox.bounded(unnamed, in_files) + process.frames
+    process = _read(proc, pid)
+    return _sandbox(proc).share_of(process) + process.frames

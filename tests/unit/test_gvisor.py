@@ -220,8 +220,9 @@ def test_exec_leaves_a_command_that_is_within_it(sandboxed, script, how):
     ("ways", "verdict"), [(ESCAPES, "no_room"), (FITS, "passed")], ids=["escaping", "within"]
 )
 def test_a_kernel_is_held_to_its_budget(sandboxed, script, ways, verdict):
+    table = ", ".join(f"{name!r}: lambda: ({how})" for name, how in ways.items())
     source = f"""{HOLDING}
-    for name, hold in {{{", ".join(f"{name!r}: lambda: ({how})" for name, how in ways.items())}}}.items():
+    for name, hold in {{{table}}}.items():
         def kernel(x):
             if len(x) > 2**20:
                 held = hold()
