@@ -36,6 +36,14 @@ class _Process(NamedTuple):
 _readings: dict[Path, _Process] = {}
 
 
+def _mapped_frames(mappings: list[smaps.Mapping]) -> int:
+    """Without the pool, which maps the whole file, perhaps in several parts."""
+    if not mappings:
+        return 0
+    pool = max(mappings, key=lambda each: each.size)
+    return sum(m.resident for m in mappings if m.start - m.offset != pool.start - pool.offset)
+
+
 def _read(proc: Path, pid: int) -> _Process:
     folder = proc / str(pid)
     found = re.search(rb"\nVmRSS:\s+(\d+)", (folder / "status").read_bytes())
@@ -46,14 +54,12 @@ def _read(proc: Path, pid: int) -> _Process:
     if (last := _readings.get(folder)) and abs(resident - last.resident) < _NOTICEABLE:
         return last
     mappings = smaps.read(proc, pid)
-    # The largest is the pool.
-    frames = sorted((each for each in mappings if each.is_frames), key=lambda each: each.size)[:-1]
     _readings[folder] = reading = _Process(
         read_at=time.monotonic(),
         resident=resident,
         stack=next((each.start for each in mappings if each.name == b"[stack]"), -pid),
         anonymous=sum(each.anonymous for each in mappings),
-        frames=sum(each.resident for each in frames),
+        frames=_mapped_frames([each for each in mappings if each.is_frames]),
         shared=[each for each in mappings if each.shared and not each.is_frames],
     )
     return reading
@@ -66,16 +72,19 @@ class _Sandbox:
         self.proc = proc
         self._forks: dict[int, list[int]] = defaultdict(list)
         self._mappings: dict[object, list[smaps.Mapping]] = defaultdict(list)
+        frames = 0
         for name in filter(str.isdigit, os.listdir(proc)):
             with contextlib.suppress(OSError):  # its memory then counts as unexplained
                 process = _read(proc, int(name))
                 self._forks[process.stack].append(process.anonymous)
+                frames += process.frames
                 for mapping in process.shared:
                     self._mappings[mapping.file].append(mapping)
         # Read last, so that memory which is taken meanwhile counts as unexplained.
         sizes = dict(re.findall(r"(\w+): +(\d+) kB", (proc / "meminfo").read_text()))
-        self._in_files = int(sizes["Shmem"]) * 1024
-        anonymous = int(sizes["AnonPages"]) * 1024 - self._in_files
+        in_files = int(sizes["Shmem"]) * 1024
+        anonymous = int(sizes["AnonPages"]) * 1024 - in_files
+        self._in_files = max(0, in_files - frames)
         # What forks have written since, and shared memory that has no file.
         self._unexplained = max(0, anonymous - sum(map(max, self._forks.values())))
         self.read_at = time.monotonic()
