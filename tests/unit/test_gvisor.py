@@ -136,16 +136,17 @@ def test_mocked_memory_holds_an_array_in_little(sandboxed, script):
 def test_the_marker_mocks(sandboxed, script):
     source = """
         import pytest
-        from largetensor.memory import mocked
 
         @pytest.mark.mocked_memory
         def test_large():
             x = np.zeros(2**33, np.int8)
             x[2**32] = 3
-            assert mocked.describe(x.ctypes.data) and x[2**32 - 1 : 2**32 + 1].tolist() == [0, 3]
+            assert x[2**32 - 1 : 2**32 + 1].tolist() == [0, 3]
     """
     _, path = script(source, "test_marked.py")
-    assert "1 passed" in sandboxed(sys.executable, "-m", "pytest", path).stdout
+    report = sandboxed(sys.executable, "-m", "pytest", "-rP", path).stdout
+    assert "1 passed" in report
+    assert "mocked 8 GiB" in report
 
 
 # Ways to hold memory that the pager does not see, for long enough to be measured.
@@ -216,10 +217,32 @@ def test_exec_leaves_a_command_that_is_within_it(sandboxed, script, how):
     assert 60 * MIB < parse_bytes(done.stderr.rpartition("used ")[2]) < 256 * MIB
 
 
+@pytest.mark.parametrize("how", FITS.values(), ids=FITS)
+def test_processes_are_measured_as_what_the_sandbox_gave_them(sandboxed, script, how):
+    source = f"""{HOLDING}
+    import psutil
+    from largetensor.memory import linux
+
+    def figures():
+        family = [os.getpid(), *linux.descendants(os.getpid()).now()]
+        return np.array([sum(map(linux.proportional_usage, family)), -psutil.virtual_memory().free])
+
+    before, held = figures(), ({how})
+    time.sleep(1.5)
+    print(*figures() - before)
+    """
+    measured, taken = map(int, sandboxed(*script(source)).stdout.split())
+    assert taken > 50 * MIB
+    assert measured == pytest.approx(taken, abs=16 * MIB)
+
+
+# gVisor copies 2 MiB for each page that a fork writes, so a worker's forks take more than on Linux.
 @pytest.mark.parametrize(
-    ("ways", "verdict"), [(ESCAPES, "no_room"), (FITS, "passed")], ids=["escaping", "within"]
+    ("ways", "budget", "verdict"),
+    [(ESCAPES, "256MiB", "no_room"), (FITS, "384MiB", "passed")],
+    ids=["escaping", "within"],
 )
-def test_a_kernel_is_held_to_its_budget(sandboxed, script, ways, verdict):
+def test_a_kernel_is_held_to_its_budget(sandboxed, script, ways, budget, verdict):
     table = ", ".join(f"{name!r}: lambda: ({how})" for name, how in ways.items())
     source = f"""{HOLDING}
     for name, hold in {{{table}}}.items():
@@ -229,7 +252,7 @@ def test_a_kernel_is_held_to_its_budget(sandboxed, script, ways, verdict):
                 time.sleep(3.5)
             return x[-9:].copy()
 
-        x, options = lt.virtual((lt.N,), "int8"), dict(boundaries=[2**31], budget="256MiB")
+        x, options = lt.virtual((lt.N,), "int8"), dict(boundaries=[2**31], budget="{budget}")
         try:
             outcome = lt.check(kernel, x, expect=lambda x: x[-9:], strict=True, **options)
         except lt.CheckFailed as error:
