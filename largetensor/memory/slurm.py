@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import subprocess
 
 from largetensor.model.errors import UsageError
 
@@ -55,6 +54,8 @@ def _requests_in_environment() -> dict[str, int]:
 @functools.cache
 def _request_on_record(job: str) -> dict[str, int] | None:
     """What the controller says, if it can be asked. A container often has no `scontrol`."""
+    import subprocess  # `largetensor exec` would wait for it at every launch
+
     command = ["scontrol", "--oneliner", "show", "job", job]
     try:
         done = subprocess.run(
