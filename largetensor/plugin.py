@@ -7,7 +7,9 @@ import pytest
 
 from largetensor.model.errors import UsageError
 from largetensor.model.switches import SKIP_VARIABLE
+from largetensor.suite import timeouts
 from largetensor.suite.assembly import assemble, switch_on
+from largetensor.suite.mocked_test_order import ORDER
 from largetensor.suite.options import ACTIVE_INI, OPTIONS, PREFIX, undefaulted
 
 
@@ -43,6 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.option.help:
         return
+    config.pluginmanager.register(_MockedTests())
     try:
         assemble(config)
     except UsageError as error:
@@ -51,30 +54,86 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True, wrapper=True)
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int, int]:
-    """With psutil installed, xdist counts cores that this process may not run on."""
+    """With psutil, which largetensor brings, xdist counts physical cores, usable or not."""
     count = yield
     if not (config.getini(ACTIVE_INI) or config.option.lt_agenda):
-        return count
+        from largetensor.suite.auto_workers import without_largetensor
+
+        return without_largetensor(config, count)
     from largetensor.memory.system import host
 
     return min(count, host().usable_cpus())
 
 
-def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-    if not item.get_closest_marker("mocked_memory"):
-        return None
-    from largetensor.suite import mocked_test
-
-    mocked_test.run(item, nextitem)
-    return True
+def _is_sent_elsewhere(item: pytest.Item) -> bool:
+    return bool(item.get_closest_marker("mocked_memory")) and ORDER not in item.config.stash
 
 
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Runs after pytest has applied the skip markers, and before it sets up fixtures."""
+class _MockedTests:
+    """Registered late, to be asked before the other plugins that would run a test themselves."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        if not _is_sent_elsewhere(item):
+            return None
+        from largetensor.suite import mocked_test
+
+        mocked_test.run(item, nextitem)
+        return True
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: object) -> bool | None:
+        """A mocked test is timed in its own process, without the time which that takes to start."""
+        item.stash[timeouts.SETTINGS] = settings
+        return _is_sent_elsewhere(item) or None
+
+
+def _require_mocked(item: pytest.Item) -> None:
+    if item.get_closest_marker("mocked_memory"):
+        from largetensor.suite.mocked_test_guard import require_mocked
+
+        require_mocked(item)
+
+
+def _apply_markers(item: pytest.Item) -> None:
+    _require_mocked(item)
     if marker := item.get_closest_marker("needs_memory"):
         from largetensor.suite.needs_memory import reserve_for
 
         reserve_for(item, marker)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Runs after pytest has applied the skip markers, and before it sets up fixtures."""
+    _apply_markers(item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    _apply_markers(item)  # a fixture may have added one
+    yield
+    _require_mocked(item)  # and so may the test
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+    """A plugin may call a test with none of the other hooks."""
+    _require_mocked(pyfuncitem)
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if item.get_closest_marker("mocked_memory"):
+        from largetensor.suite.mocked_test_guard import overrule_xfail
+
+        overrule_xfail(item, call, report)
+    return report
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,29 +1,22 @@
-"""The plugin of the pytest that runs one `mocked_memory` test, with the outer run's arguments."""
+"""The plugin of the pytest that runs one `mocked_memory` test, with the outer run's arguments.
 
+Other plugins run the test here as they would anywhere. Its reports go to the outer run alone."""
+
+import contextlib
 import json
 import os
+import time
 from collections.abc import Generator
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import pytest
-from _pytest.runner import runtestprotocol
 
-ORDER = "LARGETENSOR_MOCKED_TEST"
+from largetensor.suite import mocked_test_guard as guard
+from largetensor.suite import mocked_test_plugins as plugins
+from largetensor.suite import timeouts
+from largetensor.suite.mocked_test_order import ORDER, VARIABLE, Order
 
-
-class Order(NamedTuple):
-    path: str
-    nodeid: str
-    folder: str
-
-    @property
-    def reports(self) -> Path:
-        return Path(self.folder, "reports")
-
-
-_ORDER = pytest.StashKey[Order]()
-# Selecting, distributing and writing files are the outer run's business.
+# Selecting, distributing, judging the run and writing files are the outer run's business.
 _OVERRIDES = {
     "numprocesses": 0,
     "dist": "no",
@@ -36,6 +29,7 @@ _OVERRIDES = {
     "usepdb": False,
     "trace": False,
     "xmlpath": None,
+    "fail_on_flaky": False,
     "lt_json": None,
     "lt_resume": False,
     "lt_baseline": None,
@@ -43,42 +37,114 @@ _OVERRIDES = {
     "lt_remote": False,
     "log_file": os.devnull,
 }
+_ATTEMPTS = pytest.StashKey[int]()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    order = config.stash[_ORDER] = Order(*json.loads(os.environ.pop(ORDER)))
-    vars(config.option).update(_OVERRIDES, basetemp=os.path.join(order.folder, "tmp"))
+    order = config.stash[ORDER] = Order(*json.loads(os.environ.pop(VARIABLE)))
+    vars(config.option).update(_OVERRIDES | order.options, basetemp=f"{order.folder}/tmp")
+    plugins.only_measure_coverage(config)
     config.args = [order.path]
     return (yield)
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """Sends each phase as it ends, since the next may end the process."""
-    report = yield
-    data = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
-    if data["$report_type"] == "TestReport":
-        with item.config.stash[_ORDER].reports.open("a") as file:
-            print(json.dumps(data, default=str), file=file)
-    return report
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Attempts that were lost with their process fail here, for a plugin that counts them."""
+    for _, message in item.config.stash[ORDER].lost[item.stash[_ATTEMPTS] - 1 :]:
+        guard.fail(item, message)
+    guard.require_mocked(item)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_protocol(item: pytest.Item) -> bool:
-    """Comes before the marker's own, which would start yet another process."""
-    runtestprotocol(item, log=False, nextitem=None)
-    return True
+class _Withheld(Exception):
+    """The only way to keep a hook's call from the other plugins is to raise."""
+
+
+class _Withhold:
+    def __init__(self, item: pytest.Item) -> None:
+        self._item, self._order = item, item.config.stash[ORDER]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        config, attempt, lost = self._item.config, self._item.stash[_ATTEMPTS], self._order.lost
+        # This is where pytest fails a test for its subtests.
+        config.hook.pytest_report_teststatus(report=report, config=config)
+        data = config.hook.pytest_report_to_serializable(config=config, report=report)
+        if attempt == len(lost) and report.when == "setup":
+            data["when"] = lost[-1][0]
+        if attempt >= len(lost):
+            self._order.send("report", data)
+        yield from self.pytest_runtest_logstart()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logstart(self) -> Generator[None, None, None]:
+        raise _Withheld
+        yield
+
+    pytest_runtest_logfinish = pytest_runtest_logstart
+
+
+class _Progress:
+    """Tells the outer run how far the test has come, and how long it may take."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item, self._order = item, item.config.stash[ORDER]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self) -> Generator[None, None, None]:
+        with contextlib.suppress(_Withheld):
+            yield
+
+    pytest_runtest_logstart = pytest_runtest_logfinish = pytest_runtest_logreport
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        item.stash[_ATTEMPTS] += 1
+        timeouts.restart(item)  # a failure stops the clock, and the next attempt could hang
+        self._order.send("phase", "setup")
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        self._order.send("phase", "call")
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        self._order.send("phase", "teardown")
+        return (yield)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> None:
+        self._order.send("timeout", [time.monotonic(), settings.timeout])
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        self._order.send("timeout", None)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        """A thread that the test leaves behind can keep the process from ending."""
+        if settings := self._item.stash.get(timeouts.SETTINGS, None):
+            self.pytest_timeout_set_timer(settings)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> bool:
-    wanted = session.config.stash[_ORDER].nodeid
+    config, order = session.config, session.config.stash[ORDER]
     # xdist appends "@group" to the ids of grouped tests.
-    found = [item for item in session.items if f"{wanted}@".startswith(f"{item.nodeid}@")]
+    found = [item for item in session.items if f"{order.nodeid}@".startswith(f"{item.nodeid}@")]
     if not found:
-        raise pytest.UsageError(f"{wanted} was not collected again: its id must not vary by run")
-    session.config.hook.pytest_runtest_protocol(item=found[0], nextitem=None)
+        raise pytest.UsageError(
+            f"{order.nodeid} was not collected again: its id must not vary by run"
+        )
+    item = found[0]
+    item.stash[_ATTEMPTS] = 0
+    # The test has a process to itself already, and a fork would lose its coverage and timeout.
+    config.pluginmanager.set_blocked("pytest_forked")
+    config.pluginmanager.register(_Withhold(item))
+    config.pluginmanager.register(_Progress(item))  # the last is the outermost
+    config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+    if summary := plugins.flaky_summary():
+        order.send("flaky", summary.getvalue())
     return True

@@ -86,6 +86,15 @@ def test_needs_memory_refuses_other_sizes(suite):
     assert "cannot read 'plenty' as a size: write it like 512MiB, 20GB" in output
 
 
+def test_needs_memory_holds_when_a_fixture_adds_it(suite):
+    source = """
+        @pytest.fixture
+        def late(request): request.applymarker(pytest.mark.needs_memory("900TiB"))
+        def test_huge(late): raise AssertionError
+    """
+    assert "1 skipped" in suite(source)
+
+
 def test_marked_tests_take_turns_across_workers(suite):
     source = """
         import pathlib, time
