@@ -25,6 +25,7 @@ from largetensor.backends.base import (
 from largetensor.backends.operators.torch import OPERATORS
 from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
 from largetensor.backends.torch_settings import SETTINGS, precision
+from largetensor.backends.torch_source import spelled_compiled
 from largetensor.memory.cuda import dlpack, driver
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.dtypes import (
@@ -244,15 +245,7 @@ class _Torch(Backend):
             array = self.to_numpy(value)
             spelling = self.on(str(value.device)).spelling(array.dtype)
             return spelling.from_numpy.format(spell(array)).replace("torch", spell(torch), 1)
-        if (context := torch_travel.dynamo_context(value)) and not isinstance(
-            value, torch.nn.Module
-        ):
-            source, options = (
-                value._torchdynamo_orig_callable,
-                torch_travel.compile_options(context),
-            )
-            return f"{spell(torch)}.compile({spell(source)}, **{spell(options)})"
-        return None
+        return spelled_compiled(value, spell)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return super().is_out_of_memory(error) or bool(_OUT_OF_MEMORY.search(str(error)))

@@ -1,7 +1,6 @@
 """How PyTorch's objects that cannot pickle themselves reach the worker."""
 
-import importlib
-import inspect
+import pickle
 import pkgutil
 import sys
 from typing import Any
@@ -9,38 +8,25 @@ from typing import Any
 import torch
 
 from largetensor.backends import triton
+from largetensor.backends.importable import by_import
+from largetensor.backends.torch_compile import (
+    compilation_of,
+    kept_from_compiler,
+    options_in_place,
+    prepare_compiler,
+)
 
 
-def dynamo_context(value: Any) -> Any:
-    """What `torch.compile` wrapped a function or a module in, if this is such a wrapper."""
-    if isinstance(value, torch.nn.Module):
-        return vars(value).get("dynamo_ctx")
-    # functools.wraps copies the attributes to a user's own wrapper, but not the code.
-    if inspect.isfunction(value) and "torch/_dynamo/" in value.__code__.co_filename:
-        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
-        if "self" in cells and hasattr(value, "get_compiler_config"):
-            return cells["self"].cell_contents
-    return None
+def _compiled(source: Any, options: dict[str, Any]) -> Any:
+    prepare_compiler(options)
+    return torch.compile(source, **options)
 
 
-def compile_options(context: Any) -> dict[str, Any]:
-    compiler = context.callback
-    while inner := getattr(compiler, "_torchdynamo_orig_backend", None):
-        compiler = inner
-    options = {"fullgraph": context.fullgraph, "dynamic": compiler.dynamic}
-    if hasattr(compiler, "config"):
-        return {**options, "options": compiler.config or None}
-    is_named = compiler.compiler_name in torch.compiler.list_backends(exclude_tags=())
-    backend = compiler.compiler_name if is_named else compiler.compiler_fn
-    return {**options, **compiler.kwargs, "backend": backend}
-
-
-def _compiled(fn: Any, options: dict[str, Any]) -> Any:
-    if "backend" not in options:
-        # Before the budget counts: Inductor probes the CPU in subprocesses that import torch.
-        importlib.import_module("torch._inductor.compile_fx")
-        importlib.import_module("torch._inductor.cpu_vec_isa").pick_vec_isa()
-    return torch.compile(fn, **options)
+def _restore_and_compile(module: Any, saved: tuple[Any, dict[str, Any]]) -> None:
+    state, options = saved
+    module.__setstate__(state)
+    prepare_compiler(options)
+    module.compile(**options)
 
 
 def _by_name(value: Any, fn: Any) -> Any:
@@ -57,8 +43,11 @@ def reduce(value: Any) -> Any:
         return getattr, (torch._C, "_functions")
     if isinstance(value, torch.library.CustomOpDef):
         return _by_name(value, value._init_fn)
-    if (context := dynamo_context(value)) is None:
-        return triton.reduce(value)
-    is_module = isinstance(value, torch.nn.Module)
-    source = value._orig_mod if is_module else value._torchdynamo_orig_callable
-    return _compiled, (source, compile_options(context))
+    if compilation := compilation_of(value):
+        return _compiled, tuple(compilation)
+    if (source := kept_from_compiler(value)) is not None:
+        return by_import(value, source) or (torch.compiler.disable, (source,))
+    if options := options_in_place(value):
+        make, arguments, state, *_ = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return make, arguments, (state, options), None, None, _restore_and_compile
+    return triton.reduce(value)

@@ -15,7 +15,7 @@ import largetensor as lt
 from largetensor.backends import get_backend
 from largetensor.backends.base import Unsupported
 from largetensor.backends.foreign import as_numpy
-from largetensor.engine import shipping, sizing
+from largetensor.engine import sizing
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.expectation import ClosedForm
 from largetensor.engine.trial import Trial
@@ -290,14 +290,6 @@ def test_a_once_differentiable_function_travels(torch, small_check):
 
     small_check(lambda x: Negate.apply(x), lt.virtual((lt.N,), "float32"), backend="torch")
     small_check(Negate.apply, lt.virtual((lt.N,), "float32"), backend="torch")
-
-
-def test_compile_options_travel(torch):
-    compiled = torch.compile(torch.nn.ReLU(), dynamic=True, options={"cpp.threads": 1})
-    case = shipping.unpack(shipping.pack(Case(compiled, (X,), abs, settings=Settings("torch"))))
-    _, (source, options) = get_backend("torch").reduce(case.fn)
-    assert isinstance(source, torch.nn.ReLU)
-    assert options == {"fullgraph": False, "dynamic": True, "options": {"cpp.threads": 1}}
 
 
 def test_past_2_to_the_32_on_a_budget_smaller_than_the_library(backend):

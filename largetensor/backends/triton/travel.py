@@ -1,13 +1,13 @@
 """A kernel travels as its Python function, and is decorated again: the worker may interpret it."""
 
+import inspect
 import linecache
-import pkgutil
-import sys
 from typing import Any
 
-import cloudpickle
 import triton
 import triton.language as tl
+
+from largetensor.backends.importable import by_import
 
 _OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
@@ -25,12 +25,13 @@ def reduce(value: Any) -> Any:
     if kind not in ("JITFunction", "InterpretedFunction", "ConstexprFunction"):
         return None
     fn = value.fn
-    home = fn.__module__
-    is_importable = home != "__main__" and home not in cloudpickle.list_registry_pickle_by_value()
-    if is_importable and getattr(sys.modules.get(home), fn.__name__, None) is value:
-        return pkgutil.resolve_name, (f"{home}:{fn.__name__}",)
+    if reduced := by_import(value, fn):
+        return reduced
     lines = linecache.getlines(fn.__code__.co_filename, fn.__globals__)
     if kind == "ConstexprFunction":
         return _rebuilt, ("constexpr_function", fn, {}, lines)
     given = value.kwargs if kind == "InterpretedFunction" else vars(value)
-    return _rebuilt, ("jit", fn, {name: given.get(name) for name in _OPTIONS}, lines)
+    # On a GPU, the Triton that an older PyTorch brings will do, and it has fewer options.
+    known = inspect.signature(triton.jit).parameters
+    options = {name: given.get(name) for name in _OPTIONS if name in known}
+    return _rebuilt, ("jit", fn, options, lines)

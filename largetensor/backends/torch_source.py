@@ -1,0 +1,88 @@
+"""Source text for compiled functions and modules, in a script that reproduces a failure."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from largetensor.backends.torch_compile import compilation_of, kept_from_compiler, options_in_place
+
+Spell = Callable[[Any], str]
+
+_MEMBERS = ("_parameters", "_buffers", "_modules")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+class _NoSource(Exception):
+    pass
+
+
+def module_with(
+    kind: Any, attributes: Any, parameters: Any, buffers: Any, modules: Any, options: Any
+) -> Any:
+    """A module with this state, and with `options` compiled in place."""
+    module = kind.__new__(kind)
+    torch.nn.Module.__init__(module)
+    vars(module).update(attributes)
+    module._parameters.update(parameters)
+    module._buffers.update(buffers)
+    module._modules.update(modules)
+    if options:
+        module.compile(**options)
+    return module
+
+
+def spelled_compiled(value: Any, spell: Spell) -> str | None:
+    """None for what is not compiled, and for a module that cannot be written out."""
+    if not (compilation_of(value) or options_in_place(value) or kept_from_compiler(value)):
+        return None
+    try:
+        return _spelled(value, spell)
+    except _NoSource:
+        return None
+
+
+def _spelled(value: Any, spell: Spell) -> str:
+    if compilation := compilation_of(value):
+        source = _spelled(compilation.source, spell)
+        return f"{spell(torch)}.compile({source}, **{spell(compilation.options)})"
+    if (source := kept_from_compiler(value)) is not None:
+        return f"{spell(torch)}.compiler.disable({_spelled(source, spell)})"
+    if isinstance(value, torch.nn.Module):
+        return _module(value, spell)
+    if isinstance(value, torch.nn.Parameter):
+        return f"{spell(torch)}.nn.Parameter({spell(value.detach())}, {value.requires_grad})"
+    return spell(value)
+
+
+def _table(values: dict[str, Any], spell: Spell) -> str:
+    return "{" + ", ".join(f"{k!r}: {_spelled(each, spell)}" for k, each in values.items()) + "}"
+
+
+def _module(module: Any, spell: Spell) -> str:
+    state, blank = vars(module), vars(torch.nn.Module())
+    if any(state[name] for name in _HOOKS):
+        raise _NoSource
+    attributes = {name: each for name, each in state.items() if name not in blank}
+    attributes.pop("_compiled_call_impl", None)
+    attributes["training"] = module.training
+    tables = [_table(each, spell) for each in (attributes, *(state[name] for name in _MEMBERS))]
+    arguments = [_class(type(module), spell), *tables, spell(options_in_place(module))]
+    return f"{spell(module_with)}({', '.join(arguments)})"
+
+
+def _class(kind: type, spell: Spell) -> str:
+    """PyTorch's own goes by its name. Another is made again, without its `__init__`."""
+    if kind.__module__.startswith("torch.nn.modules."):
+        return spell(kind)
+    members = {}
+    for name, member in vars(kind).items():
+        is_method = inspect.isfunction(member)
+        if name == "__init__" or (name.startswith("__") and not is_method):
+            continue
+        if is_method and "__class__" in member.__code__.co_freevars:  # it calls `super()`
+            raise _NoSource
+        members[name] = member
+    bases = "".join(f"{_class(base, spell)}, " for base in kind.__bases__)
+    return f"type({kind.__name__!r}, ({bases}), {_table(members, spell)})"
