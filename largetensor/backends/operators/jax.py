@@ -7,10 +7,14 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 import jax.scipy.special
 from jax import lax
-from jax.experimental import sparse
 
 from largetensor.backends.operators import Operators, Table
 from largetensor.backends.operators.sparse import sorted_parts
+
+try:
+    from jax.experimental import sparse
+except ModuleNotFoundError:  # it needs SciPy, which the newest JAX does not bring
+    sparse = None
 
 
 def _pick(x: Any, indices: Any, axis: int = -1, keepdims: bool = False, mode: str = "") -> Any:
@@ -162,6 +166,8 @@ _TABLE: Table = {
     "save": None,  # these are NumPy's
     "load": None,
 }
+if sparse is None:
+    _TABLE = {op: None if op.startswith("sparse_") else each for op, each in _TABLE.items()}
 
 OPERATORS = Operators(
     f"JAX {jax.__version__}", [jnp, jnp.linalg, jnp.fft, jax.nn, jax.scipy.special], _TABLE
