@@ -8,6 +8,7 @@ import sys
 
 from largetensor.backends.base import Backend
 from largetensor.backends.module import ModuleBackend
+from largetensor.backends.versions import require_supported, warn_if_unsupported
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import UsageError, unknown_choice
 
@@ -35,9 +36,13 @@ _added: dict[str, Backend] = {}
 def _built_in(name: str) -> Backend:
     library = _LIBRARY_OF[name]
     try:
+        importlib.import_module(library)
+        require_supported(library)  # before the backend meets a name that this release lacks
         sets: tuple[Backend, ...] = importlib.import_module(f"{__package__}.{library}").BACKENDS
-    except (ImportError, AttributeError, OSError) as error:  # too old, or built for another system
+    except (ImportError, AttributeError, OSError) as error:  # as if built for another system
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == library
+        if not is_absent:
+            require_supported(library)  # an old release often fails beside a new NumPy
         trouble = "is not installed" if is_absent else f"cannot be used ({error})"
         usual = f"Run `pip install {library}`, or install largetensor with its [{library}] extra"
         raise UsageError(
@@ -99,6 +104,7 @@ def _from_module(name: str) -> Backend:
 def get_backend(name: str, device: str | None = None) -> Backend:
     if not isinstance(name, str):
         raise _unknown(name)
+    require_supported("numpy")  # every backend's tensors are placed and checked with it
     if name.lower() in _LIBRARY_OF:
         backend = _built_in(name.lower())
     elif name in _added:
@@ -106,7 +112,17 @@ def get_backend(name: str, device: str | None = None) -> Backend:
     else:
         point = entry_points().get(name)
         backend = _added[name] = _from_entry_point(point) if point else _from_module(name)
-    return backend if device is None else _on_device(backend, str(device).strip().lower())
+    if device is not None:
+        backend = _on_device(backend, str(device).strip().lower())
+    if is_gpu(backend.device):
+        _require_bindings()
+    return backend
+
+
+@functools.cache
+def _require_bindings() -> None:
+    """Once, since the version of what is not imported is looked up on disk."""
+    require_supported("cuda.bindings")
 
 
 @functools.cache
@@ -121,6 +137,7 @@ def _on_device(backend: Backend, device: str) -> Backend:
 def _usable(names: tuple[str, ...]) -> tuple[Backend, ...]:
     found = []
     for name in names:
+        warn_if_unsupported(name)
         with contextlib.suppress(UsageError):  # it matters only to those who ask for it
             found.append(get_backend(name))
     return tuple(found)
@@ -128,4 +145,6 @@ def _usable(names: tuple[str, ...]) -> tuple[Backend, ...]:
 
 def imported_backends() -> tuple[Backend, ...]:
     """One for each library that this process already uses. No other's arrays can be about."""
+    if sys.modules.get("numba"):  # its kernels take NumPy's arrays, so it has no backend
+        warn_if_unsupported("numba")
     return (*_usable(tuple(name for name in LIBRARIES if sys.modules.get(name))), *_added.values())

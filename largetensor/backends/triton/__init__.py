@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from largetensor.backends.triton.session import Session
+from largetensor.backends.versions import require_supported
 from largetensor.model.errors import UsageError
 
 
@@ -16,11 +17,14 @@ def require_installed() -> None:
         raise UsageError(
             "device='interpreter' needs triton, which is not installed. Run `pip install triton`"
         )
+    require_supported("triton")
 
 
 @functools.cache
 def start_interpreter() -> None:
     """For good, in a process that had TRITON_INTERPRET set before it imported Triton."""
+    importlib.import_module("triton")
+    require_supported("triton")  # only now is the version of a build without metadata known
     importlib.import_module(f"{__name__}.patches").install()
 
 
