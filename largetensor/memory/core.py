@@ -25,7 +25,7 @@ class NoMockedMemory(Unavailable):
 class StopReason(enum.IntEnum):
     """See core.h."""
 
-    NONE, INCOMPRESSIBLE, THRASHING, SYSTEM = range(4)
+    NONE, INCOMPRESSIBLE, THRASHING, SYSTEM = range(4)  # later ones name a call
 
 
 def _counters(names: str) -> list[tuple[str, type]]:
@@ -35,11 +35,15 @@ def _counters(names: str) -> list[tuple[str, type]]:
 class Status(ctypes.Structure):
     """See core.h."""
 
-    _fields_ = _counters(
-        "frame_bytes mapped_bytes huge_frames stored_bytes spilled_bytes mocked_bytes "
-        "touched_bytes peak_touched_bytes faults paging_ns refused_bytes stop_reason stop_errno "
-        "crash_access crash_address crash_base crash_size largest_allocation "
-        "peak_mocked_bytes inherited_bytes frame_limit lap_base lap_size lap_reach"
+    _fields_ = (
+        *_counters(
+            "frame_bytes mapped_bytes huge_frames stored_bytes spilled_bytes mocked_bytes "
+            "touched_bytes peak_touched_bytes faults paging_ns refused_bytes stop_reason "
+            "stop_errno crash_access crash_address crash_base crash_size fatal_signal "
+            "largest_allocation peak_mocked_bytes inherited_bytes frame_limit lap_base lap_size "
+            "lap_reach"
+        ),
+        ("stop_call", ctypes.c_char * 32),
     )
 
 
@@ -149,4 +153,6 @@ def status() -> Status:
 
 def stop_message(stopped: Status) -> str:
     message: str = library().lt_stop_message(stopped.stop_reason).decode()
+    if stopped.stop_call:
+        return f"{stopped.stop_call.decode()}: {message}"
     return f"{message} ({os.strerror(stopped.stop_errno)})" if stopped.stop_errno else message

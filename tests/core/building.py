@@ -1,5 +1,6 @@
 """Builds the core and its test programs, for each compiler and sanitizer."""
 
+import ctypes
 import functools
 import os
 import re
@@ -14,6 +15,7 @@ from largetensor.memory.native import build
 HERE = Path(__file__).parent
 PLAIN = "plain"  # in place of a kind of core: none
 REFUSED = 3  # the status of a program whose call failed, as driver.h has it
+_HOOKS = [p for p in build.SOURCES.glob("linux_*.[ch]") if "musl" not in p.name]
 _HALT = "-fno-sanitize-recover=all"
 _SANITIZER_OPTIONS = "halt_on_error=1:allocator_may_return_null=1"
 
@@ -63,14 +65,20 @@ TARGETS = {
 
 
 def _hooked_names():
-    sources = "".join(path.read_text() for path in build.SOURCES.glob("linux_*.c"))
-    names = sorted(set(re.findall(r"\bHOOK\((\w+)\)", sources)))
+    sources = "".join(path.read_text() for path in _HOOKS)
+    names = sorted(set(re.findall(r"\b(?:HOOK|HOOK_KEEPING|ALIAS|CALL)\((\w+)", sources)))
     return "".join(f"#undef {n}\n#define {n}(...) HOOKED({n})(__VA_ARGS__)\n" for n in names)
 
 
 def scenarios(*programs):
     texts = {name: (HERE / f"{name}.c").read_text() for name in programs}
     return [(n, each) for n, text in texts.items() for each in re.findall(r"SCENARIO\((\w+)", text)]
+
+
+def traps_instructions():
+    """Whether this kernel has the setting, which is asked to be off as it already is."""
+    set_dispatch = 59
+    return ctypes.CDLL(None).prctl(set_dispatch, *[ctypes.c_long(0)] * 4) == 0
 
 
 def imports_of(library):
@@ -92,6 +100,8 @@ class Build:
     def __init__(self, folder, target, kind):
         self._folder, self._target = folder, TARGETS[target]
         self._flags = [*self._target.flags]
+        if not traps_instructions():
+            self._flags.append("-DNO_TRAPS")
         if kind == build.PORTABLE:
             self._flags = [*(flag for flag in self._flags if flag != "-DDIRECT"), "-DPORTABLE"]
         (folder / "hooked_names.h").write_text(_hooked_names())

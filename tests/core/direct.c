@@ -1,4 +1,5 @@
 /* Linked into a core whose hooks would collide with a sanitizer's. It hands them out by name. */
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -6,7 +7,7 @@
 
 #include "linux_hooks.h"
 
-static Hook known[128];
+static Hook known[1024];
 static int known_count;
 
 #ifndef PORTABLE
@@ -17,6 +18,8 @@ static pid_t hooked_getppid(void) { return -7; }
 int __wrap_redirect(const Hook *hooks, int count) {
     memcpy(known + known_count, hooks, (size_t)count * sizeof *hooks);
     known_count += count;
+    for (const Hook *hook = hooks; hook < hooks + count; hook++)
+        if (hook->original) *hook->original = (void (*)(void))dlsym(RTLD_DEFAULT, hook->name);
     /* So that the real one is checked too, on a function that no sanitizer wants. */
     return __real_redirect(&(Hook)HOOK(getppid), 1);
 }

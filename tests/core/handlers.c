@@ -1,10 +1,17 @@
 /* Other signal handlers, and real crashes, beside mocked memory. */
+#include <poll.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/select.h>
+#include <time.h>
+#include <ucontext.h>
 
 #include "driver.h"
 #include "probes.h"
+#include "raw_calls.h"
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 #define SIZE (64 * MIB)
 #define HANDLED 42
@@ -52,6 +59,85 @@ static void masks(void) {
     CHECK(calls == 0);
     TRY(pthread_sigmask(SIG_UNBLOCK, &every, NULL) == 0);
     CHECK(calls == 1);
+}
+
+static void *touch_and_count(void *unused) { return touch(), calls++, unused; }
+static void on_timer(union sigval value) { touch(), calls += value.sival_int; }
+
+static void other_masks(void) {
+    sigset_t every, all_but_one;
+    sigfillset(&every);
+    all_but_one = every, sigdelset(&all_but_one, SIGUSR1);
+    signal(SIGUSR1, on_signal);
+    TRY(sigprocmask(SIG_SETMASK, &every, NULL) == 0);
+    raise(SIGUSR1), sigsuspend(&all_but_one);
+    raise(SIGUSR1), ppoll(NULL, 0, NULL, &all_but_one);
+    raise(SIGUSR1), pselect(0, NULL, NULL, NULL, NULL, &all_but_one);
+    CHECK(calls == 3);
+    TRY(BY_NUMBER(SYS_rt_sigprocmask, SIG_BLOCK, &every, 0, 8) == 0);
+    touch();
+    TRY(BY_INSTRUCTION(SYS_rt_sigprocmask, SIG_SETMASK, &all_but_one, 0, 8) == 0);
+    touch(), raise(SIGUSR1);
+    CHECK(calls == 4);
+
+    timer_t timer;
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD,
+                             .sigev_notify_function = on_timer,
+                             .sigev_value = {.sival_int = 10}};
+    TRY(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
+    TRY(timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 1}}, NULL) == 0);
+    while (calls != 14) usleep(100);
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 32
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes), pthread_attr_setsigmask_np(&attributes, &every);
+    TRY(pthread_create(&thread, &attributes, touch_and_count, NULL) == 0 &&
+        pthread_join(thread, NULL) == 0);
+    CHECK(calls == 15);
+    sigblock(~0), touch(), sigsetmask(~0), touch(), sighold(SIGSEGV), touch();
+    sysv_signal(SIGSEGV, SIG_DFL), touch(), sigset(SIGSEGV, SIG_DFL), touch();
+    static ucontext_t context, back;
+    static char stack[256 * KIB];
+    getcontext(&context);
+    context.uc_stack = (stack_t){stack, 0, sizeof stack}, context.uc_link = &back,
+    context.uc_sigmask = every;
+    makecontext(&context, touch, 0);
+    TRY(swapcontext(&back, &context) == 0);
+#endif
+}
+
+static pthread_t sleeper, waiter;
+static _Atomic bool has_started;
+
+static void *sleep_then_touch(void *unused) {
+    while (!has_started) CHECK(poll(NULL, 0, 20) == 0 || !RESUMES_WAITS);
+    return touch_and_count(unused);
+}
+
+static void *wait_then_touch(void *every) {
+    CHECK(sigwait(every, &(int){0}) == 0);
+    return touch_and_count(NULL);
+}
+
+/* Before the core starts. */
+static void block_everything(void) {
+    static struct sigaction action = {.sa_handler = on_signal};
+    sigfillset(&action.sa_mask);
+    TRY(sigaction(SIGALRM, &action, NULL) == 0 &&
+        sigprocmask(SIG_BLOCK, &action.sa_mask, NULL) == 0);
+    TRY(pthread_create(&sleeper, NULL, sleep_then_touch, NULL) == 0);
+    TRY(pthread_create(&waiter, NULL, wait_then_touch, &action.sa_mask) == 0);
+    usleep(5000);
+}
+
+static void older_threads(void) {
+    touch();
+    has_started = true;
+    pthread_join(sleeper, NULL), pthread_kill(waiter, SIGUSR2), pthread_join(waiter, NULL);
+    sigset_t none;
+    sigemptyset(&none), sigprocmask(SIG_SETMASK, &none, NULL), raise(SIGALRM);
+    CHECK(calls == 3);
+    TRY(setgid(getgid()) == 0); /* which needs the C library's own signal */
 }
 
 /* With the stack register in the middle of some data, as in code that JAX generates. */
@@ -152,10 +238,13 @@ static void crashes(void) {
 }
 
 int main(int count, char **arguments) {
+    if (count == 2 && strcmp(arguments[1], "older_threads") == 0) block_everything();
     start_core(40 * MIB, 4 * MIB);
     block = allocated(SIZE);
     SCENARIO(interrupts);
     SCENARIO(masks);
+    SCENARIO(other_masks);
+    SCENARIO(older_threads);
     SCENARIO(borrowed_stacks);
     SCENARIO(crashes);
     return 2;

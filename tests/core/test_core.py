@@ -10,7 +10,7 @@ from building import PLAIN, TARGETS, imports_of, scenarios
 from largetensor.memory.native import build
 from largetensor.model.quantities import MIB
 
-SCENARIOS = scenarios("mappings", "allocators", "transfers", "handlers")
+SCENARIOS = scenarios("mappings", "allocators", "transfers", "pins", "handlers")
 # Threads, budget and largest block. The least leaves room for a dozen small frames.
 SHAPES = {
     "one_thread": (1, 3 * MIB // 2, MIB),

@@ -12,11 +12,12 @@ from largetensor.model.quantities import MIB
 
 # These cannot fail with the arguments that they get, or report nothing that the core could use.
 INFALLIBLE = """
-    _exit abort backtrace backtrace_symbols_fd dl_iterate_phdr dprintf fclose free fscanf getauxval
-    getdtablesize getenv getpagesize getpid malloc_usable_size memcmp memcpy memmove memset putc
-    pthread_mutex_lock pthread_mutex_unlock pthread_once pthread_self pthread_sigmask raise signal
-    sigdelset sigfillset sigprocmask snprintf stderr stdout strcat strcmp strcpy strerror strlen
-    strstr strtoll stpcpy putchar pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_rwlock_unlock
+    _exit abort backtrace backtrace_symbols_fd closedir dl_iterate_phdr dprintf environ fclose fgets
+    free getauxval getdtablesize getenv getline getpagesize getpid malloc_usable_size memcmp memcpy
+    memmove memset pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_once
+    pthread_rwlock_rdlock pthread_rwlock_unlock pthread_rwlock_wrlock pthread_self pthread_sigmask
+    raise readdir sigaddset sigdelset sigemptyset sigfillset sigismember signal sigpending snprintf
+    stpcpy strcat strcmp strcpy strerror strlen strncmp strstr strtol strtoll strtoul
 """
 SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}
 each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
@@ -62,7 +63,7 @@ def shortest_run_that_spills_and_forks(core):
 @each_kind
 def test_no_call_is_left_out(built, kind):
     names = imports_of(built("native", kind).library)
-    unknown = {n for n in names if not n.startswith(("__", "_ITM"))} - set(fallible_calls())
+    unknown = {n for n in names if not n.startswith(("__", "_ITM", "_IO_"))} - set(fallible_calls())
     assert unknown <= set(INFALLIBLE.split())
 
 
@@ -94,7 +95,7 @@ def test_sliding(built, way):
     ("program", "scenario"),
     [
         each
-        for each in scenarios("mappings", "allocators", "transfers")
+        for each in scenarios("mappings", "allocators", "transfers", "pins")
         if each[1] not in ("threads", "inner")  # they only page, at length
     ],
 )

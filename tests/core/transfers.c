@@ -2,12 +2,14 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "driver.h"
 #include "probes.h"
+#include "raw_calls.h"
 
 #define SIZE (5 * MIB)
 #define PART (MIB + 4096) /* more than the core moves at once */
@@ -149,6 +151,90 @@ static void streams(void) { on_both(with_streams); }
 static void sockets(void) { on_both(with_sockets); }
 static void bounds(void) { on_both(with_bounds); }
 
+/* Linux moves at most so much in one call, and code that ignores the count must fail. */
+static void short_counts(void) {
+    size_t size = 3 * GIB, most = INT_MAX & -PAGE;
+    char *huge = mapped(NULL, size, READ_WRITE, PRIVATE | MAP_NORESERVE);
+    int null = open("/dev/null", O_WRONLY);
+    struct iovec parts[] = {{huge, GIB}, {real_out, SIZE}, {huge + GIB, 2 * GIB}};
+    CHECK(write(null, huge, size) == (ssize_t)most && pwritev(null, parts, 3, 0) == (ssize_t)most);
+}
+
+static void on_file_too_large(int number) { CHECK(!number); }
+
+/* The limit falls between two of the core's pieces. */
+static void size_limit(void) {
+    char *block = allocated(4 * SIZE);
+    int file = scratch_file();
+    signal(SIGXFSZ, on_file_too_large);
+    TRY(setrlimit(RLIMIT_FSIZE, &(struct rlimit){2 * MIB, RLIM_INFINITY}) == 0);
+    TRY(pwrite(file, block, 4 * SIZE, 0) == 2 * MIB && write(file, block, 4 * SIZE) == 2 * MIB);
+}
+
+/* A write that has sent something raises no SIGPIPE. */
+static void reader_leaves(void) {
+    char *block = allocated(4 * SIZE);
+    int ends[2];
+    TRY(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    pid_t child = fork();
+    if (child == 0) _exit(recv(ends[0], real_in, MIB, MSG_WAITALL) == MIB ? 0 : REFUSED);
+    TRY(close(ends[0]) == 0);
+    ssize_t sent = write(ends[1], block, 4 * SIZE);
+    await(child);
+    TRY(sent >= MIB);
+    CHECK(sent < 4 * SIZE);
+}
+
+/* Records of several writers stay whole. */
+static void appends(void) {
+    int file = open(".", O_RDWR | O_TMPFILE | O_APPEND, 0600);
+    pid_t child = fork();
+    char *record = memset(allocated(SIZE), child ? 'p' : 'c', SIZE);
+    for (int i = 0; i < 4; i++) TRY(write(file, record, SIZE) == SIZE);
+    if (child == 0) _exit(0);
+    await(child);
+    for (int i = 0; i < 8; i++) {
+        TRY(pread(file, record, SIZE, i * SIZE) == SIZE);
+        CHECK(all(record, SIZE, *record));
+    }
+}
+
+/* The child is asleep, and must not be woken. */
+static void other_processes(void) {
+    char *theirs = allocated(4 * SIZE), *ours = allocated(4 * SIZE);
+    int ready[2], ending;
+    TRY(pipe(ready) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        count_up(theirs, 3 * SIZE);
+        TRY(write(ready[1], "", 1) == 1);
+        while (pause(), !RESUMES_WAITS) continue;
+        _exit(0);
+    }
+    TRY(child > 0 && read(ready[0], real_in, 1) == 1);
+    struct iovec here[] = {{ours, 8}, {real_in, 0}, {ours + 8, 3 * SIZE}},
+                 there[] = {{theirs, SIZE}, {theirs + SIZE, 2 * SIZE}};
+    ssize_t got = process_vm_readv(child, here, 3, there, 2, 0);
+    bool is_forbidden = got < 0 && (errno == EPERM || errno == ENOSYS);
+    if (got == 3 * SIZE) {
+        CHECK(counts_up(ours, 3 * SIZE, 0));
+        memset(ours, 7, SIZE);
+        struct iovec whole = {ours, SIZE}, back = {real_in, SIZE}, plain = {real_out, SIZE};
+        TRY(process_vm_writev(child, &whole, 1, there, 1, 0) == SIZE &&
+            process_vm_readv(child, &back, 1, there, 1, 0) == SIZE);
+        CHECK(all(real_in, SIZE, 7));
+        TRY(process_vm_readv(child, &whole, 1, &plain, 1, 0) == SIZE);
+        CHECK(all(ours, SIZE, 0));
+        TRY(syscall(SYS_process_vm_writev, getpid(), &back, 1L, there, 1L, 0L) == SIZE);
+        CHECK(all(theirs, SIZE, 7));
+        REFUSES(process_vm_readv(child, &whole, 1, &(struct iovec){NULL, 8}, 1, 0), EFAULT);
+    }
+    kill(child, SIGKILL);
+    TRY(waitpid(child, &ending, 0) == child && (got == 3 * SIZE || is_forbidden));
+    CHECK(WIFSIGNALED(ending));
+    if (!is_forbidden) REFUSES(process_vm_readv(child, here, 3, there, 2, 0), ESRCH);
+}
+
 /* A daemon closes what it does not know, and reuses the numbers. The pager must not notice. */
 static void descriptors(void) {
     char *block = allocated(4 * SIZE);
@@ -179,6 +265,11 @@ int main(int count, char **arguments) {
     SCENARIO(streams);
     SCENARIO(sockets);
     SCENARIO(bounds);
+    SCENARIO(short_counts);
+    SCENARIO(size_limit);
+    SCENARIO(reader_leaves);
+    SCENARIO(appends);
+    SCENARIO(other_processes);
     SCENARIO(descriptors);
     return 2;
 }

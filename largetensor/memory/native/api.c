@@ -84,6 +84,7 @@ EXPORT void lt_form_release(Form *form) {
 /* Returns an errno or 0. */
 EXPORT int lt_start(void) {
     int error = install_fault_handler();
+    if (!error) error = os_install_signal_hooks(); /* this thread may block faults */
     if (!error) error = start_pager();
     return error ? error : start_hooks();
 }
@@ -117,8 +118,10 @@ EXPORT bool lt_describe(const void *address, RegionInfo *info) {
     core_lock(&saved);
     pager_flush(region);
     int64_t size = region->length - region->size;
-    view_render(region->initial, region->size, slack, size);
-    int64_t same = view_match(region_view(region, region->length - 1), region->size, slack, size);
+    if (spans_include(region, region->size, size, SPAN_PINNED))
+        memcpy(slack, region->base + region->size, (size_t)size);
+    else view_render(region_view(region, region->length - 1), region->size, slack, size);
+    int64_t same = view_match(region->initial, region->size, slack, size);
     const Form *initial = region->initial.form;
     RegionInfo found = {(int64_t)(uintptr_t)region->base, region->size, region->written,
                         initial->kind == FORM_BYTES && initial->period == 1 ? initial->data[0] : -1,
@@ -153,7 +156,8 @@ static Region *region_holding(const uint8_t *address, int64_t size) {
     if (!inside) return NULL;
     sigset_t saved;
     core_lock(&saved);
-    bool stored = !spans_include(region, address - region->base, size, SPAN_REAL);
+    bool stored = !spans_include(region, address - region->base, size, SPAN_REAL) &&
+                  !spans_include(region, address - region->base, size, SPAN_PINNED);
     core_unlock(&saved);
     return stored ? region : NULL;
 }

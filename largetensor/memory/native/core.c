@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -59,6 +60,17 @@ EXPORT const char *lt_stop_message(int reason) {
     case STOP_THRASHING:
         return "paging makes no progress: the access pattern jumps between more places than "
                "the budget holds";
+    case STOP_UNKNOWN_BUFFER:
+        return "it may hand the system mocked memory that largetensor cannot find in time";
+    case STOP_TOO_MUCH_PINNED:
+        return "it needs its buffer in real memory, and such buffers have filled the budget";
+    case STOP_INTERLEAVED:
+        return "a large transfer of mocked memory goes in parts, and another thread or process "
+               "used the file between them";
+    case STOP_HALF_REFUSED:
+        return "a large transfer of mocked memory goes in parts, and the system found a later one "
+               "invalid, where it would have refused the whole";
+    case STOP_NO_ANSWER: return "the process that owns the mocked memory does not answer";
     default: return "the system refused the pager memory, a mapping or a file";
     }
 }
@@ -72,10 +84,16 @@ void core_stop(StopReason reason, int error) {
     status->stop_reason = reason;
     if (core_is_supervised()) _exit(STOPPED_EXIT_STATUS);
     core_say("largetensor: no room in mocked memory: ");
+    if (*status->stop_call) core_say(status->stop_call), core_say(": ");
     core_say(lt_stop_message((int)reason));
     if (error) core_say(": "), core_say(strerror(error));
     core_say("\n");
     abort();
+}
+
+void core_stop_call(const char *call, StopReason reason) {
+    snprintf(status->stop_call, sizeof status->stop_call, "%s", call);
+    core_stop(reason, 0);
 }
 
 EXPORT Status *lt_status(void) { return status; }

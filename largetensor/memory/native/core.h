@@ -18,7 +18,18 @@
 #define HUGE_CHUNK (2 * MIB)
 #define SMALL_CHUNK (64 * KIB)
 
-typedef enum { STOP_NONE, STOP_INCOMPRESSIBLE, STOP_THRASHING, STOP_SYSTEM } StopReason;
+typedef enum {
+    STOP_NONE,
+    STOP_INCOMPRESSIBLE,
+    STOP_THRASHING,
+    STOP_SYSTEM,
+    /* These are about one call of the program's. */
+    STOP_UNKNOWN_BUFFER,
+    STOP_TOO_MUCH_PINNED,
+    STOP_INTERLEAVED,
+    STOP_HALF_REFUSED,
+    STOP_NO_ANSWER,
+} StopReason;
 typedef enum { ACCESS_UNKNOWN, ACCESS_READ, ACCESS_WRITE, ACCESS_EXECUTE } Access;
 
 /* Mirrored by Status in core.py. A supervisor maps it too, so it outlives a crash. */
@@ -40,12 +51,14 @@ typedef struct {
     int64_t crash_address;
     int64_t crash_base; /* the region whose guard it hit, if any */
     int64_t crash_size;
+    int64_t fatal_signal;               /* that the core saw, and let end the process */
     _Atomic int64_t largest_allocation; /* while allocations are captured */
     int64_t peak_mocked_bytes;
     int64_t inherited_bytes; /* mocked before the fork that made this process */
     int64_t frame_limit;     /* set by a supervisor whose processes share a budget; 0 for none */
     /* The region that last had enough faults to be passed over twice, and the farthest of them. */
     int64_t lap_base, lap_size, lap_reach;
+    char stop_call[32];
 } Status;
 
 /* The allocator's hooks read the atomic ones without the lock. */
@@ -76,6 +89,7 @@ void core_put_books_down(void);
 
 /* Ends the process: a fault cannot fail, and going on would mean serving wrong bytes. */
 _Noreturn void core_stop(StopReason reason, int error);
+_Noreturn void core_stop_call(const char *call, StopReason reason);
 /* Writes to standard error, from a signal handler too. */
 void core_say(const char *text);
 bool core_is_supervised(void);

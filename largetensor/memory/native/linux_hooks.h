@@ -10,6 +10,10 @@
 
 int install_allocation_hooks(void);
 int install_io_hooks(void);
+int install_socket_hooks(void);
+int install_stdio_hooks(void);
+int install_peer_hooks(void);
+int install_call_hooks(void);
 int install_mapping_hooks(void);
 int install_descriptor_hooks(void);
 int install_thread_hooks(void);
@@ -19,16 +23,21 @@ int install_memory_report_hooks(const char *report);
 typedef struct {
     const char *name;
     void (*replacement)(void);
+    void (**original)(void); /* if not null, is set to what was replaced */
 } Hook;
 
-#define HOOK(name) {#name, (void (*)(void))hooked_##name}
+#define HOOK(name) {#name, (void (*)(void))hooked_##name, NULL}
+#define HOOK_KEEPING(name, original)                                                               \
+    {#name, (void (*)(void))hooked_##name, (void (**)(void)) & original}
+#define ALIAS(name, of) {#name, (void (*)(void))hooked_##of, NULL}
 #define CALLER __builtin_return_address(0)
 
 /* Redirects every library but this one, now and when loaded later. */
 int redirect(const Hook *hooks, int count);
+/* Redirects the C library's own calls through its tables of functions. */
+int redirect_in_libc_tables(void (*original)(void), void (*replacement)(void));
+const void *libc_code(size_t *size);
 /* Whether the code belongs to the object that provides malloc. */
 bool is_inside_allocator(const void *code);
-/* Whether the range is private, anonymous, readable and writable. */
-bool is_plain_memory(const void *address, size_t size);
 
 #endif

@@ -1,256 +1,226 @@
-/* A system call given paged-out memory fails with EFAULT, so transfers go through a real buffer. */
+/* The hooks of read, write and their kin. For real memory each is a jump to the system's own. */
 #include <errno.h>
-#include <poll.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/random.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
+#include "linux_calls.h"
 #include "linux_hooks.h"
-#include "region.h"
+#include "linux_transfer.h"
 
-#define BUFFER_SIZE MIB
-#define BUFFER_ALIGNMENT (4 * KIB) /* for files opened with O_DIRECT */
-
-typedef enum { READ, PREAD, RECV, FREAD, GETRANDOM, WRITE, PWRITE, SEND, FWRITE } Call;
-
-typedef struct {
-    Call call;
-    int descriptor;
-    int flags;
-    off_t offset;
-    FILE *stream;
-} Transfer;
-
-static ssize_t call_once(const Transfer *how, void *buffer, size_t size, size_t done) {
-    switch (how->call) {
-    case READ: return read(how->descriptor, buffer, size);
-    case PREAD: return pread(how->descriptor, buffer, size, how->offset + (off_t)done);
-    case RECV: return recv(how->descriptor, buffer, size, how->flags);
-    case FREAD: return (ssize_t)fread(buffer, 1, size, how->stream);
-    case GETRANDOM: return getrandom(buffer, size, (unsigned)how->flags);
-    case WRITE: return write(how->descriptor, buffer, size);
-    case PWRITE: return pwrite(how->descriptor, buffer, size, how->offset + (off_t)done);
-    case SEND: return send(how->descriptor, buffer, size, how->flags);
-    default: return (ssize_t)fwrite(buffer, 1, size, how->stream);
+static ssize_t move_file(Transfer *how, const struct iovec *parts, int count) {
+    int file = how->descriptor;
+    off_t at = how->has_offset ? how->offset + (off_t)how->done : -1;
+    /* A write that has sent something raises no SIGPIPE. */
+    if (how->outward && how->is_socket && how->done && !how->flags) {
+        struct msghdr message = {.msg_iov = (void *)(uintptr_t)parts,
+                                 .msg_iovlen = (uint16_t)count};
+        return sendmsg(file, &message, MSG_NOSIGNAL);
     }
+    if (how->flags) /* by number, as older C libraries lack these two */
+        return syscall(how->outward ? SYS_pwritev2 : SYS_preadv2, file, parts, count, at, 0L,
+                       how->flags);
+    if (how->has_offset) return (how->outward ? pwritev : preadv)(file, parts, count, at);
+    return (how->outward ? writev : readv)(file, parts, count);
 }
 
-/* A second read could wait for data that the caller never asked to wait for. */
-static bool may_go_on(const Transfer *how) {
-    if (how->call == RECV) return how->flags & MSG_WAITALL && !(how->flags & MSG_PEEK);
-    return how->call != READ || poll(&(struct pollfd){how->descriptor, POLLIN, 0}, 1, 0) > 0;
+static Transfer on_file(const char *name, bool outward, int file) {
+    return (Transfer){.name = name, .move = move_file, .outward = outward, .descriptor = file};
 }
 
-static ssize_t transfer(Transfer how, const void *memory, size_t size) {
-    uint8_t *bytes = (uint8_t *)(uintptr_t)memory;
-    if (!region_at(memory)) return call_once(&how, bytes, size, 0);
-    uint8_t *buffer = aligned_alloc(BUFFER_ALIGNMENT, BUFFER_SIZE);
-    if (!buffer) return -1;
-    bool outward = how.call >= WRITE;
-    size_t done = 0, part;
-    ssize_t moved;
-    do {
-        part = size - done < BUFFER_SIZE ? size - done : BUFFER_SIZE;
-        if (outward) memcpy(buffer, bytes + done, part);
-        if ((moved = call_once(&how, buffer, part, done)) < 0) break;
-        if (!outward) memcpy(bytes + done, buffer, (size_t)min64(moved, (int64_t)part));
-        done += (size_t)moved;
-    } while ((size_t)moved == part && done < size && may_go_on(&how));
-    int saved_errno = errno;
-    free(buffer);
-    errno = saved_errno;
-    return done || moved >= 0 ? (ssize_t)done : -1;
+static Transfer on_file_at(const char *name, bool outward, int file, off_t offset) {
+    Transfer how = on_file(name, outward, file);
+    how.has_offset = true;
+    how.offset = offset;
+    return how;
 }
 
-/* The commonest calls ask first, so that for real memory they are a jump to the system's own. */
-static ssize_t hooked_read(int descriptor, void *memory, size_t size) {
-    if (!region_at(memory)) return read(descriptor, memory, size);
-    return transfer((Transfer){.call = READ, .descriptor = descriptor}, memory, size);
+static Transfer with_flags(const char *name, bool outward, int file, off_t offset, int flags) {
+    Transfer how = on_file_at(name, outward, file, offset);
+    how.has_offset = offset != -1;
+    how.flags = flags;
+    return how;
 }
 
-static ssize_t hooked_write(int descriptor, const void *memory, size_t size) {
-    if (!region_at(memory)) return write(descriptor, memory, size);
-    return transfer((Transfer){.call = WRITE, .descriptor = descriptor}, memory, size);
+ssize_t hooked_read(int file, void *bytes, size_t size) {
+    if (!is_mocked_buffer(bytes, size)) return read(file, bytes, size);
+    return transfer_bytes(on_file("read", false, file), bytes, size);
 }
 
-static ssize_t hooked_pread(int descriptor, void *memory, size_t size, off_t at) {
-    if (!region_at(memory)) return pread(descriptor, memory, size, at);
-    return transfer((Transfer){.call = PREAD, .descriptor = descriptor, .offset = at}, memory,
-                    size);
+ssize_t hooked_write(int file, const void *bytes, size_t size) {
+    if (!is_mocked_buffer(bytes, size)) return write(file, bytes, size);
+    return transfer_bytes(on_file("write", true, file), bytes, size);
 }
 
-static ssize_t hooked_pwrite(int descriptor, const void *memory, size_t size, off_t at) {
-    if (!region_at(memory)) return pwrite(descriptor, memory, size, at);
-    return transfer((Transfer){.call = PWRITE, .descriptor = descriptor, .offset = at}, memory,
-                    size);
+static ssize_t hooked_pread(int file, void *bytes, size_t size, off_t at) {
+    if (!is_mocked_buffer(bytes, size)) return pread(file, bytes, size, at);
+    return transfer_bytes(on_file_at("pread", false, file, at), bytes, size);
 }
 
-static ssize_t hooked_recv(int socket, void *memory, size_t size, int flags) {
-    if (!region_at(memory)) return recv(socket, memory, size, flags);
-    return transfer((Transfer){.call = RECV, .descriptor = socket, .flags = flags}, memory, size);
+static ssize_t hooked_pwrite(int file, const void *bytes, size_t size, off_t at) {
+    if (!is_mocked_buffer(bytes, size)) return pwrite(file, bytes, size, at);
+    return transfer_bytes(on_file_at("pwrite", true, file, at), bytes, size);
 }
 
-static ssize_t hooked_send(int socket, const void *memory, size_t size, int flags) {
-    if (!region_at(memory)) return send(socket, memory, size, flags);
-    return transfer((Transfer){.call = SEND, .descriptor = socket, .flags = flags}, memory, size);
+static ssize_t hooked_readv(int file, const struct iovec *parts, int count) {
+    if (!is_mocked_vector(parts, (size_t)count)) return readv(file, parts, count);
+    return transfer(on_file("readv", false, file), parts, (size_t)count);
 }
 
-static ssize_t hooked_getrandom(void *memory, size_t size, unsigned flags) {
-    return transfer((Transfer){.call = GETRANDOM, .flags = (int)flags}, memory, size);
+static ssize_t hooked_writev(int file, const struct iovec *parts, int count) {
+    if (!is_mocked_vector(parts, (size_t)count)) return writev(file, parts, count);
+    return transfer(on_file("writev", true, file), parts, (size_t)count);
 }
 
-/* Programs built for an old C library, as conda's Python is, get random bytes this way. */
-static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
-    if (number == SYS_getrandom) return hooked_getrandom((void *)a, (size_t)b, (unsigned)c);
-    return syscall(number, a, b, c, d, e, f);
+static ssize_t hooked_preadv(int file, const struct iovec *parts, int count, off_t at) {
+    if (!is_mocked_vector(parts, (size_t)count)) return preadv(file, parts, count, at);
+    return transfer(on_file_at("preadv", false, file, at), parts, (size_t)count);
 }
 
-static size_t transfer_items(Call call, const void *memory, size_t item, size_t count, FILE *file) {
-    ssize_t moved = transfer((Transfer){.call = call, .stream = file}, memory, item * count);
-    return moved > 0 ? (size_t)moved / item : 0;
+static ssize_t hooked_pwritev(int file, const struct iovec *parts, int count, off_t at) {
+    if (!is_mocked_vector(parts, (size_t)count)) return pwritev(file, parts, count, at);
+    return transfer(on_file_at("pwritev", true, file, at), parts, (size_t)count);
 }
 
-static size_t hooked_fread(void *memory, size_t item, size_t count, FILE *file) {
-    return transfer_items(FREAD, memory, item, count, file);
+static ssize_t hooked_preadv2(int file, const struct iovec *parts, int count, off_t at, int flags) {
+    Transfer how = with_flags("preadv2", false, file, at, flags);
+    if (!is_mocked_vector(parts, (size_t)count)) return move_file(&how, parts, count);
+    return transfer(how, parts, (size_t)count);
 }
 
-static size_t hooked_fwrite(const void *memory, size_t item, size_t count, FILE *file) {
-    return transfer_items(FWRITE, memory, item, count, file);
+static ssize_t hooked_pwritev2(int file, const struct iovec *parts, int count, off_t at,
+                               int flags) {
+    Transfer how = with_flags("pwritev2", true, file, at, flags);
+    if (!is_mocked_vector(parts, (size_t)count)) return move_file(&how, parts, count);
+    return transfer(how, parts, (size_t)count);
 }
 
-static int hooked_fputs(const char *text, FILE *file) {
-    if (!region_at(text)) return fputs(text, file);
-    size_t size = strlen(text);
-    return hooked_fwrite(text, 1, size, file) == size ? 1 : EOF;
+static ssize_t move_spliced(Transfer *how, const struct iovec *parts, int count) {
+    /* One call takes what fits in the pipe, and waits only while nothing does. */
+    unsigned flags = (unsigned)how->flags | (how->done ? SPLICE_F_NONBLOCK : 0);
+    return vmsplice(how->descriptor, parts, (size_t)count, flags);
 }
 
-static int hooked_puts(const char *text) {
-    if (!region_at(text)) return puts(text);
-    return hooked_fputs(text, stdout) == EOF ? EOF : putchar('\n');
+static ssize_t hooked_vmsplice(int pipe, const struct iovec *parts, size_t count, unsigned flags) {
+    if (!is_mocked_vector(parts, count)) return vmsplice(pipe, parts, count, flags);
+    Transfer how = {
+        .name = "vmsplice", .move = move_spliced, .descriptor = pipe, .flags = (int)flags};
+    how.outward = how.lends_pages = (fcntl(pipe, F_GETFL) & O_ACCMODE) != O_RDONLY;
+    return transfer(how, parts, count);
 }
 
-static bool any_mocked(const struct iovec *parts, int64_t count) {
-    bool mocked = false;
-    for (int64_t i = 0; i < count; i++) mocked |= region_at(parts[i].iov_base) != NULL;
-    return mocked;
-}
-
-static ssize_t transfer_vector(Transfer how, const struct iovec *parts, int count) {
+static ssize_t move_random(Transfer *how, const struct iovec *parts, int count) {
     ssize_t done = 0;
-    for (int i = 0; i < count && (done == 0 || may_go_on(&how)); i++) {
-        ssize_t moved = transfer(how, parts[i].iov_base, parts[i].iov_len);
-        if (moved < 0) return done ? done : -1;
-        done += moved;
-        how.offset += moved;
-        if ((size_t)moved < parts[i].iov_len) break;
+    for (int i = 0; i < count; i++) {
+        ssize_t got = getrandom(parts[i].iov_base, parts[i].iov_len, (unsigned)how->flags);
+        if (got < 0) return done ? done : -1;
+        done += got;
+        if ((size_t)got < parts[i].iov_len) break;
     }
     return done;
 }
 
-static ssize_t hooked_readv(int descriptor, const struct iovec *parts, int count) {
-    if (!any_mocked(parts, count)) return readv(descriptor, parts, count);
-    return transfer_vector((Transfer){.call = READ, .descriptor = descriptor}, parts, count);
+static ssize_t hooked_getrandom(void *bytes, size_t size, unsigned flags) {
+    if (!is_mocked_buffer(bytes, size)) return getrandom(bytes, size, flags);
+    Transfer how = {
+        .name = "getrandom", .move = move_random, .descriptor = -1, .flags = (int)flags};
+    return transfer_bytes(how, bytes, size);
 }
 
-static ssize_t hooked_writev(int descriptor, const struct iovec *parts, int count) {
-    if (!any_mocked(parts, count)) return writev(descriptor, parts, count);
-    return transfer_vector((Transfer){.call = WRITE, .descriptor = descriptor}, parts, count);
-}
-
-static ssize_t hooked_preadv(int descriptor, const struct iovec *parts, int count, off_t at) {
-    if (!any_mocked(parts, count)) return preadv(descriptor, parts, count, at);
-    Transfer how = {.call = PREAD, .descriptor = descriptor, .offset = at};
-    return transfer_vector(how, parts, count);
-}
-
-static ssize_t hooked_pwritev(int descriptor, const struct iovec *parts, int count, off_t at) {
-    if (!any_mocked(parts, count)) return pwritev(descriptor, parts, count, at);
-    Transfer how = {.call = PWRITE, .descriptor = descriptor, .offset = at};
-    return transfer_vector(how, parts, count);
-}
-
-#ifdef RWF_NOWAIT /* older C libraries lack these two */
-static ssize_t hooked_preadv2(int descriptor, const struct iovec *parts, int count, off_t at,
-                              int flags) {
-    if (flags || !any_mocked(parts, count)) return preadv2(descriptor, parts, count, at, flags);
-    return at == -1 ? hooked_readv(descriptor, parts, count)
-                    : hooked_preadv(descriptor, parts, count, at);
-}
-
-static ssize_t hooked_pwritev2(int descriptor, const struct iovec *parts, int count, off_t at,
-                               int flags) {
-    if (flags || !any_mocked(parts, count)) return pwritev2(descriptor, parts, count, at, flags);
-    return at == -1 ? hooked_writev(descriptor, parts, count)
-                    : hooked_pwritev(descriptor, parts, count, at);
-}
-#endif
-
-/* What _FORTIFY_SOURCE calls when it knows the buffer's size. */
-static void check_fits(size_t size, size_t room) {
+void check_fits(size_t size, size_t room) {
     if (size <= room) return;
-    fputs("*** buffer overflow detected ***: terminated\n", stderr);
+    core_say("*** buffer overflow detected ***: terminated\n");
     abort();
 }
 
-static ssize_t hooked___read_chk(int descriptor, void *memory, size_t size, size_t room) {
+static ssize_t hooked___read_chk(int file, void *bytes, size_t size, size_t room) {
     check_fits(size, room);
-    return hooked_read(descriptor, memory, size);
+    return hooked_read(file, bytes, size);
 }
 
-static ssize_t hooked___pread_chk(int descriptor, void *memory, size_t size, off_t at,
-                                  size_t room) {
+static ssize_t hooked___pread_chk(int file, void *bytes, size_t size, off_t at, size_t room) {
     check_fits(size, room);
-    return hooked_pread(descriptor, memory, size, at);
+    return hooked_pread(file, bytes, size, at);
 }
 
-static ssize_t hooked___recv_chk(int socket, void *memory, size_t size, size_t room, int flags) {
-    check_fits(size, room);
-    return hooked_recv(socket, memory, size, flags);
+static bool route_one_buffer(long number, const long *a, long *result) {
+    int file = (int)a[0];
+    void *bytes = (void *)a[1];
+    size_t size = (size_t)a[2];
+    if (!is_mocked_buffer(bytes, size)) return false;
+    if (number == SYS_read) *result = hooked_read(file, bytes, size);
+    if (number == SYS_write) *result = hooked_write(file, bytes, size);
+    if (number == SYS_pread64) *result = hooked_pread(file, bytes, size, a[3]);
+    if (number == SYS_pwrite64) *result = hooked_pwrite(file, bytes, size, a[3]);
+    return true;
 }
 
-static size_t hooked___fread_chk(void *memory, size_t room, size_t item, size_t count, FILE *file) {
-    if (item) check_fits(count, room / item);
-    return hooked_fread(memory, item, count, file);
+static bool route_vector(long number, const long *a, long *result) {
+    int file = (int)a[0], count = (int)a[2];
+    const struct iovec *parts = (const void *)a[1];
+    if (!is_mocked_vector(parts, (size_t)count)) return false;
+    if (number == SYS_readv) *result = hooked_readv(file, parts, count);
+    if (number == SYS_writev) *result = hooked_writev(file, parts, count);
+    if (number == SYS_preadv) *result = hooked_preadv(file, parts, count, a[3]);
+    if (number == SYS_pwritev) *result = hooked_pwritev(file, parts, count, a[3]);
+    if (number == SYS_preadv2) *result = hooked_preadv2(file, parts, count, a[3], (int)a[5]);
+    if (number == SYS_pwritev2) *result = hooked_pwritev2(file, parts, count, a[3], (int)a[5]);
+    if (number == SYS_vmsplice)
+        *result = hooked_vmsplice(file, parts, (size_t)count, (unsigned)a[3]);
+    return true;
 }
 
-static size_t hooked_fread_unlocked(void *memory, size_t item, size_t count, FILE *file) {
-    return region_at(memory) ? hooked_fread(memory, item, count, file)
-                             : (fread_unlocked)(memory, item, count, file);
+bool route_io_call(long number, const long *a, long *result) {
+    switch (number) {
+    case SYS_read:
+    case SYS_write:
+    case SYS_pread64:
+    case SYS_pwrite64: return route_one_buffer(number, a, result);
+    case SYS_readv:
+    case SYS_writev:
+    case SYS_preadv:
+    case SYS_pwritev:
+    case SYS_preadv2:
+    case SYS_pwritev2:
+    case SYS_vmsplice: return route_vector(number, a, result);
+    case SYS_getrandom:
+        if (!is_mocked_buffer((void *)a[0], (size_t)a[1])) return false;
+        *result = hooked_getrandom((void *)a[0], (size_t)a[1], (unsigned)a[2]);
+        return true;
+    default: return false;
+    }
 }
-
-static size_t hooked_fwrite_unlocked(const void *memory, size_t item, size_t count, FILE *file) {
-    return region_at(memory) ? hooked_fwrite(memory, item, count, file)
-                             : (fwrite_unlocked)(memory, item, count, file);
-}
-
-#define hooked_pread64 hooked_pread
-#define hooked_pwrite64 hooked_pwrite
-#define hooked_preadv64 hooked_preadv
-#define hooked_pwritev64 hooked_pwritev
-#define hooked_preadv64v2 hooked_preadv2
-#define hooked_pwritev64v2 hooked_pwritev2
-#define hooked___pread64_chk hooked___pread_chk
 
 int install_io_hooks(void) {
     static const Hook hooks[] = {
-        HOOK(read),        HOOK(write),          HOOK(pread),
-        HOOK(pwrite),      HOOK(pread64),        HOOK(pwrite64),
-        HOOK(readv),       HOOK(writev),         HOOK(preadv),
-        HOOK(pwritev),     HOOK(preadv64),       HOOK(pwritev64),
-        HOOK(recv),        HOOK(send),           HOOK(fread),
-        HOOK(fwrite),      HOOK(fread_unlocked), HOOK(fwrite_unlocked),
-        HOOK(fputs),       HOOK(puts),           HOOK(getrandom),
-        HOOK(__read_chk),  HOOK(__pread_chk),    HOOK(__pread64_chk),
-        HOOK(__recv_chk),  HOOK(__fread_chk),    HOOK(syscall),
-#ifdef RWF_NOWAIT
-        HOOK(preadv2),     HOOK(pwritev2),       HOOK(preadv64v2),
-        HOOK(pwritev64v2),
-#endif
+        HOOK(read),
+        HOOK(write),
+        HOOK(pread),
+        HOOK(pwrite),
+        HOOK(readv),
+        HOOK(writev),
+        HOOK(preadv),
+        HOOK(pwritev),
+        HOOK(preadv2),
+        HOOK(pwritev2),
+        HOOK(vmsplice),
+        HOOK(getrandom),
+        HOOK(__read_chk),
+        HOOK(__pread_chk),
+        ALIAS(__read, read),
+        ALIAS(__write, write),
+        ALIAS(pread64, pread),
+        ALIAS(pwrite64, pwrite),
+        ALIAS(__pread64, pread),
+        ALIAS(__pwrite64, pwrite),
+        ALIAS(preadv64, preadv),
+        ALIAS(pwritev64, pwritev),
+        ALIAS(preadv64v2, preadv2),
+        ALIAS(pwritev64v2, pwritev2),
+        ALIAS(__pread64_chk, __pread_chk),
     };
     return redirect(hooks, COUNT(hooks));
 }

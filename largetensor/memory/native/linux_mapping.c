@@ -3,10 +3,14 @@
 #include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "allocation.h"
+#include "linux_calls.h"
 #include "linux_hooks.h"
+#include "linux_maps.h"
+#include "linux_masks.h"
 #include "linux_pages.h"
 #include "pager.h"
 
@@ -143,6 +147,11 @@ static int each_span(Pages pages, size_t size, SpanAction action, int argument) 
 }
 
 static int protect_span(Pages span, SpanState state, int protection) {
+    if (state == SPAN_PINNED) {
+        if (protection == READ_WRITE) return 0;
+        pages_unpin(span);
+        state = SPAN_WRITABLE;
+    }
     if (state != SPAN_REAL) {
         bool small_commit = state == SPAN_NO_ACCESS && protection && span.size < LEAST_COMMIT;
         if (!(protection & ~READ_WRITE) && !small_commit) {
@@ -161,7 +170,7 @@ static int hooked_mprotect(void *address, size_t size, int protection) {
 }
 
 static int advise_span(Pages span, SpanState state, int advice) {
-    if (state == SPAN_REAL)
+    if (state == SPAN_REAL || state == SPAN_PINNED)
         return madvise(pages_address(span), (size_t)span.size, advice) == 0 ? 0 : errno;
     switch (advice) {
     case MADV_DONTNEED:
@@ -184,6 +193,14 @@ static int hooked_madvise(void *address, size_t size, int advice) {
 static int hooked_mlock(const void *address, size_t size) {
     return region_at(address) ? 0 : mlock(address, size);
 }
+
+static int hooked_mlock2(const void *address, size_t size, unsigned flags) {
+    if (!flags) return hooked_mlock(address, size);
+    return region_at(address) ? 0 : (int)syscall(SYS_mlock2, address, size, flags);
+}
+
+/* Or the system would fill all the gigabytes that the pager has mapped for frames. */
+static int hooked_mlockall(int flags) { return mlockall(flags | MCL_ONFAULT); }
 
 static void set_state(void *address, size_t size, SpanState state) {
     Pages pages = pages_at(address, size);
@@ -248,6 +265,7 @@ static void *remap(void *old, size_t old_size, size_t size, int flags, void *tar
     sigset_t saved;
     SpanState state;
     core_lock(&saved);
+    pages_unpin(pages);
     bool uniform = pages_first_span(pages, &state).size == whole_pages(old_size);
     core_unlock(&saved);
     if (!uniform || state == SPAN_UNMAPPED) return map_failure(EFAULT);
@@ -271,9 +289,32 @@ static void *hooked_mremap(void *old, size_t old_size, size_t size, int flags, .
 
 #define hooked_mmap64 hooked_mmap
 
+bool route_mapping_call(long number, const long *a, long *result) {
+    void *address = (void *)a[0];
+    size_t size = (size_t)a[1];
+    /* The pager's own calls come this way where another library makes them by number. */
+    if (!pages_at(address, size).region || faults_are_blocked()) return false;
+    switch (number) {
+    case SYS_munmap: *result = hooked_munmap(address, size); break;
+    case SYS_mprotect: *result = hooked_mprotect(address, size, (int)a[2]); break;
+    case SYS_madvise: *result = hooked_madvise(address, size, (int)a[2]); break;
+    case SYS_mlock:
+    case SYS_mlock2: *result = 0; break;
+    case SYS_mremap:
+        *result = (long)hooked_mremap(address, size, (size_t)a[2], (int)a[3], a[4]);
+        break;
+    case SYS_mmap:
+        *result = (long)hooked_mmap(address, size, (int)a[2], (int)a[3], (int)a[4], a[5]);
+        break;
+    default: return false;
+    }
+    return true;
+}
+
 int install_mapping_hooks(void) {
     /* Whatever takes addresses back comes first. */
-    static const Hook hooks[] = {HOOK(munmap), HOOK(mprotect), HOOK(madvise), HOOK(mlock),
+    static const Hook hooks[] = {HOOK(munmap), HOOK(mprotect), HOOK(madvise),
+                                 HOOK(mlock),  HOOK(mlock2),   HOOK(mlockall),
                                  HOOK(mremap), HOOK(mmap),     HOOK(mmap64)};
     return redirect(hooks, COUNT(hooks));
 }

@@ -7,10 +7,12 @@
 #include <unistd.h>
 
 #include "linux_hooks.h"
+#include "linux_pins.h"
 
 static char stand_in[PATH_MAX];
 
 static const char *redirected(const char *path) {
+    pin("open", path, PIN_SMALL);
     bool asks = path && strcmp(path, "/proc/meminfo") == 0;
     return asks && access(stand_in, R_OK) == 0 ? stand_in : path;
 }

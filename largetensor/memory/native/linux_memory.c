@@ -1,13 +1,13 @@
 #include <fcntl.h>
 #include <malloc.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include "descriptors.h"
 #include "linux_hooks.h"
+#include "linux_peers.h"
+#include "linux_traps.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
@@ -60,24 +60,21 @@ Access os_fault_access(const void *context) {
 #endif
 }
 
-bool is_plain_memory(const void *address, size_t size) {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (!maps) return false;
-    unsigned long start, end, inode, first = (uintptr_t)address;
-    char mode[5];
-    bool plain = false;
-    while (fscanf(maps, "%lx-%lx %4s %*x %*s %lu%*[^\n]", &start, &end, mode, &inode) == 4)
-        if (start <= first && first + size <= end) plain = !inode && strcmp(mode, "rw-p") == 0;
-    fclose(maps);
-    return plain;
-}
-
 size_t os_allocation_size(void *pointer) { return malloc_usable_size(pointer); }
 
 int os_install_hooks(void) {
-    int error = os_install_signal_hooks();
-    if (!error) error = install_descriptor_hooks();
-    if (!error) error = install_io_hooks();
-    if (!error) error = install_allocation_hooks();
-    return error ? error : install_mapping_hooks();
+    /* Whatever takes mocked memory comes before what gives it out. */
+    static int (*const steps[])(void) = {
+        os_install_signal_hooks,  install_descriptor_hooks, install_io_hooks, install_socket_hooks,
+        install_stdio_hooks,      install_call_hooks,       install_traps,    install_peer_hooks,
+        install_allocation_hooks, install_mapping_hooks,
+    };
+    int error = 0;
+    for (int i = 0; i < COUNT(steps) && !error; i++) error = steps[i]();
+    return error;
+}
+
+void os_after_fork(void) {
+    peers_after_fork();
+    trap_this_thread();
 }

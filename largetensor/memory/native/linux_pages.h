@@ -27,6 +27,10 @@ void pages_protect(Pages pages, SpanState state);
 void pages_reset(Pages pages, SpanState state);
 /* Moves their contents into writable memory of the system's. False when it has none. */
 bool pages_make_real(Pages pages);
+/* The same, while other threads use them. They must be paged, and stay as protected as they are. */
+void pages_pin(Pages pages, SpanState state);
+/* Gives those that are pinned back to the pager. */
+void pages_unpin(Pages pages);
 /* Starts a fresh region with their contents, by sharing stored forms. */
 void pages_share(Pages pages, Region *fresh);
 

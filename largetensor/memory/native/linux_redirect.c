@@ -12,12 +12,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define OLD_VERSION 0x8000
+
 typedef struct dl_phdr_info Object;
 
 typedef struct {
     ElfW(Sym) * symbols;
     const char *names;
     const uint32_t *gnu_hash, *hash;
+    const uint16_t *versions;
     const ElfW(Rela) * relocations[2];
     size_t relocation_bytes[2];
 } Tables;
@@ -29,10 +32,15 @@ typedef struct {
 } Redirection;
 
 static uintptr_t libc_start, libc_end;
-static Object allocator;
+static Object libc, allocator;
 
 bool os_inside_libc(const void *code) {
     return (uintptr_t)code >= libc_start && (uintptr_t)code < libc_end;
+}
+
+const void *libc_code(size_t *size) {
+    *size = libc_end - libc_start;
+    return (void *)libc_start;
 }
 
 static const ElfW(Phdr) * segment_of(const Object *object, uint32_t type, uintptr_t address) {
@@ -62,6 +70,7 @@ static Tables tables_of(const Object *object) {
             case DT_STRTAB: tables.names = address; break;
             case DT_GNU_HASH: tables.gnu_hash = address; break;
             case DT_HASH: tables.hash = address; break;
+            case DT_VERSYM: tables.versions = address; break;
             case DT_RELA: tables.relocations[0] = address; break;
             case DT_RELASZ: tables.relocation_bytes[0] = value; break;
             case DT_JMPREL: tables.relocations[1] = address; break;
@@ -129,30 +138,53 @@ static int overwrite(const Object *object, uintptr_t *slot, uintptr_t value) {
     return error;
 }
 
-/* Stops at the first object that defines the function, as the loader does. */
-static int redirect_definition(Object *object, size_t size, void *data) {
-    (void)size;
-    /* The vDSO defines getrandom too, but no object binds to it. */
-    if (segment_of(object, PT_LOAD, getauxval(AT_SYSINFO_EHDR))) return 0;
-    Redirection *job = data;
-    Tables tables = tables_of(object);
-    uint32_t index, end;
-    for (symbol_range(&tables, job->hook->name, &index, &end); index < end; index++) {
-        ElfW(Sym) *symbol = &tables.symbols[index];
-        if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) continue;
-        if (strcmp(tables.names + symbol->st_name, job->hook->name) != 0) continue;
-        job->original = object->dlpi_addr + symbol->st_value;
-        if (strcmp(job->hook->name, "malloc") == 0) allocator = *object;
-        uintptr_t relative = (uintptr_t)job->hook->replacement - object->dlpi_addr;
-        if (!job->error) job->error = overwrite(object, (uintptr_t *)&symbol->st_value, relative);
-    }
-    return job->original != 0;
-}
-
 typedef struct {
     Redirection *jobs;
     int count;
+    uintptr_t lowest, highest; /* of the originals */
 } Redirections;
+
+static bool defines(const Tables *tables, uint32_t index, const char *name) {
+    const ElfW(Sym) *symbol = &tables->symbols[index];
+    return symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+           strcmp(tables->names + symbol->st_name, name) == 0;
+}
+
+/* An older version of the name is left alone if it is other code, with a contract of its own. */
+static void redirect_definition(const Object *object, const Tables *tables, Redirection *job) {
+    const Hook *hook = job->hook;
+    uint32_t first, end;
+    symbol_range(tables, hook->name, &first, &end);
+    for (uint32_t i = first; i < end; i++)
+        if (defines(tables, i, hook->name) &&
+            !(tables->versions && tables->versions[i] & OLD_VERSION))
+            job->original = object->dlpi_addr + tables->symbols[i].st_value;
+    if (!job->original) return;
+    if (hook->original) *hook->original = (void (*)(void))job->original;
+    if (strcmp(hook->name, "malloc") == 0) allocator = *object;
+    uintptr_t relative = (uintptr_t)hook->replacement - object->dlpi_addr;
+    for (uint32_t i = first; i < end && !job->error; i++) {
+        uintptr_t *value = (uintptr_t *)&tables->symbols[i].st_value;
+        if (defines(tables, i, hook->name) && object->dlpi_addr + *value == job->original)
+            job->error = overwrite(object, value, relative);
+    }
+}
+
+/* The first object that defines a function is the one that counts, as for the loader. */
+static int redirect_definitions(Object *object, size_t size, void *data) {
+    (void)size;
+    /* The vDSO defines getrandom too, but no object binds to it. */
+    if (segment_of(object, PT_LOAD, getauxval(AT_SYSINFO_EHDR))) return 0;
+    Redirections *all = data;
+    Tables tables = tables_of(object);
+    for (Redirection *job = all->jobs; job < all->jobs + all->count; job++) {
+        if (job->original) continue;
+        redirect_definition(object, &tables, job);
+        if (job->original && job->original < all->lowest) all->lowest = job->original;
+        if (job->original > all->highest) all->highest = job->original;
+    }
+    return 0;
+}
 
 static int redirect_slots(Object *object, size_t size, void *data) {
     (void)size;
@@ -164,6 +196,7 @@ static int redirect_slots(Object *object, size_t size, void *data) {
         for (size_t i = 0; i < tables.relocation_bytes[table] / sizeof *entries; i++) {
             uintptr_t *slot = (uintptr_t *)(object->dlpi_addr + entries[i].r_offset);
             if (ELF64_R_SYM(entries[i].r_info) == 0 || (uintptr_t)slot % sizeof *slot) continue;
+            if (*slot < all->lowest || *slot > all->highest) continue;
             for (Redirection *job = all->jobs; job < all->jobs + all->count; job++)
                 if (job->original && *slot == job->original && !job->error)
                     job->error = overwrite(object, slot, (uintptr_t)job->hook->replacement);
@@ -176,6 +209,7 @@ static int find_libc(Object *object, size_t size, void *data) {
     (void)size, (void)data;
     const ElfW(Phdr) *code = segment_of(object, PT_LOAD, (uintptr_t)getpagesize);
     if (!code) return 0;
+    libc = *object;
     libc_start = object->dlpi_addr + code->p_vaddr;
     libc_end = libc_start + code->p_memsz;
     return 1;
@@ -184,13 +218,27 @@ static int find_libc(Object *object, size_t size, void *data) {
 int redirect(const Hook *hooks, int count) {
     Redirection jobs[count];
     dl_iterate_phdr(find_libc, NULL);
-    for (int i = 0; i < count; i++) {
-        jobs[i] = (Redirection){.hook = &hooks[i]};
-        dl_iterate_phdr(redirect_definition, &jobs[i]);
-    }
-    dl_iterate_phdr(redirect_slots, &(Redirections){jobs, count});
+    for (int i = 0; i < count; i++) jobs[i] = (Redirection){.hook = &hooks[i]};
+    Redirections all = {jobs, count, UINTPTR_MAX, 0};
+    dl_iterate_phdr(redirect_definitions, &all);
+    dl_iterate_phdr(redirect_slots, &all);
     int error = seal_again();
     for (int i = 0; i < count; i++)
         if (jobs[i].error) return jobs[i].error;
     return error;
+}
+
+int redirect_in_libc_tables(void (*original)(void), void (*replacement)(void)) {
+    int error = ENOTSUP;
+    dl_iterate_phdr(find_libc, NULL);
+    for (const ElfW(Phdr) *data = libc.dlpi_phdr; data < libc.dlpi_phdr + libc.dlpi_phnum; data++) {
+        if (data->p_type != PT_LOAD || !(data->p_flags & PF_W)) continue;
+        uintptr_t start = libc.dlpi_addr + data->p_vaddr;
+        uintptr_t *slot = (uintptr_t *)(start & -sizeof *slot);
+        for (; (uintptr_t)(slot + 1) <= start + data->p_filesz; slot++)
+            if (*slot == (uintptr_t)original &&
+                (error = overwrite(&libc, slot, (uintptr_t)replacement)))
+                return error;
+    }
+    return error ? error : seal_again();
 }

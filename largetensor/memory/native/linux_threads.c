@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "linux_hooks.h"
+#include "linux_masks.h"
+#include "linux_traps.h"
 
 /* The handlers behind the core's run on it too. Only the pages that are used take memory. */
 #define STACK_BYTES (256 * 1024)
@@ -18,6 +22,8 @@ typedef struct {
 } Thread;
 
 static pthread_key_t own_thread;
+/* Older C libraries have it in a library that the core does not link. */
+static int (*create_timer)(clockid_t, struct sigevent *, timer_t *);
 
 static Thread *thread_create(void) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
@@ -46,6 +52,8 @@ static void thread_adopt(Thread *thread) {
 static void *thread_main(void *data) {
     Thread *thread = data;
     thread_adopt(thread);
+    unblock_cores_signals(); /* its attributes may have had a mask */
+    trap_this_thread();
     return thread->function(thread->argument);
 }
 
@@ -60,8 +68,27 @@ static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes
     return error;
 }
 
+/* The C library starts a timer's thread by itself, with every signal blocked. */
+static void notify_unblocked(union sigval value) {
+    const struct sigevent *asked = value.sival_ptr;
+    unblock_cores_signals();
+    asked->sigev_notify_function(asked->sigev_value);
+}
+
+/* The copy is never freed: a thread may be about to use it when its timer is deleted. */
+static int hooked_timer_create(clockid_t clock, struct sigevent *event, timer_t *timer) {
+    if (!event) return create_timer(clock, NULL, timer);
+    struct sigevent given = *event;
+    if (event->sigev_notify == SIGEV_THREAD) {
+        if (!(given.sigev_value.sival_ptr = malloc(sizeof *event))) return -1;
+        *(struct sigevent *)given.sigev_value.sival_ptr = *event;
+        given.sigev_notify_function = notify_unblocked;
+    }
+    return create_timer(clock, &given, timer);
+}
+
 int install_thread_hooks(void) {
-    static const Hook hooks[] = {HOOK(pthread_create)};
+    static const Hook hooks[] = {HOOK(pthread_create), HOOK_KEEPING(timer_create, create_timer)};
     int error = pthread_key_create(&own_thread, thread_destroy);
     if (error) return error;
     Thread *thread = thread_create();

@@ -3,6 +3,7 @@
 #define LT_OS_H
 
 #include <sys/mman.h>
+#include <time.h>
 
 #include "core.h"
 
@@ -26,6 +27,9 @@ bool os_inside_libc(const void *code);
 /* Both return an errno or 0. The first keeps other signal handlers behind the core's. */
 int os_install_signal_hooks(void);
 int os_install_hooks(void);
+void os_after_fork(void);
+/* As clock_gettime, for where all signals are blocked. */
+void os_read_clock(clockid_t clock, struct timespec *now);
 
 static inline void keep_out_of_dumps(void *address, int64_t size) {
 #ifdef MADV_DONTDUMP

@@ -375,7 +375,13 @@ bool frame_may_pass_to(const Region *region, int64_t fault, Access access) {
            !frame_at(region, start) && !was_evicted_lately(region, start);
 }
 
+static bool was_pinned_meanwhile(const Region *region, int64_t offset, Access access) {
+    return offset >= 0 && offset < region->length && access != ACCESS_EXECUTE &&
+           span_at(region, offset, &(int64_t){1}) == SPAN_PINNED;
+}
+
 bool pager_serve(Region *region, int64_t offset, Access access) {
+    if (was_pinned_meanwhile(region, offset, access)) return ++futile_faults < MOST_FUTILE_FAULTS;
     if (!allows(region, offset, access)) return false;
     int64_t start = offset - offset % region->chunk;
     Frame *frame = frame_at(region, start);

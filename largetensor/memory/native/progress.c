@@ -1,7 +1,9 @@
 /* Tells a program that works through its chunks from one that only touches them. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <time.h>
 
+#include "os.h"
 #include "pager.h"
 
 #define WINDOW_FAULTS 512
@@ -22,11 +24,29 @@ static int64_t window_faults, window_work_ns, window_paging_ns;
 static int64_t stalled_faults, stalled_ns;
 static bool last_chance;
 
-/* The thread's own time, so that a busy machine does not look like work. */
-int64_t progress_clock(void) {
+static int64_t read_clock(clockid_t clock) {
     struct timespec now = {0};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    os_read_clock(clock, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+/* gVisor counts a thread's time in ticks of 10 ms, by which all work would look like a stall. */
+static bool is_thread_clock_fine(void) {
+    for (int tries = 0; tries < 3; tries++) {
+        int64_t before = read_clock(CLOCK_THREAD_CPUTIME_ID), began = read_clock(CLOCK_MONOTONIC);
+        while (read_clock(CLOCK_MONOTONIC) - began < LEAST_WORK_NS) continue;
+        int64_t step = read_clock(CLOCK_THREAD_CPUTIME_ID) - before;
+        if (step > 0 && step < SECOND / 1000) return true;
+    }
+    return false;
+}
+
+/* The thread's own time where that will do, so that a busy machine does not look like work. */
+int64_t progress_clock(void) {
+    enum { UNTRIED, FINE, COARSE };
+    static atomic_int thread_clock;
+    if (thread_clock == UNTRIED) thread_clock = is_thread_clock_fine() ? FINE : COARSE;
+    return read_clock(thread_clock == FINE ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC);
 }
 
 static void rechunk(Region *region, int64_t chunk) {

@@ -54,7 +54,7 @@ Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignme
     region->touched = store_allocate(bitmap_size(region));
     region->visited = store_allocate(bitmap_size(region));
     if ((region->next = regions)) regions->previous = region;
-    regions = region;
+    __atomic_store_n(&regions, region, __ATOMIC_RELAXED);
     set_owner(region, region);
     status->mocked_bytes += size;
     return region;
@@ -83,7 +83,8 @@ void region_unmap(const Region *region) {
 
 void region_destroy(Region *region) {
     if (region->next) region->next->previous = region->previous;
-    *(region->previous ? &region->previous->next : &regions) = region->next;
+    Region **link = region->previous ? &region->previous->next : &regions;
+    __atomic_store_n(link, region->next, __ATOMIC_RELAXED);
     free_table(region);
     spans_free(region);
     region_forget_views(region);

@@ -33,7 +33,7 @@ typedef struct Region {
     bool written;
     bool is_mapping;    /* made by mmap, so it is no block of malloc's */
     struct Span *spans; /* null while all pages are writable */
-    int64_t span_count, span_capacity, unpaged_bytes;
+    int64_t span_count, span_capacity, unpaged_bytes, pinned_bytes;
     int64_t window_faults, window_writes, window_renderings, poor_windows;
     /* Above zero, a chunk is evicted once a stream is one chunk past it, or two. */
     int64_t stream_credits[STREAM_LAGS];
@@ -44,6 +44,9 @@ typedef struct Region {
 } Region;
 
 extern Region *regions;
+
+/* Needs no lock. */
+static inline bool any_region(void) { return __atomic_load_n(&regions, __ATOMIC_RELAXED) != NULL; }
 
 /* Null when there is no address space for it. `alignment` is a power of two, up to GRANULE. */
 Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignment);

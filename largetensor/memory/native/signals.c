@@ -16,13 +16,14 @@ enum { ENTRIES = 4 };
 static struct sigaction next_actions[ENTRIES][NSIG];
 static pid_t handler_process;
 static bool is_hooked;
+static int another_signal;
 
 static bool is_fault(int number) { return number == SIGSEGV || number == SIGBUS; }
 static struct sigaction *next_action(int number) { return &next_actions[0][number]; }
 
 static int64_t now_ns(void) {
     struct timespec now = {0};
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    os_read_clock(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
@@ -87,21 +88,32 @@ static bool serve(uint8_t *address, Access access) {
     return serve_beside_others(address, access, arrived) || serve_alone(address, access, arrived);
 }
 
+static atomic_flag has_reported = ATOMIC_FLAG_INIT;
+static atomic_bool program_recovers; /* from its own faults, as a JVM does all the time */
+
 /* For native_stack.py. Only once, since the next handler may raise the signal again. */
 static void report_stack(void) {
-    static atomic_flag reported = ATOMIC_FLAG_INIT;
-    if (!core_is_supervised() || atomic_flag_test_and_set(&reported)) return;
+    if (!core_is_supervised() || atomic_flag_test_and_set(&has_reported)) return;
     core_say("<native stack>\n");
+    /* The loader may have to fetch the unwinder, and its system calls may be trapped. */
+    sigset_t trap, saved;
+    sigemptyset(&trap), sigaddset(&trap, SIGSYS);
+    pthread_sigmask(SIG_UNBLOCK, &trap, &saved);
     stack_write(STDERR_FILENO);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
     core_say("</native stack>\n");
 }
 
 static void pass_on(int entry, int number, siginfo_t *info, ucontext_t *context, bool sent) {
     struct sigaction next = next_actions[entry][number];
     if (next.sa_handler == SIG_IGN && sent) return;
+    bool is_fatal = next.sa_handler == SIG_DFL || next.sa_handler == SIG_IGN;
     /* After a wild jump the unwinder would fault too, and Python's traceback would be lost. */
-    if (sent || !is_fault(number) || os_fault_access(context) != ACCESS_EXECUTE) report_stack();
-    if (next.sa_handler == SIG_DFL || next.sa_handler == SIG_IGN) {
+    bool can_unwind = sent || !is_fault(number) || os_fault_access(context) != ACCESS_EXECUTE;
+    /* A handler may end a worker by itself, and only a crash shows a worker's output. */
+    if (can_unwind && (is_fatal || !(settings.preloaded || program_recovers))) report_stack();
+    if (is_fatal) {
+        status->fatal_signal = number;
         signal(number, SIG_DFL);
         raise(number);
         return;
@@ -110,6 +122,14 @@ static void pass_on(int entry, int number, siginfo_t *info, ucontext_t *context,
     pthread_sigmask(SIG_SETMASK, &context->uc_sigmask, NULL);
     if (next.sa_flags & SA_SIGINFO) next.sa_sigaction(number, info, context);
     else next.sa_handler(number);
+    if (next_actions[entry][number].sa_handler == SIG_DFL || !is_fault(number)) return;
+    program_recovers = true;
+    status->crash_access = 0;
+    atomic_flag_clear(&has_reported);
+}
+
+void pass_signal_on(int number, siginfo_t *info, void *context) {
+    pass_on(0, number, info, context, info->si_code <= 0);
 }
 
 static void on_fault(int entry, int number, siginfo_t *info, void *context) {
@@ -131,13 +151,9 @@ ENTRY(3)
 static void (*const entries[ENTRIES])(int, siginfo_t *, void *) = {enter_0, enter_1, enter_2,
                                                                    enter_3};
 
-static void on_fatal(int number, siginfo_t *info, void *context) {
-    pass_on(0, number, info, context, info->si_code <= 0);
-}
-
 int install_crash_reports(void) {
     static const int fatal[] = {SIGABRT, SIGFPE, SIGILL};
-    struct sigaction action = {.sa_sigaction = on_fatal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    struct sigaction action = {.sa_sigaction = pass_signal_on, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     stack_prepare();
     for (int i = 0; i < COUNT(fatal); i++)
         if (sigaction(fatal[i], &action, next_action(fatal[i])) != 0) return errno;
@@ -160,12 +176,22 @@ int install_fault_handler(void) {
     return error;
 }
 
+int take_another_signal(int number, const struct sigaction *action) {
+    if (sigaction(number, action, next_action(number)) != 0) return errno;
+    another_signal = number;
+    return 0;
+}
+
+bool is_cores_signal(int number) {
+    return is_fault(number) || (number && number == another_signal);
+}
+
 void signals_after_fork(void) { handler_process = getpid(); }
 void signals_are_hooked(void) { is_hooked = true; }
 
 /* A child of vfork shares these variables but not the handlers. */
 struct sigaction *action_behind_handler(int number) {
-    return is_fault(number) && getpid() == handler_process ? next_action(number) : NULL;
+    return is_cores_signal(number) && getpid() == handler_process ? next_action(number) : NULL;
 }
 
 static void reclaim(int number) {

@@ -28,18 +28,20 @@ void spans_free(Region *region) {
 }
 
 void spans_set(Region *region, int64_t offset, int64_t size, SpanState state) {
-    int64_t capacity = region->span_count + 3, count = 0, unpaged = 0;
+    int64_t capacity = region->span_count + 3, count = 0, unpaged = 0, pinned = 0;
     Span *spans = store_allocate(capacity * (int64_t)sizeof(Span));
     for (int64_t at = 0, part; at < region->length; at += part) {
         part = at == offset ? size : (at < offset ? offset : region->length) - at;
         SpanState here = at == offset ? state : span_at(region, at, &part);
         if (count == 0 || spans[count - 1].state != here) spans[count++] = (Span){at, here};
         if (!span_is_paged(here)) unpaged += part;
+        if (here == SPAN_PINNED) pinned += part;
     }
     spans_free(region);
     region->spans = spans;
     region->span_count = count;
     region->span_capacity = capacity;
+    region->pinned_bytes = pinned;
     region->unpaged_bytes = min64(unpaged, region->size);
     status->mocked_bytes -= region->unpaged_bytes;
 }

@@ -10,6 +10,7 @@ typedef enum {
     SPAN_NO_ACCESS,
     SPAN_UNMAPPED, /* still reserved, so that the region's address space stays its own */
     SPAN_REAL,     /* a mapping of the system's, which the pager leaves alone */
+    SPAN_PINNED,   /* writable, and real only because a call of the system needed it so */
 } SpanState;
 
 /* Lasts until the next span starts. */

@@ -30,6 +30,7 @@ static void after_fork_in_child(void) {
     if (pager_is_open()) pager_reopen_after_fork();
     preload_after_fork();
     signals_after_fork();
+    os_after_fork();
     after_fork_in_parent();
 }
 
