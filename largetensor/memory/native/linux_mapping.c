@@ -112,7 +112,7 @@ static void *hooked_mmap(void *address, size_t size, int protection, int flags, 
     return noting_refusal(map(address, size, protection, flags, file, at, CALLER), size);
 }
 
-static int hooked_munmap(void *address, size_t size) {
+static int unmap(void *address, size_t size) {
     Pages pages = pages_at(address, size);
     if (!pages.region) return munmap(address, size);
     Pages all = {pages.region, 0, pages.region->length};
@@ -163,7 +163,7 @@ static int protect_span(Pages span, SpanState state, int protection) {
     return mprotect(pages_address(span), (size_t)span.size, protection) == 0 ? 0 : errno;
 }
 
-static int hooked_mprotect(void *address, size_t size, int protection) {
+static int protect(void *address, size_t size, int protection) {
     Pages pages = pages_at(address, size);
     if (!pages.region) return mprotect(address, size, protection);
     return each_span(pages, size, protect_span, protection);
@@ -183,7 +183,7 @@ static int advise_span(Pages span, SpanState state, int advice) {
     }
 }
 
-static int hooked_madvise(void *address, size_t size, int advice) {
+static int advise(void *address, size_t size, int advice) {
     Pages pages = pages_at(address, size);
     if (!pages.region) return madvise(address, size, advice);
     return each_span(pages, size, advise_span, advice);
@@ -246,7 +246,7 @@ static void *move_paged(Pages pages, SpanState state, size_t size, void *target)
         free_region(fresh);
     }
     if (moved != MAP_FAILED && state != SPAN_WRITABLE)
-        hooked_mprotect(moved, size, state == SPAN_READ_ONLY ? PROT_READ : PROT_NONE);
+        protect(moved, size, state == SPAN_READ_ONLY ? PROT_READ : PROT_NONE);
     return moved;
 }
 
@@ -259,7 +259,7 @@ static void *remap(void *old, size_t old_size, size_t size, int flags, void *tar
     if (!size || (must_move && !(flags & MREMAP_MAYMOVE))) return map_failure(EINVAL);
     int64_t kept = whole_pages(size);
     if (kept <= pages.size && !must_move) {
-        if (kept < pages.size) hooked_munmap((uint8_t *)old + kept, (size_t)(pages.size - kept));
+        if (kept < pages.size) unmap((uint8_t *)old + kept, (size_t)(pages.size - kept));
         return old;
     }
     sigset_t saved;
@@ -275,7 +275,7 @@ static void *remap(void *old, size_t old_size, size_t size, int flags, void *tar
     void *moved = move_paged(pages, state, size, target);
     if (moved == MAP_FAILED) return moved;
     if (flags & MREMAP_DONTUNMAP) set_state(old, old_size, state);
-    else hooked_munmap(old, old_size);
+    else unmap(old, old_size);
     return moved;
 }
 
@@ -287,24 +287,32 @@ static void *hooked_mremap(void *old, size_t old_size, size_t size, int flags, .
     return noting_refusal(remap(old, old_size, size, flags, target, CALLER), size);
 }
 
-#define hooked_mmap64 hooked_mmap
+/* UCX writes over the code of these functions, and then makes the calls by number. So the core
+ * never calls its own hooks. */
+static int hooked_munmap(void *address, size_t size) { return unmap(address, size); }
+static int hooked_mprotect(void *address, size_t size, int protection) {
+    return protect(address, size, protection);
+}
+static int hooked_madvise(void *address, size_t size, int advice) {
+    return advise(address, size, advice);
+}
 
 bool route_mapping_call(long number, const long *a, long *result) {
-    void *address = (void *)a[0];
+    void *address = (void *)a[0], *target = a[3] & MREMAP_FIXED ? (void *)a[4] : NULL;
     size_t size = (size_t)a[1];
     /* The pager's own calls come this way where another library makes them by number. */
     if (!pages_at(address, size).region || faults_are_blocked()) return false;
     switch (number) {
-    case SYS_munmap: *result = hooked_munmap(address, size); break;
-    case SYS_mprotect: *result = hooked_mprotect(address, size, (int)a[2]); break;
-    case SYS_madvise: *result = hooked_madvise(address, size, (int)a[2]); break;
+    case SYS_munmap: *result = unmap(address, size); break;
+    case SYS_mprotect: *result = protect(address, size, (int)a[2]); break;
+    case SYS_madvise: *result = advise(address, size, (int)a[2]); break;
     case SYS_mlock:
     case SYS_mlock2: *result = 0; break;
     case SYS_mremap:
-        *result = (long)hooked_mremap(address, size, (size_t)a[2], (int)a[3], a[4]);
+        *result = (long)remap(address, size, (size_t)a[2], (int)a[3], target, NULL);
         break;
     case SYS_mmap:
-        *result = (long)hooked_mmap(address, size, (int)a[2], (int)a[3], (int)a[4], a[5]);
+        *result = (long)map(address, size, (int)a[2], (int)a[3], (int)a[4], a[5], NULL);
         break;
     default: return false;
     }
@@ -315,6 +323,6 @@ int install_mapping_hooks(void) {
     /* Whatever takes addresses back comes first. */
     static const Hook hooks[] = {HOOK(munmap), HOOK(mprotect), HOOK(madvise),
                                  HOOK(mlock),  HOOK(mlock2),   HOOK(mlockall),
-                                 HOOK(mremap), HOOK(mmap),     HOOK(mmap64)};
+                                 HOOK(mremap), HOOK(mmap),     ALIAS(mmap64, mmap)};
     return redirect(hooks, COUNT(hooks));
 }
