@@ -12,6 +12,10 @@ from largetensor.memory.native import build
 from largetensor.memory.system import is_portable
 
 EXEC_PREFIX = "LARGETENSOR_EXEC_"
+UNSEEN_FAULT = (
+    "a fault never reached the pager. A thread that blocks SIGSEGV by a way that largetensor "
+    "cannot see, or a handler put in front of the pager's, cannot use mocked memory"
+)
 
 
 class Unavailable(OSError):

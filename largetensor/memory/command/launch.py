@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from largetensor.memory import core
 from largetensor.memory.budget import parse_budget
 from largetensor.memory.command import environment
 from largetensor.memory.command.child import CannotStart, Child, exit_status_like
@@ -47,6 +49,8 @@ def _supervise(command: Sequence[str], budget: int, ample_memory: bool, folder: 
     if objection := objection or pagers.stop_message:
         child.kill_all()
         _say(f"stopped the command, with a budget of {format_bytes(budget)}: {objection}")
+    elif child.returncode == -signal.SIGSEGV and pagers.peak_mocked and not pagers.saw_crash:
+        _say(core.UNSEEN_FAULT)
     _say(f"mocked {format_bytes(pagers.peak_mocked)}, used {format_bytes(guard.peak)}")
     return NO_ROOM if objection or child.returncode is None else child.returncode
 

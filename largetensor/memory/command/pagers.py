@@ -30,6 +30,7 @@ class Pagers:
         self._running: list[_Pager] = []
         self.peak_mocked = 0
         self.stop_message: str | None = None
+        self.saw_crash = False
 
     def __len__(self) -> int:
         return len(self._running)
@@ -60,6 +61,7 @@ class Pagers:
             has_ended, status = pager.has_ended, pager.status
             if status.stop_reason:
                 self.stop_message = core.stop_message(status)
+            self.saw_crash |= bool(status.crash_access or status.fatal_signal)
             own_peak = status.peak_mocked_bytes - status.inherited_bytes
             self.peak_mocked = max(self.peak_mocked, own_peak)
             if has_ended:

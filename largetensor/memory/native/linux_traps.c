@@ -11,18 +11,28 @@
 #include "linux_hooks.h"
 #include "linux_masks.h"
 #include "linux_peers.h"
+#include "region.h"
 #include "signals.h"
 
 /* The kernel's numbers, which older headers lack. */
 enum { SET_DISPATCH = 59, DISPATCH_ON = 1, TRAPPED_BY_DISPATCH = 2 };
 
+static _Atomic bool may_trap;
 static _Atomic char is_trapping; /* the kernel reads it at each call */
 
-void stop_trapping(void) { is_trapping = 0; }
+void stop_trapping(void) {
+    may_trap = false;
+    is_trapping = 0;
+}
+
+void os_note_region(void) {
+    is_trapping = may_trap;
+    if (!may_trap) is_trapping = 0; /* another thread may have stopped them meanwhile */
+}
 
 /* Without help from the processor, the vDSO makes a system call, and that would be trapped. */
 void os_read_clock(clockid_t clock, struct timespec *now) {
-    if (is_trapping) syscall(SYS_clock_gettime, clock, now);
+    if (may_trap) syscall(SYS_clock_gettime, clock, now);
     else clock_gettime(clock, now);
 }
 
@@ -42,8 +52,7 @@ void trap_this_thread(void) {
     int saved_errno = errno;
     size_t size;
     const void *start = libc_code(&size);
-    if (is_trapping &&
-        syscall(SYS_prctl, SET_DISPATCH, DISPATCH_ON, start, size, &is_trapping) != 0)
+    if (may_trap && syscall(SYS_prctl, SET_DISPATCH, DISPATCH_ON, start, size, &is_trapping) != 0)
         stop_trapping();
     errno = saved_errno;
 }
@@ -55,6 +64,14 @@ static bool must_be_direct(long number) {
            number == SYS_sigaltstack || number == SYS_arch_prctl || number == SYS_seccomp;
 }
 
+/* OpenMP waits by such calls all the time. Until then traps are on even with nothing mocked, to
+ * see code that must be left to itself before it has blocked their signal. */
+static void rest_while_nothing_is_mocked(void) {
+    if (any_region()) return;
+    is_trapping = 0;
+    if (any_region()) os_note_region();
+}
+
 static void make_trapped_call(ucontext_t *context) {
     greg_t *registers = context->uc_mcontext.gregs;
     long number = registers[REG_RAX];
@@ -63,6 +80,7 @@ static void make_trapped_call(ucontext_t *context) {
         registers[REG_RIP] -= CALL_BYTES;
         return;
     }
+    if (number == SYS_futex) rest_while_nothing_is_mocked();
     long arguments[] = {registers[REG_RDI], registers[REG_RSI], registers[REG_RDX],
                         registers[REG_R10], registers[REG_R8],  registers[REG_R9]};
     pthread_sigmask(SIG_SETMASK, &context->uc_sigmask, NULL);
@@ -93,7 +111,7 @@ int install_traps(void) {
     remove_cores_signals(&action.sa_mask);
     int error = take_another_signal(SIGSYS, &action);
     if (error) return error;
-    is_trapping = can_trap();
+    is_trapping = may_trap = can_trap();
     trap_this_thread();
     return 0;
 }

@@ -28,6 +28,8 @@ bool os_inside_libc(const void *code);
 int os_install_signal_hooks(void);
 int os_install_hooks(void);
 void os_after_fork(void);
+/* Hears that a region has been made. */
+void os_note_region(void);
 /* As clock_gettime, for where all signals are blocked. */
 void os_read_clock(clockid_t clock, struct timespec *now);
 

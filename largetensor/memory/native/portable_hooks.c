@@ -37,6 +37,7 @@ bool os_inside_libc(UNUSED const void *code) { return false; }
 int os_install_signal_hooks(void) { return 0; }
 int os_install_hooks(void) { return 0; }
 void os_after_fork(void) {}
+void os_note_region(void) {}
 void os_read_clock(clockid_t clock, struct timespec *now) { clock_gettime(clock, now); }
 
 void preload_amend_settings(void) {}

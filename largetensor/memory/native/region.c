@@ -54,8 +54,9 @@ Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignme
     region->touched = store_allocate(bitmap_size(region));
     region->visited = store_allocate(bitmap_size(region));
     if ((region->next = regions)) regions->previous = region;
-    __atomic_store_n(&regions, region, __ATOMIC_RELAXED);
+    __atomic_store_n(&regions, region, __ATOMIC_SEQ_CST);
     set_owner(region, region);
+    os_note_region();
     status->mocked_bytes += size;
     return region;
 }

@@ -46,7 +46,7 @@ typedef struct Region {
 extern Region *regions;
 
 /* Needs no lock. */
-static inline bool any_region(void) { return __atomic_load_n(&regions, __ATOMIC_RELAXED) != NULL; }
+static inline bool any_region(void) { return __atomic_load_n(&regions, __ATOMIC_SEQ_CST) != NULL; }
 
 /* Null when there is no address space for it. `alignment` is a power of two, up to GRANULE. */
 Region *region_create(int64_t size, View initial, int64_t guard, int64_t alignment);
