@@ -8,9 +8,9 @@ import sys
 
 from largetensor.backends.base import Backend
 from largetensor.backends.module import ModuleBackend
-from largetensor.backends.versions import require_supported, warn_if_unsupported
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import UsageError, unknown_choice
+from largetensor.model.versions import require_supported, warn_if_unsupported
 
 ENTRY_POINTS = "largetensor.backends"
 # Each built-in library's operator sets. Its own name stands for the first.
@@ -104,7 +104,6 @@ def _from_module(name: str) -> Backend:
 def get_backend(name: str, device: str | None = None) -> Backend:
     if not isinstance(name, str):
         raise _unknown(name)
-    require_supported("numpy")  # every backend's tensors are placed and checked with it
     if name.lower() in _LIBRARY_OF:
         backend = _built_in(name.lower())
     elif name in _added:

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from largetensor.model.errors import unknown_choice
+from largetensor.model.versions import require_supported
+
+require_supported("numpy")  # the next line is the first that an old release fails on
 
 Array = np.ndarray[Any, Any]
 DType = np.dtype[Any]

@@ -22,6 +22,7 @@ from largetensor.model.errors import UsageError
 from largetensor.model.outcome import CheckFailed
 from largetensor.model.quantities import GIB, format_bytes
 from largetensor.model.symbols import N
+from largetensor.model.versions import TooOld
 from largetensor.model.virtual import virtual
 
 # Array libraries that are known to work by module name.
@@ -85,6 +86,10 @@ def _hooks_catch_numpy() -> tuple[bool, str, str]:
     return False, "NumPy's allocations escape", "Use a Python that links the C library dynamically."
 
 
+def _state_after(error: UsageError, otherwise: str) -> str:
+    return "too old" if isinstance(error, TooOld) else otherwise
+
+
 def _libraries() -> Iterator[Finding]:
     modules = (name for name in _MODULES if importlib.util.find_spec(name.partition(".")[0]))
     for name in (*registry.LIBRARIES, *registry.entry_points(), *modules):
@@ -92,7 +97,7 @@ def _libraries() -> Iterator[Finding]:
             backend = registry.get_backend(name)
         except UsageError as error:
             is_absent = isinstance(error.__cause__, ModuleNotFoundError)
-            state = "not installed" if is_absent else "broken"
+            state = _state_after(error, "not installed" if is_absent else "broken")
             yield Finding("libraries", name, False, state, f"To use it: {error}.")
             continue
         sets = backend.operator_sets
@@ -102,7 +107,8 @@ def _libraries() -> Iterator[Finding]:
         triton.require_installed()
         yield Finding("libraries", "triton", True, importlib.metadata.version("triton"))
     except UsageError as error:
-        yield Finding("libraries", "triton", False, "not installed", f"To use it: {error}.")
+        state = _state_after(error, "not installed")
+        yield Finding("libraries", "triton", False, state, f"To use it: {error}.")
 
 
 def _gpus() -> Iterator[Finding]:

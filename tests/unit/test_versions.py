@@ -13,8 +13,9 @@ import tomli
 from packaging.requirements import Requirement
 
 import largetensor as lt
-from largetensor.backends import get_backend, imported_backends, registry, triton, versions
-from largetensor.backends.versions import SUPPORTED, TooOld, VersionWarning, require_supported
+from largetensor.backends import get_backend, imported_backends, registry, triton
+from largetensor.model import versions
+from largetensor.model.versions import SUPPORTED, TooOld, VersionWarning, require_supported
 
 ROOT = Path(__file__).parents[2]
 TORCH_RANGE = f"largetensor supports PyTorch 2.4 to {SUPPORTED['torch'].newest}"
@@ -120,7 +121,7 @@ def test_a_newer_release_is_told_once_and_never_refused(pretend, version, action
 def test_a_version_is_found_without_an_import(python):
     python("""
         import sys
-        from largetensor.backends import versions
+        from largetensor.model import versions
         found = {name: versions.installed_version(name) for name in versions.SUPPORTED}
         assert found["numpy"] == np.__version__
         assert set(found) & set(sys.modules) == {"numpy"}

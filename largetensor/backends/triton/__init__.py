@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from largetensor.backends.triton.session import Session
-from largetensor.backends.versions import require_supported
 from largetensor.model.errors import UsageError
+from largetensor.model.versions import require_supported
 
 
 def require_installed() -> None:

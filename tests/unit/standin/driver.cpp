@@ -430,6 +430,8 @@ int nvmlDeviceGetComputeRunningProcesses_v3(u64, unsigned *count, Holder *holder
 int cuGetProcAddress_v2(const char *name, void **function, int, u64, int *status) {
     Dl_info self;
     dladdr((void *)standin_used, &self);
+    // cuda-bindings 12.8 looks this very function up, by its name without a version.
+    if (!strcmp(name, "cuGetProcAddress")) name = "cuGetProcAddress_v2";
     *function = dlsym(dlopen(self.dli_fname, RTLD_NOW), name);
     if (status) *status = !*function;
     return OK;
