@@ -44,7 +44,7 @@ TARGETS = {
     "native": Target(),
     "failing": Target(core_flags=("-O1", *_wrapping("failing.c", *fallible_calls()))),
     "address": Target("gcc", ("-O1", "-fsanitize=address", "-DDIRECT", "-DADDRESSES"), _ADDRESSES),
-    "undefined": Target("gcc", ("-O1", "-fsanitize=undefined", _HALT)),
+    "undefined": Target("gcc", ("-O1", "-fsanitize=undefined", _HALT, "-DNO_TRAPS")),
     "thread": Target(
         "gcc",
         ("-O1", "-fsanitize=thread", "-DDIRECT", "-DTHREADS"),

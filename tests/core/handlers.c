@@ -87,6 +87,7 @@ static void other_masks(void) {
     TRY(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
     TRY(timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 1}}, NULL) == 0);
     while (calls != 14) usleep(100);
+    timer_delete(timer);
 #if defined(__GLIBC__) && __GLIBC_MINOR__ >= 32
     pthread_t thread;
     pthread_attr_t attributes;

@@ -52,10 +52,10 @@ static int scratch_file(void) {
 
 static void paths(void) {
     char *folder = mkdtemp(text("a-folder-for-links-XXXXXX")), *link = fresh(), *here = fresh();
-    TRY(folder && chdir(text(folder)) == 0 && getcwd(here, 4 * MIB));
+    TRY(folder && chdir(text(folder)) == 0 && getcwd(here, PATH_MAX));
     CHECK(strstr(here, folder));
     TRY(symlink(text("a target that is long enough"), text("link")) == 0);
-    TRY(rename(text("link"), text("moved")) == 0 && readlink(text("moved"), link, MIB) == 28);
+    TRY(rename(text("link"), text("moved")) == 0 && readlink(text("moved"), link, PATH_MAX) == 28);
     CHECK(strcmp(link, "a target that is long enough") == 0);
     struct stat *found = fresh();
     TRY(lstat(text("moved"), found) == 0);
@@ -64,7 +64,9 @@ static void paths(void) {
     long size = BY_NUMBER(SYS_getdents64, open(".", O_RDONLY), entries, MIB);
     TRY(size > 0);
     CHECK(memmem(entries, (size_t)size, "moved", 6));
-    TRY(opendir(text(".")) && fopen(text("/dev/null"), "r"));
+    DIR *listing = opendir(text("."));
+    FILE *stream = fopen(text("/dev/null"), "r");
+    TRY(listing && stream && closedir(listing) == 0 && fclose(stream) == 0);
     TRY(BY_INSTRUCTION(SYS_unlinkat, AT_FDCWD, text("moved"), 0) == 0 && rmdir(text(here)) == 0);
     REFUSES(access(text("nothing"), F_OK), ENOENT);
 }

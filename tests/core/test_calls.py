@@ -30,7 +30,8 @@ def lines_of(done):
 
 
 def compare(built, target, *arguments):
-    real = lines_of(built(target, PLAIN).run("sequences", *arguments))
+    same_library = "musl" if target == "musl" else "native"
+    real = lines_of(built(same_library, PLAIN).run("sequences", *arguments))
     assert lines_of(built(target).run("sequences", *arguments)) == real
     assert any(re.search(r": [1-9]\d{3,},", line) for line in real)
 

@@ -19,6 +19,7 @@ SHAPES = {
     "huge_chunks_many_threads": (6, 40 * MIB, 9 * MIB),
 }
 PATTERNS = ["streams", "near_misses", "strides", "questions", "few_descriptors", "twins"]
+IN_OTHER_HANDLERS = ["interrupts", "masks", "other_masks", "older_threads", "other_processes"]
 SANITIZERS = ["address", "undefined", "thread"]
 # What the tools say when a scenario crashes a child, or asks for too much.
 PLANNED = re.compile(r".*(qemu: uncaught target signal|Sanitizer failed to allocate).*\n")
@@ -73,10 +74,12 @@ def test_a_fuzzer_finds_no_data_that_does_not_come_back(built):
 @each_target
 @pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
 def test_scenario(built, target, program, scenario):
-    if target == "thread" and scenario in ("interrupts", "masks"):
+    if target == "thread" and scenario in IN_OTHER_HANDLERS:
         pytest.skip("this sanitizer blocks SIGSEGV in every other signal's handler")
     if target == "address" and scenario == "interrupts":
         pytest.skip("here the store is the sanitizer's malloc, which the handler has interrupted")
+    if TARGETS[target].emulator and scenario == "older_threads":
+        pytest.skip("/proc shows the emulator's signal masks, not the program's")
     if TARGETS[target].emulator and built(target, PLAIN).run(program, scenario).returncode:
         pytest.skip("the emulator fails it on real memory too")
     succeeded(built(target).run(program, scenario))

@@ -1,6 +1,7 @@
 #include "linux_pins.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -94,19 +95,31 @@ bool any_paged(const struct iovec *parts, size_t count) {
     return false;
 }
 
+/* Some containers forbid process_vm_readv. None forbids a pipe, which holds at least a page. */
+static bool read_through_pipe(void *to, const void *from, size_t size) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0) core_stop(STOP_SYSTEM, errno);
+    bool is_read =
+        write(ends[1], from, size) == (ssize_t)size && read(ends[0], to, size) == (ssize_t)size;
+    close(ends[0]), close(ends[1]);
+    return is_read;
+}
+
+static bool read_real(void *to, const void *from, size_t size) {
+    struct iovec own = {to, size}, other = {(void *)(uintptr_t)from, size};
+    ssize_t got = process_vm_readv(getpid(), &own, 1, &other, 1, 0);
+    return got < 0 && errno != EFAULT ? read_through_pipe(to, from, size) : got == (ssize_t)size;
+}
+
 bool read_safely(void *to, const void *from, size_t size) {
     int saved_errno = errno;
-    for (size_t done = 0, part; done < size; done += part) {
+    bool is_read = from != NULL;
+    for (size_t done = 0, part; done < size && is_read; done += part) {
         part = size - done;
-        struct iovec own = {(uint8_t *)to + done, 0}, other = {(void *)((uintptr_t)from + done), 0};
-        bool paged = is_paged(other.iov_base, &part, ACCESS_READ);
-        own.iov_len = other.iov_len = part;
-        if (!paged && process_vm_readv(getpid(), &own, 1, &other, 1, 0) == (ssize_t)part) continue;
-        bool is_bad = !paged && (errno != EPERM && errno != ENOSYS);
-        errno = saved_errno;
-        /* Some containers forbid that call. There the program's pointer is taken on trust. */
-        if (is_bad || !from) return false;
-        memcpy(own.iov_base, other.iov_base, part);
+        const uint8_t *next = (const uint8_t *)from + done;
+        if (is_paged(next, &part, ACCESS_READ)) memcpy((uint8_t *)to + done, next, part);
+        else is_read = read_real((uint8_t *)to + done, next, part);
     }
-    return true;
+    errno = saved_errno;
+    return is_read;
 }

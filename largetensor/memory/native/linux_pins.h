@@ -20,7 +20,7 @@ void pin_message(const char *call, const struct msghdr *message);
 /* Whether the pager would serve such an access. Lowers `*size` to how far that answer holds. */
 bool is_paged(const void *address, size_t *size, Access access);
 bool any_paged(const struct iovec *parts, size_t count);
-/* False, and no crash, for an address that cannot be read. */
+/* Of up to a page. False, and no crash, for an address that cannot be read. */
 bool read_safely(void *to, const void *from, size_t size);
 
 #endif

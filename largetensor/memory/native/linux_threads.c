@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -68,20 +69,38 @@ static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes
     return error;
 }
 
-/* The C library starts a timer's thread by itself, with every signal blocked. */
-static void notify_unblocked(union sigval value) {
-    const struct sigevent *asked = value.sival_ptr;
-    unblock_cores_signals();
-    asked->sigev_notify_function(asked->sigev_value);
+typedef struct Notice {
+    void (*function)(union sigval);
+    union sigval value;
+    struct Notice *next;
+} Notice;
+
+/* None is ever freed: a thread may be about to use it when its timer is deleted. */
+static Notice *notice_for(const struct sigevent *event) {
+    static Notice *_Atomic notices;
+    for (Notice *each = notices; each; each = each->next)
+        if (each->function == event->sigev_notify_function &&
+            each->value.sival_ptr == event->sigev_value.sival_ptr)
+            return each;
+    Notice *notice = malloc(sizeof *notice);
+    if (!notice) return NULL;
+    *notice = (Notice){event->sigev_notify_function, event->sigev_value, notices};
+    while (!atomic_compare_exchange_weak(&notices, &notice->next, notice)) continue;
+    return notice;
 }
 
-/* The copy is never freed: a thread may be about to use it when its timer is deleted. */
+/* The C library starts a timer's thread by itself, with every signal blocked. */
+static void notify_unblocked(union sigval value) {
+    const Notice *notice = value.sival_ptr;
+    unblock_cores_signals();
+    notice->function(notice->value);
+}
+
 static int hooked_timer_create(clockid_t clock, struct sigevent *event, timer_t *timer) {
     if (!event) return create_timer(clock, NULL, timer);
     struct sigevent given = *event;
     if (event->sigev_notify == SIGEV_THREAD) {
-        if (!(given.sigev_value.sival_ptr = malloc(sizeof *event))) return -1;
-        *(struct sigevent *)given.sigev_value.sival_ptr = *event;
+        if (!(given.sigev_value.sival_ptr = notice_for(event))) return -1;
         given.sigev_notify_function = notify_unblocked;
     }
     return create_timer(clock, &given, timer);
