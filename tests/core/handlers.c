@@ -64,6 +64,8 @@ static void masks(void) {
 static void *touch_and_count(void *unused) { return touch(), calls++, unused; }
 static void on_timer(union sigval value) { touch(), calls += value.sival_int; }
 
+static void raise_user_signal(void) { await(fork() ?: (_exit(0), 0)), raise(SIGUSR1); }
+
 static void other_masks(void) {
     sigset_t every, all_but_one;
     sigfillset(&every);
@@ -74,6 +76,8 @@ static void other_masks(void) {
     raise(SIGUSR1), ppoll(NULL, 0, NULL, &all_but_one);
     raise(SIGUSR1), pselect(0, NULL, NULL, NULL, NULL, &all_but_one);
     CHECK(calls == 3);
+    raise(SIGUSR1), BY_NUMBER(SYS_pselect6, 0, 0, 0, 0, 0, ((long[]){(long)&all_but_one, 8}));
+    CHECK(calls-- == 4);
     TRY(BY_NUMBER(SYS_rt_sigprocmask, SIG_BLOCK, &every, 0, 8) == 0);
     touch();
     TRY(BY_INSTRUCTION(SYS_rt_sigprocmask, SIG_SETMASK, &all_but_one, 0, 8) == 0);
@@ -94,9 +98,10 @@ static void other_masks(void) {
     pthread_attr_init(&attributes), pthread_attr_setsigmask_np(&attributes, &every);
     TRY(pthread_create(&thread, &attributes, touch_and_count, NULL) == 0 &&
         pthread_join(thread, NULL) == 0);
-    CHECK(calls == 15);
+    CHECK(calls == 15 && pthread_attr_destroy(&attributes) == 0);
     sigblock(~0), touch(), sigsetmask(~0), touch(), sighold(SIGSEGV), touch();
     sysv_signal(SIGSEGV, SIG_DFL), touch(), sigset(SIGSEGV, SIG_DFL), touch();
+#ifndef ADDRESSES /* that sanitizer warns of contexts */
     static ucontext_t context, back;
     static char stack[256 * KIB];
     getcontext(&context);
@@ -104,7 +109,27 @@ static void other_masks(void) {
     context.uc_sigmask = every;
     makecontext(&context, touch, 0);
     TRY(swapcontext(&back, &context) == 0);
+    context.uc_stack = (stack_t){allocated(16 * MIB), 0, 8 * MIB + 64},
+    context.uc_sigmask = all_but_one;
+    makecontext(&context, raise_user_signal, 0);
+    TRY(swapcontext(&back, &context) == 0);
+    CHECK(calls == 16);
 #endif
+#endif
+}
+
+static void note_stack(int number) {
+    stack_t stack;
+    calls = sigaltstack(NULL, &stack) == 0 && !(stack.ss_flags & SS_ONSTACK) ? number : -1;
+}
+
+/* A garbage collector's handler scans the stack that it finds itself on. */
+static void handler_during_a_raw_call(void) {
+    sigset_t none, only;
+    sigemptyset(&none), sigemptyset(&only), sigaddset(&only, SIGUSR1);
+    signal(SIGUSR1, note_stack), sigprocmask(SIG_BLOCK, &only, NULL), raise(SIGUSR1);
+    BY_INSTRUCTION(SYS_rt_sigsuspend, &none, 8);
+    CHECK(calls == SIGUSR1);
 }
 
 static pthread_t sleeper, waiter;
@@ -245,6 +270,7 @@ int main(int count, char **arguments) {
     SCENARIO(interrupts);
     SCENARIO(masks);
     SCENARIO(other_masks);
+    SCENARIO(handler_during_a_raw_call);
     SCENARIO(older_threads);
     SCENARIO(borrowed_stacks);
     SCENARIO(crashes);

@@ -244,7 +244,8 @@ static void questions(void) {
     char *mapping = mapped(NULL, 2 * SIZE, READ_WRITE, PRIVATE);
     CHECK(lt_stretch(mapping, SIZE, &(Stretch){0}));
     TRY(mprotect(mapping + PAGE, PAGE, READ_WRITE | PROT_EXEC) == 0); /* which makes it real */
-    CHECK(!lt_stretch(mapping, SIZE, &(Stretch){0}));
+    Stretch claim;
+    CHECK(!lt_stretch(mapping, SIZE, &claim) || !lt_stretch(mapping + claim.size, 1, &claim));
 
     /* Nothing may spread from a region into its guard, or promise what paging cannot keep. */
     char *last = mapping + 2 * SIZE - PAGE;

@@ -16,6 +16,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/utsname.h>
+#include <threads.h>
 #include <time.h>
 
 #include "driver.h"
@@ -167,6 +168,41 @@ static void locks(void) {
     REFUSES(BY_INSTRUCTION(SYS_futex, fresh(), 0 /* wait */, 1, 0), EAGAIN);
 }
 
+static int lock_and_leave(void *lock) {
+    CHECK(BY_INSTRUCTION(SYS_getcwd, fresh(), PATH_MAX) > 0);
+    return pthread_mutex_lock(lock), page_out(), 0;
+}
+
+static void dead_owner(void) {
+    pthread_mutex_t *lock = fresh();
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    if (pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST) != 0) return;
+    thrd_t thread;
+    TRY(pthread_mutex_init(lock, &attributes) == 0 &&
+        thrd_create(&thread, lock_and_leave, lock) == 0);
+    TRY(thrd_join(thread, NULL) == 0);
+    CHECK(pthread_mutex_trylock(lock) == EOWNERDEAD);
+    TRY(BY_NUMBER(SYS_futex, fresh(), 128 | 5 /* wake, and change the second */, 1, 1, fresh(),
+                  0) == 0);
+}
+
+/* More of them than could be pinned. */
+static void tables(void) {
+    struct {
+        pthread_rwlock_t lock;
+        struct timespec time;
+        char rest[32 * KIB];
+    } *rows = (void *)block;
+    for (size_t i = 0; i < SIZE / 2 / sizeof *rows; i++) {
+        TRY(pthread_rwlock_wrlock(&rows[i].lock) == 0 &&
+            clock_gettime(CLOCK_REALTIME, &rows[i].time) == 0);
+        CHECK(rows[i].time.tv_sec > 0);
+        pthread_rwlock_unlock(&rows[i].lock);
+        memset(rows + i, 0, sizeof *rows);
+    }
+}
+
 static void queues(void) {
     static long letter[1000] = {5, 6, [999] = 7};
     long *arrived = fresh();
@@ -193,8 +229,9 @@ static void posix_aio(void) {
     while (aio_error(&request) == EINPROGRESS) usleep(100);
     TRY(aio_return(&request) == PART);
     request.aio_buf = in, request.aio_lio_opcode = LIO_READ;
-    TRY(lio_listio(LIO_WAIT, (struct aiocb *[]){&request, NULL}, 2, NULL) == 0);
-    CHECK(aio_return(&request) == PART && counts_up(in, PART, 0));
+    struct aiocb *listed = stored(&request, sizeof request);
+    TRY(lio_listio(LIO_WAIT, (struct aiocb *[]){listed, NULL}, 2, NULL) == 0);
+    CHECK(aio_return(listed) == PART && counts_up(in, PART, 0));
 }
 
 static void kernel_aio(void) {
@@ -277,6 +314,8 @@ int main(int count, char **arguments) {
     SCENARIO(structures);
     SCENARIO(programs);
     SCENARIO(locks);
+    SCENARIO(dead_owner);
+    SCENARIO(tables);
     SCENARIO(queues);
     SCENARIO(posix_aio);
     SCENARIO(kernel_aio);

@@ -30,6 +30,12 @@ static void too_much_at_once(void) {
 
 static void polled_ring(void) { BY_NUMBER(425, 1, ((uint32_t[30]){0, 0, 2})); }
 
+static void older_polled_ring(void) {
+    free(block);
+    polled_ring();
+    block = allocated(SIZE);
+}
+
 static void other_writer(void) {
     int file = scratch_file(O_APPEND);
     for (pid_t parent = getpid(), child = fork(); child == 0; usleep(50))
@@ -45,6 +51,7 @@ int main(int count, char **arguments) {
     SCENARIO(unlisted_call);
     SCENARIO(too_much_at_once);
     SCENARIO(polled_ring);
+    SCENARIO(older_polled_ring);
     SCENARIO(other_writer);
     return 2;
 }

@@ -13,6 +13,7 @@ STOPS = {
     "inner_pointer": "setsockopt: it may hand the system mocked memory",
     "unlisted_call": "syscall: it may hand the system mocked memory",
     "polled_ring": "io_uring_setup: it may hand the system mocked memory",
+    "older_polled_ring": "io_uring: it may hand the system mocked memory",
     "too_much_at_once": "aio_read: it needs its buffer in real memory",
     "other_writer": "write: a large transfer of mocked memory goes in parts",
 }

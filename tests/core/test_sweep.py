@@ -16,7 +16,8 @@ INFALLIBLE = """
     free getauxval getdtablesize getenv getline getpagesize getpid malloc_usable_size memcmp memcpy
     memmove memset pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_once
     pthread_rwlock_rdlock pthread_rwlock_unlock pthread_rwlock_wrlock pthread_self pthread_sigmask
-    raise readdir sigaddset sigdelset sigemptyset sigfillset sigismember signal sigpending snprintf
+    pthread_mutexattr_getrobust pthread_rwlock_tryrdlock pthread_rwlock_trywrlock sem_trywait
+    sem_wait raise readdir sigaddset sigdelset sigemptyset sigfillset sigismember signal sigpending snprintf
     stpcpy strcat strcmp strcpy strerror strlen strncmp strstr strtol strtoll strtoul
 """
 SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}

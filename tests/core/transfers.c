@@ -1,5 +1,7 @@
 /* Reads into memory and writes from it by every call that the core redirects. */
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -185,6 +187,41 @@ static void reader_leaves(void) {
     CHECK(sent < 4 * SIZE);
 }
 
+/* The error comes just after one of the core's pieces, and belongs to the next call. */
+static void connection_reset(void) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr *name = (struct sockaddr *)&address;
+    int server = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0),
+        unsent = 1;
+    TRY(bind(server, name, sizeof address) == 0 && listen(server, 1) == 0);
+    TRY(getsockname(server, name, &(socklen_t){sizeof address}) == 0 &&
+        connect(client, name, sizeof address) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        int other = accept(server, NULL, NULL);
+        TRY(write(other, real_out, MIB) == MIB);
+        while (unsent) TRY(ioctl(other, TIOCOUTQ, &unsent) == 0);
+        _exit(setsockopt(other, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+                         sizeof(struct linger)));
+    }
+    char *block = allocated(SIZE);
+    TRY(recv(client, block, 4 * MIB, MSG_WAITALL) == MIB);
+    await(child);
+    REFUSES(recv(client, block, 4 * MIB, 0), ECONNRESET);
+    free(block);
+}
+
+/* As many parts as there can be, and one of them half pinned. */
+static void longest_vector(void) {
+    static struct iovec parts[1024];
+    char *block = mapped(NULL, 64 * MIB, READ_WRITE, PRIVATE);
+    int ends[2];
+    TRY(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0 && getcwd(block + MIB, PATH_MAX));
+    for (int i = 0; i < COUNT(parts); i++) parts[i] = (struct iovec){block + MIB - 8 - 16 * i, 16};
+    TRY(writev(ends[0], parts, COUNT(parts)) == 16 * COUNT(parts));
+    CHECK(recv(ends[1], real_in, SIZE, 0) == 16 * COUNT(parts));
+}
+
 /* Records of several writers stay whole. */
 static void appends(void) {
     int file = open(".", O_RDWR | O_TMPFILE | O_APPEND, 0600);
@@ -268,6 +305,8 @@ int main(int count, char **arguments) {
     SCENARIO(short_counts);
     SCENARIO(size_limit);
     SCENARIO(reader_leaves);
+    SCENARIO(connection_reset);
+    SCENARIO(longest_vector);
     SCENARIO(appends);
     SCENARIO(other_processes);
     SCENARIO(descriptors);

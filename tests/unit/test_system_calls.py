@@ -100,6 +100,18 @@ def test_a_call_that_cannot_work_is_not_blamed_on_the_kernel(check):
     assert "syscall: it may hand the system mocked memory" in outcome.diagnosis
 
 
+def test_a_librarys_own_function_may_have_the_name_of_a_system_call(cli, tmp_path):
+    sources = {
+        "libown.so": "long times(char *x, int a, int b, int c, int d, int e, int f) { return f; }",
+        "program": "void *malloc(long); long times(char *, int, int, int, int, int, int);"
+        "int main(void) { return times(malloc(1 << 26), 1, 2, 3, 4, 5, 42); }",
+    }
+    for (name, source), flags in zip(sources.items(), ("-shared", "./libown.so"), strict=True):
+        command = ["cc", "-w", "-fPIC", "-xc", "-", "-xnone", flags, "-o", name]
+        subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+    assert cli("exec", "--", "./program").returncode == 42
+
+
 def test_a_fault_that_the_program_handles_prints_nothing(cli, library):
     source = f"import ctypes; x = bytes(2**26); (c := ctypes.CDLL({library!r})).probe(); "
     handled = cli("exec", "--", sys.executable, "-c", source)

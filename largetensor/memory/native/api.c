@@ -149,11 +149,16 @@ EXPORT bool lt_footprint(const void *address, Footprint *footprint) {
     return true;
 }
 
-static Region *region_holding(const uint8_t *address, int64_t size) {
+static Region *region_around(const uint8_t *address, int64_t size) {
     Region *region = region_at(address);
     bool inside =
         region && address >= region->base && size <= region->base + region->length - address;
-    if (!inside) return NULL;
+    return inside ? region : NULL;
+}
+
+static Region *region_holding(const uint8_t *address, int64_t size) {
+    Region *region = region_around(address, size);
+    if (!region) return NULL;
     sigset_t saved;
     core_lock(&saved);
     bool stored = !spans_include(region, address - region->base, size, SPAN_REAL) &&
@@ -184,11 +189,17 @@ typedef struct {
 
 /* How the memory from `address` is known to repeat, for at most `size` bytes. */
 EXPORT bool lt_stretch(const uint8_t *address, int64_t size, Stretch *stretch) {
-    Region *region = region_holding(address, size);
+    Region *region = region_around(address, size);
     if (!region) return false;
     int64_t offset = address - region->base;
     sigset_t saved;
     core_lock(&saved);
+    SpanState state = span_at(region, offset, &size);
+    if (state == SPAN_REAL || state == SPAN_PINNED) {
+        core_unlock(&saved);
+        *stretch = (Stretch){size, size, false};
+        return state == SPAN_PINNED;
+    }
     pager_flush(region);
     View view = region_extent_over_gaps(region, offset, &size);
     while (view.form->kind == FORM_PIECES && size < 2 * view.form->period)

@@ -8,6 +8,7 @@
 
 void prepare_aio(const char *call, const long *arguments) {
     const struct aiocb *request = (void *)arguments[0];
+    pin(call, request, sizeof *request);
     if (request) pin(call, (void *)(uintptr_t)request->aio_buf, request->aio_nbytes);
 }
 
@@ -69,7 +70,7 @@ enum {
 /* The system takes addresses from such a ring with no call, or from a place that is not known. */
 static _Atomic bool has_hidden_ring;
 
-static void refuse_hidden_ring(const char *call) {
+void refuse_hidden_ring(const char *call) {
     if (has_hidden_ring && any_region()) core_stop_call(call, STOP_UNKNOWN_BUFFER);
 }
 

@@ -5,6 +5,7 @@
  * NUMBER(name, n)            the same, for a system call whose function is not to be hooked
  * ARRAY(at, count, size)     and this argument points to as many items as that one says
  * MASK(at)                   and this one is a set of signals to block or to wait for
+ * MASK_BY(at, function)      the same, where the set lies deeper
  * PREPARE(function)          and they point to further memory, which this function pins
  * OPAQUE                     and they may point to further memory, in unknown ways
  */
@@ -70,24 +71,25 @@ CALL(res_nquery, 5, ARRAY(4, 5, 1)) CALL(res_nsearch, 5, ARRAY(4, 5, 1)) CALL(re
 /* Waiting */
 CALL(poll, 1, ARRAY(0, 1, 8)) CALL(__poll_chk, 1, ARRAY(0, 1, 8))
 CALL(ppoll, 4, ARRAY(0, 1, 8), MASK(3)) CALL(__ppoll_chk, 4, ARRAY(0, 1, 8), MASK(3))
-CALL(select, 5) CALL(pselect, 6, MASK(5)) CALL(pselect6, 6, OPAQUE) CALL(epoll_ctl, 4)
+CALL(select, 5) CALL(pselect, 6, MASK(5)) NUMBER(pselect6, 6, MASK_BY(5, unmask_pair)) CALL(epoll_ctl, 4)
 CALL(epoll_wait, 2, ARRAY(1, 2, 16)) CALL(epoll_pwait, 5, ARRAY(1, 2, 16), MASK(4))
 CALL(epoll_pwait2, 5, ARRAY(1, 2, 16), MASK(4))
 CALL(wait, 1) CALL(waitpid, 2) CALL(wait3, 3) CALL(wait4, 4) CALL(waitid, 5)
 
 /* Locks, whose waiting the system does */
-CALL(futex, 4) CALL(pthread_once, 1) CALL(call_once, 1) CALL(pthread_barrier_wait, 1)
+NUMBER(futex, 1, PREPARE(prepare_futex)) CALL(pthread_mutex_init, 0, PREPARE(prepare_mutex))
+CALL(pthread_once, 1) CALL(call_once, 1) CALL(pthread_barrier_wait, 1)
 CALL(pthread_mutex_timedlock, 2) CALL(pthread_mutex_clocklock, 3) CALL(mtx_lock, 1) CALL(mtx_timedlock, 2)
 CALL(pthread_cond_wait, 2) CALL(pthread_cond_timedwait, 3) CALL(pthread_cond_clockwait, 4)
-CALL(cnd_wait, 2) CALL(cnd_timedwait, 3) CALL(sem_wait, 1) CALL(sem_timedwait, 2) CALL(sem_clockwait, 3)
-CALL(pthread_rwlock_rdlock, 1) CALL(pthread_rwlock_timedrdlock, 2) CALL(pthread_rwlock_clockrdlock, 3)
-CALL(pthread_rwlock_wrlock, 1) CALL(pthread_rwlock_timedwrlock, 2) CALL(pthread_rwlock_clockwrlock, 3)
+CALL(cnd_wait, 2) CALL(cnd_timedwait, 3) CALL(sem_timedwait, 2) CALL(sem_clockwait, 3)
+CALL(pthread_rwlock_timedrdlock, 2) CALL(pthread_rwlock_clockrdlock, 3)
+CALL(pthread_rwlock_timedwrlock, 2) CALL(pthread_rwlock_clockwrlock, 3)
 CALL(pthread_timedjoin_np, 3) CALL(pthread_clockjoin_np, 4)
 
 /* Time */
-CALL(clock_gettime, 2) CALL(clock_getres, 2) CALL(clock_settime, 2) CALL(clock_adjtime, 2)
+NUMBER(clock_gettime, 2) CALL(clock_getres, 2) CALL(clock_settime, 2) CALL(clock_adjtime, 2)
 CALL(gettimeofday, 2) CALL(settimeofday, 2) CALL(time, 1) CALL(times, 1) CALL(adjtimex, 1)
-CALL(ntp_adjtime, 1) CALL(timespec_get, 1) CALL(nanosleep, 2) CALL(clock_nanosleep, 4)
+CALL(ntp_adjtime, 1) CALL(nanosleep, 2) CALL(clock_nanosleep, 4)
 CALL(thrd_sleep, 2) CALL(getitimer, 2) CALL(setitimer, 3) CALL(timer_gettime, 2) CALL(timer_settime, 4)
 CALL(timerfd_gettime, 2) CALL(timerfd_settime, 4) NUMBER(timer_create, 3)
 
@@ -95,7 +97,7 @@ CALL(timerfd_gettime, 2) CALL(timerfd_settime, 4) NUMBER(timer_create, 3)
 CALL(sigsuspend, 1, MASK(0)) CALL(rt_sigsuspend, 1, MASK(0)) CALL(sigwait, 1, MASK(0))
 CALL(sigwaitinfo, 2, MASK(0)) CALL(sigtimedwait, 3, MASK(0)) CALL(rt_sigtimedwait, 3, MASK(0))
 CALL(signalfd, 2, MASK(1)) CALL(signalfd4, 2, MASK(1)) CALL(sigpending, 1) CALL(rt_sigpending, 1)
-CALL(rt_sigprocmask, 3) CALL(rt_sigaction, 3) CALL(pidfd_send_signal, 3)
+CALL(rt_sigprocmask, 3) NUMBER(rt_sigaction, 3, MASK_BY(1, unmask_action)) CALL(pidfd_send_signal, 3)
 CALL(sigaltstack, 2, PREPARE(prepare_signal_stack))
 CALL(setcontext, 1, PREPARE(prepare_context)) CALL(swapcontext, 2, PREPARE(prepare_swap))
 
@@ -126,12 +128,12 @@ CALL(semop, 2, ARRAY(1, 2, 6)) CALL(semtimedop, 4, ARRAY(1, 2, 6)) CALL(semctl, 
 CALL(aio_read, 1, PREPARE(prepare_aio)) CALL(aio_read64, 1, PREPARE(prepare_aio))
 CALL(aio_write, 1, PREPARE(prepare_aio)) CALL(aio_write64, 1, PREPARE(prepare_aio))
 CALL(lio_listio, 4, PREPARE(prepare_aio_list)) CALL(lio_listio64, 4, PREPARE(prepare_aio_list))
-CALL(aio_suspend, 3) CALL(aio_suspend64, 3) NUMBER(io_setup, 2) NUMBER(io_cancel, 3)
+CALL(aio_fsync, 2) CALL(aio_fsync64, 2) CALL(aio_suspend, 3) CALL(aio_suspend64, 3) NUMBER(io_setup, 2) NUMBER(io_cancel, 3)
 NUMBER(io_submit, 3, ARRAY(2, 1, 8), PREPARE(prepare_io_submit))
-NUMBER(io_getevents, 5, ARRAY(3, 2, 32)) NUMBER(io_pgetevents, 6, ARRAY(3, 2, 32))
+NUMBER(io_getevents, 5, ARRAY(3, 2, 32)) NUMBER(io_pgetevents, 6, ARRAY(3, 2, 32), MASK_BY(5, unmask_pair))
 NUMBER(io_uring_setup, 2, PREPARE(prepare_ring_setup))
 NUMBER(io_uring_register, 3, PREPARE(prepare_ring_register), OPAQUE)
-NUMBER(io_uring_enter, 5, PREPARE(prepare_ring_enter), OPAQUE)
+NUMBER(io_uring_enter, 5, PREPARE(prepare_ring_enter), MASK_BY(4, unmask_ring), OPAQUE)
 
 /* The machine */
 CALL(uname, 1) CALL(sysinfo, 1) CALL(sethostname, 1) CALL(setdomainname, 1) CALL(getlogin_r, 1)

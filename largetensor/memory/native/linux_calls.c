@@ -2,10 +2,8 @@
 #include "linux_calls.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 #include "linux_hooks.h"
@@ -26,7 +24,8 @@ typedef struct {
         int at, count_at;
         size_t item;
     } array;
-    bool has_mask, is_opaque;
+    bool is_opaque;
+    Unmasking *unmask;
     int mask_at;
     Preparation *prepare;
     Function *original;
@@ -61,7 +60,7 @@ static long checked(const char *name, long result, const long *arguments, int co
 }
 
 /* `mask` has to last for the call. */
-static void prepare(const Call *call, long *arguments, sigset_t *mask) {
+static void prepare(const Call *call, long *arguments, MaskCopy *mask) {
     if (call->array.item) {
         size_t count = (size_t)arguments[call->array.count_at];
         count = count > LARGEST_REGION ? LARGEST_REGION : count;
@@ -69,32 +68,14 @@ static void prepare(const Call *call, long *arguments, sigset_t *mask) {
     }
     for (int i = 0; i < call->pointers; i++) pin(call->name, (void *)arguments[i], PIN_SMALL);
     if (call->prepare) call->prepare(call->name, arguments);
-    if (call->has_mask)
-        arguments[call->mask_at] =
-            (long)without_cores_signals((void *)arguments[call->mask_at], mask);
+    if (call->unmask) call->unmask(arguments + call->mask_at, mask);
 }
 
 static long call_by_name(const Call *call, long *a) {
-    sigset_t mask;
+    MaskCopy mask;
     prepare(call, a, &mask);
     long result = call->original(a[0], a[1], a[2], a[3], a[4], a[5]);
     return call->is_opaque ? checked(call->name, result, a, call->pointers) : result;
-}
-
-static void prepare_signal_stack(const char *call, const long *arguments) {
-    stack_t stack;
-    if (any_region() && read_safely(&stack, (void *)arguments[0], sizeof stack) &&
-        !(stack.ss_flags & SS_DISABLE))
-        pin(call, stack.ss_sp, stack.ss_size);
-}
-
-static void prepare_context(const char *call, const long *arguments) {
-    (void)call;
-    if (arguments[0]) remove_cores_signals(&((ucontext_t *)arguments[0])->uc_sigmask);
-}
-
-static void prepare_swap(const char *call, const long *arguments) {
-    prepare_context(call, arguments + 1);
 }
 
 static void prepare_mincore(const char *call, const long *arguments) {
@@ -104,7 +85,8 @@ static void prepare_mincore(const char *call, const long *arguments) {
 #define TEXT(value) #value
 #define EXPANDED_TEXT(value) TEXT(value)
 #define ARRAY(at, count_at, item) .array = {at, count_at, item}
-#define MASK(at) .has_mask = true, .mask_at = at
+#define MASK(at) MASK_BY(at, unmask_set)
+#define MASK_BY(at, function) .unmask = function, .mask_at = at
 #define PREPARE(function) .prepare = function
 #define OPAQUE .is_opaque = true
 
@@ -122,13 +104,16 @@ static void prepare_mincore(const char *call, const long *arguments) {
 #undef NUMBER
 #undef CALL
 
-/* Only a lock that has to be waited for is the system's to read. */
-static int hooked_pthread_mutex_lock(pthread_mutex_t *mutex) {
-    if (!region_at(mutex)) return pthread_mutex_lock(mutex);
-    int error = pthread_mutex_trylock(mutex);
-    if (error != EBUSY) return error;
-    pin("pthread_mutex_lock", mutex, sizeof *mutex);
-    return pthread_mutex_lock(mutex);
+/* By a copy, as a program may fill a large array with times. Off the vDSO, a clock is read by
+ * number, since the vDSO's own call would be trapped. */
+static int hooked_clock_gettime(clockid_t clock, struct timespec *time) {
+    struct timespec copy, *given = region_at(time) ? &copy : time;
+    bool is_cpu_time =
+        clock < 0 || clock == CLOCK_PROCESS_CPUTIME_ID || clock == CLOCK_THREAD_CPUTIME_ID;
+    int result =
+        is_cpu_time ? (int)syscall(SYS_clock_gettime, clock, given) : clock_gettime(clock, given);
+    if (result == 0 && given == &copy) *time = copy;
+    return result;
 }
 
 long call_by_number(long number, const long *given) {
@@ -137,7 +122,7 @@ long call_by_number(long number, const long *given) {
         route_peer_call(number, a, &result) || route_mapping_call(number, a, &result) ||
         route_signal_call(number, a, &result))
         return result;
-    sigset_t mask;
+    MaskCopy mask;
     const Call *call = (unsigned long)number < MOST_NUMBERS ? by_number[number] : NULL;
     if (call) prepare(call, a, &mask);
     result = syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
@@ -160,7 +145,7 @@ int install_call_hooks(void) {
     } table[] = {
 #include "linux_call_table.h"
     };
-    static Hook hooks[COUNT(table) + 2] = {HOOK(syscall), HOOK(pthread_mutex_lock)};
+    static Hook hooks[COUNT(table) + 2] = {HOOK(syscall), HOOK(clock_gettime)};
     int count = 2;
     for (int i = 0; i < COUNT(table); i++) {
         Call *call = table[i].call;
@@ -170,6 +155,5 @@ int install_call_hooks(void) {
             hooks[count++] =
                 (Hook){call->name, (void (*)(void))table[i].hook, (void (**)(void))&call->original};
     }
-    int error = redirect(hooks, count);
-    return error ? error : install_exec_hooks();
+    return redirect(hooks, count);
 }

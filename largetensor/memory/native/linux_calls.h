@@ -38,6 +38,8 @@ typedef void Preparation(const char *call, const long *arguments);
 Preparation prepare_aio, prepare_aio_list, prepare_io_submit, prepare_ring_setup,
     prepare_ring_register, prepare_ring_enter;
 Preparation prepare_command, prepare_exec, prepare_execve, prepare_execveat, prepare_spawn;
-int install_exec_hooks(void);
+Preparation prepare_mutex, prepare_futex, prepare_signal_stack, prepare_context, prepare_swap;
+/* Stops the process if it has both mocked memory and such a ring. */
+void refuse_hidden_ring(const char *call);
 
 #endif

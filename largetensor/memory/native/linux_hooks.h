@@ -14,6 +14,9 @@ int install_socket_hooks(void);
 int install_stdio_hooks(void);
 int install_peer_hooks(void);
 int install_call_hooks(void);
+int install_exec_hooks(void);
+int install_lock_hooks(void);
+int install_stack_hooks(void);
 int install_mapping_hooks(void);
 int install_descriptor_hooks(void);
 int install_thread_hooks(void);
@@ -23,7 +26,9 @@ int install_memory_report_hooks(const char *report);
 typedef struct {
     const char *name;
     void (*replacement)(void);
-    void (**original)(void); /* if not null, is set to what was replaced */
+    /* If not null, only the C library's own function is replaced, and this is set to it. Another
+     * library's `times` or `link` may be anything. */
+    void (**original)(void);
 } Hook;
 
 #define HOOK(name) {#name, (void (*)(void))hooked_##name, NULL}

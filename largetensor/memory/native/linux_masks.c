@@ -10,6 +10,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "linux_pins.h"
 #include "signals.h"
 
 #define KERNEL_MASK_BYTES 8
@@ -29,6 +30,39 @@ const sigset_t *without_cores_signals(const sigset_t *set, sigset_t *copy) {
     memcpy(copy, set, KERNEL_MASK_BYTES); /* a call by number gives no more */
     remove_cores_signals(copy);
     return copy;
+}
+
+void unmask_set(long *argument, MaskCopy *copy) {
+    *argument = (long)without_cores_signals((void *)*argument, &copy->set);
+}
+
+static bool copy_structure(long *argument, MaskCopy *copy, size_t words) {
+    if (!read_safely(copy->structure, (void *)*argument, words * sizeof(long))) return false;
+    *argument = (long)copy->structure;
+    return true;
+}
+
+/* The set's address and its size. */
+void unmask_pair(long *argument, MaskCopy *copy) {
+    if (copy_structure(argument, copy, 2)) unmask_set(copy->structure, copy);
+}
+
+/* The kernel's form of an action ends with the set itself. */
+void unmask_action(long *argument, MaskCopy *copy) {
+    if (!copy_structure(argument, copy, 4)) return;
+    for (int i = 0; i < COUNT(cores_signals); i++)
+        copy->structure[3] &= ~(1L << (cores_signals[i] - 1));
+}
+
+/* The flags, which are the argument before, say whether it is the set or leads to it. */
+void unmask_ring(long *argument, MaskCopy *copy) {
+    enum { EXTENDED = 1 << 3, REGISTERED = 1 << 6 };
+    if (!(argument[-1] & EXTENDED)) {
+        unmask_set(argument, copy);
+    } else if (!(argument[-1] & REGISTERED) && copy_structure(argument, copy, 3)) {
+        unmask_set(copy->structure, copy);
+        pin("io_uring_enter", (void *)copy->structure[2], sizeof(struct timespec));
+    }
 }
 
 void unblock_cores_signals(void) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "descriptors.h"
+#include "linux_calls.h"
 #include "linux_hooks.h"
 #include "linux_peers.h"
 #include "linux_traps.h"
@@ -65,13 +66,20 @@ size_t os_allocation_size(void *pointer) { return malloc_usable_size(pointer); }
 int os_install_hooks(void) {
     /* Whatever takes mocked memory comes before what gives it out. */
     static int (*const steps[])(void) = {
-        os_install_signal_hooks,  install_descriptor_hooks, install_io_hooks, install_socket_hooks,
-        install_stdio_hooks,      install_call_hooks,       install_traps,    install_peer_hooks,
-        install_allocation_hooks, install_mapping_hooks,
+        os_install_signal_hooks, install_descriptor_hooks, install_io_hooks,
+        install_socket_hooks,    install_stdio_hooks,      install_call_hooks,
+        install_exec_hooks,      install_lock_hooks,       install_stack_hooks,
+        install_traps,           install_peer_hooks,       install_allocation_hooks,
+        install_mapping_hooks,
     };
     int error = 0;
     for (int i = 0; i < COUNT(steps) && !error; i++) error = steps[i]();
     return error;
+}
+
+void os_note_region(void) {
+    refuse_hidden_ring("io_uring");
+    resume_trapping();
 }
 
 void os_after_fork(void) {

@@ -170,6 +170,15 @@ static void redirect_definition(const Object *object, const Tables *tables, Redi
     }
 }
 
+/* Before glibc 2.34, it came in several files. */
+static bool is_part_of_libc(const Object *object) {
+    static const char *const names[] = {"/libpthread.so", "/librt.so", "/libutil.so",
+                                        "/libresolv.so"};
+    for (int i = 0; i < COUNT(names); i++)
+        if (object->dlpi_name && strstr(object->dlpi_name, names[i])) return true;
+    return segment_of(object, PT_LOAD, libc_start) != NULL;
+}
+
 /* The first object that defines a function is the one that counts, as for the loader. */
 static int redirect_definitions(Object *object, size_t size, void *data) {
     (void)size;
@@ -177,8 +186,9 @@ static int redirect_definitions(Object *object, size_t size, void *data) {
     if (segment_of(object, PT_LOAD, getauxval(AT_SYSINFO_EHDR))) return 0;
     Redirections *all = data;
     Tables tables = tables_of(object);
+    bool is_libc = is_part_of_libc(object);
     for (Redirection *job = all->jobs; job < all->jobs + all->count; job++) {
-        if (job->original) continue;
+        if (job->original || (job->hook->original && !is_libc)) continue;
         redirect_definition(object, &tables, job);
         if (job->original && job->original < all->lowest) all->lowest = job->original;
         if (job->original > all->highest) all->highest = job->original;

@@ -53,6 +53,10 @@ static Handler hooked_sigset(int number, Handler handler) {
                                          : real_sigset(number, handler);
 }
 
+static int hooked_sigignore(int number) {
+    return hooked_signal(number, SIG_IGN) == SIG_ERR ? -1 : 0;
+}
+
 static const sigset_t *allowed_change(int how, const sigset_t *set, sigset_t *copy) {
     if (how == SIG_BLOCK || how == SIG_SETMASK) return without_cores_signals(set, copy);
     pin("sigprocmask", set, sizeof *set);
@@ -101,6 +105,7 @@ int os_install_signal_hooks(void) {
         HOOK_KEEPING(sigset, real_sigset),
         HOOK(pthread_sigmask),
         HOOK(sigprocmask),
+        HOOK(sigignore),
         HOOK_KEEPING(sigblock, real_sigblock),
         HOOK_KEEPING(sigsetmask, real_sigsetmask),
         HOOK_KEEPING(sighold, real_sighold),

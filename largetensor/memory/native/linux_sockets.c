@@ -78,7 +78,7 @@ static ssize_t receive_message(const char *name, int socket, struct msghdr *mess
                     .flags = flags,
                     .context = request_and_answer,
                     .may_skip = flags & MSG_TRUNC,
-                    .is_indivisible = flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE),
+                    .is_repeatable = flags & MSG_PEEK,
                     .waits_for_all = flags & MSG_WAITALL};
     ssize_t moved = transfer(how, message->msg_iov, (size_t)message->msg_iovlen);
     if (moved < 0) return moved;

@@ -23,7 +23,8 @@ typedef struct {
 } Thread;
 
 static pthread_key_t own_thread;
-/* Older C libraries have it in a library that the core does not link. */
+/* Older C libraries lack these, or have them in a file that the core does not link. */
+static int (*create_c11_thread)(void *, void *(*)(void *), void *);
 static int (*create_timer)(clockid_t, struct sigevent *, timer_t *);
 
 static Thread *thread_create(void) {
@@ -58,13 +59,29 @@ static void *thread_main(void *data) {
     return thread->function(thread->argument);
 }
 
-static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes,
-                                 void *(*function)(void *), void *argument) {
+static Thread *thread_for(void *(*function)(void *), void *argument) {
     Thread *thread = thread_create();
-    if (!thread) return EAGAIN;
+    if (!thread) return NULL;
     thread->function = function;
     thread->argument = argument;
+    return thread;
+}
+
+static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes,
+                                 void *(*function)(void *), void *argument) {
+    Thread *thread = thread_for(function, argument);
+    if (!thread) return EAGAIN;
     int error = pthread_create(id, attributes, thread_main, thread);
+    if (error) munmap(thread, sizeof *thread);
+    return error;
+}
+
+/* Its function returns an int, in the register that a pointer would be in. */
+static int hooked_thrd_create(void *id, void *(*function)(void *), void *argument) {
+    enum { NO_MEMORY = 3 };
+    Thread *thread = thread_for(function, argument);
+    if (!thread) return NO_MEMORY;
+    int error = create_c11_thread(id, thread_main, thread);
     if (error) munmap(thread, sizeof *thread);
     return error;
 }
@@ -93,6 +110,7 @@ static Notice *notice_for(const struct sigevent *event) {
 static void notify_unblocked(union sigval value) {
     const Notice *notice = value.sival_ptr;
     unblock_cores_signals();
+    trap_this_thread();
     notice->function(notice->value);
 }
 
@@ -107,7 +125,8 @@ static int hooked_timer_create(clockid_t clock, struct sigevent *event, timer_t 
 }
 
 int install_thread_hooks(void) {
-    static const Hook hooks[] = {HOOK(pthread_create), HOOK_KEEPING(timer_create, create_timer)};
+    static const Hook hooks[] = {HOOK(pthread_create), HOOK_KEEPING(thrd_create, create_c11_thread),
+                                 HOOK_KEEPING(timer_create, create_timer)};
     int error = pthread_key_create(&own_thread, thread_destroy);
     if (error) return error;
     Thread *thread = thread_create();

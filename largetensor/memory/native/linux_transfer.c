@@ -1,9 +1,11 @@
 #include "linux_transfer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -112,14 +114,34 @@ static bool has_reached_size_limit(off_t position) {
     return getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)position >= limit.rlim_cur;
 }
 
+/* How long the call may still wait for data, as `poll` takes it. */
+static int patience_ms(const Transfer *how) {
+    if (!how->waits_for_all || how->flags & MSG_DONTWAIT ||
+        fcntl(how->descriptor, F_GETFL) & O_NONBLOCK)
+        return 0;
+    struct timeval limit = {0};
+    getsockopt(how->descriptor, SOL_SOCKET, SO_RCVTIMEO, &limit, &(socklen_t){sizeof limit});
+    int64_t milliseconds =
+        min64(limit.tv_sec, INT_MAX / 1000 - 1) * 1000 + (limit.tv_usec + 999) / 1000;
+    return milliseconds ? (int)milliseconds : -1;
+}
+
+/* A second read could wait for data that the caller never asked to wait for. And a second call of
+ * either kind could use up a socket's error, which belongs to the caller's next. */
+static bool is_ready(const Transfer *how) {
+    struct pollfd asked = {how->descriptor, how->outward ? 0 : POLLIN, 0};
+    int waiting = 0, ready = poll(&asked, 1, how->outward ? 0 : patience_ms(how));
+    if (how->is_socket && asked.revents & POLLERR && asked.revents & POLLHUP)
+        return !how->outward && ioctl(how->descriptor, FIONREAD, &waiting) == 0 && waiting > 0;
+    return how->outward || ready > 0;
+}
+
 /* `position` is the file's after the piece before. */
 static bool may_go_on(const Transfer *how, Kind kind, off_t position) {
-    if (how->has_ended || how->is_indivisible || kind == MESSAGE_SOCKET) return false;
+    if (how->has_ended || kind == MESSAGE_SOCKET) return false;
     if (kind == FILE_AT_OFFSET) position = how->offset + (off_t)how->done;
     if (is_file(kind)) return !how->outward || !has_reached_size_limit(position);
-    /* A second read could wait for data that the caller never asked to wait for. */
-    return how->outward || how->waits_for_all || how->descriptor < 0 ||
-           poll(&(struct pollfd){how->descriptor, POLLIN, 0}, 1, 0) > 0;
+    return how->descriptor < 0 || is_ready(how);
 }
 
 /* Linux keeps other users of a file's position out for the length of one call. */
@@ -137,6 +159,14 @@ static size_t total_size(const struct iovec *parts, size_t count) {
     return total;
 }
 
+/* For one call that no copy will do for: it is too large, or has too many parts once they are split
+ * at pinned pages. */
+static ssize_t move_pinned(Transfer *how, const struct iovec *parts, size_t count) {
+    pin_parts(how->name, parts, count);
+    how->is_last_piece = true;
+    return how->move(how, parts, (int)count);
+}
+
 ssize_t transfer(Transfer how, const struct iovec *parts, size_t count) {
     int error = errno;
     size_t total = total_size(parts, count);
@@ -145,13 +175,17 @@ ssize_t transfer(Transfer how, const struct iovec *parts, size_t count) {
     how.is_socket = kind == STREAM_SOCKET;
     /* A file may have other writers, and direct I/O refuses a whole vector for any of its parts. */
     bool is_delicate = (kind == FILE_WITH_POSITION && how.outward) || (is_file(kind) && count > 1);
-    bool as_one = how.is_indivisible || kind == MESSAGE_SOCKET || (is_delicate && total <= WHOLE);
+    bool as_one = how.is_repeatable || kind == MESSAGE_SOCKET || (is_delicate && total <= WHOLE);
     size_t room = as_one ? WHOLE : PIECE;
     off_t position = 0;
     ssize_t moved;
     for (bool goes_on = true; goes_on;) {
         Buffer *buffer = buffer_take();
         gather(buffer, &cursor, room, &how);
+        if (!how.done && buffer->count == MOST_PARTS && cursor.left && total <= room) {
+            buffer_release(buffer, false);
+            return move_pinned(&how, parts, count);
+        }
         how.is_last_piece = !cursor.left;
         moved = how.move(&how, buffer->parts, buffer->count);
         if (moved < 0 && !how.done) error = errno;
@@ -160,6 +194,7 @@ ssize_t transfer(Transfer how, const struct iovec *parts, size_t count) {
         goes_on = moved == (ssize_t)buffer->size && cursor.left;
         buffer_release(buffer, how.lends_pages);
         if (moved <= 0) break;
+        if (goes_on && how.is_repeatable) return move_pinned(&how, parts, count);
         if (kind == FILE_WITH_POSITION && (goes_on || how.done))
             position = checked_position(&how, position, moved);
         how.done += (size_t)moved;

@@ -16,9 +16,9 @@ typedef struct Transfer {
     off_t offset;
     void *context; /* for `move` */
 
-    bool lends_pages; /* the system goes on using them after the call */
-    bool may_skip;    /* the system may count bytes that it does not write */
-    bool is_indivisible;
+    bool lends_pages;   /* the system goes on using them after the call */
+    bool may_skip;      /* the system may count bytes that it does not write */
+    bool is_repeatable; /* it only peeks, so a second piece would start afresh */
     bool waits_for_all;
 
     /* For `move` to read. */

@@ -25,7 +25,7 @@ void stop_trapping(void) {
     is_trapping = 0;
 }
 
-void os_note_region(void) {
+void resume_trapping(void) {
     is_trapping = may_trap;
     if (!may_trap) is_trapping = 0; /* another thread may have stopped them meanwhile */
 }
@@ -38,6 +38,7 @@ void os_read_clock(clockid_t clock, struct timespec *now) {
 
 #ifdef __x86_64__
 #define CALL_BYTES 2
+#define CALLS_OF_X86_64 0xC000003E /* `int $0x80` has other numbers */
 
 __attribute__((weak)) void __sanitizer_set_report_path(const char *);
 
@@ -50,6 +51,7 @@ static bool can_trap(void) {
 
 void trap_this_thread(void) {
     int saved_errno = errno;
+    resume_trapping(); /* it may be the first thread of a runtime that must be left to itself */
     size_t size;
     const void *start = libc_code(&size);
     if (may_trap && syscall(SYS_prctl, SET_DISPATCH, DISPATCH_ON, start, size, &is_trapping) != 0)
@@ -69,13 +71,13 @@ static bool must_be_direct(long number) {
 static void rest_while_nothing_is_mocked(void) {
     if (any_region()) return;
     is_trapping = 0;
-    if (any_region()) os_note_region();
+    if (any_region()) resume_trapping();
 }
 
-static void make_trapped_call(ucontext_t *context) {
+static void make_trapped_call(const siginfo_t *info, ucontext_t *context) {
     greg_t *registers = context->uc_mcontext.gregs;
     long number = registers[REG_RAX];
-    if (must_be_direct(number)) {
+    if (must_be_direct(number) || info->si_arch != CALLS_OF_X86_64) {
         stop_trapping();
         registers[REG_RIP] -= CALL_BYTES;
         return;
@@ -92,21 +94,25 @@ static void make_trapped_call(ucontext_t *context) {
 #else
 static bool can_trap(void) { return false; }
 void trap_this_thread(void) {}
-static void make_trapped_call(ucontext_t *context) { (void)context; }
+static void make_trapped_call(const siginfo_t *info, ucontext_t *context) {
+    (void)info, (void)context;
+}
 #endif
 
 static void on_system_signal(int number, siginfo_t *info, void *context) {
     int saved_errno = errno;
     bool is_trap = info->si_code == TRAPPED_BY_DISPATCH;
-    if (is_trap) make_trapped_call(context);
+    if (is_trap) make_trapped_call(info, context);
     bool is_cores = is_trap || answer_peer(info, context);
     errno = saved_errno;
     if (!is_cores) pass_signal_on(number, info, context);
 }
 
+/* Not on the stack for signals: the call may wait, and the program's handlers then run inside this
+ * one. They need the room of the thread's own stack, and a garbage collector's scans it. */
 int install_traps(void) {
     struct sigaction action = {.sa_sigaction = on_system_signal,
-                               .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_NODEFER};
+                               .sa_flags = SA_SIGINFO | SA_RESTART | SA_NODEFER};
     sigfillset(&action.sa_mask);
     remove_cores_signals(&action.sa_mask);
     int error = take_another_signal(SIGSYS, &action);

@@ -8,6 +8,8 @@
 /* Returns an errno or 0. A system that has no such traps is no error. */
 int install_traps(void);
 void trap_this_thread(void);
+/* They rest while nothing is mocked and no thread starts. */
+void resume_trapping(void);
 /* For good, in every thread. */
 void stop_trapping(void);
 
