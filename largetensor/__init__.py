@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from largetensor.engine.check import check
-    from largetensor.engine.consistency import check_consistency
-    from largetensor.engine.gradients.options import Gradients
-    from largetensor.engine.limits import Limit, find_limit
-    from largetensor.engine.matching import assert_matches
-    from largetensor.engine.variants import Variant
+    from largetensor.api.assert_matches import assert_matches
+    from largetensor.api.check import check
+    from largetensor.api.check_consistency import check_consistency
+    from largetensor.engine.consistency.variant import Variant
+    from largetensor.engine.gradient_options import Gradients
+    from largetensor.engine.limit_search import Limit, find_limit
     from largetensor.memory.mocked import mocked_memory
     from largetensor.model.errors import UsageError
     from largetensor.model.outcome import (
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 
 # pytest imports this package in every suite, so NumPy waits until a name is used.
 _HOMES = {
-    "engine.check": "check",
-    "engine.limits": "Limit find_limit",
-    "engine.consistency": "check_consistency",
-    "engine.gradients.options": "Gradients",
-    "engine.matching": "assert_matches",
-    "engine.variants": "Variant",
+    "api.check": "check",
+    "engine.limit_search": "Limit find_limit",
+    "api.check_consistency": "check_consistency",
+    "engine.gradient_options": "Gradients",
+    "api.assert_matches": "assert_matches",
+    "engine.consistency.variant": "Variant",
     "memory.mocked": "mocked_memory",
     "model.errors": "UsageError",
     "model.outcome": "CheckFailed CheckSkipped Outcome Verdict WeakCheckWarning",

@@ -14,7 +14,7 @@ from planted_cuda import PLANTED
 from summary import target
 
 import largetensor as lt
-from largetensor.engine.comparison import Comparison, Rules
+from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.memory.cuda import driver, filling, placing
 from largetensor.model.runs import runs
 from largetensor.report import results

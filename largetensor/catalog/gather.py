@@ -10,7 +10,7 @@ from largetensor.catalog.forms import WIDTH, rows, sliding
 from largetensor.catalog.values import followed, labels, listed, one, points, small, some
 from largetensor.model import closed_forms as closed
 from largetensor.model.patterns import constant, integers, mask
-from largetensor.model.symbols import N, Size, derived
+from largetensor.model.symbols import N, SizeExpression, derived
 from largetensor.model.virtual import Virtual, virtual
 
 PICK_ROWS, PICK_COLUMNS = 8960, 2**20
@@ -31,7 +31,7 @@ def _table(dtype: str) -> Virtual:
     return virtual((N, COLUMNS), dtype)
 
 
-def _around(length: Size) -> Any:
+def _around(length: SizeExpression) -> Any:
     """Indices before an axis, inside it and after it."""
     return closed.concat([some(length) - length, some(length), some(length) + length])
 

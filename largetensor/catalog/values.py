@@ -9,7 +9,7 @@ from largetensor.catalog.entry import Inputs
 from largetensor.model import closed_forms as closed
 from largetensor.model.dtypes import Array
 from largetensor.model.patterns import Pattern, constant, integers, mask
-from largetensor.model.symbols import N, Size
+from largetensor.model.symbols import N, SizeExpression
 from largetensor.model.virtual import Virtual, indices, virtual
 
 PEAKS = 16
@@ -46,11 +46,11 @@ def filled(shape: Any, dtype: str, value: Any) -> Virtual:
     return virtual(shape, dtype, constant(value))
 
 
-def some(into: Size | int, count: int = 64) -> Virtual:
+def some(into: SizeExpression | int, count: int = 64) -> Virtual:
     return indices((count,), "int64", into=into)
 
 
-def labels(count: Size | int, *shape: Any) -> Virtual:
+def labels(count: SizeExpression | int, *shape: Any) -> Virtual:
     return virtual(shape, "int64", integers(0, count))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from largetensor.engine.case import Case
-from largetensor.engine.runner import run_case
+from largetensor.engine.pipeline import run_case
 from largetensor.model.outcome import Outcome, Verdict
 
 

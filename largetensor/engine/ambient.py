@@ -1,26 +1,5 @@
-"""What a test run tells the checks inside it, and how it hears of them. Every suite imports it."""
+"""Moved."""
 
-import math
-import time
-from collections.abc import Callable
-from typing import Any
+from largetensor.engine.run_defaults import RUN
 
-OUT_OF_TIME = "the time budget ran out"
-
-
-class Run:
-    seed: int | None = None  # for checks that have none of their own
-    max_memory: str | None = None  # likewise
-    deadline = math.inf  # by time.monotonic()
-
-    def on_check(
-        self, case: Any, outcome: Any, strict: bool, reproduction: Callable[[], dict[str, str]]
-    ) -> None:
-        """A run replaces this, to make each check one of its results."""
-
-    @property
-    def is_out_of_time(self) -> bool:
-        return time.monotonic() >= self.deadline
-
-
-RUN = Run()
+__all__ = ["RUN"]

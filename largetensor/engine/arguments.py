@@ -9,7 +9,7 @@ import numpy as np
 from largetensor.backends import get_backend, viewed
 from largetensor.backends.foreign import as_array
 from largetensor.engine.case import Case, is_tensor, several
-from largetensor.engine.protocol import Buffer
+from largetensor.engine.worker.protocol import NamedBuffer
 from largetensor.memory import mocked, physical
 from largetensor.memory.cuda import arrays, placing
 from largetensor.memory.cuda.arrays import DeviceArray, address_of, geometry_of
@@ -36,7 +36,7 @@ class Argument(NamedTuple):
         return isinstance(self.value, Virtual) and self.value.tensor.root.uninitialised
 
 
-class Output(NamedTuple):
+class KernelOutput(NamedTuple):
     name: str
     value: Any
     argument: Argument | None  # that it was written into
@@ -121,10 +121,10 @@ class Arguments:
             return viewed(value.tensor, self.root_array)
         return self._copies[id(value)]
 
-    def buffers(self) -> Iterator[Buffer]:
+    def buffers(self) -> Iterator[NamedBuffer]:
         for name, _, value in self.tensors:
             whole = self.array(Virtual(value.tensor.root) if isinstance(value, Virtual) else value)
-            yield Buffer(name, address_of(whole), whole.nbytes, whole.itemsize)
+            yield NamedBuffer(name, address_of(whole), whole.nbytes, whole.itemsize)
 
     def for_kernel(self) -> Resolved:
         converted = {id(each.value): each.value for each in self.tensors}
@@ -157,7 +157,7 @@ class Arguments:
             return self._finished[id(self._given[id(value)])]
         return self.array(value)
 
-    def outputs(self, returned: Sequence[Any], count: int | None = None) -> list[Output]:
+    def outputs(self, returned: Sequence[Any], count: int | None = None) -> list[KernelOutput]:
         """Like NumPy's `out=`, a kernel may return a buffer that it was given. That is one output,
         unless `count` says that there are two."""
         given = [(self.after_call(each.value), each) for each in self.written]
@@ -166,6 +166,8 @@ class Arguments:
             places = [_place_of(array) for array, _ in given]
             values = [v for v in values if _place_of(v) not in places]
         return [
-            Output(f"output {i}" + (f" ({argument.name})" if argument else ""), value, argument)
+            KernelOutput(
+                f"output {i}" + (f" ({argument.name})" if argument else ""), value, argument
+            )
             for i, (value, argument) in enumerate([*((each, None) for each in values), *given])
         ]

@@ -117,7 +117,9 @@ class Case:
     n: Sequence[int] = ()
     follows_hidden_buffers: bool = False
     shares_sizes: bool = False  # only the last boundary is passed aligned, and only the first met
-    is_separated: bool = False  # its inputs are known to show a fault in what `combine` merges
+    shows_merged_faults: bool = (
+        False  # its inputs are known to show a fault in what `combine` merges
+    )
     is_paced: bool = False  # a kernel that is slow when small, or advances, outlasts the timeout
     rtol: float | None = None
     atol: float | None = None

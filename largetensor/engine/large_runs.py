@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from largetensor.engine.case import Case
-from largetensor.engine.expectation import Expectation
-from largetensor.engine.hidden_buffers import HiddenBuffer
-from largetensor.engine.job import Job
-from largetensor.engine.protocol import Failure, Kind, Size
-from largetensor.engine.sizing import Plan, Sizer
+from largetensor.engine.oracle.expectation import Expectation
+from largetensor.engine.planning.hidden_buffers import HiddenBuffer
+from largetensor.engine.planning.sizer import Plan, Sizer
 from largetensor.engine.values.changes import MOVED_INWARD, Changes, described, even
-from largetensor.engine.values.choice import Choice, choose
 from largetensor.engine.values.schedule import values_for
-from largetensor.model.outcome import Change, SizeOutcome, Verdict
+from largetensor.engine.values.search import ChosenValues, search_values
+from largetensor.engine.worker.job import Job
+from largetensor.engine.worker.protocol import Failure, Size, SizeKind
+from largetensor.model.outcome import SizeOutcome, ValueChange, Verdict
 from largetensor.model.quantities import format_bytes
 
 _MOST_CHOICES = 4
@@ -52,14 +52,16 @@ class LargeRuns:
     def _passes_when_small(self, changes: Changes) -> bool:
         return self._run(self._plan.control._replace(changes=changes)).verdict is Verdict.PASSED
 
-    def _chosen_values(self) -> Choice:
+    def _chosen_values(self) -> ChosenValues:
         """The kernel owes nothing to values that its author did not ask for, so they are tried."""
-        sizes, barred = (self._plan.control.n, self._plan.largest.n), set[Change]()
+        sizes, barred = (self._plan.control.n, self._plan.largest.n), set[ValueChange]()
         for _ in range(_MOST_CHOICES):
-            choice = self._job.ask(functools.partial(choose, sizes, self._control.dtypes, barred))
+            choice = self._job.ask(
+                functools.partial(search_values, sizes, self._control.dtypes, barred)
+            )
             if isinstance(choice, Failure):
                 reason = choice.diagnosis.partition("\n")[0]
-                return Choice(note=f"{_UNPROVEN}: no inputs could be chosen ({reason})")
+                return ChosenValues(note=f"{_UNPROVEN}: no inputs could be chosen ({reason})")
             runs = [
                 *choice.sets,
                 *((*s, MOVED_INWARD) for s in choice.sets if choice.moves_extremes),
@@ -70,7 +72,7 @@ class LargeRuns:
             if refused is None:
                 return choice
             barred.add(refused[-1])
-        return Choice(
+        return ChosenValues(
             note=f"{_UNPROVEN}: to show one, {described(refused or ())}, but the kernel fails on "
             "those even when small. Give it values of its domain that make its result vary"
         )
@@ -93,9 +95,13 @@ class LargeRuns:
     def planned(self) -> Iterator[Size]:
         """Each must have been run before the next is asked for."""
         top = next(size for size in self._plan.large if size.is_largest)
-        is_far, stopped = top.kind is not Kind.RAGGED, None
+        is_far, stopped = top.kind is not SizeKind.RAGGED, None
         for size in self._plan.large:
-            if size.kind in (Kind.ALIGNED, Kind.AT) and stopped and _says_the_same(size, stopped):
+            if (
+                size.kind in (SizeKind.ALIGNED, SizeKind.AT)
+                and stopped
+                and _says_the_same(size, stopped)
+            ):
                 continue
             if size is top and not is_far and self._needs_twice_the_size():
                 size, is_far = self._twice(top), True
@@ -145,7 +151,7 @@ class LargeRuns:
             runs.append(self._run_on(size, changes := pending.pop(0)))
             # Part of an input went unread, which is right only if the result does not lie there.
             has_gap = not set(self._control.covered) <= set(runs[-1].covered)
-            is_due = self._choice.moves_extremes and size.kind is Kind.RAGGED
+            is_due = self._choice.moves_extremes and size.kind is SizeKind.RAGGED
             if has_gap and is_due and MOVED_INWARD not in changes:
                 pending.append((*changes, MOVED_INWARD))
         told = runs[-1]
@@ -167,7 +173,7 @@ class LargeRuns:
 
     def run(self, size: Size) -> SizeOutcome:
         outcome = self._run_on_each(size)
-        is_round = size.kind in (Kind.ALIGNED, Kind.AT)
+        is_round = size.kind in (SizeKind.ALIGNED, SizeKind.AT)
         if outcome.verdict.is_size_bug and is_round and self._fails_when_small_and_aligned():
             outcome.diagnosis += (
                 f"\nit is {outcome.verdict} at a small aligned N too, so this is no size bug: the "

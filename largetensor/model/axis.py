@@ -15,7 +15,7 @@ from largetensor.model.dtypes import Array
 _MOST_MARKS = 2**20
 
 
-class Stretch(NamedTuple):
+class AxisStretch(NamedTuple):
     start: int
     stop: int
     segment: int | None  # which cuts it lies between; None for a stretch of marks
@@ -102,14 +102,14 @@ class Axis:
     def firsts(self) -> Array:
         return self.members(np.arange(self.classes))[0]
 
-    def stretches(self) -> Iterator[Stretch]:
+    def stretches(self) -> Iterator[AxisStretch]:
         """The axis in order, broken at each cut and around each group of adjacent marks."""
         group_edges = np.setxor1d(self.marks, self.marks + 1)
         edges = np.union1d(self._bounds, group_edges)
         marked = np.isin(edges[:-1], self.marks)
         segments = np.searchsorted(self.cuts, edges[:-1], side="right")
         for start, stop, is_mark, segment in zip(edges, edges[1:], marked, segments, strict=False):
-            yield Stretch(int(start), int(stop), None if is_mark else int(segment))
+            yield AxisStretch(int(start), int(stop), None if is_mark else int(segment))
 
     def without_ramp(self) -> Axis:
         """For a function that does not keep a constant step constant."""

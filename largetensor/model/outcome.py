@@ -41,7 +41,7 @@ class Verdict(str, enum.Enum):
         return self.is_size_bug or self is Verdict.ERROR or (strict and lacks_result)
 
 
-class Change(NamedTuple):
+class ValueChange(NamedTuple):
     """One change to the values of a case's inputs. Results files keep it, for scripts."""
 
     how: str
@@ -77,8 +77,8 @@ class SizeOutcome:
     allocated_bytes: int = 0  # the part of that which the call allocated, temporaries included
     programs: int = 0  # in the grids that Triton's interpreter was given
     programs_run: int = 0
-    changes: list[Change] = field(default_factory=list)  # to the inputs, so that faults show
-    is_contrasted: bool = False  # whether they were changed for `combine` before that
+    changes: list[ValueChange] = field(default_factory=list)  # to the inputs, so that faults show
+    has_changed_rows: bool = False  # whether they were changed for `combine` before that
     covered: list[str] = field(default_factory=list)  # the tensors read or written throughout
     is_threaded: bool = False  # whether other threads did much of the call's work
     on_any_machine: bool = False  # it has no verdict for the call's sake, and not this machine's

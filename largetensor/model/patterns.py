@@ -21,7 +21,7 @@ from largetensor.model.palette import (
     integer_palette,
     with_fractions,
 )
-from largetensor.model.symbols import Size
+from largetensor.model.symbols import SizeExpression
 
 _FLOAT_UNIT = 2**-5
 _UNIFORM_SPREAD = 6
@@ -165,21 +165,25 @@ class Constant:
 
 def _require(name: str, kind: type, *values: Any) -> None:
     for value in values:
-        if not isinstance(value, (kind, Size)):
+        if not isinstance(value, (kind, SizeExpression)):
             what = "whole numbers" if kind is numbers.Integral else "numbers"
             raise UsageError(f"{name}() takes {what} or expressions in N, not {value!r}")
 
 
-def integers(low: int | Size, high: int | Size) -> Integers:
+def integers(low: int | SizeExpression, high: int | SizeExpression) -> Integers:
     """Whole numbers from `low` up to but not including `high`."""
     _require("integers", numbers.Integral, low, high)
-    return Integers(*(each if isinstance(each, Size) else int(each) for each in (low, high)))
+    return Integers(
+        *(each if isinstance(each, SizeExpression) else int(each) for each in (low, high))
+    )
 
 
-def uniform(low: float | Size, high: float | Size) -> Uniform:
+def uniform(low: float | SizeExpression, high: float | SizeExpression) -> Uniform:
     """Floats from `low` up to but not including `high`."""
     _require("uniform", numbers.Real, low, high)
-    return Uniform(*(each if isinstance(each, Size) else float(each) for each in (low, high)))
+    return Uniform(
+        *(each if isinstance(each, SizeExpression) else float(each) for each in (low, high))
+    )
 
 
 def mask(share: float) -> Mask:

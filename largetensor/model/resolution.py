@@ -8,7 +8,7 @@ from largetensor.model import sources
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.symbols import Derived
 from largetensor.model.tensor import Tensor
-from largetensor.model.virtual import Source, Step, Virtual, tensors_in, with_n
+from largetensor.model.virtual import Operation, Source, Virtual, tensors_in, with_n
 
 _SEEDS_PER_CASE = 1000
 
@@ -48,7 +48,7 @@ class Resolution:
                 self._discover(self._derived[id(leaf)])
             elif isinstance(leaf, Virtual) and id(leaf) not in self._seen:
                 self._seen.add(id(leaf))
-                if isinstance(leaf.recipe, Step):
+                if isinstance(leaf.recipe, Operation):
                     self._discover((leaf.recipe.arguments, leaf.recipe.options))
                 elif isinstance(leaf.recipe, Source):
                     self._discover(leaf.recipe.arguments)
@@ -87,7 +87,7 @@ class Resolution:
         recipe = virtual.recipe
         if isinstance(recipe, Tensor):
             return recipe
-        if isinstance(recipe, Step):
+        if isinstance(recipe, Operation):
             arguments, options = tensors_in(self._resolve((recipe.arguments, recipe.options)))
             return recipe.law(*arguments, **options)
         source = self._sources[id(virtual)]

@@ -13,28 +13,30 @@ from largetensor.model.errors import UsageError
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 
 
-def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Size, Any], Size]:
-    def method(self: Size, other: Any) -> Size:
-        if not isinstance(other, Size | numbers.Integral):
+def _arithmetic(
+    sign: str, reflected: bool = False
+) -> Callable[[SizeExpression, Any], SizeExpression]:
+    def method(self: SizeExpression, other: Any) -> SizeExpression:
+        if not isinstance(other, SizeExpression | numbers.Integral):
             return NotImplemented
-        other = other if isinstance(other, Size) else int(other)
-        return Size((other, sign, self) if reflected else (self, sign, other))
+        other = other if isinstance(other, SizeExpression) else int(other)
+        return SizeExpression((other, sign, self) if reflected else (self, sign, other))
 
     return method
 
 
 @dataclass(frozen=True, repr=False)
-class Size:
+class SizeExpression:
     """An integer expression in N."""
 
-    expression: tuple[Size | int, str, Size | int] | None = None
+    expression: tuple[SizeExpression | int, str, SizeExpression | int] | None = None
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
     __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", reflected=True)
 
-    def __neg__(self) -> Size:
+    def __neg__(self) -> SizeExpression:
         return 0 - self
 
     def __index__(self) -> NoReturn:
@@ -47,14 +49,16 @@ class Size:
         if self.expression is None:
             return n
         left, sign, right = self.expression
-        operands = (each.at(n) if isinstance(each, Size) else each for each in (left, right))
+        operands = (
+            each.at(n) if isinstance(each, SizeExpression) else each for each in (left, right)
+        )
         return int(_OPERATORS[sign](*operands))
 
     def __repr__(self) -> str:
         return "N" if self.expression is None else "({} {} {})".format(*self.expression)
 
 
-N = Size()
+N = SizeExpression()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from largetensor.model.laws import elementwise, move, patch, weighted
 from largetensor.model.laws.selection import in_range
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.patterns import Constant, Pattern
-from largetensor.model.symbols import Derived, Size
+from largetensor.model.symbols import Derived, SizeExpression
 from largetensor.model.tensor import Tensor
 
 
@@ -31,7 +31,7 @@ class Source(NamedTuple):
     seed: int | None = None
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """The recipe `law(*arguments, **options)`, with tensors for the virtual ones among them."""
 
     law: Callable[..., Any]
@@ -44,7 +44,9 @@ def waits_for_n(value: Any) -> bool:
         return waits_for_n(list(vars(value).values()))
     if isinstance(value, list | tuple | dict | slice):
         return any(map(waits_for_n, leaves(value)))
-    return isinstance(value, Size | Derived) or (isinstance(value, Virtual) and value.pending)
+    return isinstance(value, SizeExpression | Derived) or (
+        isinstance(value, Virtual) and value.pending
+    )
 
 
 def tensors_in(value: Any) -> Any:
@@ -58,7 +60,7 @@ def tensor_of(value: Any) -> Tensor:
 
 def derive(law: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Applies a law to virtual tensors: now, or when N is chosen. No axes left gives a scalar."""
-    result = Virtual(Step(law, arguments, options))
+    result = Virtual(Operation(law, arguments, options))
     is_scalar = not result.pending and result.ndim == 0 and law is not elementwise.astype
     return result.tensor.at()[()] if is_scalar else result
 
@@ -99,7 +101,7 @@ def _no_closed_form(name: str) -> TypeError:
 class Virtual(np.lib.mixins.NDArrayOperatorsMixin):
     """A procedural tensor. It allocates nothing, and operations on it give another."""
 
-    def __init__(self, recipe: Source | Step | Tensor) -> None:
+    def __init__(self, recipe: Source | Operation | Tensor) -> None:
         self.recipe = recipe
         self._tensor: Tensor | None = None
         if isinstance(recipe, Tensor):
@@ -259,7 +261,7 @@ class Virtual(np.lib.mixins.NDArrayOperatorsMixin):
         return self.tensor.shape[0]
 
     def __repr__(self) -> str:
-        if self.pending and isinstance(self.recipe, Step):
+        if self.pending and isinstance(self.recipe, Operation):
             return "Virtual(depends on N)"
         return f"Virtual({self.shape}, {self.dtype})"
 
@@ -287,12 +289,12 @@ def _source(
 ) -> Virtual:
     if seed is not None and not isinstance(seed, numbers.Integral):
         raise UsageError(f"a seed must be a whole number, not {seed!r}")
-    lengths = sources.checked_shape(shape, symbolic=Size)
+    lengths = sources.checked_shape(shape, symbolic=SizeExpression)
     whole_seed = None if seed is None else int(seed)
     return Virtual(Source(make, lengths, parse_dtype(dtype), arguments, whole_seed))
 
 
-Shape = int | Size | Sequence[int | Size]
+Shape = int | SizeExpression | Sequence[int | SizeExpression]
 
 
 def virtual(
@@ -308,7 +310,9 @@ def virtual(
     return _source(sources.patterned, shape, dtype, pattern, seed=seed)
 
 
-def indices(shape: Shape, dtype: Any, into: int | Size, seed: int | None = None) -> Virtual:
+def indices(
+    shape: Shape, dtype: Any, into: int | SizeExpression, seed: int | None = None
+) -> Virtual:
     """Distinct indices into an axis: its ends, both sides of each boundary, and seeded others."""
     return _source(sources.indices, shape, dtype, into, seed=seed)
 
@@ -338,6 +342,6 @@ def with_n(value: Any, n: int) -> Any:
     def resolve(leaf: Any) -> Any:
         if isinstance(leaf, Pattern | Constant):
             return dataclasses.replace(leaf, **with_n(vars(leaf), n))  # type: ignore[type-var]
-        return leaf.at(n) if isinstance(leaf, Size) else leaf
+        return leaf.at(n) if isinstance(leaf, SizeExpression) else leaf
 
     return replaced(value, resolve)

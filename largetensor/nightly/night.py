@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from largetensor.engine.ambient import OUT_OF_TIME
+from largetensor.engine.run_defaults import OUT_OF_TIME
 from largetensor.nightly import plan, signals
 from largetensor.nightly.budget import parse_time_budget
 from largetensor.nightly.folder import Folder

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from largetensor.engine.ambient import RUN
+from largetensor.engine.run_defaults import RUN
 from largetensor.suite.nodes import case_of_node
 from largetensor.suite.options import PREFIX
 from largetensor.suite.shards import dealt

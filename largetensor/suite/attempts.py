@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from largetensor.engine.ambient import RUN
+from largetensor.engine.run_defaults import RUN
 from largetensor.suite.mocked_test import reports_of
 from largetensor.suite.own_results import OF_SECOND_ATTEMPT, mark_second_attempt
 

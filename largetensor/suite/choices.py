@@ -10,7 +10,7 @@ from largetensor.backends import Backend, get_backend
 from largetensor.catalog import built_in, operators
 from largetensor.catalog.entry import Entry, Trait
 from largetensor.catalog.profiles import Variation, sample_tensors, variations, with_int32_indices
-from largetensor.engine.gradients.options import Gradients
+from largetensor.engine.gradient_options import Gradients
 from largetensor.model.dtypes import parse_dtype
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from largetensor.backends import get_backend
-from largetensor.engine.gpu.census import census
+from largetensor.engine.targets.cuda.devices import census
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import UsageError
 from largetensor.report.results import Result, ran_large

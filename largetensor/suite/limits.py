@@ -2,7 +2,7 @@
 
 import textwrap
 
-from largetensor.engine.limits import Limit, search
+from largetensor.engine.limit_search import Limit, search
 from largetensor.model.outcome import Verdict
 from largetensor.suite.selection import Selection
 

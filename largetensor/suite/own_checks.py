@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from largetensor.engine.ambient import RUN
+from largetensor.engine.run_defaults import RUN
 from largetensor.suite.options import PREFIX, parse_seed
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from largetensor.engine.repro.arrays import NotPortable
-from largetensor.engine.reproducer import script_for
+from largetensor.engine.repro.reproduction import script_for
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.outcome import Change, SizeOutcome, Verdict
+from largetensor.model.outcome import SizeOutcome, ValueChange, Verdict
 from largetensor.model.palette import PATTERN_VERSION, PATTERN_VERSIONS
 from largetensor.report.files import require_writable
 from largetensor.report.reading import read_results, results_file
@@ -32,7 +32,7 @@ def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any
     sizes = [SizeOutcome(**{k: v for k, v in s.items() if k in fields}) for s in result["sizes"]]
     for size in sizes:
         size.verdict = Verdict(size.verdict)
-        size.changes = [Change(*each) for each in size.changes]
+        size.changes = [ValueChange(*each) for each in size.changes]
     recorded = {name: result[name] for name in ("backend", "device", "seed")}
     boundaries = ",".join(map(str, result["boundaries"]))
     selection = Selection({**options, **recorded, "op": [result["id"]], "boundaries": boundaries})

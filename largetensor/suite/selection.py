@@ -19,8 +19,8 @@ from largetensor.catalog.entry import Trait
 from largetensor.catalog.profiles import PROFILES
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.gradients.passes import run_with_gradients
+from largetensor.engine.pipeline import run_case
 from largetensor.engine.repro.dump import dump_folder
-from largetensor.engine.runner import run_case
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.dtypes import DType, parse_dtype
 from largetensor.model.errors import UsageError, unknown_choice

@@ -16,8 +16,8 @@ import pytest
 from largetensor.backends import get_backend
 from largetensor.catalog import operators
 from largetensor.engine.case import TIERS
-from largetensor.engine.reproducer import reproduction
-from largetensor.engine.supervisor import retire_idle_workers
+from largetensor.engine.repro.reproduction import reproduction
+from largetensor.engine.worker.client import retire_idle_workers
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict

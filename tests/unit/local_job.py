@@ -5,10 +5,12 @@ import dataclasses
 import pytest
 
 import largetensor as lt
-from largetensor.engine import errands, runner, sizing
-from largetensor.engine.oracle import expectation_of
-from largetensor.engine.protocol import Failure
-from largetensor.engine.trial import Trial
+from largetensor.engine import pipeline
+from largetensor.engine.oracle.choose import expectation_of
+from largetensor.engine.planning import sizer
+from largetensor.engine.targets.trial import Trial
+from largetensor.engine.worker import inside
+from largetensor.engine.worker.protocol import Failure
 from largetensor.model.outcome import SizeOutcome
 
 SMALL = [2**12]
@@ -35,7 +37,7 @@ class LocalJob:
         return _answer(lambda: question(self._local, expectation_of(self._local)))
 
     def plan(self):
-        return self.ask(lambda _, expectation: sizing.plan(self.case, expectation))
+        return self.ask(lambda _, expectation: sizer.plan(self.case, expectation))
 
     def run_errand(self):
         return _answer(lambda: self.case.fn(_unheard))
@@ -50,7 +52,7 @@ class LocalJob:
 @pytest.fixture(autouse=True)
 def no_worker(monkeypatch):
     """Holds for every test of a module that imports it."""
-    for module in (errands, runner):
+    for module in (inside, pipeline):
         monkeypatch.setattr(module, "Job", LocalJob)
 
 

@@ -15,11 +15,11 @@ import largetensor as lt
 from largetensor.backends import get_backend
 from largetensor.backends.base import Unsupported
 from largetensor.backends.foreign import as_numpy
-from largetensor.engine import sizing
 from largetensor.engine.case import Case, Settings
-from largetensor.engine.expectation import ClosedForm
-from largetensor.engine.trial import Trial
-from largetensor.engine.variants import configured
+from largetensor.engine.consistency.variant import configured
+from largetensor.engine.oracle.expectation import ClosedForm
+from largetensor.engine.planning import sizer as sizing
+from largetensor.engine.targets.trial import Trial
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, ML_FLOATS
 

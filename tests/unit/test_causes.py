@@ -8,10 +8,10 @@ import pytest
 from local_job import no_worker, outcome_of  # noqa: F401
 
 import largetensor as lt
-from largetensor.engine import causes
-from largetensor.engine.causes import Origin, find_cause, truncated_shape
-from largetensor.engine.causes.evidence import word_sizes
-from largetensor.engine.comparison import Comparison, Rules
+from largetensor.engine.verify.causes import find
+from largetensor.engine.verify.causes.evidence import word_sizes
+from largetensor.engine.verify.causes.find import Origin, find_cause, truncated_shape
+from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.model.tensor import Tensor
 
 LIMITS = [2**31, 2**32]
@@ -26,7 +26,7 @@ def without_oracle(*_):
 @pytest.fixture(autouse=True)
 def no_adding_up(monkeypatch):
     """It takes seconds, and has tests of its own."""
-    monkeypatch.setattr(causes, "running_total", lambda *_: ())
+    monkeypatch.setattr(find, "running_total", lambda *_: ())
 
 
 def cause_of(got, wanted, inputs=(), before=None):

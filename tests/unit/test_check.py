@@ -14,11 +14,11 @@ import psutil
 import pytest
 
 import largetensor as lt
-from largetensor.engine import sizing
+from largetensor.api.check import DEFAULT_BOUNDARIES
 from largetensor.engine.case import Case
-from largetensor.engine.check import DEFAULT_BOUNDARIES
-from largetensor.engine.expectation import ClosedForm
-from largetensor.engine.protocol import Kind
+from largetensor.engine.oracle.expectation import ClosedForm
+from largetensor.engine.planning import sizer
+from largetensor.engine.worker.protocol import SizeKind
 
 X = lt.virtual((lt.N,), "int8")
 
@@ -55,8 +55,10 @@ def raise_(error):
 )
 def test_sizes_pass_each_boundary_with_little_to_spare(inputs, expect, elements):
     case = Case(same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES)
-    plan = sizing.plan(case, ClosedForm(case))
-    under, signed, unsigned = (s.n for s in plan.large if s.kind in (Kind.UNDER, Kind.RAGGED))
+    plan = sizer.plan(case, ClosedForm(case))
+    under, signed, unsigned = (
+        s.n for s in plan.large if s.kind in (SizeKind.UNDER, SizeKind.RAGGED)
+    )
     assert max(elements(under)) < 2**31 <= max(elements(under + 1))
     for n, boundary in ((signed, 2**31), (unsigned, 2**32)):
         assert boundary + 2**20 < min(elements(n)) < boundary * 1.02

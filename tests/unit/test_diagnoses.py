@@ -7,9 +7,10 @@ import pytest
 from local_job import SMALL, no_worker, outcome_of  # noqa: F401
 
 import largetensor as lt
-from largetensor.engine import agreement, sizing
-from largetensor.engine.check import case_of
-from largetensor.engine.comparison import Comparison, Rules
+from largetensor.api.check import case_of
+from largetensor.engine import agreement
+from largetensor.engine.planning import sizer
+from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.model import closed_forms as closed
 from largetensor.model import runs
 from largetensor.model.outcome import SizeOutcome
@@ -79,7 +80,7 @@ def test_rounding_within_tolerance_is_not_taken_for_a_wrap():
 
 def test_a_tensor_that_stops_growing_reaches_no_boundary():
     with pytest.raises(lt.UsageError, match=r"no N makes a tensor reach 2\^31 elements"):
-        sizing.first_reaching(lambda n: min(n, 10**6), 2**31, 131)
+        sizer.first_reaching(lambda n: min(n, 10**6), 2**31, 131)
 
 
 def refusing(most):

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 from local_job import no_worker, outcome_of  # noqa: F401
 
 import largetensor as lt
+from largetensor.api import check
 from largetensor.backends import get_backend, viewed
 from largetensor.backends.foreign import as_numpy
 from largetensor.backends.spelling import Spelling
 from largetensor.catalog.layouts import LAYOUTS
-from largetensor.engine import check
 from largetensor.engine.gradients import cotangents
 from largetensor.engine.gradients.backward import case_that_ran
 from largetensor.engine.repro.script import script_of, smallest_failure

@@ -11,7 +11,7 @@ import types
 
 import pytest
 
-from largetensor.engine.gpu.trial import requested_bytes
+from largetensor.engine.targets.cuda.trial import requested_bytes
 from largetensor.memory.cuda import driver, processes
 from largetensor.memory.cuda.gate import GpuGate
 from largetensor.model.quantities import GIB, MIB

@@ -7,7 +7,7 @@ import pytest
 from local_job import SMALL, no_worker  # noqa: F401
 
 import largetensor as lt
-from largetensor.engine.check import case_of
+from largetensor.api.check import case_of
 from largetensor.engine.gradients import gradcheck
 
 torch = pytest.importorskip("torch")

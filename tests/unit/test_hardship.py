@@ -19,9 +19,9 @@ import psutil
 import pytest
 
 import largetensor as lt
-from largetensor.engine.supervisor import retire_idle_workers
-from largetensor.engine.tiers import MockedTier
-from largetensor.engine.watchdog import Watchdog
+from largetensor.engine.targets.physical import MockedTier
+from largetensor.engine.worker.client import retire_idle_workers
+from largetensor.engine.worker.watchdog import Watchdog
 
 X = lt.virtual((lt.N,), "int8")
 NOISY = """
@@ -112,7 +112,7 @@ print(outcome.verdict, outcome.diagnosis)
 def test_each_limit_on_descriptors(each_mode, python, own_ledger, tier):
     source = f"""
 import os, resource
-from largetensor.engine.supervisor import retire_idle_workers
+from largetensor.engine.worker.client import retire_idle_workers
 assert outcome_of(tier={tier!r}).verdict == "passed"
 retire_idle_workers()
 held, (soft, hard) = len(os.listdir("/proc/self/fd")), resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -155,7 +155,7 @@ def test_a_kernel_is_not_blamed_for_a_full_disk(outcome_of):
 def kill_workers():
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
-            if "largetensor.engine.worker" in str(child.cmdline()):
+            if "largetensor.engine.worker.main" in str(child.cmdline()):
                 child.kill()
 
 

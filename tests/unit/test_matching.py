@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import largetensor as lt
-from largetensor.engine.comparison import Comparison, Rules
+from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.memory import mocked
 from largetensor.model import closed_forms as closed
 from largetensor.model.sources import POISON

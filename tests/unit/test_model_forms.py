@@ -14,14 +14,14 @@ from largetensor.catalog import Trait, families, operators
 from largetensor.catalog.entry import HALVES
 from largetensor.catalog.model_forms.inputs import MIDDLE, WIDE, distinct
 from largetensor.catalog.profiles import sample_tensors, variations
-from largetensor.engine import sizing
 from largetensor.engine.gradients import cotangents
 from largetensor.engine.gradients.backward import case_that_ran
 from largetensor.engine.gradients.passes import run_with_gradients
-from largetensor.engine.oracle import expectation_of
+from largetensor.engine.oracle.choose import expectation_of
 from largetensor.engine.oracle.tolerances import alike
+from largetensor.engine.pipeline import run_case
+from largetensor.engine.planning import sizer
 from largetensor.engine.repro.script import script_of
-from largetensor.engine.runner import run_case
 from largetensor.model.resolution import Resolution
 from largetensor.model.symbols import N
 
@@ -121,7 +121,7 @@ def at_boundary(entry, boundary):
     pytest.importorskip("torch")
     case = case_of(entry, backend="torch", tier="physical", boundaries=str(boundary))
     expectation = expectation_of(case)
-    size = sizing.plan(case, expectation).large[0]
+    size = sizer.plan(case, expectation).large[0]
     resolved = case.resolved(size.n).arguments
     return resolved[0], expectation.shapes(resolved, size.n)[0].size
 
@@ -145,7 +145,7 @@ def test_the_equivalents_keep_what_their_faults_depend_on():
     for form in MODEL_FORMS:
         if form.variant in ("model_cudnn", "model_flash", "model_efficient"):
             row = math.prod(sample_tensors(form, form.dtype)[0].shape[1:])
-            assert sizing.past(2**32) // row < 65_535  # or the forward pass is refused first
+            assert sizer.past(2**32) // row < 65_535  # or the forward pass is refused first
 
 
 def test_attention_is_causal():

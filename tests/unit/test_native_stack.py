@@ -2,7 +2,7 @@
 
 import pytest
 
-from largetensor.engine import native_stack
+from largetensor.engine.worker import native_stack
 
 
 @pytest.mark.parametrize(

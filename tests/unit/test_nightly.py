@@ -19,7 +19,7 @@ from made_up import result, saved
 
 import largetensor as lt
 from largetensor import cli as command_line
-from largetensor.engine.ambient import RUN
+from largetensor.engine.run_defaults import RUN
 from largetensor.memory.reservations import Gate
 from largetensor.report.reading import SCHEMA
 

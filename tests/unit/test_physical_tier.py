@@ -12,7 +12,7 @@ from planted import FAULTS
 import largetensor as lt
 from largetensor.engine.agreement import compare_all, compare_tiers
 from largetensor.engine.case import Case, Settings
-from largetensor.engine.tiers import extrapolated
+from largetensor.engine.targets.physical import extrapolated
 from largetensor.memory import mocked, room
 from largetensor.model.quantities import GIB, MIB
 

@@ -11,12 +11,12 @@ import pytest
 from local_job import SMALL, no_worker, outcome_of  # noqa: F401
 
 import largetensor as lt
+from largetensor.api.check import case_of
 from largetensor.backends import get_backend
-from largetensor.engine.check import case_of
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.repro.namespace import Namespace
-from largetensor.engine.reproducer import reproduction
+from largetensor.engine.repro.reproduction import reproduction
 from largetensor.model.laws import move
 from largetensor.model.outcome import SizeOutcome
 from largetensor.model.tensor import Tensor

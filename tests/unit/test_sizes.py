@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import largetensor as lt
-from largetensor.engine import sizing
+from largetensor.api.check import DEFAULT_BOUNDARIES
 from largetensor.engine.case import Case
-from largetensor.engine.check import DEFAULT_BOUNDARIES
-from largetensor.engine.expectation import ClosedForm
-from largetensor.engine.protocol import Kind
+from largetensor.engine.oracle.expectation import ClosedForm
+from largetensor.engine.planning import sizer
+from largetensor.engine.worker.protocol import SizeKind
 
 X = lt.virtual((lt.N,), "int8")
 LENGTHS = st.sampled_from([2, 3, 4, 8, 12, 50, 64, 80, 1001, 1024, 4096])
@@ -30,7 +30,7 @@ def wrapped(x):
 
 def planned(shape):
     case = Case(same, (lt.virtual(shape, "int8"),), same, boundaries=DEFAULT_BOUNDARIES)
-    return sizing.plan(case, ClosedForm(case)).large
+    return sizer.plan(case, ClosedForm(case)).large
 
 
 @settings(max_examples=25)
@@ -38,16 +38,16 @@ def planned(shape):
 def test_each_boundary_has_a_ragged_an_aligned_and_an_exact_size(before, after):
     sizes, row = planned((*before, lt.N, *after)), math.prod([*before, *after])
     for boundary in (2**31, 2**32):
-        own = {s.kind: s for s in sizes if s.boundary == boundary and s.kind is not Kind.UNDER}
-        assert own[Kind.RAGGED].n % 4 != 0
-        assert own[Kind.ALIGNED].n % 16 == 0
-        for kind in (Kind.RAGGED, Kind.ALIGNED):
+        own = {s.kind: s for s in sizes if s.boundary == boundary and s.kind is not SizeKind.UNDER}
+        assert own[SizeKind.RAGGED].n % 4 != 0
+        assert own[SizeKind.ALIGNED].n % 16 == 0
+        for kind in (SizeKind.RAGGED, SizeKind.ALIGNED):
             assert (
                 boundary * 1.015 < own[kind].elements < boundary * (3.1 if before == [3] else 2.2)
             )
-        assert (Kind.AT in own) == (boundary % row == 0)
-        assert Kind.AT not in own or own[Kind.AT].elements == boundary
-    for size in (s for s in sizes if s.boundary == 2**32 and s.kind is not Kind.AT):
+        assert (SizeKind.AT in own) == (boundary % row == 0)
+        assert SizeKind.AT not in own or own[SizeKind.AT].elements == boundary
+    for size in (s for s in sizes if s.boundary == 2**32 and s.kind is not SizeKind.AT):
         outermost = [*before, size.n][0]
         assert size.elements // outermost * (outermost - 1) > 2**32
     assert any(2**31 < size.elements < 2**32 for size in sizes)
@@ -61,7 +61,7 @@ def test_the_sizes_come_to_at_most_two_and_a_half_times_one_for_each_boundary(sh
 
 @pytest.mark.parametrize("block", [4, 16, 3 * 4096, 1000, 16384])
 def test_a_long_aligned_size_suits_the_usual_blocks(block):
-    lower, upper = (size.n for size in planned((lt.N,)) if size.kind is Kind.ALIGNED)
+    lower, upper = (size.n for size in planned((lt.N,)) if size.kind is SizeKind.ALIGNED)
     assert upper % block == 0
     assert lower % 128 == 0
     assert int(np.float32(lower)) != lower

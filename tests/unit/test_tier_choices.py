@@ -6,12 +6,12 @@ import pytest
 
 import largetensor as lt
 from largetensor.engine.case import Settings
-from largetensor.engine.gpu.sharing import SharedGpu
-from largetensor.engine.gpu.tier import GpuTier
-from largetensor.engine.hidden_buffers import HiddenBuffer, find_hidden_buffer
-from largetensor.engine.protocol import Failure, Size
-from largetensor.engine.sizing import Plan
-from largetensor.engine.tiers import extrapolated
+from largetensor.engine.planning.hidden_buffers import HiddenBuffer, find_hidden_buffer
+from largetensor.engine.planning.sizer import Plan
+from largetensor.engine.targets.cuda.runner import GpuTier
+from largetensor.engine.targets.cuda.sharing import SharedGpu
+from largetensor.engine.targets.physical import extrapolated
+from largetensor.engine.worker.protocol import Failure, Size
 from largetensor.model.outcome import SizeOutcome
 from largetensor.model.quantities import MIB
 

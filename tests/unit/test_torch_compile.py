@@ -4,10 +4,10 @@
 import pytest
 
 import largetensor as lt
-from largetensor.engine import shipping
 from largetensor.engine.case import Case, Settings
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.namespace import Namespace
+from largetensor.engine.worker import pickling as shipping
 
 torch = pytest.importorskip("torch")
 torch_compile = pytest.importorskip("largetensor.backends.torch_compile")

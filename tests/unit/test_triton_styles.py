@@ -19,7 +19,7 @@ from test_triton import (
 )
 
 import largetensor as lt
-from largetensor.engine import shipping
+from largetensor.engine.worker import pickling
 from largetensor.model.resolution import Resolution
 
 FLAT = lt.virtual((lt.N,), "float16")
@@ -212,7 +212,7 @@ def test_the_kernels_of_the_gpu_check_compile_for_a_gpu_as_a_worker_gets_them(
     monkeypatch.setattr(tuned, "configs", tuned.configs[:1])
     example = runpy.run_path(str(EXAMPLES / "triton_softmax.py"))
     for name in ("softmax", "faulty_softmax"):
-        pickle.loads(shipping._dumps(example[name]))(torch.ones(3, 3000).half())
+        pickle.loads(pickling._dumps(example[name]))(torch.ones(3, 3000).half())
     for planted in planted_triton.PLANTED.values():
         inputs = Resolution(planted.inputs, 131, 0, ()).arguments
         for wide in (True, False):

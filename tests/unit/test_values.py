@@ -14,7 +14,7 @@ from local_job import no_worker, outcome_of  # noqa: F401
 import largetensor as lt
 from largetensor.engine.case import Case
 from largetensor.engine.values import changes as how
-from largetensor.model.outcome import Change
+from largetensor.model.outcome import ValueChange
 
 BOUNDARIES = [2**15, 2**16]
 INT8, INT32, HALF, FLOAT = (lt.virtual((lt.N,), d) for d in ("int8", "int32", "float16", "float32"))
@@ -257,10 +257,12 @@ def test_a_pass_is_weak_only_for_a_shape_or_fixed_values_and_says_so(kernel, inp
 
 
 CHANGES = st.builds(
-    Change,
+    ValueChange,
     st.sampled_from([how.INWARD, how.HEAD, how.LONE, *how.HALVES]),
     st.sampled_from([how.LOW, how.HIGH, how.MOST, "0", "nan", "7", "-1000"]),
-) | st.builds(Change, st.sampled_from([how.SCALED, how.LATE_SCALED]), st.sampled_from(["4", "-12"]))
+) | st.builds(
+    ValueChange, st.sampled_from([how.SCALED, how.LATE_SCALED]), st.sampled_from(["4", "-12"])
+)
 
 
 @settings(max_examples=60)

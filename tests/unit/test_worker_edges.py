@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import largetensor as lt
-from largetensor.engine.ambient import RUN
+from largetensor.engine.run_defaults import RUN
 
 X = lt.virtual((lt.N,), "int8")
 ONE_SIZE = {"expect": lambda x: x, "boundaries": [2**15]}

@@ -20,7 +20,7 @@ _KIND = "largetensor consistency result"
 Path = str | os.PathLike[str]
 
 
-class Result(NamedTuple):
+class VariantResult(NamedTuple):
     variant: str
     precision: DType | None  # of its inputs
     outputs: dict[str, Array]
@@ -35,7 +35,7 @@ def fingerprint(inputs: Iterable[Array], seed: int) -> str:
     return digest.hexdigest()
 
 
-def save(path: Path, result: Result, inputs: str) -> None:
+def save(path: Path, result: VariantResult, inputs: str) -> None:
     arrays = {**result.outputs, **result.gradients}
     header = {
         "kind": _KIND,
@@ -61,7 +61,7 @@ def save(path: Path, result: Result, inputs: str) -> None:
         raise UsageError(f"cannot save the result to {path}: {error.strerror}") from error
 
 
-def _read(archive: zipfile.ZipFile, path: Path, inputs: str) -> Result:
+def _read(archive: zipfile.ZipFile, path: Path, inputs: str) -> VariantResult:
     header = json.loads(archive.read("header.json"))
     if header["kind"] != _KIND:
         raise KeyError("kind")
@@ -83,10 +83,10 @@ def _read(archive: zipfile.ZipFile, path: Path, inputs: str) -> Result:
 
     precision = None if header["precision"] is None else parse_dtype(header["precision"])
     name = f"{header['variant']}, as saved in {path}"
-    return Result(name, precision, arrays("outputs"), arrays("gradients"))
+    return VariantResult(name, precision, arrays("outputs"), arrays("gradients"))
 
 
-def load(path: Path, inputs: str) -> Result:
+def load(path: Path, inputs: str) -> VariantResult:
     try:
         with zipfile.ZipFile(path) as archive:
             return _read(archive, path, inputs)

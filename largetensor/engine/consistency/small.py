@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.engine import stages
+from largetensor.engine import summary
 from largetensor.engine.arguments import Resolved, tensor_arguments
 from largetensor.engine.case import Settings
-from largetensor.engine.comparison import Comparison, Rules, Unlike
 from largetensor.engine.consistency import saved
-from largetensor.engine.consistency.lineup import Entrant, with_floats_as
-from largetensor.engine.consistency.saved import Result
-from largetensor.engine.errands import Announce, calling, in_worker
+from largetensor.engine.consistency.prepared import PreparedVariant, with_floats_as
+from largetensor.engine.consistency.saved import VariantResult
+from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.gradients import calls, cotangents
-from largetensor.engine.gradients.options import Gradients
-from largetensor.engine.protocol import Failure
+from largetensor.engine.verify.comparison import Comparison, Rules, Unlike
+from largetensor.engine.worker.inside import Announce, calling, in_worker
+from largetensor.engine.worker.protocol import Failure
 from largetensor.model.dtypes import Array, DType, is_inexact, is_integer, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
@@ -53,14 +53,14 @@ def _require_unchanged(given: Resolved, resolved: Resolved, scratch: Collection[
 
 
 def _evaluate(
-    entrant: Entrant,
+    variant: PreparedVariant,
     resolved: Resolved,
     scratch: Collection[int],
     options: Gradients | None,
     seed: int,
     announce: Announce,
-) -> Result:
-    call = replace(entrant.call, casts=entrant.floats)
+) -> VariantResult:
+    call = replace(variant.call, casts=variant.floats)
     inputs, kwargs = _dense(resolved)
     with calling(announce):
         values = [np.array(each) for each in call(*inputs, **kwargs)]
@@ -68,8 +68,8 @@ def _evaluate(
         raise UsageError("a variant must return arrays or numbers, and at least one")
     _require_unchanged((inputs, kwargs), resolved, scratch)
     outputs = {f"output {i}": each for i, each in enumerate(values)}
-    result = Result(entrant.name, entrant.precision, outputs, {})
-    if not (options and entrant.has_gradients):
+    result = VariantResult(variant.name, variant.precision, outputs, {})
+    if not (options and variant.has_gradients):
         return result
     operands = calls.differentiable(calls.operands_of(resolved), options)
     through = calls.differentiable_outputs([each.dtype for each in values], options)
@@ -118,23 +118,25 @@ class SmallCheck:
 
     def __post_init__(self) -> None:
         self._tensors = [each.value for each in tensor_arguments(self.resolved)]
-        self._results: dict[tuple[int, DType | None], Result | Failure] = {}
+        self._results: dict[tuple[int, DType | None], VariantResult | Failure] = {}
         if (total := sum(t.nbytes for t in self._tensors)) > self.settings.budget // _BUDGET_SHARE:
             raise UsageError(
                 f"without lt.N the inputs are held in real memory, and {format_bytes(total)} is "
                 "too much for the budget. Put lt.N in their shapes, or raise the budget"
             )
 
-    def _result(self, entrant: Entrant, rounded_to: DType | None) -> Result | Failure:
-        if (key := (id(entrant), rounded_to)) not in self._results:
+    def _result(
+        self, variant: PreparedVariant, rounded_to: DType | None
+    ) -> VariantResult | Failure:
+        if (key := (id(variant), rounded_to)) not in self._results:
             inputs = with_floats_as(rounded_to, self.resolved)
             errand = functools.partial(
-                _evaluate, entrant, inputs, self.scratch, self.gradients, self.settings.seed
+                _evaluate, variant, inputs, self.scratch, self.gradients, self.settings.seed
             )
-            self._results[key] = in_worker(errand, entrant.settings(self.settings))
+            self._results[key] = in_worker(errand, variant.settings(self.settings))
         return self._results[key]
 
-    def _complaints(self, got: Result, wanted: Result, part: str) -> list[str]:
+    def _complaints(self, got: VariantResult, wanted: VariantResult, part: str) -> list[str]:
         own, others = getattr(got, part), getattr(wanted, part)
         if own.keys() != others.keys():
             return [f"it has {list(own)}, but {wanted.variant!r} has {list(others)}"]
@@ -154,23 +156,26 @@ class SmallCheck:
         return lines
 
     def _judged(
-        self, entrant: Entrant, entrants: Sequence[Entrant], kept: Result | None
+        self,
+        variant: PreparedVariant,
+        variants: Sequence[PreparedVariant],
+        kept: VariantResult | None,
     ) -> Outcome:
-        started, name = time.perf_counter(), f"variant {entrant.name!r}"
-        got = self._result(entrant, entrant.dtype)
+        started, name = time.perf_counter(), f"variant {variant.name!r}"
+        got = self._result(variant, variant.dtype)
         if isinstance(got, Failure):
-            return stages.of_small_runs(name, got, self.settings, self.command)
-        if self.is_required and entrant.has_gradients and not got.gradients:
+            return summary.of_small_runs(name, got, self.settings, self.command)
+        if self.is_required and variant.has_gradients and not got.gradients:
             raise UsageError(f"{name} has no gradient to check: it takes a float input and output")
         lines, notes = [], []
-        differentiable = [each for each in entrants if each.has_gradients]
-        for part, rivals in (("outputs", entrants), ("gradients", differentiable)):
-            if entrant in rivals and entrant is not rivals[0]:
+        differentiable = [each for each in variants if each.has_gradients]
+        for part, rivals in (("outputs", variants), ("gradients", differentiable)):
+            if variant in rivals and variant is not rivals[0]:
                 # The same rounded inputs for both, or a kink could lie between them.
-                wanted = self._result(rivals[0], entrant.dtype)
+                wanted = self._result(rivals[0], variant.dtype)
                 if isinstance(wanted, Failure):
-                    name = f"variant {rivals[0].name!r}, as the reference of {entrant.name!r}"
-                    return stages.of_small_runs(name, wanted, self.settings, self.command)
+                    name = f"variant {rivals[0].name!r}, as the reference of {variant.name!r}"
+                    return summary.of_small_runs(name, wanted, self.settings, self.command)
                 lines += self._complaints(got, wanted, part)
         if kept:
             lines += self._complaints(got, kept, "outputs")
@@ -181,19 +186,22 @@ class SmallCheck:
         elements = max((math.prod(each.shape) for each in self._tensors), default=0)
         size = SizeOutcome(name, 0, elements, Verdict.WRONG if lines else Verdict.PASSED)
         size.diagnosis, size.note = "\n".join(lines), "; ".join(notes)
-        outcome = stages.of_small_runs("consistency", [size], self.settings, self.command)
+        outcome = summary.of_small_runs("consistency", [size], self.settings, self.command)
         outcome.seconds = size.seconds = time.perf_counter() - started
         return outcome
 
     def run(
-        self, entrants: Sequence[Entrant], save: saved.Path | None, against: saved.Path | None
+        self,
+        variants: Sequence[PreparedVariant],
+        save: saved.Path | None,
+        against: saved.Path | None,
     ) -> Outcome:
         inputs = saved.fingerprint(map(_dense, self._tensors), self.settings.seed)
         kept = None if against is None else saved.load(against, inputs)
-        outcome = stages.merged([self._judged(each, entrants, kept) for each in entrants])
+        outcome = summary.merged([self._judged(each, variants, kept) for each in variants])
         if save is not None and outcome.verdict is Verdict.PASSED:
-            found = [self._result(each, each.dtype) for each in entrants]
-            results = [each for each in found if isinstance(each, Result)]
+            found = [self._result(each, each.dtype) for each in variants]
+            results = [each for each in found if isinstance(each, VariantResult)]
             gradients = next((each.gradients for each in results if each.gradients), {})
             saved.save(save, results[0]._replace(gradients=gradients), inputs)
         return outcome

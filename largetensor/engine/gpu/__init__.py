@@ -1,1 +1,1 @@
-"""What the engine does differently on a GPU."""
+"""Moved to `targets.cuda`."""

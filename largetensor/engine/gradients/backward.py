@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from largetensor.backends import get_backend
-from largetensor.engine import stages
+from largetensor.engine import summary
 from largetensor.engine.case import Case
-from largetensor.engine.errands import Announce, in_worker
+from largetensor.engine.gradient_options import Gradients, chosen
 from largetensor.engine.gradients import calls, cotangents
 from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.gradients.marked_rows import MarkedRows
-from largetensor.engine.gradients.options import Gradients, chosen
-from largetensor.engine.gradients.survey import Survey, restated, survey
-from largetensor.engine.oracle.separation import run_separated
+from largetensor.engine.gradients.shapes import KernelShapes, learn_shapes, restated
 from largetensor.engine.oracle.slices import Slices
-from largetensor.engine.protocol import Failure
+from largetensor.engine.values.choose import run_separated
+from largetensor.engine.worker.inside import Announce, in_worker
+from largetensor.engine.worker.protocol import Failure
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 from largetensor.model.sources import POISON
@@ -26,7 +26,7 @@ _ALONG_N = "along N"
 _LEAST_HEADROOM = 2**-10
 
 
-class Stage(NamedTuple):
+class GradientCase(NamedTuple):
     """A case whose outputs are the gradients of these operands."""
 
     case: Case
@@ -63,7 +63,7 @@ class Stage(NamedTuple):
         for size in outcome.sizes:
             texts = size.diagnosis, size.cause, size.tensor, size.note
             size.diagnosis, size.cause, size.tensor, size.note = map(self.reworded, texts)
-        return stages.labelled(outcome, self.label)
+        return summary.labelled(outcome, self.label)
 
     def run(self) -> Outcome:
         return self.told(run_separated(self.case))
@@ -75,7 +75,7 @@ def _closed_form(expect: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class _Planner:
-    def __init__(self, case: Case, options: Gradients, found: Survey, largest_n: int) -> None:
+    def __init__(self, case: Case, options: Gradients, found: KernelShapes, largest_n: int) -> None:
         self._case, self._options, self._found, self._largest_n = case, options, found, largest_n
         dtypes = [each.dtype for each in found.outputs]
         self.notes = calls.omissions(case.fn, found.operands, dtypes)
@@ -120,7 +120,7 @@ class _Planner:
         wanted = [i for i, own in self.kinds.items() if kind in (own, None)]
         return [make(i) if i in wanted else None for i in range(len(self._found.outputs))]
 
-    def _stage(self, operands: Sequence[Operand], given: list[Any], **changes: Any) -> Stage:
+    def _stage(self, operands: Sequence[Operand], given: list[Any], **changes: Any) -> GradientCase:
         case, everything = self._case, self._found.operands
         backward = functools.partial(
             calls.backward_of,
@@ -131,7 +131,7 @@ class _Planner:
         if case.reference and not self._options.expect:
             changes["reference"] = backward(case.reference)
         name = f"the backward pass of {case.name}"
-        return Stage(
+        return GradientCase(
             restated(case, everything, backward(case.fn), given, name=name, **changes), operands
         )
 
@@ -157,10 +157,10 @@ class _Planner:
 
         return of_these
 
-    def whole(self) -> Stage:
+    def whole(self) -> GradientCase:
         return self._stage(self.operands, self._each_output(self._dense))
 
-    def stages(self) -> Iterator[Stage]:
+    def stages(self) -> Iterator[GradientCase]:
         for (rtol, atol), group in self._by_tolerance().items():
             stage = functools.partial(self._stage, rtol=rtol, atol=atol)
             dense = self._each_output(self._dense)
@@ -180,7 +180,7 @@ class _Planner:
                     yield stage(parameters, self._each_output(self._small, kind), combine=kind)
 
 
-def _all_zero(stage: Stage, n: int, announce: Announce) -> list[str]:
+def _all_zero(stage: GradientCase, n: int, announce: Announce) -> list[str]:
     """A kernel that has no gradient agrees with its own slices."""
     results = Slices(stage.case, announce).run(n, POISON)
     pairs = zip(stage.operands, results, strict=True)
@@ -192,22 +192,22 @@ def run_backward(
     options: Gradients,
     forward: Outcome,
     is_required: bool = True,
-    run: Callable[[Stage], Outcome] = Stage.run,
+    run: Callable[[GradientCase], Outcome] = GradientCase.run,
 ) -> list[Outcome]:
     """For a case whose outputs passed in `forward`."""
 
     def failed(failure: Failure) -> list[Outcome]:
         name = f"the backward pass of {case.name}"
-        return [stages.of_small_runs(name, failure, case.settings, case.command)]
+        return [summary.of_small_runs(name, failure, case.settings, case.command)]
 
     control = forward.sizes[0].n
-    found = in_worker(functools.partial(survey, case, control), case.settings)
+    found = in_worker(functools.partial(learn_shapes, case, control), case.settings)
     if isinstance(found, Failure):
         return failed(found)
     planner = _Planner(case, options, found, max(size.n for size in forward.sizes))
     if not (planner.operands and planner.kinds):
         if not is_required:
-            stages.noted(forward, planner.notes)
+            summary.noted(forward, planner.notes)
             return []
         reasons = "; ".join(planner.notes) or "it takes a float input and a float output"
         return failed(Failure(Verdict.ERROR, f"there is no gradient to check: {reasons}"))
@@ -221,7 +221,7 @@ def run_backward(
         planner.notes += [
             f"the gradient of {name} is zero everywhere, which shows nothing" for name in zeros
         ]
-    stages.noted(outcomes[-1], planner.notes)
+    summary.noted(outcomes[-1], planner.notes)
     return outcomes
 
 
@@ -232,7 +232,7 @@ def case_that_ran(
     options, label = chosen("backward", backward, case), size.label.partition(", ")[2]
     if not (options and label):
         return case
-    found = in_worker(functools.partial(survey, case, sizes[0].n), case.settings)
+    found = in_worker(functools.partial(learn_shapes, case, sizes[0].n), case.settings)
     if isinstance(found, Failure):
         raise UsageError(f"the backward pass of {case.name} cannot be rebuilt: {found.diagnosis}")
     largest = max(each.n for each in sizes if ", " not in each.label)

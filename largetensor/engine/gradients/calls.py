@@ -11,8 +11,8 @@ from largetensor.backends.foreign import as_numpy
 from largetensor.backends.operator_call import OperatorCall, lacks_as_unsupported
 from largetensor.engine.arguments import Argument, Resolved, tensor_arguments
 from largetensor.engine.case import is_tensor, several
-from largetensor.engine.gradients.options import Gradients, Key
-from largetensor.engine.variants import Adapted
+from largetensor.engine.consistency.variant import NumpyAdapter
+from largetensor.engine.gradient_options import Gradients, Key
 from largetensor.model.dtypes import DType, is_float, is_inexact, parse_dtype
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import leaves
@@ -134,7 +134,7 @@ class Backward:
 
 
 def forward_of(fn: Callable[..., Any], written: Sequence[int]) -> Callable[..., Any]:
-    if isinstance(fn, Adapted):
+    if isinstance(fn, NumpyAdapter):
         return dataclasses.replace(fn, fn=Forward(fn.fn, written))
     return Forward(fn, written)
 
@@ -143,6 +143,6 @@ def backward_of(
     fn: Callable[..., Any], backend: Backend, written: Sequence[int], places: Sequence[int]
 ) -> Callable[..., Any]:
     """A variant is differentiated by its own library, under its own settings."""
-    if isinstance(fn, Adapted):
+    if isinstance(fn, NumpyAdapter):
         return dataclasses.replace(fn, fn=backward_of(fn.fn, fn.backend, written, places))
     return Backward(Forward(fn, written), backend, places)

@@ -8,7 +8,7 @@ import numpy as np
 
 from largetensor.model.dtypes import Array, DType, float_info
 from largetensor.model.patterns import constant
-from largetensor.model.symbols import Derived, Size, derived
+from largetensor.model.symbols import Derived, SizeExpression, derived
 from largetensor.model.virtual import Virtual, indices, virtual, with_n
 
 # So few that the loss of one shows in a parameter's gradient, even in bfloat16.
@@ -29,7 +29,9 @@ def small(shape: tuple[int, ...], dtype: DType, seed: int) -> Array:
     return np.where(values == 1, -values, values)  # a single 1 would hide an ignored cotangent
 
 
-def _on_marked_rows(shape: tuple[int | Size, ...], axis: int, dtype: DType, n: int) -> Virtual:
+def _on_marked_rows(
+    shape: tuple[int | SizeExpression, ...], axis: int, dtype: DType, n: int
+) -> Virtual:
     lengths = with_n(shape, n)
     count = min(MARKED_ROWS, lengths[axis])
     key = (*[slice(None)] * axis, indices((count,), "int64", into=lengths[axis]))
@@ -37,7 +39,7 @@ def _on_marked_rows(shape: tuple[int | Size, ...], axis: int, dtype: DType, n: i
     return virtual(lengths, dtype, constant(0)).updated(key, values)
 
 
-def marked(shape: tuple[int | Size, ...], axis: int, dtype: DType) -> Derived:
+def marked(shape: tuple[int | SizeExpression, ...], axis: int, dtype: DType) -> Derived:
     """Zero except in the first and last rows, those beside each boundary, and seeded others."""
     return derived(functools.partial(_on_marked_rows, shape, axis, dtype))
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from largetensor.engine import stages
+from largetensor.engine import summary
 from largetensor.engine.case import Case
-from largetensor.engine.errands import Announce, in_worker
+from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.gradients import calls, points
 from largetensor.engine.gradients.calls import Operand
-from largetensor.engine.gradients.options import Gradients
-from largetensor.engine.gradients.probe import Point, Probe
+from largetensor.engine.gradients.small_kernel import Point, SmallKernel
+from largetensor.engine.worker.inside import Announce, in_worker
 from largetensor.model.dtypes import Array, DType, epsilon, float_info
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
@@ -38,7 +38,7 @@ class _Slopes(NamedTuple):
     is_smooth: Array
 
 
-class _Finding(NamedTuple):
+class _SlopeCheck(NamedTuple):
     complaint: str = ""
     is_telling: bool = True
 
@@ -66,13 +66,13 @@ def _slopes(samples: Sequence[Array], step: float, precision: DType) -> _Slopes:
 
 
 class _Checker:
-    def __init__(self, probe: Probe, options: Gradients, rng: np.random.Generator) -> None:
-        self._probe, self._options, self._rng = probe, options, rng
-        self.precision = probe.widen(rng)
+    def __init__(self, kernel: SmallKernel, options: Gradients, rng: np.random.Generator) -> None:
+        self._kernel, self._options, self._rng = kernel, options, rng
+        self.precision = kernel.widen(rng)
         self._step, self._tolerance = finite_difference(self.precision)
 
     def _point(self) -> Point:
-        return self._probe.point(self.precision != np.float64, self._rng)
+        return self._kernel.point(self.precision != np.float64, self._rng)
 
     def _tolerance_of(self, operand: Operand, scale: float) -> Tolerance:
         rtol, atol = (self._options.of_input(name, operand.key) for name in ("rtol", "atol"))
@@ -82,10 +82,10 @@ class _Checker:
         )
 
     def doubling(self) -> list[str]:
-        probe, point, complaints = self._probe, self._point(), []
-        weights = [points.projection(each.shape, self._rng) for each in probe.values(point)]
-        once, twice = (probe.gradients(point, [k * each for each in weights]) for k in (1, 2))
-        for operand, single, double in zip(probe.operands, once, twice, strict=True):
+        kernel, point, complaints = self._kernel, self._point(), []
+        weights = [points.projection(each.shape, self._rng) for each in kernel.values(point)]
+        once, twice = (kernel.gradients(point, [k * each for each in weights]) for k in (1, 2))
+        for operand, single, double in zip(kernel.operands, once, twice, strict=True):
             scale = float(np.abs(single[np.isfinite(single)]).max(initial=0))
             tolerance = self._tolerance_of(operand, scale)
             underflow = 4 * float(float_info(self.precision).smallest_subnormal)
@@ -106,15 +106,15 @@ class _Checker:
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])
         return self._step * (2.0 ** round(math.log2(np.median(sizes))) if sizes.size else 1)
 
-    def _along(self, operand: Operand, count: int | None) -> _Finding:
-        probe, point = self._probe, self._point()
+    def _along(self, operand: Operand, count: int | None) -> _SlopeCheck:
+        kernel, point = self._kernel, self._point()
         held, values = point[operand.place].dtype, point[operand.place].astype(float)
         step, signs = (
             self._step_at(operand, values),
             points.direction(values.shape, count, self._rng),
         )
         moved = [np.asarray(values + k * step * signs).astype(held) for k in range(-2, 3)]
-        samples = [probe.values(point | {operand.place: each}) for each in moved]
+        samples = [kernel.values(point | {operand.place: each}) for each in moved]
         slopes = [_slopes(each, step, self.precision) for each in zip(*samples, strict=True)]
         # Outputs that meet a kink or a tie get no weight in the loss.
         weights = [points.projection(s.central.shape, self._rng) * s.is_smooth for s in slopes]
@@ -122,29 +122,29 @@ class _Checker:
         numeric = sum(float((w * s.central).sum()) for w, s in pairs)
         doubt = _norm(w * s.doubt for w, s in pairs)
 
-        gradient = probe.gradients(point, weights)[probe.operands.index(operand)]
+        gradient = kernel.gradients(point, weights)[kernel.operands.index(operand)]
         taken = np.nan_to_num((moved[3].astype(float) - moved[1].astype(float)) / (2 * step))
         terms = np.where(taken != 0, gradient * taken, 0)
         analytic = float(terms.sum())
         if not math.isfinite(analytic):
             if all(np.isfinite(each).all() for sample in samples for each in sample):
-                return _Finding(f"it gives {analytic} where all outputs are finite")
-            return _Finding(is_telling=False)
+                return _SlopeCheck(f"it gives {analytic} where all outputs are finite")
+            return _SlopeCheck(is_telling=False)
         # A sum of terms with random signs may be near zero by chance, so this is its usual size.
         scale = max(_norm(w * s.central for w, s in pairs), _norm([terms]))
         tolerance = self._tolerance_of(operand, scale)
         bound = tolerance.rtol * scale + tolerance.atol + doubt
         if abs(analytic - numeric) > bound:
-            return _Finding(
+            return _SlopeCheck(
                 f"along a random direction it gives {analytic:.8g}, but central differences give "
                 f"{numeric:.8g}: off by {abs(analytic - numeric):.3g}, with a bound of {bound:.3g} "
                 f"({self.precision}, step {step:g})"
             )
         if not scale:
-            return _Finding(is_telling=count is None and all(s.is_smooth.all() for s in slopes))
-        return _Finding(is_telling=doubt <= _VAGUE * scale)
+            return _SlopeCheck(is_telling=count is None and all(s.is_smooth.all() for s in slopes))
+        return _SlopeCheck(is_telling=doubt <= _VAGUE * scale)
 
-    def differences(self, operand: Operand) -> _Finding:
+    def differences(self, operand: Operand) -> _SlopeCheck:
         is_telling = False
         for count in _DIRECTIONS:
             found = self._along(operand, count)
@@ -154,8 +154,8 @@ class _Checker:
             # Several kinks can cancel in one output and go unseen, but not at new points too.
             again = [self._along(operand, count) for _ in range(_REPEATS)]
             if any(each.complaint for each in again):
-                return _Finding(f"the gradient of {operand.name} is wrong: {found.complaint}")
-        return _Finding(is_telling=is_telling)
+                return _SlopeCheck(f"the gradient of {operand.name} is wrong: {found.complaint}")
+        return _SlopeCheck(is_telling=is_telling)
 
 
 def _elements(case: Case, n: int) -> int | None:
@@ -184,14 +184,14 @@ def _gradcheck(
     telling: set[str] = set()
     for n in _sizes(case, control):
         started, rng = time.perf_counter(), np.random.default_rng([abs(case.settings.seed), n])
-        probe = Probe(case, options, n, announce)
-        if not (probe.operands and probe.outputs):
+        kernel = SmallKernel(case, options, n, announce)
+        if not (kernel.operands and kernel.outputs):
             raise UsageError("there is no gradient to check: it takes a float input and output")
         with np.errstate(all="ignore"):
-            checker = _Checker(probe, options, rng)
+            checker = _Checker(kernel, options, rng)
             complaints = checker.doubling()
             findings = (
-                {} if complaints else {o.name: checker.differences(o) for o in probe.operands}
+                {} if complaints else {o.name: checker.differences(o) for o in kernel.operands}
             )
         complaints += [each.complaint for each in findings.values() if each.complaint]
         telling |= {name for name, each in findings.items() if each.is_telling}
@@ -200,10 +200,10 @@ def _gradcheck(
         outcomes.append(outcome)
         if complaints:  # wrong when small, so no size bug
             outcome.verdict, outcome.diagnosis = Verdict.ERROR, "\n".join(complaints)
-    notes = calls.omissions(case.fn, probe.everything, probe.output_dtypes) + [
+    notes = calls.omissions(case.fn, kernel.everything, kernel.output_dtypes) + [
         f"finite differences in {checker.precision} say little about the gradient of {each.name}: "
         "kinks or rounding drown them. Set another step, or let the kernel take float64"
-        for each in probe.operands
+        for each in kernel.operands
         if each.name not in telling
     ]
     outcomes[-1].note = "; ".join(notes)
@@ -213,6 +213,6 @@ def _gradcheck(
 def run_gradcheck(case: Case, options: Gradients, control: int) -> Outcome:
     started = time.perf_counter()
     runs = in_worker(functools.partial(_gradcheck, case, options, control), case.settings)
-    outcome = stages.of_small_runs(f"gradcheck of {case.name}", runs, case.settings, case.command)
+    outcome = summary.of_small_runs(f"gradcheck of {case.name}", runs, case.settings, case.command)
     outcome.seconds = time.perf_counter() - started
     return outcome

@@ -6,10 +6,10 @@ import numpy as np
 
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case
-from largetensor.engine.errands import Announce
-from largetensor.engine.expectation import Expectation, Expected
+from largetensor.engine.oracle.expectation import Expectation, Expected
 from largetensor.engine.oracle.geometry import Units
 from largetensor.engine.oracle.slices import Slices, virtuals_of
+from largetensor.engine.worker.inside import Announce
 from largetensor.model.dtypes import Array
 from largetensor.model.sources import POISON
 from largetensor.model.tensor import Tensor

@@ -1,12 +1,12 @@
 """Runs a case forward, and then the checks of its gradients that were asked for."""
 
 from largetensor.backends import get_backend
-from largetensor.engine import stages
+from largetensor.engine import summary
 from largetensor.engine.case import Case
+from largetensor.engine.gradient_options import Gradients, chosen
 from largetensor.engine.gradients.backward import run_backward
 from largetensor.engine.gradients.gradcheck import run_gradcheck
-from largetensor.engine.gradients.options import Gradients, chosen
-from largetensor.engine.oracle.separation import run_separated
+from largetensor.engine.values.choose import run_separated
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, Verdict
 
@@ -29,7 +29,7 @@ def run_with_gradients(
     large, small = requested(case, backward, gradcheck)
     if not (large or small):
         return run_separated(case)
-    stopwatch = stages.Stopwatch()
+    stopwatch = summary.Stopwatch()
     outcomes = [forward := run_separated(case)]
     # Where the large sizes lacked room, the gradients can still fail at the others.
     has_control = bool(forward.sizes) and forward.sizes[0].verdict is Verdict.PASSED
@@ -38,4 +38,4 @@ def run_with_gradients(
             outcomes.append(run_gradcheck(case, small, forward.sizes[0].n))
         if large and not outcomes[-1].verdict.fails():
             outcomes += run_backward(case, large, forward)
-    return stopwatch.stop(stages.merged(outcomes))
+    return stopwatch.stop(summary.merged(outcomes))

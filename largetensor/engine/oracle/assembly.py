@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from largetensor.engine.oracle.forms import OutputForm
-from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Units, Window
+from largetensor.engine.oracle.geometry import NOT_ROW_WISE, RowWindow, Units
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
@@ -36,7 +36,7 @@ class Assembly:
         axes = [axis if d == self._d else Axis(each) for d, each in enumerate(form.shape)]
         self.tensor = Tensor.from_core(axes, self._core)
 
-    def add(self, window: Window, values: Array, name: str) -> None:
+    def add(self, window: RowWindow, values: Array, name: str) -> None:
         chosen = np.flatnonzero((self._units >= window.first) & (self._units <= window.last))
         local = self._firsts[chosen] - window.start * self._width
         length = values.shape[self._d] if values.ndim > self._d else -1

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.engine.expectation import Expected
-from largetensor.engine.oracle.slices import Result
+from largetensor.engine.oracle.expectation import Expected
+from largetensor.engine.oracle.slices import SliceOutput
 from largetensor.engine.oracle.tolerances import slice_tolerance
 from largetensor.model.dtypes import Array, is_inexact, widest
 from largetensor.model.tensor import Tensor
@@ -17,7 +17,7 @@ _EXACT_BITS = 16
 
 
 class Share(NamedTuple):
-    results: list[Result]  # one for each output
+    results: list[SliceOutput]  # one for each output
     first: int
     units: float  # that give these results
     rows: int  # in each of them

@@ -11,7 +11,7 @@ from largetensor.engine.oracle.slices import Slices
 from largetensor.model.dtypes import DType
 from largetensor.model.errors import UsageError
 from largetensor.model.sources import POISON
-from largetensor.model.symbols import N, Size
+from largetensor.model.symbols import N, SizeExpression
 
 
 class OutputForm(NamedTuple):
@@ -24,7 +24,7 @@ class OutputForm(NamedTuple):
         return tuple(length if d == axis else each for d, each in enumerate(self.shape))
 
 
-def _length(growth: Growth, rows: int, length_at: Callable[[int], int]) -> Size:
+def _length(growth: Growth, rows: int, length_at: Callable[[int], int]) -> SizeExpression:
     """Where N is no whole number of blocks, a kernel may round either way."""
     above, below = growth.slope.numerator, growth.slope.denominator
     seen = {}

@@ -43,7 +43,7 @@ def cut_at(axis: Axis, *cuts: int) -> Axis:
     return Axis(axis.length, axis.period, axis.marks, [*axis.cuts, *cuts], axis.ramps)
 
 
-class Window(NamedTuple):
+class RowWindow(NamedTuple):
     """Units `start` to `stop` go through the kernel; those from `first` to `last` come out true."""
 
     start: int
@@ -92,7 +92,7 @@ class Units:
         period = length if classes.dense else classes.period * width
         return Axis(length, period, np.concatenate((marks, tail)), classes.cuts * width)
 
-    def windows(self, units: Sequence[int], size: int) -> Iterator[Window]:
+    def windows(self, units: Sequence[int], size: int) -> Iterator[RowWindow]:
         """Windows that cover the sorted units. They have one size, which spares compilers."""
         size, covered = min(self.count, size + 2 * self.halo), -1
         for unit in units:
@@ -100,4 +100,4 @@ class Units:
                 start = max(0, min(unit - self.halo, self.count - size))
                 stop = start + size
                 covered = stop - 1 - (self.halo if stop < self.count else 0)
-                yield Window(start, stop, unit, covered)
+                yield RowWindow(start, stop, unit, covered)

@@ -11,14 +11,20 @@ import numpy as np
 
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case
-from largetensor.engine.comparison import holds_only
-from largetensor.engine.expectation import Expectation, Expected, Glimpse, Sample, unused_poison
 from largetensor.engine.oracle.assembly import Assembly
 from largetensor.engine.oracle.combining import Share, merged
+from largetensor.engine.oracle.expectation import (
+    Expectation,
+    Expected,
+    OutputPreview,
+    Sample,
+    unused_poison,
+)
 from largetensor.engine.oracle.forms import OutputForm, output_forms
 from largetensor.engine.oracle.geometry import Units, cut_at
-from largetensor.engine.oracle.slices import Result, Slices, virtuals_of
+from largetensor.engine.oracle.slices import SliceOutput, Slices, virtuals_of
 from largetensor.engine.oracle.tolerances import alike, slice_tolerance
+from largetensor.engine.verify.comparison import holds_only
 from largetensor.memory import mocked, physical
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, is_numeric
@@ -146,7 +152,7 @@ class RowOracle(Expectation):
         afford(classes.classes)
         return units, classes
 
-    def _run(self, resolved: Resolved, units: Units, start: int, stop: int) -> list[Result]:
+    def _run(self, resolved: Resolved, units: Units, start: int, stop: int) -> list[SliceOutput]:
         rows = units.rows_in(start, stop)
         return self._slices.run(rows, self._poison, resolved, start * units.rows)
 
@@ -202,26 +208,26 @@ class RowOracle(Expectation):
                 }
         return sorted(found)
 
-    def glimpses(self, resolved: Resolved, n: int) -> list[Glimpse]:
+    def previews(self, resolved: Resolved, n: int) -> list[OutputPreview]:
         merges, (units, classes) = self.merges, self.classes(resolved, n)
         shares = self.shares(resolved, units, classes) if any(merges) else []
         wanted = [] if all(merges) else self._telling_units(resolved, units)
         windows = units.windows(wanted, self._window_size(units, FIRST_PERIOD))  # for any values
         runs = [self._run(resolved, units, each.start, each.stop) for each in windows]
 
-        def glimpse(output: int, form: OutputForm) -> Glimpse:
+        def preview(output: int, form: OutputForm) -> OutputPreview:
             if how := merges[output]:
-                return Glimpse(merged(how, output, shares, n), merged_by=how)
+                return OutputPreview(merged(how, output, shares, n), merged_by=how)
             if not form.growth:  # it is the same for every slice
-                return Glimpse(Expected(None))
+                return OutputPreview(Expected(None))
             parts = [results[output] for results in runs]
             values = np.concatenate([each.values for each in parts], form.growth.axis)
             befores = [each.before for each in parts if each.before is not None]
             before = np.concatenate(befores, form.growth.axis) if befores else None
             tolerance = slice_tolerance(Tensor.from_array(values))
-            return Glimpse(Expected(values, tolerance), False, before)
+            return OutputPreview(Expected(values, tolerance), False, before)
 
-        return [glimpse(i, form) for i, form in enumerate(self.forms)]
+        return [preview(i, form) for i, form in enumerate(self.forms)]
 
     def _window_size(self, units: Units, period: int) -> int:
         """At the control size too, a slice must be only a part of the whole. A batch of one is
@@ -235,7 +241,7 @@ class RowOracle(Expectation):
 
     def _from_rows(
         self,
-        run: Callable[[int, int], list[Result]],
+        run: Callable[[int, int], list[SliceOutput]],
         units: Units,
         classes: Axis,
         merges: list[str | None],
@@ -275,7 +281,7 @@ class RowOracle(Expectation):
             for i in range(len(self.forms))
         ]
 
-    def _repeatable(self, run: Callable[[], list[Result]]) -> list[Result]:
+    def _repeatable(self, run: Callable[[], list[SliceOutput]]) -> list[SliceOutput]:
         first = run()
         second = first if self._is_repeatable else run()
         for i, (a, b) in enumerate(zip(first, second, strict=True)):

@@ -12,8 +12,8 @@ from largetensor.backends.base import Unsupported
 from largetensor.backends.triton.session import Session
 from largetensor.engine.arguments import Arguments, Resolved, tensor_arguments
 from largetensor.engine.case import Case, is_tensor
-from largetensor.engine.errands import calling
 from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth
+from largetensor.engine.worker.inside import calling
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
@@ -24,7 +24,7 @@ from largetensor.model.virtual import Virtual
 _WIDE = 8
 
 
-class Result(NamedTuple):
+class SliceOutput(NamedTuple):
     values: Array
     before: Array | None  # what it held, if it was an input
 
@@ -115,7 +115,7 @@ class Slices:
 
     def run(
         self, rows: int, poison: int, source: Resolved | None = None, start: int = 0
-    ) -> list[Result]:
+    ) -> list[SliceOutput]:
         """The outputs at N = `rows`, on the values that `source` has from row `start`.
 
         The inputs keep their layout, and arguments such as N itself are those of the slice.
@@ -148,5 +148,5 @@ class Slices:
             )
             if value is not None and not is_numeric(values.dtype):
                 raise UsageError(f"{name} is a {type(value).__name__}, not a number or an array")
-            results.append(Result(values, before.get(argument.name) if argument else None))
+            results.append(SliceOutput(values, before.get(argument.name) if argument else None))
         return results

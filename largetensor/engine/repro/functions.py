@@ -16,7 +16,7 @@ Definition = ast.Lambda | ast.FunctionDef
 Spell = Callable[[Any], str]
 
 
-class Operators(NamedTuple):
+class OperatorNames(NamedTuple):
     """Stands for a backend's operators, and spells each by its name."""
 
     spell: Callable[[str], str]
@@ -70,7 +70,9 @@ class _Inliner(ast.NodeTransformer):
         return _parsed(self._spell(self._value(node))) if self._is_outside(node) else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if self._is_outside(node.value) and isinstance(owner := self._value(node.value), Operators):
+        if self._is_outside(node.value) and isinstance(
+            owner := self._value(node.value), OperatorNames
+        ):
             return _parsed(owner.spell(node.attr))
         return self.generic_visit(node)
 
@@ -91,7 +93,7 @@ class _Inliner(ast.NodeTransformer):
 
 
 def source_of(
-    function: FunctionType, name: str, spell: Spell, operators: Operators | None = None
+    function: FunctionType, name: str, spell: Spell, operators: OperatorNames | None = None
 ) -> str:
     """A `def` under this name. `spell` gives an expression for each value from outside.
 

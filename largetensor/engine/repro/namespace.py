@@ -16,7 +16,7 @@ from largetensor.backends.operator_call import OperatorCall
 from largetensor.backends.spelling import Spelling
 from largetensor.engine.repro import arrays, packing
 from largetensor.engine.repro.arrays import NotPortable
-from largetensor.engine.repro.functions import Operators, source_of
+from largetensor.engine.repro.functions import OperatorNames, source_of
 from largetensor.model.dtypes import Array, is_ml_float, is_numeric
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
@@ -73,7 +73,7 @@ class Namespace:
             assert isinstance(fn.call, FunctionType)
             if fn.threads:
                 self.environment |= dict.fromkeys(_THREAD_COUNTS, str(fn.threads))
-            operators = Operators(functools.partial(self._operator, fn))
+            operators = OperatorNames(functools.partial(self._operator, fn))
             self.functions.insert(0, source_of(fn.call, "call", self.spell, operators))
         else:
             body = f"    return {self.spell(fn)}(*inputs, **options)"

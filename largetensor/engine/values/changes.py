@@ -1,4 +1,4 @@
-"""What each `Change` does to a case's inputs. None leaves a domain that the user declared."""
+"""What each `ValueChange` does to a case's inputs. None leaves a domain that the user declared."""
 
 import math
 from collections.abc import Sequence
@@ -8,23 +8,23 @@ import numpy as np
 from largetensor.engine.case import Case
 from largetensor.engine.values.sources import Patterned, patterned_along_n, with_sources
 from largetensor.model.dtypes import Array, DType, float_info, is_inexact, is_integer
-from largetensor.model.laws import contrast
-from largetensor.model.outcome import Change
+from largetensor.model.laws import other_values
+from largetensor.model.outcome import ValueChange
 from largetensor.model.patterns import Integers, Uniform
 from largetensor.model.tensor import Tensor
-from largetensor.model.virtual import Step, Virtual
+from largetensor.model.virtual import Operation, Virtual
 
-# The values of `Change.how`. Results files hold them, so none may change its meaning.
+# The values of `ValueChange.how`. Results files hold them, so none may change its meaning.
 INWARD, SCALED, LATE_SCALED = "inward", "scaled", "late scaled"
 HEAD, LONE, EVERYWHERE = "head", "lone", "everywhere"
 HALVES = tuple(f"half {seed}" for seed in range(4))
-# Besides numbers, `Change.value` may be an end of the tensor's own values, or of its dtype.
+# Besides numbers, `ValueChange.value` may be an end of the tensor's own values, or of its dtype.
 LOW, HIGH, LEAST, MOST = "lowest value", "highest value", "least number", "largest number"
 
 ENDS = (HIGH, LOW)
 
-Changes = tuple[Change, ...]
-MOVED_INWARD = Change(INWARD)
+Changes = tuple[ValueChange, ...]
+MOVED_INWARD = ValueChange(INWARD)
 
 _WORDS = {
     INWARD: "the extremes were moved from the ends to where a main loop reads",
@@ -42,13 +42,13 @@ def even(changes: Changes) -> Changes:
     return tuple(change for change in changes if change.how not in (LATE_SCALED, HEAD, LONE))
 
 
-def is_one_signed(change: Change) -> bool:
+def is_one_signed(change: ValueChange) -> bool:
     """Whether a tensor that sums to zero would no longer do so."""
     return change.how in (HEAD, LONE, EVERYWHERE, *HALVES)
 
 
-def described(changes: Sequence[Change]) -> str:
-    def words(change: Change) -> str:
+def described(changes: Sequence[ValueChange]) -> str:
+    def words(change: ValueChange) -> str:
         who = "values were" if change.source is None else f"large tensor {change.source} was"
         value = f"the {change.value}" if " " in change.value else change.value
         return _WORDS[change.how].format(who=who, value=value)
@@ -93,19 +93,21 @@ def _value(text: str, tensor: Tensor, is_free: bool, is_declared: bool) -> Array
     return value if is_allowed else None
 
 
-def _scaled(tensor: Tensor, change: Change) -> Tensor:
+def _scaled(tensor: Tensor, change: ValueChange) -> Tensor:
     octaves = int(change.value)
     top = max(abs(complex(each)) for each in extremes(tensor)) * 2.0**octaves
     if top > _range_of(tensor.dtype)[1] or (octaves < 0 and not is_inexact(tensor.dtype)):
         return tensor
-    return (contrast.scaled if change.how == SCALED else contrast.late_scaled)(tensor, octaves)
+    return (other_values.scaled if change.how == SCALED else other_values.late_scaled)(
+        tensor, octaves
+    )
 
 
-def _changed(tensor: Tensor, change: Change, is_free: bool, is_declared: bool) -> Tensor:
+def _changed(tensor: Tensor, change: ValueChange, is_free: bool, is_declared: bool) -> Tensor:
     if not tensor.size:
         return tensor
     if change.how == INWARD:
-        return contrast.inward(tensor)
+        return other_values.inward(tensor)
     if change.how in (SCALED, LATE_SCALED):
         return _scaled(tensor, change) if is_free else tensor
     if (value := _value(change.value, tensor, is_free, is_declared)) is None:
@@ -113,19 +115,19 @@ def _changed(tensor: Tensor, change: Change, is_free: bool, is_declared: bool) -
     if change.how == EVERYWHERE:
         return Tensor.constant(tensor.shape, value)
     if change.how == HEAD:
-        return contrast.head_filled(tensor, value)
+        return other_values.head_filled(tensor, value)
     if change.how == LONE:
         low, high = extremes(tensor)
-        return contrast.lone(tensor, value, low if value >= high else high)
-    return contrast.half_filled(tensor, value, HALVES.index(change.how))
+        return other_values.lone(tensor, value, low if value >= high else high)
+    return other_values.half_filled(tensor, value, HALVES.index(change.how))
 
 
-def _with_change(leaf: Virtual, change: Change, found: Patterned) -> Virtual:
+def _with_change(leaf: Virtual, change: ValueChange, found: Patterned) -> Virtual:
     is_declared = found.is_given_as_it_is and isinstance(found.pattern, Integers | Uniform)
-    return Virtual(Step(_changed, (leaf, change, found.is_free, is_declared), {}))
+    return Virtual(Operation(_changed, (leaf, change, found.is_free, is_declared), {}))
 
 
-def with_changes(case: Case, changes: Sequence[Change]) -> Case:
+def with_changes(case: Case, changes: Sequence[ValueChange]) -> Case:
     if not changes:
         return case
     found = patterned_along_n(case)

@@ -11,10 +11,10 @@ import numpy as np
 from largetensor.backends import get_backend
 from largetensor.engine.arguments import Resolved, written_arguments
 from largetensor.engine.case import Case
-from largetensor.engine.comparison import Rules, tolerance_for
-from largetensor.engine.expectation import Expectation, Glimpse
-from largetensor.engine.oracle.margins import last_limit, with_roots
+from largetensor.engine.oracle.expectation import Expectation, OutputPreview
 from largetensor.engine.oracle.slices import virtuals_of
+from largetensor.engine.values.merged_forecast import last_limit, with_roots
+from largetensor.engine.verify.comparison import Rules, tolerance_for
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
 from largetensor.model.laws.elementwise import common_axes
@@ -57,10 +57,10 @@ def _differ(
     return bool(differs.any())
 
 
-def _numeric(glimpse: Glimpse) -> Tensor | None:
-    if glimpse.expected.value is None:
+def _numeric(preview: OutputPreview) -> Tensor | None:
+    if preview.expected.value is None:
         return None
-    tensor = tensor_of(glimpse.expected.value)
+    tensor = tensor_of(preview.expected.value)
     return tensor if is_numeric(tensor.dtype) else None
 
 
@@ -73,8 +73,8 @@ class Forecast:
         roots = dict.fromkeys(each.tensor.root for _, each in virtuals_of(self._resolved))
         # The inputs that pass a boundary, in elements or in bytes.
         self.roots = [r for r in roots if not r.uninitialised and last_limit(r, case.limits)]
-        self._glimpses = expectation.glimpses(self._resolved, n)
-        found = enumerate(map(_numeric, self._glimpses))
+        self._previews = expectation.previews(self._resolved, n)
+        found = enumerate(map(_numeric, self._previews))
         self.outputs = {i: tensor for i, tensor in found if tensor is not None}
         self.summaries: set[int] = set()  # the outputs that do not grow with N
         # A NaN that only passes through to these, as through `0 * x`, says nothing of the kernel.
@@ -97,10 +97,10 @@ class Forecast:
         return {i for i, tensor in outputs if np.isnan(tensor.sample(_SAMPLES)).any()}
 
     def is_whole(self, output: int) -> bool:
-        return self._glimpses[output].is_whole
+        return self._previews[output].is_whole
 
     def adds_rows(self, output: int) -> bool:
-        return self._glimpses[output].merged_by in ("sum", "mean")
+        return self._previews[output].merged_by in ("sum", "mean")
 
     def dtype_of(self, output: int) -> np.dtype[Any]:
         is_known = output < len(self._dtypes) and self._dtypes[output] in DTYPES + ML_FLOATS
@@ -112,7 +112,7 @@ class Forecast:
         backend = get_backend(case.settings.backend, case.settings.device)
         arithmetic = backend.arithmetic(case.products)
         for i, tensor in self.outputs.items():
-            value, between = self._glimpses[i].expected
+            value, between = self._previews[i].expected
             rules = Rules(case.rtol, case.atol, None, True, between, arithmetic)
             own = tolerance_for(self.dtype_of(i), tensor, value, rules)
             found[i] = Tolerance(_SURE * own.rtol, _SURE * own.atol)
@@ -125,7 +125,7 @@ class Forecast:
 
     def _outputs_if(self, misreading: Misreading, root: int | None) -> list[Tensor | None] | None:
         try:
-            found = self._expectation.glimpses(self._inputs_if(misreading, root), self._n)
+            found = self._expectation.previews(self._inputs_if(misreading, root), self._n)
         except UsageError:  # a function that refuses the misread values shows the fault by itself
             return None
         return list(map(_numeric, found))
@@ -162,10 +162,10 @@ class Forecast:
         """What the outputs that are written in place held before the call."""
         written = written_arguments(self._case, self._resolved)
         found = {}
-        for i, argument in enumerate(written, len(self._glimpses) - len(written)):
+        for i, argument in enumerate(written, len(self._previews) - len(written)):
             if i in self.outputs and not argument.is_buffer and i not in self.summaries:
-                glimpse = self._glimpses[i]
-                found[i] = tensor_of(argument.value if glimpse.is_whole else glimpse.before)
+                preview = self._previews[i]
+                found[i] = tensor_of(argument.value if preview.is_whole else preview.before)
         return found
 
     def shows_lost_writes(self, output: int) -> bool:

@@ -12,13 +12,13 @@ from largetensor.model import sources
 from largetensor.model.dtypes import is_inexact
 from largetensor.model.laws import move
 from largetensor.model.nesting import leaves, replaced
-from largetensor.model.symbols import Size
-from largetensor.model.virtual import Source, Step, Virtual, with_n
+from largetensor.model.symbols import SizeExpression
+from largetensor.model.virtual import Operation, Source, Virtual, with_n
 
 _COMPARED_AT = 2**16
 
 
-class Repatterned(Step):
+class Repatterned(Operation):
     """Other values for its first argument, a patterned tensor, for which it then stands."""
 
 
@@ -45,7 +45,7 @@ class Patterned(NamedTuple):
         return math.prod(with_n(self.source.shape, _COMPARED_AT))
 
 
-def _keeps_values(step: Step) -> bool:
+def _keeps_values(step: Operation) -> bool:
     """A view or a cast. Any other step is the user's way to state a domain."""
     last = step.arguments[-1]
     return step.law in (move.index, move.transpose) or (
@@ -55,11 +55,11 @@ def _keeps_values(step: Step) -> bool:
 
 def _find(value: Any, is_plain: bool, found: dict[int, Patterned]) -> None:
     for leaf in (each for each in leaves(value) if isinstance(each, Virtual) and each.pending):
-        if isinstance(recipe := _source_of(leaf), Step):
+        if isinstance(recipe := _source_of(leaf), Operation):
             _find((recipe.arguments, recipe.options), is_plain and _keeps_values(recipe), found)
         elif isinstance(recipe, Source) and recipe.make is sources.patterned:
             was_plain = id(leaf) not in found or found[id(leaf)].is_given_as_it_is
-            if any(isinstance(length, Size) for length in recipe.shape):
+            if any(isinstance(length, SizeExpression) for length in recipe.shape):
                 found[id(leaf)] = Patterned(recipe, is_plain and was_plain)
 
 
@@ -78,7 +78,7 @@ def with_sources(case: Case, change: Callable[[Virtual], Virtual]) -> Case:
         if not (isinstance(leaf, Virtual) and leaf.pending):
             return leaf
         if id(leaf) not in made:
-            is_step = isinstance(_source_of(leaf), Step)
+            is_step = isinstance(_source_of(leaf), Operation)
             made[id(leaf)] = Virtual(replaced(leaf.recipe, rebuilt)) if is_step else change(leaf)
         return made[id(leaf)]
 

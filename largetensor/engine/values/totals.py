@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from largetensor.engine.oracle.margins import last_limit
 from largetensor.engine.values import changes as how
 from largetensor.engine.values.changes import Changes
 from largetensor.engine.values.constants import constants_of
 from largetensor.engine.values.forecast import Forecast
-from largetensor.engine.values.outlook import Outlook
+from largetensor.engine.values.merged_forecast import last_limit
 from largetensor.engine.values.sources import patterned_along_n
+from largetensor.engine.values.visibility import FaultVisibility
 from largetensor.model.dtypes import is_float, is_inexact, is_integer
-from largetensor.model.outcome import Change
+from largetensor.model.outcome import ValueChange
 from largetensor.model.patterns import Mask
 
 LENGTH, VALUE, DIVIDEND = "length", "value", "dividend"  # the last is the total behind a mean
@@ -35,16 +35,18 @@ def _wraps_by_design(forecast: Forecast, output: int, total: float) -> bool:
 
 
 class Totals:
-    def __init__(self, outlook: Outlook, is_barred: Callable[[Change], bool]) -> None:
-        self._outlook, self._is_barred = outlook, is_barred
-        self._sources = list(patterned_along_n(outlook.case).values())
-        largest = max(outlook.plain.roots, key=lambda each: each.size)
-        self._terms, self._limit = largest.size, last_limit(largest, outlook.case.limits)
+    def __init__(
+        self, visibility: FaultVisibility, is_barred: Callable[[ValueChange], bool]
+    ) -> None:
+        self._visibility, self._is_barred = visibility, is_barred
+        self._sources = list(patterned_along_n(visibility.case).values())
+        largest = max(visibility.plain.roots, key=lambda each: each.size)
+        self._terms, self._limit = largest.size, last_limit(largest, visibility.case.limits)
         self._reached: dict[_Total, float] = {}
 
     def _amounts(self, changes: Changes) -> dict[_Total, float]:
         found: dict[_Total, float] = {}
-        if (forecast := self._outlook.under(changes)) is None:
+        if (forecast := self._visibility.under(changes)) is None:
             return found
         adds_integers = not any(is_inexact(each.dtype) for each in forecast.roots)
         # With a mask's share, the user has chosen how long the output is.
@@ -59,7 +61,9 @@ class Totals:
             # Float64 holds counts, while a float total of floats is no integer that could wrap.
             if holds_totals or (tensor.dtype == np.float64 and is_summary):
                 total = forecast.magnitude(i)
-                is_left = _wraps_by_design(forecast, i, total) or i in self._outlook.spared(changes)
+                is_left = _wraps_by_design(forecast, i, total) or i in self._visibility.spared(
+                    changes
+                )
                 found[_Total(i, VALUE)] = 0 if is_left else total
             if is_float(tensor.dtype) and is_summary and adds_integers:
                 found[_Total(i, DIVIDEND)] = forecast.magnitude(i) * self._terms / tensor.size
@@ -67,15 +71,18 @@ class Totals:
 
     def _grade(self, amount: float) -> int:
         """The boundaries that it passes, and whether twice the elements would pass the last."""
-        steps = {*self._outlook.case.limits, self._limit // 2}
+        steps = {*self._visibility.case.limits, self._limit // 2}
         return sum(amount > step for step in steps if step <= self._limit)
 
     def _grows_with_n(self, total: _Total, amount: float, changes: Changes) -> bool:
         """A result may also be large because one value is."""
         if total.kind != VALUE:
             return True
-        outlook = self._outlook
-        small, growth = outlook.under(changes, outlook.control_n), outlook.n / outlook.control_n
+        visibility = self._visibility
+        small, growth = (
+            visibility.under(changes, visibility.control_n),
+            visibility.n / visibility.control_n,
+        )
         return small is not None and amount > small.magnitude(total.output) * max(2, growth / 4)
 
     def _lifted(self, changes: Changes) -> dict[_Total, float]:
@@ -88,12 +95,12 @@ class Totals:
 
     def _fillings(self) -> Iterator[Changes]:
         """One value in all the inputs; then one above the others, as for counting `x > y`."""
-        for value in (*how.ENDS, "0", "nan", "inf", *constants_of(self._outlook.case)):
-            yield (Change(how.HEAD, value),)
+        for value in (*how.ENDS, "0", "nan", "inf", *constants_of(self._visibility.case)):
+            yield (ValueChange(how.HEAD, value),)
         count = len(self._sources) if 1 < len(self._sources) <= _MOST_SOURCES else 0
         for values in itertools.product(how.ENDS, repeat=count):
             if len(set(values)) > 1:
-                yield tuple(Change(how.HEAD, value, i) for i, value in enumerate(values))
+                yield tuple(ValueChange(how.HEAD, value, i) for i, value in enumerate(values))
 
     def larger(self, sets: Sequence[Changes]) -> Iterator[Changes]:
         """More sets, each of which takes some total further than those before it."""

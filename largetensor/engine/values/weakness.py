@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from largetensor.engine.oracle.margins import last_limit
 from largetensor.engine.values.forecast import Forecast
-from largetensor.engine.values.outlook import Fault, Outlook
+from largetensor.engine.values.merged_forecast import last_limit
+from largetensor.engine.values.visibility import FaultVisibility, SimulatedFault
 from largetensor.model import faults
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor
@@ -24,7 +24,7 @@ def _ends_in_zeros(tensor: Tensor) -> bool:
     return not tensor.at_flat(np.arange(max(0, tensor.size - 256), tensor.size)).any()
 
 
-def _shows_any_wrap(forecast: Forecast, root: int, shown: set[Fault]) -> bool:
+def _shows_any_wrap(forecast: Forecast, root: int, shown: set[SimulatedFault]) -> bool:
     if any(f.root == root and f.misreading is faults.main_loop_wraps for f in shown):
         return True
     # Of a long output, even a slight difference is enough: it is looked for after the run.
@@ -36,10 +36,12 @@ def _shows_any_wrap(forecast: Forecast, root: int, shown: set[Fault]) -> bool:
     )
 
 
-def _hidden_fault(outlook: Outlook, forecast: Forecast, shown: set[Fault]) -> str:
-    limits = outlook.case.limits
+def _hidden_fault(
+    visibility: FaultVisibility, forecast: Forecast, shown: set[SimulatedFault]
+) -> str:
+    limits = visibility.case.limits
     past = [i for i, root in enumerate(forecast.roots) if root.size > limits[0]]
-    if not past or any(map(outlook.is_separated, forecast.outputs)):
+    if not past or any(map(visibility.shows_merged_faults, forecast.outputs)):
         return ""
     limit = format_count(last_limit(forecast.roots[past[0]], limits))
     unseen = [root for root in past if not _shows_any_wrap(forecast, root, shown)]
@@ -51,7 +53,7 @@ def _hidden_fault(outlook: Outlook, forecast: Forecast, shown: set[Fault]) -> st
         is_constant = _is_constant(forecast.roots[root])
         if is_constant and forecast.shows(output, faults.main_loop_stops, root):
             return f"reads of its constant input wrapped at {limit} elements"
-        if outlook.is_faint(Fault(output, faults.main_loop_wraps, root)):
+        if visibility.is_faint(SimulatedFault(output, faults.main_loop_wraps, root)):
             return f"reads of an input wrapped at {limit} elements"
     if long or not all(_ends_in_zeros(forecast.roots[root]) for root in past):
         return ""
@@ -59,9 +61,9 @@ def _hidden_fault(outlook: Outlook, forecast: Forecast, shown: set[Fault]) -> st
     return "" if is_loss_shown else f"everything past {limit} elements read as zero"
 
 
-def weakness(outlook: Outlook, forecast: Forecast, shown: set[Fault]) -> str:
+def weakness(visibility: FaultVisibility, forecast: Forecast, shown: set[SimulatedFault]) -> str:
     """A note for a pass, if it needs one."""
-    if not (fault := _hidden_fault(outlook, forecast, shown)):
+    if not (fault := _hidden_fault(visibility, forecast, shown)):
         return ""
     return (
         f"this check would also pass if {fault}: its result hardly depends on the values past "

@@ -12,7 +12,7 @@ from largetensor.model.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class Selection:
+class IndexMap:
     """Where each dimension of `x[key]` comes from."""
 
     ranges: dict[int, range]  # by axis of x
@@ -59,7 +59,7 @@ def _index_tensors(item: Any) -> list[Tensor]:
     return [tensor]
 
 
-def select(shape: tuple[int, ...], key: Any) -> Selection:
+def select(shape: tuple[int, ...], key: Any) -> IndexMap:
     items: list[Any] = []
     masks: dict[int, tuple[int, ...]] = {}
     given = key if isinstance(key, tuple) else (key,)
@@ -102,7 +102,7 @@ def select(shape: tuple[int, ...], key: Any) -> Selection:
         points_at = 0  # NumPy puts index arrays that are not adjacent first
     sources[points_at:points_at] = [("points", d) for d in range(len(common))]
     points = {axis: elementwise.broadcast_to(each, common) for axis, each in points.items()}
-    return Selection(ranges, points, sources, is_view=all(map(_is_basic, given)))
+    return IndexMap(ranges, points, sources, is_view=all(map(_is_basic, given)))
 
 
 def _is_basic(item: Any) -> bool:

@@ -23,12 +23,12 @@ from largetensor.catalog.creation import NEVER_REPEATS
 from largetensor.catalog.random import Distribution
 from largetensor.engine.arguments import Arguments
 from largetensor.engine.case import Case, Settings
-from largetensor.engine.comparison import Comparison, Rules
-from largetensor.engine.expectation import Expectation
-from largetensor.engine.gpu import sharing
-from largetensor.engine.runner import run_case
-from largetensor.engine.sizing import Sizer
-from largetensor.engine.supervisor import Worker
+from largetensor.engine.oracle.expectation import Expectation
+from largetensor.engine.pipeline import run_case
+from largetensor.engine.planning.sizer import Sizer
+from largetensor.engine.targets.cuda import sharing
+from largetensor.engine.verify.comparison import Comparison, Rules
+from largetensor.engine.worker.client import Worker
 from largetensor.memory.cuda import arrays, driver, formulas, kernels, mapping, placing
 from largetensor.memory.cuda.gate import GpuGate
 from largetensor.memory.cuda.tracing import Trace

@@ -1,0 +1,34 @@
+"""Chooses where a case's expectation comes from."""
+
+from collections.abc import Callable
+from typing import Any
+
+from largetensor.engine.arguments import Resolved
+from largetensor.engine.case import Case
+from largetensor.engine.oracle.expectation import ClosedForm, Expectation
+from largetensor.engine.oracle.rows import RowOracle
+from largetensor.model.errors import UsageError
+
+
+class _PropertyOnly(Expectation):
+    """`verify` judges the outputs. Slices only show how large they get, where they can."""
+
+    def __init__(self, oracle: RowOracle) -> None:
+        self._oracle: RowOracle | None = oracle
+
+    def shapes(self, resolved: Resolved, n: int) -> list[Any]:
+        try:
+            return self._oracle.shapes(resolved, n) if self._oracle else []
+        except UsageError:
+            self._oracle = None
+            return []
+
+
+def expectation_of(case: Case, announce: Callable[[Any], None] = lambda _: None) -> Expectation:
+    if case.expect:
+        return ClosedForm(case)
+    if case.oracle:
+        return case.oracle(case, announce)
+    oracle = RowOracle(case, announce)
+    has_rows = case.reference or case.combine or case.halo or not case.verify
+    return oracle if has_rows else _PropertyOnly(oracle)

@@ -1,0 +1,163 @@
+"""What the outputs should be, from a closed form. The oracle is the other source."""
+
+import contextlib
+import itertools
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from largetensor.backends.foreign import as_numpy
+from largetensor.engine.arguments import Resolved
+from largetensor.engine.case import Case, several
+from largetensor.engine.verify.comparison import holds_only
+from largetensor.model.dtypes import Array, is_inexact, is_numeric
+from largetensor.model.errors import UsageError
+from largetensor.model.nesting import replaced
+from largetensor.model.sources import POISON, Shape
+from largetensor.model.tensor import TooCostly, cell_limit
+from largetensor.model.tolerance import Tolerance
+from largetensor.model.virtual import tensor_of
+
+# The first few are NaN in float16, and huge in every wider type.
+_POISONS = (POISON, 0x7E, 0x7F, 0x7C, *range(0x7B, 1, -1), *range(0x80, 0xFF))
+
+
+class Expected(NamedTuple):
+    value: Any  # None leaves the output unchecked
+    tolerance: Tolerance | None = None  # in place of the dtype's, and then any float dtype will do
+
+
+class Sample(NamedTuple):
+    places: Array | slice  # among those that were asked for
+    values: Array
+
+
+class OutputPreview(NamedTuple):
+    """An output, or those of its rows that show whether the late part of the inputs matters."""
+
+    expected: Expected
+    is_whole: bool = True
+    before: Array | None = None  # what those rows held, if it is written in place
+    merged_by: str = ""  # as in `combine`
+
+
+def with_traceback(error: BaseException) -> str:
+    """The exception, and the last frames of the code that raised it."""
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "largetensor/engine/" not in frame.filename and frame.filename != contextlib.__file__
+    ]
+    return f"{summary}\n{''.join(traceback.format_list(frames[-3:]))}".strip()
+
+
+@contextlib.contextmanager
+def blamed_on(subject: str) -> Iterator[None]:
+    """Words what the user's code raises. The engine's own signals pass through that code."""
+    try:
+        yield
+    except (UsageError, MemoryError, TooCostly):
+        raise
+    except BaseException as error:  # a Rust panic is no Exception
+        raise UsageError(f"{subject} raised {with_traceback(error)}") from error
+
+
+def other_poisons(poison: int) -> list[int]:
+    return [each for each in _POISONS if each != poison]
+
+
+def unused_poison(expected: Sequence[Expected]) -> int:
+    values = [each.value for each in expected if each.value is not None]
+    samples = [each.sample(2**16) for each in map(tensor_of, values) if is_numeric(each.dtype)]
+    samples += [np.array([each % 256], np.uint8) for each in values if isinstance(each, int)]
+    unused = (p for p in _POISONS if not any(holds_only(each, p).any() for each in samples))
+    return next(unused, POISON)
+
+
+class Expectation:
+    """By itself, it knows nothing of the outputs."""
+
+    # Says, after a mismatch at the control size, what else than the kernel may be at fault.
+    advice = ""
+
+    def values(self, resolved: Resolved, n: int) -> list[Expected] | None:
+        """One for each output; None where only `verify` judges them."""
+        return None
+
+    def samples(
+        self, resolved: Resolved, n: int, output: int, shape: Shape, coordinates: Sequence[Array]
+    ) -> Iterator[Sample]:
+        """One output's values at some of these places, the first of them first. Each sample may
+        take a call of the kernel, so a guess that fails is dropped early."""
+        tensor = tensor_of((self.values(resolved, n) or [])[output].value)
+        if tensor.shape != shape:
+            raise UsageError(f"output {output} would have the shape {tensor.shape}")
+        yield Sample(slice(None), np.atleast_1d(tensor.at(*coordinates)))
+
+    def previews(self, resolved: Resolved, n: int) -> list[OutputPreview]:
+        """One for each output, where `values` has one. They may cost much less."""
+        return [OutputPreview(each) for each in self.values(resolved, n) or ()]
+
+    def shapes(self, resolved: Resolved, n: int) -> list[Any]:
+        """For each output, something with its `size` and `nbytes`, if that is known."""
+        return [each.value for each in self.values(resolved, n) or ()]
+
+    def sized_outputs(self, resolved: Resolved, n: int) -> dict[int, Any]:
+        """By index. Whatever is costly to evaluate reduces to something small, and is left out."""
+        with contextlib.suppress(TooCostly), cell_limit(2**22):
+            shapes = self.shapes(resolved, n)
+            return {i: each for i, each in enumerate(shapes) if hasattr(each, "nbytes")}
+        return {}
+
+    @property
+    def least_n(self) -> int:
+        """Below this, a control run would not put the expectation itself to the test."""
+        return 1
+
+    def with_poison(self, resolved: Resolved, n: int) -> tuple[list[Expected] | None, int]:
+        """The values, and a byte for unwritten memory that they lack."""
+        expected = self.values(resolved, n)
+        return expected, unused_poison(expected or ())
+
+
+def _read_only(leaf: Any) -> Any:
+    if not isinstance(array := as_numpy(leaf), np.ndarray):
+        return leaf
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class ClosedForm(Expectation):
+    def __init__(self, case: Case) -> None:
+        assert case.expect
+        self._expect, self._is_verified = case.expect, case.verify is not None
+        self._is_approximate, self._is_promoted = case.is_approximate, bool(case.dtypes)
+        self.dtypes: Sequence[Any] = ()  # the library's, for each output
+
+    def _retyped(self, value: Any, dtype: Any) -> Any:
+        """Never into an integer that might not hold it: a count is compared with the true one."""
+        if dtype in ("", "object") or not hasattr(value, "dtype") or value.dtype == dtype:
+            return value
+        holds = np.can_cast(
+            value.dtype, dtype, "same_kind" if is_inexact(np.dtype(dtype)) else "safe"
+        )
+        is_count = value.dtype in (np.int64, np.uint64)
+        return value.astype(dtype) if self._is_promoted or (holds and not is_count) else value
+
+    def _expected(self, value: Any, dtype: Any) -> Expected:
+        value = self._retyped(as_numpy(value), dtype)
+        if not (self._is_approximate and hasattr(value, "dtype") and is_inexact(value.dtype)):
+            return Expected(value)
+        tolerance = Tolerance.between_implementations(value.dtype)
+        return Expected(value, tolerance.fitted(tensor_of(value)))
+
+    def values(self, resolved: Resolved, n: int) -> list[Expected]:
+        with blamed_on("`expect`"):
+            result = several(self._expect(*replaced(resolved[0], _read_only)))
+        if all(each is None for each in result) and not self._is_verified:
+            raise UsageError("there is no output to check: `expect` returned nothing but None")
+        return list(map(self._expected, result, itertools.chain(self.dtypes, itertools.repeat(""))))

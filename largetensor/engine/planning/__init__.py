@@ -1,0 +1,1 @@
+"""Chooses the values of N that a case runs at."""

@@ -1,0 +1,99 @@
+"""Gives a request its turn on a GPU, and more of the card each time that it runs out of memory."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from largetensor.engine.case import Settings
+from largetensor.engine.worker.client import Worker
+from largetensor.engine.worker.protocol import Failure, Request
+from largetensor.engine.worker.watchdog import Watchdog
+from largetensor.memory.cuda.driver import Description, Device
+from largetensor.memory.cuda.gate import GpuGate, limit_of
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import format_bytes
+
+Answer = TypeVar("Answer")
+_SMALL_SHARE = 128  # of the card. The margin, of a twentieth, has room for several of these.
+
+
+class _Unanswered(Exception):
+    """The worker could not describe the GPU."""
+
+
+def _lacks_room(answer: Any) -> bool:
+    return isinstance(answer, Failure | SizeOutcome) and answer.verdict is Verdict.NO_ROOM
+
+
+def _too_large(least: int, gpu: Description) -> Failure:
+    return Failure(
+        Verdict.NO_ROOM,
+        f"needs at least {format_bytes(least)} of GPU memory, and the room is "
+        f"{format_bytes(gpu.free)}, set by {limit_of(gpu).source}",
+    )
+
+
+class SharedGpu:
+    """A worker's GPU. The worker does the asking, since that takes a context and so memory."""
+
+    def __init__(self, worker: Worker, settings: Settings) -> None:
+        self._worker, self._settings = worker, settings
+        self._gpu: Description | None = None
+
+    @property
+    def name(self) -> str:
+        return self._gpu.name if self._gpu else ""
+
+    @property
+    def pid(self) -> int:
+        return self._worker.pid_for(self._settings.device)
+
+    def describe(self) -> Description:
+        return self._ask(Device.describe)
+
+    def _ask(self, gauge: Callable[[Device], Description]) -> Description:
+        settings = self._settings
+        request = Request(b"", None, "physical", 0, device=settings.device, gauge=gauge)
+        watchdog = Watchdog(settings.timeout, settings.allowance, is_mocked=False)
+        if isinstance(found := self._worker.ask(request, watchdog, []), Failure):
+            raise _Unanswered(found)
+        return found
+
+    def with_room(
+        self,
+        work: Callable[[], Answer],
+        need: int,
+        least: int = 0,
+        waiting: Callable[[], None] = lambda: None,
+    ) -> Answer | Failure:
+        """`need` is a forecast, which only decides who runs beside it. `least` is certain."""
+        try:
+            return self._with_room(work, need, least, waiting)
+        except _Unanswered as error:
+            return error.args[0]
+
+    def _with_room(
+        self, work: Callable[[], Answer], need: int, least: int, waiting: Callable[[], None]
+    ) -> Answer | Failure:
+        gpu = self._gpu = self._gpu or self._ask(Device.identify)
+        if least > gpu.total:
+            return _too_large(least, gpu)
+        gate = GpuGate(gpu, self)
+        if need <= gpu.total // _SMALL_SHARE:
+            gate.admit_unreserved()
+            if not _lacks_room(small := work()):
+                return small
+            need = gpu.total
+        while True:  # beside others, then alone, then without even their contexts
+            with gate.reserved(need, waiting):
+                alone = gate.alone
+                if alone and least > alone.free:
+                    answer: Answer | Failure = _too_large(least, gpu._replace(free=alone.free))
+                else:
+                    answer = work()
+                if not _lacks_room(answer) or gate.evicts:
+                    return answer
+                if alone:
+                    wanted = max(least, alone.free + 1, getattr(answer, "need_bytes", 0) or 0)
+                    if wanted > min(gpu.total, gate.free_when_evicting()):
+                        return answer
+            need, gate.evicts = gpu.total, bool(alone)

@@ -1,0 +1,1 @@
+"""Runs Triton kernels without a GPU, on a sample of their programs."""

@@ -1,0 +1,1 @@
+"""Names a known fault, when it reproduces the damaged output at every sample."""

@@ -1,0 +1,1 @@
+"""The process that calls kernels, and how it is started, called and watched."""

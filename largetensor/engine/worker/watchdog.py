@@ -1,0 +1,207 @@
+"""The limits on one request's time and memory, as seen from outside the worker."""
+
+import math
+import re
+import time
+from collections.abc import Sequence
+
+from largetensor.engine.run_defaults import OUT_OF_TIME, RUN
+from largetensor.engine.verify.footprints import boundary_reached
+from largetensor.engine.worker.protocol import Calling, Failure, NamedBuffer, Preparing, Resumed
+from largetensor.memory import core, room
+from largetensor.memory.budget import escaped
+from largetensor.memory.system import host
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import MIB, format_bytes
+
+PATIENCE = 10  # a call may take this many times what its earlier work predicts
+# Time in the pager is not the kernel's. It may be this many times the limit.
+_PAGING_ALLOWANCE = 4
+_OVERDUE = 20
+_LEAST_OWN_SECONDS = 900
+_FAMILY_REFRESH_SECONDS = 0.2
+_ROOM_CHECK_SECONDS = 0.02
+_FASTEST_GROWTH = 16_000 * MIB  # a second
+_LONGEST_PAUSE = 0.025
+_WORTH_STOPPING = 64 * MIB
+# What a just-in-time compiler starts belongs to the library, and does not grow with the tensors.
+_COMPILER = re.compile(r"cc1|cc1plus|lto1|as|ld(\.\w+)?|clang(\+\+)?(-\d+)?")
+
+
+class Watchdog:
+    def __init__(
+        self,
+        timeout: float,
+        allowed: int,
+        is_mocked: bool,
+        likely_seconds: float = math.inf,
+        longest_advance: float = 0,
+    ) -> None:
+        """`likely_seconds` is what the call should take, by a smaller size that passed. For its
+        first `longest_advance` seconds, the timeout runs from when it last reached new memory."""
+        self._likely_seconds, self._longest_advance = likely_seconds, longest_advance
+        self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
+        self._host, self._room = host(), room.Gauge()
+        self._status = core.Status()  # there may be no worker to attach
+        self.call = ""
+        self.damaged: SizeOutcome | None = None
+        self.peak = self.peak_outside_pager = self.left_behind = 0
+
+    def attach(self, pid: int, status: core.Status, limits: Sequence[int]) -> None:
+        self._pid, self._status, self._limits = pid, status, limits
+        self._oom_kills = self._host.oom_kills()
+        self._phase: Preparing | Calling | Resumed | None = None
+        self._phase_start = self._family_time = self._room_check_time = time.monotonic()
+        self._descendants = self._host.descendants(pid)
+        self._children: list[int] = []
+        self._baseline, self._resident_baseline = 0, math.inf
+        self._next_look = 0.0
+        status.peak_touched_bytes = self._touched_before = status.touched_bytes
+        status.refused_bytes = status.crash_access = 0
+
+    @property
+    def saw_oom_kill(self) -> bool:
+        return self._host.oom_kills() > self._oom_kills
+
+    @property
+    def physical_need(self) -> int:
+        """What this mocked run would have taken on physical memory."""
+        return int(self._status.peak_touched_bytes) + self.peak_outside_pager
+
+    @property
+    def idle_seconds(self) -> float:
+        """Until it next looks."""
+        return self._next_look - time.monotonic()
+
+    def enter(self, phase: Preparing | Calling | Resumed) -> None:
+        self._phase, self._phase_start, self._next_look = phase, time.monotonic(), 0.0
+        self._paging_start, self._status.lap_base = self._status.paging_ns, 0
+        self._reached, self._reached_after = self._status.peak_touched_bytes, 0.0
+        if isinstance(phase, Calling):
+            self.call = phase.call or self.call
+        if isinstance(phase, Preparing):
+            self._baseline = phase.memory
+            if not self._is_mocked and self._host.reset_peak(self._pid):
+                self._resident_baseline = phase.resident
+
+    def _measure(self) -> int:
+        if time.monotonic() - self._family_time > _FAMILY_REFRESH_SECONDS:
+            self._children, self._family_time = self._descendants.now(), time.monotonic()
+        status = self._status
+        # Frames show twice: in the pool, and where a region maps them. The worker
+        # may take or free some while the system is asked.
+        before, own = status.frame_bytes + status.mapped_bytes, self._host.usage(self._pid)
+        frames = max(before, status.frame_bytes + status.mapped_bytes)
+        children = sum(
+            self._host.proportional_usage(child)
+            for child in self._children
+            if not _COMPILER.fullmatch(self._host.program_name(child))
+        )
+        outside = max(0, self._host.outside_frames(own, frames) + children - self._baseline)
+        used = outside + int(status.frame_bytes)
+        if self._phase is not None:
+            self.peak = max(
+                self.peak, used, int(max(0, own.peak_resident - self._resident_baseline))
+            )
+            self.peak_outside_pager = max(self.peak_outside_pager, outside)
+        return used
+
+    def finish(self) -> None:
+        """Mocked memory that stays in use costs little, but would count in later cases' needs."""
+        kept = max(0, self._status.touched_bytes - self._touched_before)
+        self.left_behind = max(self._measure(), kept) if self._phase is not None else 0
+
+    def objection(self) -> Failure | None:
+        """Why the worker must be stopped now, if it must."""
+        if time.monotonic() < self._next_look:
+            return None
+        if RUN.is_out_of_time:
+            return Failure(Verdict.NOT_RUN, OUT_OF_TIME)
+        used = self._measure()
+        if self._is_mocked:  # looking takes from the kernel's processor, and its peak is flat
+            pause = min((self._allowed - used) / _FASTEST_GROWTH, _LONGEST_PAUSE)
+            self._next_look = time.monotonic() + pause
+        if self._phase is not None and used > self._allowed:
+            # A budget is the same everywhere, unlike a reservation.
+            return Failure(Verdict.NO_ROOM, self._overdrawn(used), on_any_machine=self._is_mocked)
+        if used > _WORTH_STOPPING and (limit := self._running_short()):
+            return Failure(
+                Verdict.NO_ROOM,
+                f"stopped at {format_bytes(used)} because memory ran short: "
+                f"{format_bytes(limit.free)} was left of {limit.source}",
+            )
+        return self._overtime(time.monotonic() - self._phase_start)
+
+    def _running_short(self) -> room.Limit | None:
+        if time.monotonic() - self._room_check_time < _ROOM_CHECK_SECONDS:
+            return None
+        self._room_check_time = time.monotonic()
+        return self._room.running_short()
+
+    def _overdrawn(self, used: int) -> str:
+        reached = f"stopped at {format_bytes(used)} of real memory"
+        if not self._is_mocked:
+            return f"{reached}: it outgrew its reservation of {format_bytes(self._allowed)}"
+        reached += f", with a budget of {format_bytes(self._allowed)}"
+        if not isinstance(self._phase, Calling):
+            return f"{reached}, while evaluating the inputs or the expectation: keep those virtual"
+        return f"{reached}: {escaped('a subprocess')}. Raise the budget, or use the physical tier"
+
+    def _is_advancing(self, seconds: float) -> bool:
+        if self._status.peak_touched_bytes > self._reached:
+            self._reached, self._reached_after = self._status.peak_touched_bytes, seconds
+        # Later passes over its memory reach nothing new, and may be slower than the first.
+        grace = max(self._timeout, PATIENCE * self._reached_after)
+        return seconds < min(self._reached_after + grace, self._longest_advance)
+
+    def endless_loop(self) -> Failure | None:
+        """Of a call that only pages. So does a walk down columns, but that reaches the last row."""
+        status, phase = self._status, self._phase
+        if not isinstance(phase, Calling) or not status.lap_base:
+            return None
+        known = (each for each in phase.buffers if each.address in (status.lap_base, None))
+        unknown = NamedBuffer("a buffer", None, status.lap_size, 1)
+        buffer = next((each for each in known if each.size == status.lap_size), unknown)
+        where = boundary_reached(status.lap_reach, buffer.itemsize, self._limits)
+        stops_short = status.lap_reach < status.lap_size * 255 // 256
+        seconds = time.monotonic() - self._phase_start
+        if not where or not (stops_short or seconds > _OVERDUE * self._likely_seconds):
+            return None
+        return Failure(
+            Verdict.TIMEOUT,
+            f"the call was stopped after {seconds:.0f} s, in which it went over the first {where} "
+            f"of {buffer.name} again and again",
+            f"a loop that never ends: its offset wraps at {where}",
+        )
+
+    def _overtime(self, seconds: float) -> Failure | None:
+        if not isinstance(self._phase, Calling):
+            limit = max(_LEAST_OWN_SECONDS, _PAGING_ALLOWANCE * self._timeout)
+            message = (
+                f"loading, preparing or verifying took over {limit:g} s, apart from the kernel"
+            )
+            return Failure(Verdict.ERROR, message) if seconds > limit else None
+        paging = (self._status.paging_ns - self._paging_start) / 1e9
+        # A loop that strides through its tensors for good spends nearly all its time paging.
+        is_overdue = seconds > max(self._timeout, _OVERDUE * self._likely_seconds)
+        if not self._is_advancing(seconds) and (seconds - paging > self._timeout or is_overdue):
+            call = "a small call" if self._phase.is_slice else "the call"
+            late = f"{call} did not return within the time limit of {self._timeout:g} s"
+            if self._longest_advance and self._is_mocked:
+                late += (
+                    f", and was stopped after {seconds:.0f} s: "
+                    f"it last reached new memory after {self._reached_after:.0f} s"
+                )
+            return Failure(
+                Verdict.ERROR if self._phase.is_slice else Verdict.TIMEOUT,
+                late,
+                "a loop that never ends, unless the kernel needs a longer timeout",
+            )
+        if paging > _PAGING_ALLOWANCE * self._timeout:
+            return self.endless_loop() or Failure(
+                Verdict.NO_ROOM,
+                f"paging took {paging:.0f} s of the call's {seconds:.0f} s: this access pattern "
+                "needs the physical tier, or a longer timeout",
+                on_any_machine=True,
+            )
+        return None
