@@ -38,7 +38,7 @@ if __name__ == "__main__":
         limit = lt.find_limit(kernel, x, expect=lambda x: x.at(*(n - 1 for n in x.shape)))
         if limit != exact:
             sys.exit(f"{name}: found {limit}, but the limit is {exact}")
-        runs = [size for size in limit.outcome.sizes if size.label not in ("control", "probe")]
+        runs = limit.outcome.large_sizes
         detail = f"{limit.meaning}; {limit.outcome.seconds:.0f} s"
         targets.at_most(name, len(runs), 12, " large runs", detail)
     sys.exit(targets.missed > 0)

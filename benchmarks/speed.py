@@ -256,7 +256,7 @@ def scaling(targets):
         outcome = lt.check(
             lambda x, kernel=kernel: kernel(x, None), x, expect=workload.expect, n=sizes
         )
-        small, large = outcome.sizes[1:]
+        small, large = outcome.large_sizes
         detail = f"{small.seconds:.1f} s, then {large.seconds:.1f} s"
         targets.at_most(
             f"{workload.name}: time per element at 2^36 over 2^32",

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from largetensor.api.assert_matches import assert_matches
     from largetensor.api.check import check
     from largetensor.api.check_consistency import check_consistency
+    from largetensor.api.find_limit import Limit, find_limit
     from largetensor.engine.consistency.variant import Variant
     from largetensor.engine.gradient_options import Gradients
-    from largetensor.engine.limit_search import Limit, find_limit
     from largetensor.memory.mocked import mocked_memory
     from largetensor.model.errors import UsageError
     from largetensor.model.outcome import (
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # pytest imports this package in every suite, so NumPy waits until a name is used.
 _HOMES = {
     "api.check": "check",
-    "engine.limit_search": "Limit find_limit",
+    "api.find_limit": "Limit find_limit",
     "api.check_consistency": "check_consistency",
     "engine.gradient_options": "Gradients",
     "api.assert_matches": "assert_matches",

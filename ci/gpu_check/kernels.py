@@ -8,7 +8,7 @@ from pathlib import Path
 import released
 
 import largetensor as lt
-from largetensor.engine.case import Settings
+from largetensor.engine.targets.choose import parse_settings
 from largetensor.report import results
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples/gpu"
@@ -63,7 +63,9 @@ PARTS = {
 def _result(part, name, is_twin, where, outcome):
     suffix = {True: "-twin", False: "-faulty", None: ""}[is_twin]
     family = part.removesuffix("-interpreted")
-    result = results.result_of(f"{family}-{name}{suffix}", name, "", Settings(*where), outcome)
+    result = results.result_of(
+        f"{family}-{name}{suffix}", name, "", parse_settings(*where), outcome
+    )
     if is_twin is False and outcome.verdict is lt.Verdict.PASSED:
         result["diagnosis"] = "this planted fault was not caught"
     # The interpreter cannot run every released kernel, which is no fault of the library's.

@@ -2,30 +2,34 @@
 
 from typing import Any
 
-import numpy as np
-
 from largetensor.backends.foreign import as_array
+from largetensor.engine.poison import filler_of
 from largetensor.engine.verify.causes.find import find_cause
 from largetensor.engine.verify.comparison import Comparison, Rules, Unlike
-from largetensor.memory import mocked
 from largetensor.model.errors import UsageError
 from largetensor.model.sources import BOUNDARIES, POISON
 from largetensor.model.tolerance import require_tolerances
 from largetensor.model.virtual import Virtual
 
 
-def filler_of(value: Any, otherwise: int | None) -> int | None:
-    """The byte that an array's memory was full of when it was allocated."""
-    region = mocked.describe(value.ctypes.data) if isinstance(value, np.ndarray) else None
-    if region is None:
-        return otherwise
-    return region.filler if region.filler >= 0 else None
-
-
 def assert_matches(
     actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None
 ) -> None:
-    """Checks shape, dtype and every element against a virtual tensor, an array or a scalar."""
+    """Checks an array's shape, its dtype and every element, in the calling process.
+
+    >>> import largetensor as lt
+    >>> x = lt.virtual((1000, 8), "int32")
+    >>> lt.assert_matches(x.to("numpy") * 2, x * 2)
+
+    Args:
+        actual: The array that a kernel computed, of any backend.
+        expected: A virtual tensor, an array or a scalar.
+        rtol: Replaces the relative tolerance that the dtype has.
+        atol: Replaces the absolute tolerance.
+
+    Raises:
+        AssertionError: They differ. It says where, and names a likely cause.
+    """
     __tracebackhide__ = True
     require_tolerances(rtol=rtol, atol=atol)
     if isinstance(actual, Virtual):

@@ -1,35 +1,20 @@
 """`lt.check`."""
 
 import os
-import shlex
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from largetensor.engine.case import Case, Settings
+from largetensor.api.ending import passed_or_raised, tell_listeners
+from largetensor.api.keywords import case_of, explains_keywords
+from largetensor.api.progress import showing_progress
 from largetensor.engine.gradient_options import Gradients
-from largetensor.engine.gradients.passes import run_with_gradients
-from largetensor.engine.repro.dump import dump_folder
-from largetensor.engine.repro.reproduction import reproduction
-from largetensor.engine.run_defaults import RUN
-from largetensor.model.errors import unknown_choice
-from largetensor.model.outcome import CheckFailed, CheckSkipped, Outcome, Verdict, WeakCheckWarning
-from largetensor.model.switches import reason_to_skip
-from largetensor.model.symbols import Under, under
-
-DEFAULT_BOUNDARIES = (under(2**31), 2**31, 2**32)
+from largetensor.engine.pipeline import run_case
+from largetensor.model.outcome import Outcome
+from largetensor.model.symbols import Under
 
 
-def _calling_command() -> str:
-    if test := os.environ.get("PYTEST_CURRENT_TEST"):
-        seeding = [] if RUN.seed is None else [f"--lt-seed={RUN.seed}"]
-        return shlex.join(["pytest", test.rpartition(" ")[0], *seeding])
-    is_script = os.path.isfile(getattr(sys.modules.get("__main__"), "__file__", ""))
-    return shlex.join(["python", *sys.orig_argv[1:]]) if is_script else ""
-
-
-def case_of(
+@explains_keywords()
+def check(
     fn: Callable[..., Any],
     *inputs: Any,
     expect: Callable[..., Any] | None = None,
@@ -37,12 +22,14 @@ def case_of(
     combine: str | Sequence[str | None] | None = None,
     halo: int = 0,
     verify: Callable[..., Any] | None = None,
+    raises: type[BaseException] | tuple[type[BaseException], ...] | None = None,
     mutates: Sequence[int] = (),
     scratch: Sequence[int] = (),
+    kwargs: dict[str, Any] | None = None,
     boundaries: Sequence[int | Under] | None = None,
     n: Sequence[int] | None = None,
-    raises: type[BaseException] | tuple[type[BaseException], ...] | None = None,
-    kwargs: dict[str, Any] | None = None,
+    backward: bool | Gradients = False,
+    gradcheck: bool | Gradients = False,
     backend: str = "numpy",
     device: str | None = None,
     tier: str = "mocked",
@@ -53,86 +40,100 @@ def case_of(
     timeout: float | None = None,
     dump: str | os.PathLike[str] | None = None,
     seed: int | None = None,
-    **unknown: Any,
-) -> Case:
-    """The keywords that `check` and its kin share. Raises CheckSkipped if they are switched off."""
-    if unknown:
-        known = [*(case_of.__kwdefaults__ or ()), "backward", "gradcheck", "strict"]
-        raise TypeError(
-            f"{unknown_choice('keyword', min(unknown), known)}. Those for `fn` go in kwargs={{...}}"
-        )
-    if reason := reason_to_skip():
-        raise CheckSkipped(Outcome(Verdict.NOT_RUN, reason))
-    seed = RUN.seed if seed is None else seed
-    max_memory = RUN.max_memory if max_memory is None else max_memory
-    return Case(
-        fn,
-        inputs,
-        expect,
-        reference=reference,
-        combine=combine if isinstance(combine, str | None) else tuple(combine),
-        halo=halo,
-        verify=verify,
-        raises=raises or (),
-        kwargs=dict(kwargs or {}),
-        mutates=mutates,
-        scratch=scratch,
-        boundaries=(DEFAULT_BOUNDARIES if n is None else ()) if boundaries is None else boundaries,
-        n=() if n is None else n,
-        follows_hidden_buffers=n is None,
-        rtol=rtol,
-        atol=atol,
-        settings=Settings.parse(backend, device, tier, budget, max_memory, timeout, seed),
-        command=_calling_command(),
-        dump=dump_folder(dump),
-    )
-
-
-def is_strict(outcome: Outcome, strict: bool | None) -> bool:
-    """By default, only what this machine lacks is a skip."""
-    return outcome.on_any_machine if strict is None else strict
-
-
-def passed_or_raised(outcome: Outcome, strict: bool | None) -> Outcome:
-    __tracebackhide__ = True
-    if strict is None and outcome.on_any_machine and not outcome.verdict.fails():
-        outcome.diagnosis += (
-            "\nno machine would give this call a verdict as it stands, so the check fails. "
-            "Pass strict=False to skip it"
-        )
-    strict = is_strict(outcome, strict)
-    outcome.diagnosis = outcome.diagnosis.encode(errors="backslashreplace").decode()  # for xdist
-    if outcome.verdict is not Verdict.PASSED:
-        raise (CheckFailed if strict or outcome.verdict.fails() else CheckSkipped)(outcome)
-    for note in dict.fromkeys(size.note for size in outcome.sizes if size.note):
-        warnings.warn(note, WeakCheckWarning, stacklevel=3)
-    return outcome
-
-
-def check(
-    fn: Callable[..., Any],
-    *inputs: Any,
-    expect: Callable[..., Any] | None = None,
-    backward: bool | Gradients = False,
-    gradcheck: bool | Gradients = False,
     strict: bool | None = None,
-    **options: Any,
 ) -> Outcome:
-    """Runs `fn` in a worker, at a control size and at each boundary, and checks every element.
+    """Runs a kernel on inputs past 2^31 and 2^32 elements, and checks every output element.
 
-    Without `expect`, rows along N are taken as independent, and `reference`, or else `fn` itself,
-    on small slices is the oracle. `backward` checks the gradients of the large runs too, and
-    `gradcheck` compares small ones with finite differences. The other keywords are those of
-    `case_of`.
+    `fn` is called in a worker process, first at a small control size and then around each
+    boundary. Its outputs are what it returns, then its `mutates` and `lt.empty` arguments.
 
-    Returns only if it passed. Otherwise raises `CheckFailed`, or `CheckSkipped` when this machine
-    lacks something that another would have. With `strict=True` that fails too, and with
-    `strict=False` every check without a verdict is skipped.
+    >>> import numpy as np
+    >>> import largetensor as lt
+    >>> x = lt.virtual((lt.N, 8), "int8")
+    >>> outcome = lt.check(np.negative, x, expect=lambda x: -x, boundaries=[2**16])
+    >>> print(outcome.verdict)
+    passed
+
+    Leave `boundaries` out for the real sizes. Without `expect`, rows along N are taken as
+    independent, and the kernel on small slices says what each should be:
+
+    >>> def wrapping_copy(x):
+    ...     return x.ravel()[np.arange(x.size).astype("uint16")].reshape(x.shape)
+    >>> try:
+    ...     lt.check(wrapping_copy, x, boundaries=[2**16])
+    ... except lt.CheckFailed as failure:
+    ...     print(failure.outcome.cause)
+    reads wrap at 2^16 elements
+
+    Args:
+        fn: The kernel.
+        *inputs: Its arguments. Virtual tensors and `lt.N` resolve wherever they stand, inside
+            lists, tuples and dicts too. Everything else passes through.
+        expect: `expect(*inputs)` gives a virtual tensor, an array or a scalar for each output,
+            or None to leave one unchecked.
+        reference: Without `expect`, the function to run on the slices in place of `fn`.
+        combine: Without `expect`, how the kernel reduces over N: "sum", "mean", "min" or "max".
+            For several outputs a tuple, with None for those along N.
+        halo: Without `expect`, how many neighbouring rows a row needs on either side.
+        verify: `verify(outputs, inputs)` asserts a property of the backend's arrays.
+        raises: The exception with which the kernel is meant to refuse a large size.
+        mutates: The positions of the inputs that are outputs too.
+        scratch: The positions of the inputs that may be left in any state.
+        kwargs: Keyword arguments for `fn`.
+        boundaries: The element counts to pass. Default: `[lt.under(2**31), 2**31, 2**32]`.
+        n: Exact values of N, in place of the default boundaries.
+        backward: Check the gradients of the large runs too. `lt.Gradients` says which.
+        gradcheck: Compare the gradients of small runs with finite differences.
+        backend: The library whose arrays `fn` takes: "numpy", "torch", "jax", "cupy" or another.
+        device: "cpu", "cuda", "cuda:1" and so on, or "interpreter" for Triton without a GPU.
+        tier: "mocked", or "physical" for real memory.
+        rtol: Replaces the relative tolerance that the output's dtype has.
+        atol: Replaces the absolute tolerance.
+        budget: Real memory for a mocked run, beyond the imported library. Default: "512MiB".
+        max_memory: The most real memory that a run may take.
+        timeout: Seconds for one call, apart from paging. Default: 300.
+        dump: A folder for a failure's wrong values and its stand-alone script.
+        seed: Changes the values of all inputs that have no seed of their own.
+        strict: True fails where the check would be skipped. False skips whenever there is no
+            verdict. By default, it is skipped only if another machine could give one.
+
+    Returns:
+        The outcome, and only if the kernel passed.
+
+    Raises:
+        CheckFailed: It did not pass. The exception's `outcome` says why.
+        CheckSkipped: This machine lacks something. pytest and unittest report a skip.
+        UsageError: The arguments are at fault, whatever the kernel does.
     """
     __tracebackhide__ = True
-    case = case_of(fn, *inputs, expect=expect, **options)
-    outcome = run_with_gradients(case, backward, gradcheck)
-    RUN.on_check(
-        case, outcome, is_strict(outcome, strict), lambda: reproduction(case, backward, outcome)
+    case = case_of(
+        fn,
+        *inputs,
+        expect=expect,
+        reference=reference,
+        combine=combine,
+        halo=halo,
+        verify=verify,
+        raises=raises,
+        mutates=mutates,
+        scratch=scratch,
+        kwargs=kwargs,
+        boundaries=boundaries,
+        n=n,
+        backward=backward,
+        gradcheck=gradcheck,
+        backend=backend,
+        device=device,
+        tier=tier,
+        rtol=rtol,
+        atol=atol,
+        budget=budget,
+        max_memory=max_memory,
+        timeout=timeout,
+        dump=dump,
+        seed=seed,
     )
+    with showing_progress():
+        outcome = run_case(case)
+    tell_listeners(case, outcome, strict)
     return passed_or_raised(outcome, strict)

@@ -1,1 +1,1 @@
-"""From a case to its outcome: size it, run it in a worker, verify it and diagnose it."""
+"""From a case to its outcome. Start reading at `pipeline.py`."""

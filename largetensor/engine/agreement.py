@@ -6,7 +6,27 @@ from typing import NamedTuple
 
 from largetensor.engine.case import Case
 from largetensor.engine.pipeline import run_case
-from largetensor.model.outcome import Outcome, Verdict
+from largetensor.engine.targets.choose import choose_target
+from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+
+
+class SizePair(NamedTuple):
+    mocked: SizeOutcome
+    physical: SizeOutcome
+
+    @property
+    def is_judged(self) -> bool:
+        return all(each.verdict is Verdict.PASSED or each.verdict.fails() for each in self)
+
+    @property
+    def differs(self) -> bool:
+        return self.mocked.verdict.fails() != self.physical.verdict.fails()
+
+    def __str__(self) -> str:
+        label, mocked, physical = self.mocked.label, self.mocked.verdict, self.physical.verdict
+        if self.differs:
+            return f"{label} {mocked} on mocked, {physical} on physical"
+        return f"{label} {mocked}" if mocked is physical else f"{label} {mocked}/{physical}"
 
 
 class Agreement(NamedTuple):
@@ -14,44 +34,45 @@ class Agreement(NamedTuple):
     physical: Outcome
 
     @property
-    def pairs(self) -> list[tuple[str, Verdict, Verdict]]:
-        """The sizes at which both tiers came to a result, the control size first."""
-        physical = {size.label: size.verdict for size in self.physical.sizes}
+    def pairs(self) -> list[SizePair]:
+        """The sizes at which both tiers came to a result."""
+        physical = {(size.kind, size.n): size for size in self.physical.sizes}
         pairs = [
-            (size.label, size.verdict, physical[size.label])
+            SizePair(size, physical[size.kind, size.n])
             for size in self.mocked.sizes
-            if size.label in physical
+            if (size.kind, size.n) in physical
         ]
-        return [p for p in pairs if all(v is Verdict.PASSED or v.fails() for v in p[1:])]
+        return [pair for pair in pairs if pair.is_judged]
 
     @property
-    def differences(self) -> list[tuple[str, Verdict, Verdict]]:
-        return [pair for pair in self.pairs if pair[1].fails() != pair[2].fails()]
+    def differences(self) -> list[SizePair]:
+        return [pair for pair in self.pairs if pair.differs]
 
     @property
-    def large_sizes(self) -> int:
-        return max(0, len(self.pairs) - 1)
+    def large_pairs(self) -> list[SizePair]:
+        return [pair for pair in self.pairs if pair.mocked.is_large]
 
     def __str__(self) -> str:
         if self.differences:
-            shown = (f"{label} {a} on mocked, {b} on physical" for label, a, b in self.differences)
-            return "DIFFERS: " + "; ".join(shown)
-        if not self.large_sizes:
+            return "DIFFERS: " + "; ".join(map(str, self.differences))
+        if not self.large_pairs:
             return f"not compared: mocked {self.mocked.verdict}, physical {self.physical.verdict}"
-        shown = (f"{label} {a}" + (f"/{b}" if a is not b else "") for label, a, b in self.pairs[1:])
-        return "agrees: " + ", ".join(shown)
+        return "agrees: " + ", ".join(map(str, self.large_pairs))
 
 
 def compare_tiers(case: Case) -> Agreement:
+    """Of its forward pass."""
+
     def run_on(tier: str) -> Outcome:
-        settings = dataclasses.replace(case.settings, tier=tier)
-        return run_case(dataclasses.replace(case, settings=settings))
+        target = choose_target(tier, case.settings.device)
+        settings = dataclasses.replace(case.settings, target=target)
+        return run_case(dataclasses.replace(case, settings=settings, backward=None, gradcheck=None))
 
     physical = run_on("physical")
-    fits = any(size.verdict is not Verdict.NO_ROOM for size in physical.sizes[1:])
-    return Agreement(
-        run_on("mocked") if fits or physical.verdict.fails() else Outcome(Verdict.NOT_RUN), physical
-    )
+    fits = any(size.verdict is not Verdict.NO_ROOM for size in physical.large_sizes)
+    if fits or physical.verdict.fails():
+        return Agreement(run_on("mocked"), physical)
+    return Agreement(Outcome(Verdict.NOT_RUN), physical)
 
 
 def compare_all(cases: Mapping[str, Case], say: Callable[[str], None]) -> tuple[int, int]:
@@ -63,7 +84,7 @@ def compare_all(cases: Mapping[str, Case], say: Callable[[str], None]) -> tuple[
     differing = [name for name, each in agreements.items() if each.differences]
     for outcome in (each for name in differing for each in agreements[name]):
         say(outcome.diagnosis)
-    sizes = [each.large_sizes for each in agreements.values() if each.large_sizes]
+    sizes = [len(each.large_pairs) for each in agreements.values() if each.large_pairs]
     say(
         f"{len(sizes)} of {len(cases)} cases compared, at {sum(sizes)} large sizes; "
         f"{len(differing)} differ" + "".join(f"\n  {name}" for name in differing)

@@ -1,7 +1,7 @@
 """The arguments of one call, placed in memory, and the call itself."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,21 +9,16 @@ import numpy as np
 from largetensor.backends import get_backend, viewed
 from largetensor.backends.foreign import as_array
 from largetensor.engine.case import Case, is_tensor, several
-from largetensor.engine.worker.protocol import NamedBuffer
-from largetensor.memory import mocked, physical
-from largetensor.memory.cuda import arrays, placing
-from largetensor.memory.cuda.arrays import DeviceArray, address_of, geometry_of
+from largetensor.engine.target import Placed
+from largetensor.memory.cuda.arrays import address_of, geometry_of
 from largetensor.model.dtypes import Array
 from largetensor.model.nesting import leaves, replaced
-from largetensor.model.quantities import KIB
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
-_LEAST_THRESHOLD = 16 * KIB
 _LONGEST_SHOWN = 120
 
 Resolved = tuple[Sequence[Any], dict[str, Any]]  # the inputs and the keywords, at one N
-Placed = Array | DeviceArray
 
 
 class Argument(NamedTuple):
@@ -42,12 +37,34 @@ class KernelOutput(NamedTuple):
     argument: Argument | None  # that it was written into
 
 
+class NamedBuffer(NamedTuple):
+    name: str
+    address: int | None  # None for one that the kernel allocates
+    size: int
+    itemsize: int
+
+
 def tensor_arguments(resolved: Resolved) -> Iterator[Argument]:
     for key, argument in (*enumerate(resolved[0]), *resolved[1].items()):
         tensors = [leaf for leaf in leaves(argument) if is_tensor(leaf)]
         for i, tensor in enumerate(tensors):
             name = f"input {key}" + ("" if tensor is argument else f" (tensor {i})")
             yield Argument(name, key if isinstance(key, int) else None, tensor)
+
+
+def virtuals_of(resolved: Resolved) -> list[tuple[str, Virtual]]:
+    return [(a.name, a.value) for a in tensor_arguments(resolved) if isinstance(a.value, Virtual)]
+
+
+def with_roots(resolved: Resolved, others: Mapping[Tensor, Tensor]) -> Resolved:
+    """With other values for some of the inputs' buffers, and the same views of them."""
+
+    def swapped(leaf: Any) -> Any:
+        if not isinstance(leaf, Virtual) or leaf.tensor.root not in others:
+            return leaf
+        return viewed(leaf.tensor, lambda root: Virtual(others[root]))
+
+    return replaced(resolved, swapped)
 
 
 def writable_roots(case: Case, resolved: Resolved) -> set[Tensor]:
@@ -88,28 +105,25 @@ def described_call(name: str, resolved: Resolved) -> str:
 
 
 class Arguments:
-    def __init__(self, case: Case, resolved: Resolved, poison: int, on_mocked: bool) -> None:
+    def __init__(self, case: Case, resolved: Resolved, poison: int, is_small: bool = False) -> None:
+        """`is_small` is for an oracle's call, whose arguments lie in real memory on any tier."""
         self.case, self.resolved, self.poison = case, resolved, poison
         self.backend = get_backend(case.settings.backend, case.settings.device)
         self.tensors = list(tensor_arguments(resolved))
         self.written = written_arguments(case, resolved)
-        self._on_mocked, self._gpu = on_mocked, self.backend.gpu
+        self._target, self._is_small = case.settings.target, is_small
         self._roots: dict[Tensor, Placed] = {}
         # The kernel gets copies, so the expectation and the check for changes keep the originals.
         dense = [each.value for each in self.tensors if isinstance(each.value, np.ndarray)]
-        copies = list(physical.copies(dense))
-        placed = arrays.copies(self._gpu, copies) if self._gpu else copies
-        self._copies: dict[int, Placed] = dict(zip(map(id, dense), placed, strict=True))
+        self._copies = dict(zip(map(id, dense), self._target.copies(dense), strict=True))
         self._given: dict[int, Any] = {}  # the library's array for each argument
         self._finished: dict[int, Any] = {}  # the engine's array for each of the library's
 
     def _place(self, root: Tensor) -> Placed:
-        if self._gpu is None:
-            return (mocked if self._on_mocked else physical).place(root, self.poison)
-        if not self._on_mocked:
-            return placing.physical(self._gpu, root, self.poison)
+        if self._is_small:
+            return self._target.place_small(root, self.poison)
         is_written = root in writable_roots(self.case, self.resolved)
-        return placing.mocked(self._gpu, root, self.poison, is_written)
+        return self._target.place(root, self.poison, is_written)
 
     def root_array(self, root: Tensor) -> Placed:
         if root not in self._roots:
@@ -133,20 +147,14 @@ class Arguments:
         return replaced(self.resolved, lambda leaf: converted.get(id(leaf), leaf))
 
     def capturing(self) -> contextlib.AbstractContextManager[None]:
-        """While open, what the kernel allocates is mocked and poisoned, on the mocked tier."""
-        if not self.case.settings.is_paged:
-            return contextlib.nullcontext()
-        # With small boundaries, the tensors that pass them must still be mocked.
-        threshold = min(mocked.LARGE_ALLOCATION, max(_LEAST_THRESHOLD, self.case.limits[0] // 2))
-        return mocked.capturing(self.case.settings.budget, threshold, self.poison)
+        return self._target.capturing(self.case.settings.budget, self.case.limits[0], self.poison)
 
     def call(self, fn: Callable[..., Any], given: Resolved) -> list[Any]:
         """What `fn` returns for `for_kernel()`, finished, in the library's own types."""
         with self.capturing():
             returned = several(fn(*given[0], **given[1]))
             self.backend.finish()
-            if self._gpu:
-                self._gpu.synchronize()
+            self._target.synchronize()
             # Here, since a lazy library computes them only now, and may give a copy each time.
             self._finished = {id(e): as_array(e) for e in (*returned, *self._given.values())}
         return returned
@@ -165,9 +173,9 @@ class Arguments:
         if len(values) + len(given) != count:
             places = [_place_of(array) for array, _ in given]
             values = [v for v in values if _place_of(v) not in places]
-        return [
-            KernelOutput(
-                f"output {i}" + (f" ({argument.name})" if argument else ""), value, argument
+        outputs = [KernelOutput(f"output {i}", value, None) for i, value in enumerate(values)]
+        for value, argument in given:
+            outputs.append(
+                KernelOutput(f"output {len(outputs)} ({argument.name})", value, argument)
             )
-            for i, (value, argument) in enumerate([*((each, None) for each in values), *given])
-        ]
+        return outputs

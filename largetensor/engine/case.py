@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,94 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends import get_backend
-from largetensor.backends.base import INTERPRETER
 from largetensor.backends.foreign import as_numpy_arguments
-from largetensor.memory.budget import CUDA_LIBRARIES, DEFAULT_BUDGET, parse_budget
+from largetensor.engine.gradient_options import Gradients
+from largetensor.engine.settings import Settings
 from largetensor.memory.cuda.arrays import DeviceArray
-from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.dtypes import DType
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.nesting import leaves
-from largetensor.model.quantities import parse_bytes
 from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
 from largetensor.model.symbols import Under, positive_integer
 from largetensor.model.tolerance import PRODUCTS, require_tolerances
 from largetensor.model.virtual import Virtual, waits_for_n
 
-TIERS = ("mocked", "physical")
 COMBINATIONS = ("sum", "mean", "min", "max")
-DEFAULT_TIMEOUT = 300.0
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How a case is run. The supervising process needs these, and never the kernel."""
-
-    backend: str = "numpy"
-    device: str | None = None
-    tier: str = "mocked"
-    budget: int = parse_budget(DEFAULT_BUDGET)
-    max_memory: int | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    seed: int = 0
-
-    @property
-    def is_on_gpu(self) -> bool:
-        return is_gpu(self.device)
-
-    @property
-    def is_paged(self) -> bool:
-        """Whether its tensors lie on the host's mocked memory."""
-        return self.tier == "mocked" and not self.is_on_gpu
-
-    @property
-    def is_aliased(self) -> bool:
-        """Whether the inputs that are only read lie on a GPU's mocked memory."""
-        return self.tier == "mocked" and self.is_on_gpu
-
-    @property
-    def is_interpreted(self) -> bool:
-        return self.device == INTERPRETER
-
-    @property
-    def allowance(self) -> int:
-        """The host memory at which a small run is stopped."""
-        return self.budget + CUDA_LIBRARIES * self.is_on_gpu
-
-    @staticmethod
-    def parse(
-        backend: str,
-        device: str | None,
-        tier: str,
-        budget: object,
-        max_memory: object,
-        timeout: object,
-        seed: object,
-    ) -> Settings:
-        if tier not in TIERS:
-            raise unknown_choice("tier", tier, TIERS)
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) > 0):
-            raise UsageError(f"a timeout must be a number of seconds above zero, not {timeout!r}")
-        if not isinstance(seed, numbers.Integral | None):
-            raise UsageError(f"a seed must be a whole number, not {seed!r}")
-        library = get_backend(backend, device)
-        return Settings(
-            library.name,
-            None if library.device == "cpu" else library.device,
-            tier,
-            parse_budget(DEFAULT_BUDGET if budget is None else budget),
-            None if max_memory is None else parse_bytes(max_memory, "memory limit"),
-            DEFAULT_TIMEOUT if timeout is None else float(timeout),
-            int(seed or 0),
-        )
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
-    return (
-        tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
-    )
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return tuple(values)
+    return (values,)
 
 
 @dataclass
@@ -115,7 +46,8 @@ class Case:
     scratch: Sequence[int] = ()
     boundaries: Sequence[int | Under] = BOUNDARIES
     n: Sequence[int] = ()
-    follows_hidden_buffers: bool = False
+    follows_hidden_buffers: bool = False  # a buffer inside the kernel gets sizes of its own
+    follows_threads: bool = False  # so does each half of the work, if threads share it
     shares_sizes: bool = False  # only the last boundary is passed aligned, and only the first met
     shows_merged_faults: bool = (
         False  # its inputs are known to show a fault in what `combine` merges
@@ -127,7 +59,9 @@ class Case:
     products: Sequence[str] = PRODUCTS  # that it may compute, and whose factors may be rounded
     # The outputs' dtypes, in place of `expect`'s. With none listed, those of the control run.
     dtypes: Sequence[DType] | None = None
-    settings: Settings = field(default_factory=Settings)
+    backward: Gradients | None = None  # the gradients to check at the large sizes
+    gradcheck: Gradients | None = None  # and against finite differences
+    settings: Settings = field(kw_only=True)
     name: str = ""
     command: str = ""  # repeats the case
     id: str = ""  # in the catalog
@@ -190,6 +124,11 @@ class Case:
         return [int(position) for position in positions]
 
     @property
+    def input_keys(self) -> list[int | str]:
+        """The inputs' positions, and the names in `kwargs`."""
+        return [*range(len(self.inputs)), *self.kwargs]
+
+    @property
     def limits(self) -> list[int]:
         """The element counts at which offsets might wrap."""
         own = (each.elements if isinstance(each, Under) else each for each in self.boundaries)
@@ -198,7 +137,11 @@ class Case:
     def resolved(self, n: int) -> Resolution:
         settings = self.settings
         resolution = Resolution(
-            (self.inputs, self.kwargs), n, settings.seed, self.limits, settings.is_aliased
+            (self.inputs, self.kwargs),
+            n,
+            settings.seed,
+            self.limits,
+            settings.target.aliases_inputs,
         )
         resolution.arguments = as_numpy_arguments(resolution.arguments)  # those from lt.derived
         return resolution

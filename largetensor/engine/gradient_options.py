@@ -1,10 +1,10 @@
 """What `backward=` and `gradcheck=` take."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from largetensor.engine.case import Case
 from largetensor.model.errors import UsageError
 from largetensor.model.tolerance import require_tolerances
 
@@ -18,6 +18,11 @@ class Gradients:
 
     `step` is for `gradcheck`. `expect(*inputs, *cotangents)` is for `backward`, where rows are not
     independent, and gives the gradient of each chosen input in closed form.
+
+    >>> import largetensor as lt
+    >>> only_the_weight = lt.Gradients(inputs=[1], rtol={1: 1e-3})  # for `backward=`
+    >>> only_the_weight.of_input("rtol", 1)
+    0.001
     """
 
     inputs: Sequence[Key] | None = None
@@ -46,7 +51,8 @@ class Gradients:
         return given.get(key) if isinstance(given, Mapping) else given
 
 
-def chosen(keyword: str, given: Any, case: Case) -> Gradients | None:
+def parse_gradients(keyword: str, given: Any, keys: Sequence[Key]) -> Gradients | None:
+    """`keys` are the positions and names that the inputs have."""
     if not isinstance(given, bool | Gradients):
         raise UsageError(f"`{keyword}` takes True, False or lt.Gradients(...), not {given!r}")
     if isinstance(given, bool):
@@ -55,9 +61,8 @@ def chosen(keyword: str, given: Any, case: Case) -> Gradients | None:
         raise UsageError("`step` is for `gradcheck`, which takes finite differences")
     if given.expect and keyword != "backward":
         raise UsageError("a closed form of the gradients is for `backward`")
-    keys = [*range(len(case.inputs)), *case.kwargs]
     tables = [each for each in (given.step, given.rtol, given.atol) if isinstance(each, Mapping)]
-    for key in (key for listed in (given.inputs or (), *tables) for key in listed):
+    for key in itertools.chain(given.inputs or (), *tables):
         if key not in keys:
             raise UsageError(f"`{keyword}` names input {key!r}, but the inputs are {keys}")
     return given

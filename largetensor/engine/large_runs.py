@@ -1,28 +1,19 @@
 """Runs the large sizes of a case whose control size has passed."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from largetensor.engine.case import Case
-from largetensor.engine.oracle.expectation import Expectation
 from largetensor.engine.planning.hidden_buffers import HiddenBuffer
-from largetensor.engine.planning.sizer import Plan, Sizer
+from largetensor.engine.planning.plan import Plan
+from largetensor.engine.planning.sizer import Sizer, ask_sizer
+from largetensor.engine.size import Size
+from largetensor.engine.targets.runner import Runner
 from largetensor.engine.values.changes import MOVED_INWARD, Changes, described, even
 from largetensor.engine.values.schedule import values_for
-from largetensor.engine.values.search import ChosenValues, search_values
-from largetensor.engine.worker.job import Job
-from largetensor.engine.worker.protocol import Failure, Size, SizeKind
-from largetensor.model.outcome import SizeOutcome, ValueChange, Verdict
+from largetensor.engine.values.search import ChosenValues
+from largetensor.model.outcome import Failure, SizeKind, SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
-
-_MOST_CHOICES = 4
-_UNPROVEN = "a wrap or a lost tail may hide in the result"
-
-
-def _with_sizer(ask: Callable[..., Size], given: Any, case: Case, expectation: Expectation) -> Size:
-    return ask(Sizer(case, expectation), *given)
 
 
 def _says_the_same(size: Size, earlier: SizeOutcome) -> bool:
@@ -34,67 +25,34 @@ def _says_the_same(size: Size, earlier: SizeOutcome) -> bool:
 class LargeRuns:
     def __init__(
         self,
-        job: Job,
+        runner: Runner,
         plan: Plan,
         control: SizeOutcome,
+        values: ChosenValues,
         hidden: HiddenBuffer | None,
-        run: Callable[[Size], SizeOutcome],
     ) -> None:
-        self._hidden = hidden
-        self._job, self._plan, self._control, self._run = job, plan, control, run
+        self._job, self._run = runner.job, runner.run
+        self._plan, self._control, self._values, self._hidden = plan, control, values, hidden
         self._outcomes: list[SizeOutcome] = []
-        self._choice = self._chosen_values()
-
-    @property
-    def note(self) -> str:
-        return self._choice.note
-
-    def _passes_when_small(self, changes: Changes) -> bool:
-        return self._run(self._plan.control._replace(changes=changes)).verdict is Verdict.PASSED
-
-    def _chosen_values(self) -> ChosenValues:
-        """The kernel owes nothing to values that its author did not ask for, so they are tried."""
-        sizes, barred = (self._plan.control.n, self._plan.largest.n), set[ValueChange]()
-        for _ in range(_MOST_CHOICES):
-            choice = self._job.ask(
-                functools.partial(search_values, sizes, self._control.dtypes, barred)
-            )
-            if isinstance(choice, Failure):
-                reason = choice.diagnosis.partition("\n")[0]
-                return ChosenValues(note=f"{_UNPROVEN}: no inputs could be chosen ({reason})")
-            runs = [
-                *choice.sets,
-                *((*s, MOVED_INWARD) for s in choice.sets if choice.moves_extremes),
-            ]
-            # From the first change on, so that the one at fault is found.
-            steps = dict.fromkeys(run[:i] for run in runs for i in range(1, len(run) + 1))
-            refused = next((each for each in steps if not self._passes_when_small(each)), None)
-            if refused is None:
-                return choice
-            barred.add(refused[-1])
-        return ChosenValues(
-            note=f"{_UNPROVEN}: to show one, {described(refused or ())}, but the kernel fails on "
-            "those even when small. Give it values of its domain that make its result vary"
-        )
 
     def _size(self, ask: Callable[..., Size], *given: Any) -> Size | None:
         """From a method of `Sizer`, in the worker."""
-        found = self._job.ask(functools.partial(_with_sizer, ask, given))
+        found = self._job.call(ask_sizer, ask, *given)
         return None if isinstance(found, Failure) else found
 
     def _needs_twice_the_size(self) -> bool:
         """An array library's own threads are given 64-bit ranges, unlike a kernel's."""
-        case = self._job.case
+        case = self._job.subject
         is_threaded = (self._outcomes or [self._control])[-1].is_threaded
-        is_own = case.follows_hidden_buffers and case.settings.backend == "numpy"
-        return self._choice.needs_twice_the_size or (is_threaded and is_own)
+        are_its_own = case.follows_threads and case.settings.backend == "numpy"
+        return self._values.needs_twice_the_size or (is_threaded and are_its_own)
 
     def _twice(self, size: Size) -> Size:
         return (self._size(Sizer.twice, size) or size)._replace(is_largest=size.is_largest)
 
     def planned(self) -> Iterator[Size]:
         """Each must have been run before the next is asked for."""
-        top = next(size for size in self._plan.large if size.is_largest)
+        top = self._plan.top
         is_far, stopped = top.kind is not SizeKind.RAGGED, None
         for size in self._plan.large:
             if (
@@ -115,14 +73,14 @@ class LargeRuns:
         passed = [each for each in self._outcomes if each.verdict is Verdict.PASSED]
         size = size._replace(
             dtypes=tuple(self._control.dtypes),
-            covered=tuple(self._control.covered),
+            covered=self._control.covered,
             changes=changes,
-            spared=self._choice.spared_by(changes),
-            may_hide_faults=self._choice.may_hide_faults,
+            spared=self._values.spared_by(changes),
+            may_hide_faults=self._values.may_hide_faults,
             follows_a_pass=any(each.n < size.n for each in passed),
         )
         outcome = self._run(size)
-        if outcome.tensor in size.covered and not outcome.mismatch:
+        if size.covered.has(outcome.tensor) and not outcome.mismatch:
             outcome = self._unless_untouched_when_small(size, outcome)
         outcome.changes = list(changes)
         if changes and outcome.verdict.fails():
@@ -133,10 +91,9 @@ class LargeRuns:
         """A kernel may leave part of a tensor alone at some remainders of N, or on some values."""
         twin = self._size(Sizer.small_twin, size, self._plan.control.n)
         small = twin and self._run(twin._replace(changes=size.changes, spared=size.spared))
-        if not small or small.verdict is not Verdict.PASSED or outcome.tensor in small.covered:
+        if not small or small.verdict is not Verdict.PASSED or small.covered.has(outcome.tensor):
             return outcome
-        covered = tuple(name for name in size.covered if name in small.covered)
-        return self._run(size._replace(covered=covered))
+        return self._run(size._replace(covered=size.covered.shared_with(small.covered)))
 
     def _run_on_each(self, size: Size) -> SizeOutcome:
         if self._hidden and self._hidden.is_out_of_reach(size.n):
@@ -145,13 +102,14 @@ class LargeRuns:
                 f"a buffer inside the kernel would take {need}. "
                 "Pass n=[...] with the sizes that it is meant for"
             )
-            return SizeOutcome(*size[:3], Verdict.NO_ROOM, diagnosis=reason, on_any_machine=True)
-        pending, runs = values_for(size, self._choice, self._plan.large), list[SizeOutcome]()
+            return dataclasses.replace(size.outcome(Verdict.NO_ROOM, reason), on_any_machine=True)
+        pending, runs = values_for(size, self._values, self._plan.large), list[SizeOutcome]()
         while pending and (not runs or runs[-1].verdict is Verdict.PASSED):
-            runs.append(self._run_on(size, changes := pending.pop(0)))
+            changes = pending.pop(0)
+            runs.append(self._run_on(size, changes))
             # Part of an input went unread, which is right only if the result does not lie there.
-            has_gap = not set(self._control.covered) <= set(runs[-1].covered)
-            is_due = self._choice.moves_extremes and size.kind is SizeKind.RAGGED
+            has_gap = not runs[-1].covered.includes(self._control.covered)
+            is_due = self._values.moves_extremes and size.kind is SizeKind.RAGGED
             if has_gap and is_due and MOVED_INWARD not in changes:
                 pending.append((*changes, MOVED_INWARD))
         told = runs[-1]

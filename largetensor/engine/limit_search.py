@@ -1,45 +1,30 @@
-"""`lt.find_limit`."""
+"""Searches for the smallest N at which a case fails."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from largetensor.api.check import case_of, is_strict, passed_or_raised
 from largetensor.engine import summary
 from largetensor.engine.case import Case
-from largetensor.engine.gradient_options import Gradients
-from largetensor.engine.gradients.backward import GradientCase, run_backward
-from largetensor.engine.gradients.gradcheck import run_gradcheck
-from largetensor.engine.gradients.passes import requested
-from largetensor.engine.oracle.expectation import Expectation
-from largetensor.engine.pipeline import run_case, size_report
+from largetensor.engine.pipeline import Procedure, run_passes, run_sizes
 from largetensor.engine.planning import crossings
 from largetensor.engine.planning.crossings import Crossing
-from largetensor.engine.planning.sizer import Plan
+from largetensor.engine.planning.plan import Plan
+from largetensor.engine.planning.sizer import Sizer, ask_sizer
 from largetensor.engine.repro.dump import write_dump
-from largetensor.engine.repro.reproduction import reproduction
-from largetensor.engine.run_defaults import RUN
-from largetensor.engine.values.choose import run_separated
-from largetensor.engine.worker.job import Answer, Job
-from largetensor.engine.worker.protocol import Failure, Size, SizeKind
-from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.engine.size import Size
+from largetensor.engine.summary import size_report
+from largetensor.engine.worker.client import Answer
+from largetensor.engine.worker.job import Job
+from largetensor.model.outcome import Failure, Outcome, SizeKind, SizeOutcome, Verdict
 
 _WIDEST_BLOCK = 2**12
 
 
-class Limit(int):
-    """The smallest N that fails. `outcome.sizes` has every run of the search."""
-
-    meaning: str
-    outcome: Outcome
-
-
-def probes(planned: Iterable[int], known: Iterable[Crossing]) -> list[int]:
-    """The planned values of N, and the fewest more that put one in every landmark's window."""
+def climbing_sizes(planned: Iterable[int], known: Iterable[Crossing]) -> list[int]:
+    """The planned values of N, and the fewest more that put one in every crossing's window."""
     chosen, windows = set(planned), sorted((each.window for each in known), key=lambda w: w.stop)
     for window in windows:
         if not any(n in window for n in chosen):
@@ -57,34 +42,33 @@ class _Stopped(Exception):
     """The search cannot go on, for want of a verdict."""
 
 
+def _answered(answer: Answer | Failure) -> Answer:
+    if isinstance(answer, Failure):
+        raise _Stopped(answer)
+    return answer
+
+
 class _LimitSearch:
     """Climbs to the first failure, since a kernel may be right again further up. Then narrows."""
 
     def __init__(self) -> None:
         self.meaning = ""
-        self.obstacle: Failure | None = None
+        self.stopped_by: Failure | None = None
 
-    def _ask(self, job: Job, question: Callable[[Case, Expectation], Answer]) -> Answer:
-        answer = job.ask(question)
-        if isinstance(answer, Failure):
-            raise _Stopped(answer)
-        return answer
-
-    def __call__(self, job: Job, plan: Plan, runs: list[SizeOutcome]) -> Iterator[Size]:
+    def __call__(self, job: Job[Case], plan: Plan, runs: list[SizeOutcome]) -> Iterator[Size]:
         # A limit holds for all the values, so no size leaves some of them to another.
         planned = {size.n: size._replace(kind=SizeKind.GIVEN) for size in plan.large}
         try:
-            question = functools.partial(crossings.crossings, plan.control.n, max(planned))
-            known = self._ask(job, question)
-            for n in self._values(probes(planned, known), known, runs):
-                yield planned.get(n) or self._ask(job, functools.partial(crossings.size_at, n))
+            known = _answered(job.call(crossings.find_crossings, plan.control.n, max(planned)))
+            for n in self._values(climbing_sizes(planned, known), known, runs):
+                yield planned.get(n) or _answered(job.call(ask_sizer, Sizer.given, n))
                 if not (runs[-1].verdict is Verdict.PASSED or runs[-1].verdict.is_size_bug):
                     raise _Stopped(Failure(runs[-1].verdict, "\n".join(size_report(runs[-1]))))
             if limit := _bracket(runs)[1]:
-                amounts = self._ask(job, functools.partial(crossings.quantities, n=limit))
+                amounts = _answered(job.call(crossings.quantities, limit))
                 self.meaning = crossings.meaning(limit, amounts, known)
         except _Stopped as stop:
-            self.obstacle = stop.args[0]
+            self.stopped_by = stop.args[0]
 
     @staticmethod
     def _values(climb: list[int], known: list[Crossing], runs: list[SizeOutcome]) -> Iterator[int]:
@@ -134,89 +118,57 @@ def _among_aligned(runs: list[SizeOutcome], failing: int) -> Iterator[int]:
         n = (failing - 1) >> shift << shift
         if n not in _passed(runs, failing):
             yield n
-        passing, failing = (passing, n) if _least_failing(runs) == n else (n, failing)
+        if _least_failing(runs) == n:
+            failing = n
+        else:
+            passing = n
 
 
-def _limit_of(case: Case) -> Limit | Outcome:
-    chooser = _LimitSearch()
-    outcome = run_case(case, choose=chooser)
+class _FindLimit(Procedure):
+    def allows_gradients(self, forward: Outcome) -> bool:
+        """A gradient may have a lower limit than the outputs."""
+        return forward.limit is not None or forward.verdict is Verdict.PASSED
+
+    def run_sizes(self, case: Case) -> Outcome:
+        search = _LimitSearch()
+        outcome = run_sizes(case, search)
+        if search.stopped_by:
+            return _stopped(case, outcome, search.stopped_by)
+        failing = _bracket(outcome.sizes)[1]
+        if failing is None:
+            return outcome
+        run = next(run for run in outcome.sizes if run.n == failing and run.verdict.is_size_bug)
+        lines = [f"{case.name}: {search.meaning}", *size_report(run), f"seed: {outcome.seed}"]
+        if case.dump:
+            lines += write_dump(case, outcome, case.dump).splitlines()[1:]
+        return dataclasses.replace(
+            outcome,
+            verdict=run.verdict,
+            diagnosis="\n".join(lines),
+            cause=run.cause or outcome.cause,
+            limit=failing,
+            limit_meaning=search.meaning,
+        )
+
+
+def _stopped(case: Case, outcome: Outcome, reason: Failure) -> Outcome:
     passing, failing = _bracket(outcome.sizes)
-    if chooser.obstacle:
-        verdict, reason = chooser.obstacle.verdict, chooser.obstacle.diagnosis
+    if failing:
+        so_far = f"N = {passing:,} passed and N = {failing:,} failed"
+    else:
         passed = max(run.n for run in outcome.sizes if run.verdict is Verdict.PASSED)
         so_far = f"N = {passed:,} passed"
-        if failing:
-            so_far = f"N = {passing:,} passed and N = {failing:,} failed"
-        diagnosis = (
-            f"{case.name}: the search stopped after {so_far}\n{reason}\nseed: {outcome.seed}"
-        )
-        return dataclasses.replace(outcome, verdict=verdict, diagnosis=diagnosis)
-    if failing is None:
-        return outcome
-    run = next(run for run in outcome.sizes if run.n == failing and run.verdict.is_size_bug)
-    lines = [f"{case.name}: {chooser.meaning}", *size_report(run), f"seed: {outcome.seed}"]
-    if case.dump:
-        lines += write_dump(case, outcome, case.dump).splitlines()[1:]
-    limit = Limit(failing)
-    limit.meaning = chooser.meaning
-    limit.outcome = dataclasses.replace(
-        outcome, verdict=run.verdict, diagnosis="\n".join(lines), cause=run.cause or outcome.cause
+    diagnosis = (
+        f"{case.name}: the search stopped after {so_far}\n{reason.diagnosis}\nseed: {outcome.seed}"
     )
-    return limit
+    return dataclasses.replace(outcome, verdict=reason.verdict, diagnosis=diagnosis)
 
 
-def search(
-    case: Case, backward: bool | Gradients = False, gradcheck: bool | Gradients = False
-) -> Limit | Outcome:
-    """The least limit of any output or gradient, or the outcome that says why there is none."""
-    large, small = requested(case, backward, gradcheck)
-    limits: list[Limit] = []
-
-    def searched(case: Case) -> Outcome:
-        if isinstance(found := _limit_of(case), Outcome):
-            return found
-        limits.append(found)
-        return found.outcome
-
-    def of_gradients(stage: GradientCase) -> Outcome:
-        before, outcome = len(limits), stage.told(run_separated(stage.case, searched))
-        for limit in limits[before:]:
-            limit.meaning, limit.outcome = stage.reworded(limit.meaning), outcome
-        return outcome
-
-    outcomes = [forward := run_separated(case, searched)]
-    if limits or forward.verdict is Verdict.PASSED:
-        if small:
-            outcomes.append(run_gradcheck(case, small, forward.sizes[0].n))
-        if large and outcomes[-1].verdict is not Verdict.ERROR:
-            outcomes += run_backward(case, large, forward, run=of_gradients)
-    others = [each for each in outcomes if all(each is not limit.outcome for limit in limits)]
-    if limits and all(each.verdict is Verdict.PASSED for each in others):
-        return min(limits)
+def search_limit(case: Case) -> Outcome:
+    """Its `limit` is the least of any output or gradient. Without one, its verdict says why."""
+    outcomes = run_passes(case, _FindLimit())
+    limited = [each for each in outcomes if each.limit is not None]
+    others = [each for each in outcomes if each.limit is None]
+    if limited and all(each.verdict is Verdict.PASSED for each in others):
+        return min(limited, key=lambda each: each.limit or 0)
     return summary.merged(others)
-
-
-def find_limit(
-    fn: Callable[..., Any],
-    *inputs: Any,
-    backward: bool | Gradients = False,
-    gradcheck: bool | Gradients = False,
-    strict: bool | None = None,
-    **options: Any,
-) -> Limit | None:
-    """The smallest N that fails, or None if none does up to the largest size `check` would run.
-
-    Takes the arguments of `check`. Raises `CheckFailed` when the call fails at the control size
-    too, and `CheckSkipped` when this machine cannot run a size that the search needs.
-    """
-    __tracebackhide__ = True
-    case = case_of(fn, *inputs, **options)
-    found = search(case, backward, gradcheck)
-    outcome = found.outcome if isinstance(found, Limit) else found
-    RUN.on_check(
-        case, outcome, is_strict(outcome, strict), lambda: reproduction(case, backward, outcome)
-    )
-    if isinstance(found, Limit):
-        return found
-    passed_or_raised(found, strict)
-    return None

@@ -1,111 +1,142 @@
-"""Runs a case at each of its sizes, and sums up."""
+"""The one road from a case to its outcome.
 
-import textwrap
+`run_case` runs the forward pass, and then the gradients that were asked for. Each pass is a case
+of its own for `run_sizes`, which plans it, runs the control size, chooses values, and runs the
+large sizes on the case's target.
+"""
+
 from collections.abc import Callable, Iterable
 
+from largetensor.engine import summary
 from largetensor.engine.case import Case
+from largetensor.engine.gradients.backward import run_backward
+from largetensor.engine.gradients.gradcheck import run_gradcheck
 from largetensor.engine.large_runs import LargeRuns
+from largetensor.engine.listeners import listeners
 from largetensor.engine.planning.hidden_buffers import find_hidden_buffer
-from largetensor.engine.planning.sizer import Plan
+from largetensor.engine.planning.plan import Plan, plan_sizes
 from largetensor.engine.repro.dump import write_dump
-from largetensor.engine.summary import Stopwatch, noted
-from largetensor.engine.targets.cuda.runner import GpuTier
-from largetensor.engine.targets.physical import RUNNERS
-from largetensor.engine.worker.client import borrowed_worker
-from largetensor.engine.worker.job import Job
-from largetensor.engine.worker.protocol import Failure, Size
+from largetensor.engine.size import Size
+from largetensor.engine.summary import Stopwatch
+from largetensor.engine.targets.runner import Runner
+from largetensor.engine.values.choose import choose_values, run_on_chosen_rows
+from largetensor.engine.worker.job import Job, job_for
 from largetensor.model.errors import is_shortage
-from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.outcome import Failure, Outcome, SizeOutcome, Verdict
 
 # Gives the large sizes to run. The list gains each one's outcome before the next is asked for.
-Chooser = Callable[[Job, Plan, list[SizeOutcome]], Iterable[Size]]
+SizeSource = Callable[[Job[Case], Plan, list[SizeOutcome]], Iterable[Size]]
 
 
-def size_report(size: SizeOutcome) -> list[str]:
-    lines = [f"call: {size.call}"] if size.call else []
-    lines += [size.diagnosis, *([f"likely cause: {size.cause}"] if size.cause else [])]
-    heading = f"{size.verdict} {size.label} (N = {size.n:,}; {size.elements:,} elements)"
-    return [heading, textwrap.indent("\n".join(lines), "  ")]
+class Procedure:
+    """That of a check. A search for a limit, and a check of consistency, override parts of it."""
+
+    requires_gradients = True  # with `backward`, a kernel that has none is an error
+
+    def run_sizes(self, case: Case) -> Outcome:
+        return run_sizes(case)
+
+    def allows_gradients(self, forward: Outcome) -> bool:
+        """Where the large sizes lacked room, the gradients can still fail at the others."""
+        return not forward.verdict.fails()
+
+    def differentiated(self, case: Case) -> Case:
+        """The case whose backward pass is checked."""
+        return case
 
 
-def _summed_up(sizes: list[SizeOutcome]) -> Outcome:
-    verdict = Verdict.most_severe(size.verdict for size in sizes)
-    counts = [f"{s.programs_run:,} of {s.programs:,} {s.label}" for s in sizes if s.programs]
-    programs = [f"programs run: {'; '.join(counts)}"] if counts else []
-    if verdict is Verdict.PASSED:
-        return Outcome(verdict, "".join(programs), sizes=sizes)
-    failed = [size for size in sizes if size.verdict is not Verdict.PASSED]
-    failed.sort(key=lambda size: size.verdict is not verdict)
-    lines = [line for size in failed for line in size_report(size)] + programs
-    lines.append("sizes: " + ", ".join(f"{size.label} {size.verdict}" for size in sizes))
-    cause = next((size.cause for size in failed if size.cause), "")
-    on_any_machine = any(size.on_any_machine for size in sizes)
-    return Outcome(verdict, "\n".join(lines), cause, sizes, on_any_machine=on_any_machine)
+CHECK = Procedure()
 
 
-def _run(
-    job: Job, progress: Callable[[str], None], choose: Chooser | None, sizes: list[SizeOutcome]
-) -> Outcome:
+def run_case(case: Case) -> Outcome:
+    stopwatch = Stopwatch()
+    return stopwatch.stop(summary.merged(run_passes(case)))
+
+
+def run_passes(case: Case, procedure: Procedure = CHECK) -> list[Outcome]:
+    """Forward, then gradients."""
+
+    def run_pass(each: Case) -> Outcome:
+        return run_on_chosen_rows(each, procedure.run_sizes)
+
+    forward = run_pass(case)
+    outcomes, control = [forward], forward.control
+    if not (control and control.verdict is Verdict.PASSED and procedure.allows_gradients(forward)):
+        return outcomes
+    if case.gradcheck:
+        outcomes.append(run_gradcheck(case, control.n))
+        if outcomes[-1].verdict.fails():
+            return outcomes
+    if case.backward:
+        differentiated = procedure.differentiated(case)
+        outcomes += run_backward(differentiated, forward, run_pass, procedure.requires_gradients)
+    return outcomes
+
+
+def run_sizes(case: Case, source: SizeSource | None = None) -> Outcome:
+    """One pass. Without a `source`, the large sizes are the planned ones."""
+    stopwatch = Stopwatch()
+    sizes: list[SizeOutcome] = []
+    try:
+        with job_for(case) as job:
+            outcome = _plan_and_run(job, source, sizes)
+    except OSError as error:
+        if not is_shortage(error):
+            raise
+        outcome = summary.cut_short(sizes, f"the machine ran short: {error}")
+    outcome.boundaries = case.limits
+    stopwatch.stop(outcome)
+    if case.dump and outcome.verdict.fails():
+        outcome.diagnosis += write_dump(case, outcome, case.dump)
+    return summary.signed(outcome, case.name, case.settings, case.command)
+
+
+def _plan_and_run(job: Job[Case], source: SizeSource | None, sizes: list[SizeOutcome]) -> Outcome:
     """`sizes` gains each outcome as it is known."""
-    plan = job.plan()
+    case = job.subject
+    plan = job.call(plan_sizes)
     if isinstance(plan, Failure):
         diagnosis = f"{plan.verdict}: {plan.diagnosis}"
         return Outcome(plan.verdict, diagnosis, on_any_machine=plan.on_any_machine)
-    settings = job.case.settings
-    tier = (GpuTier if settings.is_on_gpu else RUNNERS[settings.tier])(job, plan, progress)
-    sizes.append(control := tier.run(plan.control))
+    runner: Runner = case.settings.target.runner(job, plan)
+
+    control = _run_control(runner, plan.control)
+    sizes.append(control)
+    if control.verdict is not Verdict.PASSED:
+        return summary.summed_up(sizes)
+
+    if plan.pace:
+        runner.learn_pace(plan.pace)
+    hidden = find_hidden_buffer(plan.ladder, runner.rehearse)
+    if isinstance(hidden, SizeOutcome):
+        sizes.append(hidden)
+        hidden = None
+    elif hidden:
+        wider = job.call(plan_sizes, list(hidden.sizes(case)))
+        plan = plan if isinstance(wider, Failure) else wider
+
+    values = choose_values(job, runner.run, plan, control)
+    large = LargeRuns(runner, plan, control, values, hidden)
+    for size in source(job, plan, sizes) if source else large.planned():
+        _tell_listeners(case, size)
+        sizes.append(large.run(size))
+    if not source:
+        sizes.sort(key=lambda size: (size is not control, size.n))
+    return summary.noted(summary.summed_up(sizes), [values.note])
+
+
+def _run_control(runner: Runner, size: Size) -> SizeOutcome:
+    _tell_listeners(runner.job.subject, size)
+    control = runner.run(size)
     if control.verdict.is_size_bug:
         control.diagnosis += (
             f"\nit is {control.verdict} even when small, so this is no size bug: the kernel, "
             "the call or the expectation is at fault"
         )
         control.verdict = Verdict.ERROR
-    if control.verdict is not Verdict.PASSED:
-        return _summed_up(sizes)
-
-    if plan.pace:
-        job.learn_pace(plan.pace)
-    hidden = find_hidden_buffer(job, plan)
-    if isinstance(hidden, SizeOutcome):
-        sizes.append(hidden)
-        hidden = None
-    elif hidden and isinstance(wider := job.plan(hidden.sizes(job.case)), Plan):
-        plan = wider
-    large = LargeRuns(job, plan, control, hidden, tier.run)
-    for size in choose(job, plan, sizes) if choose else large.planned():
-        progress(size.label)
-        sizes.append(large.run(size))
-    if not choose:
-        sizes[1:] = sorted(sizes[1:], key=lambda size: size.n)
-    return noted(_summed_up(sizes), [large.note])
+    return control
 
 
-def _cut_short(sizes: list[SizeOutcome], reason: str) -> Outcome:
-    """What was found to be broken until then stands."""
-    if not any(size.verdict.fails() for size in sizes):
-        return Outcome(Verdict.NO_ROOM, f"{Verdict.NO_ROOM}: {reason}", sizes=sizes)
-    outcome = _summed_up(sizes)
-    outcome.diagnosis += f"\nno more sizes were run, as {reason}"
-    return outcome
-
-
-def run_case(
-    case: Case, progress: Callable[[str], None] = lambda _: None, choose: Chooser | None = None
-) -> Outcome:
-    stopwatch = Stopwatch()
-    sizes: list[SizeOutcome] = []
-    try:
-        with borrowed_worker() as worker:
-            outcome = _run(Job(case, worker), progress, choose, sizes)
-    except OSError as error:
-        if not is_shortage(error):
-            raise
-        outcome = _cut_short(sizes, f"the machine ran short: {error}")
-    outcome.seed, outcome.boundaries = case.settings.seed, case.limits
-    stopwatch.stop(outcome)
-    if case.dump and outcome.verdict.fails():
-        outcome.diagnosis += write_dump(case, outcome, case.dump)
-    if outcome.verdict is not Verdict.PASSED:
-        repeat = f"\nrepeat with: {case.command}" if case.command else ""
-        outcome.diagnosis = f"{case.name}: {outcome.diagnosis}\nseed: {outcome.seed}{repeat}"
-    return outcome
+def _tell_listeners(case: Case, size: Size) -> None:
+    for listener in listeners():
+        listener.on_size(case, size)

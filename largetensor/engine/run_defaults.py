@@ -1,9 +1,7 @@
-"""What a test run tells the checks inside it, and how it hears of them. Every suite imports it."""
+"""What a test run sets for the checks inside it. Every pytest suite imports this file."""
 
 import math
 import time
-from collections.abc import Callable
-from typing import Any
 
 OUT_OF_TIME = "the time budget ran out"
 
@@ -12,11 +10,6 @@ class RunDefaults:
     seed: int | None = None  # for checks that have none of their own
     max_memory: str | None = None  # likewise
     deadline = math.inf  # by time.monotonic()
-
-    def on_check(
-        self, case: Any, outcome: Any, strict: bool, reproduction: Callable[[], dict[str, str]]
-    ) -> None:
-        """A run replaces this, to make each check one of its results."""
 
     @property
     def is_out_of_time(self) -> bool:

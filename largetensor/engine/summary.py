@@ -1,13 +1,12 @@
-"""One outcome for a check that is made of several runs."""
+"""Sums the runs of a check up in one outcome, and words it."""
 
-import dataclasses
+import textwrap
 import time
 from collections.abc import Sequence
 
-from largetensor.engine.case import Settings
-from largetensor.engine.worker.protocol import Failure
+from largetensor.engine.settings import Settings
 from largetensor.memory.reservations import queued_seconds
-from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.outcome import Failure, Outcome, SizeOutcome, Verdict
 
 
 class Stopwatch:
@@ -20,9 +19,51 @@ class Stopwatch:
         return outcome
 
 
-def labelled(outcome: Outcome, stage: str) -> Outcome:
-    sizes = [dataclasses.replace(size, label=f"{size.label}, {stage}") for size in outcome.sizes]
-    return dataclasses.replace(outcome, sizes=sizes)
+def labelled(outcome: Outcome, words: str) -> Outcome:
+    """Says in each size's label which part of the check it is from."""
+    for size in outcome.sizes:
+        size.label = f"{size.label}, {words}"
+    return outcome
+
+
+def signed(outcome: Outcome, name: str, settings: Settings, command: str) -> Outcome:
+    """Says what did not pass, and how to repeat it."""
+    outcome.seed = settings.seed
+    if outcome.verdict is not Verdict.PASSED:
+        repeat = f"\nrepeat with: {command}" if command else ""
+        outcome.diagnosis = f"{name}: {outcome.diagnosis}\nseed: {outcome.seed}{repeat}"
+    return outcome
+
+
+def size_report(size: SizeOutcome) -> list[str]:
+    lines = [f"call: {size.call}"] if size.call else []
+    lines += [size.diagnosis, *([f"likely cause: {size.cause}"] if size.cause else [])]
+    heading = f"{size.verdict} {size.label} (N = {size.n:,}; {size.elements:,} elements)"
+    return [heading, textwrap.indent("\n".join(lines), "  ")]
+
+
+def summed_up(sizes: list[SizeOutcome]) -> Outcome:
+    verdict = Verdict.most_severe(size.verdict for size in sizes)
+    counts = [f"{s.programs_run:,} of {s.programs:,} {s.label}" for s in sizes if s.programs]
+    programs = [f"programs run: {'; '.join(counts)}"] if counts else []
+    if verdict is Verdict.PASSED:
+        return Outcome(verdict, "".join(programs), sizes=sizes)
+    failed = [size for size in sizes if size.verdict is not Verdict.PASSED]
+    failed.sort(key=lambda size: size.verdict is not verdict)
+    lines = [line for size in failed for line in size_report(size)] + programs
+    lines.append("sizes: " + ", ".join(f"{size.label} {size.verdict}" for size in sizes))
+    cause = next((size.cause for size in failed if size.cause), "")
+    on_any_machine = any(size.on_any_machine for size in sizes)
+    return Outcome(verdict, "\n".join(lines), cause, sizes, on_any_machine=on_any_machine)
+
+
+def cut_short(sizes: list[SizeOutcome], reason: str) -> Outcome:
+    """What was found to be broken until then stands."""
+    if not any(size.verdict.fails() for size in sizes):
+        return Outcome(Verdict.NO_ROOM, f"{Verdict.NO_ROOM}: {reason}", sizes=sizes)
+    outcome = summed_up(sizes)
+    outcome.diagnosis += f"\nno more sizes were run, as {reason}"
+    return outcome
 
 
 def of_small_runs(
@@ -35,11 +76,7 @@ def of_small_runs(
         verdict = Verdict.most_severe(run.verdict for run in runs)
         lines = (f"{run.verdict} at {run.label}: {run.diagnosis}" for run in runs if run.diagnosis)
         outcome = Outcome(verdict, "\n".join(lines), sizes=list(runs))
-    outcome.seed = settings.seed
-    if outcome.verdict is not Verdict.PASSED:
-        repeat = f"\nrepeat with: {command}" if command else ""
-        outcome.diagnosis = f"{name}: {outcome.diagnosis}\nseed: {outcome.seed}{repeat}"
-    return outcome
+    return signed(outcome, name, settings, command)
 
 
 def noted(outcome: Outcome, notes: Sequence[str]) -> Outcome:

@@ -41,6 +41,54 @@ class Verdict(str, enum.Enum):
         return self.is_size_bug or self is Verdict.ERROR or (strict and lacks_result)
 
 
+class SizeKind(str, enum.Enum):
+    """Why a size is run. Those of one boundary run in this order."""
+
+    CONTROL = "control"  # so small that a failure is no size bug
+    PROBE = "probe"  # small too, to learn how the kernel's needs grow
+    SMALL = "small"  # of a check that has no large size, such as `gradcheck`
+    UNDER = "under"
+    RAGGED = "ragged"  # past the boundary, with a partial last block
+    ALIGNED = "aligned"  # past it, in whole blocks
+    AT = "at"
+    GIVEN = "given"  # any other large one
+
+    @property
+    def is_large(self) -> bool:
+        return self not in (SizeKind.CONTROL, SizeKind.PROBE, SizeKind.SMALL)
+
+
+class Coverage(NamedTuple):
+    """The names of the tensors that a call went all over."""
+
+    arguments: tuple[str, ...] = ()  # read or written throughout, as the pager saw
+    outputs: tuple[str, ...] = ()  # written throughout, as their values show
+
+    def with_output(self, name: str) -> Coverage:
+        return Coverage(self.arguments, (*self.outputs, name))
+
+    def has(self, name: str) -> bool:
+        return name in self.arguments or name in self.outputs
+
+    def shared_with(self, other: Coverage) -> Coverage:
+        return Coverage(
+            tuple(name for name in self.arguments if name in other.arguments),
+            tuple(name for name in self.outputs if name in other.outputs),
+        )
+
+    def includes(self, other: Coverage) -> bool:
+        return other.shared_with(self) == other
+
+
+class Failure(NamedTuple):
+    """Why a call in the worker gave no answer."""
+
+    verdict: Verdict
+    diagnosis: str
+    cause: str = ""
+    on_any_machine: bool = False  # see SizeOutcome
+
+
 class ValueChange(NamedTuple):
     """One change to the values of a case's inputs. Results files keep it, for scripts."""
 
@@ -53,7 +101,7 @@ class ValueChange(NamedTuple):
 class SizeOutcome:
     """One run of the kernel. Ranges are [start, stop) flat offsets into the damaged tensor."""
 
-    label: str
+    label: str  # for people; programs read `kind`, `gradient_of` and `variant`
     n: int
     elements: int
     verdict: Verdict = Verdict.NOT_RUN
@@ -79,9 +127,17 @@ class SizeOutcome:
     programs_run: int = 0
     changes: list[ValueChange] = field(default_factory=list)  # to the inputs, so that faults show
     has_changed_rows: bool = False  # whether they were changed for `combine` before that
-    covered: list[str] = field(default_factory=list)  # the tensors read or written throughout
+    covered: Coverage = field(default_factory=Coverage)
     is_threaded: bool = False  # whether other threads did much of the call's work
     on_any_machine: bool = False  # it has no verdict for the call's sake, and not this machine's
+    kind: SizeKind = SizeKind.GIVEN
+    input_dtype: str = ""  # of the first input that has an axis
+    gradient_of: list[str] = field(default_factory=list)  # the inputs, in a backward pass
+    variant: str = ""  # its name, in a check of consistency
+
+    @property
+    def is_large(self) -> bool:
+        return self.kind.is_large
 
 
 @dataclass
@@ -95,6 +151,17 @@ class Outcome:
     boundaries: list[int] = field(default_factory=list)  # the inputs' marks depend on them
     queued_seconds: float = 0.0  # the part of `seconds` in which it waited for room
     on_any_machine: bool = False  # as for a size
+    limit: int | None = None  # the smallest N that fails, if a search found it
+    limit_meaning: str = ""  # the boundary that it meets
+
+    @property
+    def control(self) -> SizeOutcome | None:
+        """The small run that the first pass began with, if it got so far."""
+        return next((size for size in self.sizes if size.kind is SizeKind.CONTROL), None)
+
+    @property
+    def large_sizes(self) -> list[SizeOutcome]:
+        return [size for size in self.sizes if size.is_large]
 
     @property
     def peak_bytes(self) -> int:

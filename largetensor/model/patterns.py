@@ -171,7 +171,13 @@ def _require(name: str, kind: type, *values: Any) -> None:
 
 
 def integers(low: int | SizeExpression, high: int | SizeExpression) -> Integers:
-    """Whole numbers from `low` up to but not including `high`."""
+    """Whole numbers from `low` up to but not including `high`.
+
+    >>> import largetensor as lt
+    >>> labels = lt.virtual((2**33,), "int32", lt.integers(0, 10))
+    >>> int(labels.max())
+    9
+    """
     _require("integers", numbers.Integral, low, high)
     return Integers(
         *(each if isinstance(each, SizeExpression) else int(each) for each in (low, high))
@@ -179,7 +185,13 @@ def integers(low: int | SizeExpression, high: int | SizeExpression) -> Integers:
 
 
 def uniform(low: float | SizeExpression, high: float | SizeExpression) -> Uniform:
-    """Floats from `low` up to but not including `high`."""
+    """Floats from `low` up to but not including `high`.
+
+    >>> import largetensor as lt
+    >>> x = lt.virtual((1000,), "float32", lt.uniform(1, 2)).dense()
+    >>> bool(1 <= x.min() < x.max() < 2)
+    True
+    """
     _require("uniform", numbers.Real, low, high)
     return Uniform(
         *(each if isinstance(each, SizeExpression) else float(each) for each in (low, high))
@@ -187,13 +199,24 @@ def uniform(low: float | SizeExpression, high: float | SizeExpression) -> Unifor
 
 
 def mask(share: float) -> Mask:
-    """True in about this share of the elements. The marks have the rarer value."""
+    """True in about this share of the elements. The marks have the rarer value.
+
+    >>> import largetensor as lt
+    >>> kept = lt.virtual((10_000,), "bool", lt.mask(0.3)).dense()
+    >>> round(float(kept.mean()), 1)
+    0.3
+    """
     if not isinstance(share, numbers.Real) or not 0 <= share <= 1:
         raise UsageError(f"mask() takes a share from 0 to 1, not {share!r}")
     return Mask(float(share))
 
 
 def constant(value: Any) -> Constant:
-    """One value everywhere. It has no marks, so by itself it shows no wrap."""
+    """One value everywhere. It has no marks, so by itself it shows no wrap.
+
+    >>> import largetensor as lt
+    >>> lt.virtual((3,), "int8", lt.constant(7)).dense().tolist()
+    [7, 7, 7]
+    """
     _require("constant", numbers.Number, int(value) if isinstance(value, np.bool_) else value)
     return Constant(value)

@@ -67,7 +67,15 @@ class Derived:
 
 
 def derived(fn: Callable[[int], Any]) -> Derived:
-    """An argument that is computed from the chosen size, as `fn(n)`."""
+    """An argument that is computed from the chosen size, as `fn(n)`.
+
+    >>> import largetensor as lt
+    >>> x, half = lt.virtual((lt.N,), "int8"), lt.derived(lambda n: n // 2)
+    >>> def tail(x, start):
+    ...     return x[start:]
+    >>> print(lt.check(tail, x, half, expect=tail, boundaries=[2**12]).verdict)
+    passed
+    """
     if not callable(fn):
         raise TypeError(f"lt.derived takes a function of n, not {fn!r}")
     return Derived(fn)
@@ -79,7 +87,13 @@ class Under:
 
 
 def under(elements: int) -> Under:
-    """The boundary at which every tensor stays just below this many elements."""
+    """The boundary at which every tensor stays just below this many elements.
+
+    >>> import largetensor as lt
+    >>> outcome = lt.check(abs, lt.virtual((lt.N,), "int8"), boundaries=[lt.under(2**12)])
+    >>> [size.n for size in outcome.large_sizes]
+    [4095]
+    """
     return Under(positive_integer(elements, "a boundary"))
 
 

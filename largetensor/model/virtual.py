@@ -300,7 +300,15 @@ Shape = int | SizeExpression | Sequence[int | SizeExpression]
 def virtual(
     shape: Shape, dtype: Any, pattern: Pattern | Constant | None = None, seed: int | None = None
 ) -> Virtual:
-    """A procedural tensor, whose seeded values cannot hide a wrapped index."""
+    """A procedural tensor, whose seeded values cannot hide a wrapped index. It takes no memory.
+
+    Its shape may have `lt.N`, the length that a check chooses. `pattern` keeps the values inside a
+    domain: `lt.integers`, `lt.uniform`, `lt.mask` or `lt.constant`.
+
+    >>> import largetensor as lt
+    >>> lt.virtual((2**40, 8), "float32").sum(axis=0).shape
+    (8,)
+    """
     if not isinstance(pattern, Pattern | Constant | None):
         raise UsageError(
             f"{pattern!r} is not a pattern: use lt.integers, lt.uniform, lt.mask or lt.constant"
@@ -313,7 +321,14 @@ def virtual(
 def indices(
     shape: Shape, dtype: Any, into: int | SizeExpression, seed: int | None = None
 ) -> Virtual:
-    """Distinct indices into an axis: its ends, both sides of each boundary, and seeded others."""
+    """Distinct indices into an axis of length `into`: its ends, both sides of each boundary, and
+    seeded others.
+
+    >>> import largetensor as lt
+    >>> ids = lt.indices((64,), "int64", into=2**33).dense()
+    >>> int(ids.min()), int(ids.max())
+    (0, 8589934591)
+    """
     return _source(sources.indices, shape, dtype, into, seed=seed)
 
 
@@ -325,14 +340,29 @@ def formula(
     breaks: Any = None,
     step: Any = None,
 ) -> Virtual:
-    """`fn(*coords)`, evaluated everywhere unless it declares how each axis repeats."""
+    """`fn(*coords)`, evaluated everywhere unless it declares how each axis repeats.
+
+    `period` is after how many indices the values repeat, `breaks` are where they start anew, and
+    `step` is what each period adds to them.
+
+    >>> import largetensor as lt
+    >>> lt.formula((2**40,), "int8", lambda i: i % 3, period=3)[-4:].dense().tolist()
+    [0, 1, 2, 0]
+    """
     if not callable(fn):
         raise TypeError(f"lt.formula takes a function of the coordinates, not {fn!r}")
     return _source(sources.formula, shape, dtype, fn, period, breaks, step)
 
 
 def empty(shape: Shape, dtype: Any) -> Virtual:
-    """A poisoned buffer for a kernel to write. `lt.check` treats it as an output."""
+    """A poisoned buffer for a kernel to write. `lt.check` treats it as an output.
+
+    >>> import numpy as np
+    >>> import largetensor as lt
+    >>> x, out = lt.virtual((lt.N,), "int8"), lt.empty((lt.N,), "int8")
+    >>> print(lt.check(np.negative, x, out, boundaries=[2**12]).verdict)
+    passed
+    """
     return _source(sources.empty, shape, dtype)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from largetensor.backends import get_backend
-from largetensor.engine.case import TIERS
+from largetensor.engine.settings import TIERS
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.quantities import parse_bytes

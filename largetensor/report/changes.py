@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 
 from largetensor.model.quantities import MIB, format_bytes
 from largetensor.report.history import last_judged, not_run
-from largetensor.report.results import Key, Result, fails, has_failed, is_judged, key_of, label_of
+from largetensor.report.results import (
+    Key,
+    Result,
+    fails,
+    has_failed,
+    is_judged,
+    key_of,
+    label_of,
+    large_sizes,
+)
 
 # Growth must pass both a factor and an amount. Times on one machine vary by about a quarter.
 _TIME_FACTOR, _TIME_AMOUNT = 1.5, 1.0
@@ -57,14 +66,14 @@ class _Cost(NamedTuple):
 
 
 def _passed_sizes(result: Result) -> dict[tuple[str, int], dict[str, Any]]:
-    passed = (size for size in result["sizes"] if size["verdict"] == "passed")
+    passed = (size for size in large_sizes(result) if size["verdict"] == "passed")
     return {(size.get("label", ""), size["elements"]): size for size in passed}
 
 
 def _costs(before: Result, now: Result) -> tuple[_Cost, _Cost] | None:
     """The operator's own, over the large sizes that both passed. Other sizes are other work."""
     sizes = _passed_sizes(before), _passed_sizes(now)
-    shared = [key for key in sizes[0] if key in sizes[1] and key[0] != "control"]
+    shared = [key for key in sizes[0] if key in sizes[1]]
     if not shared and (before["sizes"] or not before["verdict"] == now["verdict"] == "passed"):
         return None
 

@@ -14,9 +14,9 @@ import psutil
 
 import largetensor
 from largetensor.backends import get_backend
-from largetensor.engine.case import Settings
+from largetensor.engine.settings import Settings
 from largetensor.memory.system import is_portable
-from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.outcome import Outcome, SizeKind, SizeOutcome, ValueChange, Verdict
 from largetensor.model.palette import PATTERN_VERSION
 from largetensor.report.files import write_text
 
@@ -24,6 +24,7 @@ FORMAT = 1
 UNREACHED = "the run ended before this case did"
 _FAILURES = frozenset(verdict.value for verdict in Verdict if verdict.fails())
 _STRICT_FAILURES = frozenset(verdict.value for verdict in Verdict if verdict.fails(strict=True))
+_SMALL_KINDS = frozenset(kind.value for kind in SizeKind if not kind.is_large)
 
 Result = dict[str, Any]
 Key = tuple[str, str, str]
@@ -38,6 +39,39 @@ def _in_operator(sizes: Iterable[dict[str, Any]]) -> float:
     return sum(
         s.get("seconds" if s["verdict"] == "timeout" else "kernel_seconds", 0) for s in sizes
     )
+
+
+def _typed_fields(size: dict[str, Any], position: int) -> dict[str, Any]:
+    """For a file from before sizes had a `kind`. At most it has their labels."""
+    if "kind" in size:
+        return {}
+    label, _, gradient_of = size.get("label", "").partition(", gradient of ")
+    is_control = label.startswith("control") if label else position == 0
+    return {
+        "kind": (SizeKind.CONTROL if is_control else SizeKind.GIVEN).value,
+        "gradient_of": gradient_of.split(", ") if gradient_of else [],
+    }
+
+
+def large_sizes(result: Result) -> list[dict[str, Any]]:
+    return [
+        size
+        for position, size in enumerate(result["sizes"])
+        if (size | _typed_fields(size, position))["kind"] not in _SMALL_KINDS
+    ]
+
+
+def size_outcomes(result: Result) -> list[SizeOutcome]:
+    """The sizes of a stored result, as the engine had them."""
+    known = {each.name for each in dataclasses.fields(SizeOutcome)} - {"covered"}  # the run's own
+    found = []
+    for position, stored in enumerate(result["sizes"]):
+        fields = stored | _typed_fields(stored, position)
+        size = SizeOutcome(**{name: value for name, value in fields.items() if name in known})
+        size.verdict, size.kind = Verdict(size.verdict), SizeKind(size.kind)
+        size.changes = [ValueChange(*each) for each in size.changes]
+        found.append(size)
+    return found
 
 
 def result_of(case_id: str, op: str, dtype: str, settings: Settings, outcome: Outcome) -> Result:
@@ -72,7 +106,7 @@ def result_of(case_id: str, op: str, dtype: str, settings: Settings, outcome: Ou
 
 def ran_large(result: Result) -> bool:
     """Whether a kernel was judged at all."""
-    return is_judged(result) or any(size["verdict"] == "passed" for size in result["sizes"][1:])
+    return is_judged(result) or any(size["verdict"] == "passed" for size in large_sizes(result))
 
 
 def has_failed(result: Result) -> bool:

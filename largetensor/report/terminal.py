@@ -7,7 +7,7 @@ from typing import Any
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import GIB, format_bytes
 from largetensor.report.overview import Overview, by_cause, name_of
-from largetensor.report.results import Result, label_of, ran_large
+from largetensor.report.results import Result, label_of, large_sizes, ran_large
 from largetensor.report.text import counted, one_line
 
 _WITH_MARGIN = 1.1
@@ -35,7 +35,7 @@ def _listed(lines: Sequence[str], most: int = _LISTED) -> Iterator[str]:
 def _lacking_room(results: Sequence[Result]) -> Iterator[str]:
     needs, lines = [], []
     for result in (each for each in results if each["verdict"] == Verdict.NO_ROOM):
-        sizes = result["sizes"][1:]
+        sizes = large_sizes(result)
         passed = [size.get("label", "") for size in sizes if size["verdict"] == Verdict.PASSED]
         lacking = [size for size in result["sizes"] if size["verdict"] == Verdict.NO_ROOM]
         reason = result["diagnosis"]

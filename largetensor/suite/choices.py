@@ -26,16 +26,15 @@ class Choice:
         return self.variation.entry
 
     @property
-    def gradients(self) -> Gradients | bool:
+    def gradients(self) -> Gradients | None:
         """Of the backward pass."""
-        entry = self.entry
-        return self.variation.backward and Gradients(
-            inputs=entry.differentiated, expect=entry.expect_gradients
-        )
+        if not self.variation.backward:
+            return None
+        return Gradients(inputs=self.entry.differentiated, expect=self.entry.expect_gradients)
 
     @property
-    def gradcheck(self) -> Gradients | bool:
-        return self.variation.gradcheck and Gradients(inputs=self.entry.differentiated)
+    def gradcheck(self) -> Gradients | None:
+        return Gradients(inputs=self.entry.differentiated) if self.variation.gradcheck else None
 
     @property
     def id(self) -> str:

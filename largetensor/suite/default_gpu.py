@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from largetensor.backends import get_backend
-from largetensor.engine.targets.cuda.devices import census
+from largetensor.engine.targets.cuda.devices import count_gpus
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import UsageError
 from largetensor.report.results import Result, ran_large
@@ -18,8 +18,8 @@ class DefaultGpu(NamedTuple):
 
     @staticmethod
     def find() -> "DefaultGpu":
-        found = census()
-        obstacles = [found.obstacle]
+        found = count_gpus()
+        obstacles = [found.why_unusable]
         try:
             get_backend(BACKEND)
         except UsageError as error:

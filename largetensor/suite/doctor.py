@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from largetensor.api.check import check
 from largetensor.backends import registry, triton
-from largetensor.engine.check import check
-from largetensor.engine.gpu.census import census, descriptions
-from largetensor.engine.protocol import Failure
+from largetensor.engine.targets.cuda.devices import count_gpus, describe_gpus
 from largetensor.memory import core, mocked, room, spill
 from largetensor.memory.cpus import usable_cpus
 from largetensor.memory.reservations import Gate
 from largetensor.memory.system import is_portable
 from largetensor.model.errors import UsageError
-from largetensor.model.outcome import CheckFailed
+from largetensor.model.outcome import CheckFailed, Failure
 from largetensor.model.quantities import GIB, format_bytes
 from largetensor.model.symbols import N
 from largetensor.model.versions import TooOld
@@ -112,9 +111,9 @@ def _libraries() -> Iterator[Finding]:
 
 
 def _gpus() -> Iterator[Finding]:
-    if obstacle := census().obstacle:
+    if obstacle := count_gpus().why_unusable:
         yield Finding("gpu", "cuda", False, obstacle)
-    elif isinstance(found := descriptions(), Failure):
+    elif isinstance(found := describe_gpus(), Failure):
         yield Finding("gpu", "cuda", False, found.diagnosis)
     else:
         for i, (_, name, (major, minor), total, free) in enumerate(found):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from largetensor.backends.registry import LIBRARIES, entry_points
-from largetensor.engine.case import TIERS
+from largetensor.engine.settings import TIERS
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
 from largetensor.model.quantities import format_count

@@ -1,8 +1,9 @@
 """`largetensor find-limit`."""
 
+import dataclasses
 import textwrap
 
-from largetensor.engine.limit_search import Limit, search
+from largetensor.engine.limit_search import search_limit
 from largetensor.model.outcome import Verdict
 from largetensor.suite.selection import Selection
 
@@ -16,10 +17,9 @@ def print_limits(selection: Selection, strict: bool) -> tuple[int, int]:
             print(f"{choice.id}: unsupported; {choice.obstacle}")
             continue
         case = selection.case(choice, selection.settings.tier)
-        found = search(case, backward=choice.gradients)
-        outcome = found.outcome if isinstance(found, Limit) else found
-        if isinstance(found, Limit):
-            heading = f"limit N = {found:,}, after {len(outcome.sizes) - 1} large runs"
+        outcome = search_limit(dataclasses.replace(case, gradcheck=None))
+        if outcome.limit is not None:
+            heading = f"limit N = {outcome.limit:,}, after {len(outcome.large_sizes)} large runs"
         elif outcome.verdict is Verdict.PASSED:
             top = max(outcome.sizes, key=lambda size: size.n)
             heading = f"no limit up to N = {top.n:,} ({top.elements:,} elements)"

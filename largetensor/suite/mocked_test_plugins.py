@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from largetensor.engine.ambient import RUN
+from largetensor.engine.run_defaults import RUN
 
 _COVERAGE = "coverage"
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from largetensor.engine.listeners import FinishedCheck, Listener, listening
 from largetensor.engine.run_defaults import RUN
 from largetensor.suite.options import PREFIX, parse_seed
 
 if TYPE_CHECKING:
-    from largetensor.engine.case import Case
     from largetensor.model.outcome import Outcome
     from largetensor.report.results import Result
 
 
-class OwnChecks:
+class OwnChecks(Listener):
     """Where the tests run, their checks travel with the reports."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -26,16 +27,20 @@ class OwnChecks:
         changes = pytest.MonkeyPatch()
         changes.setattr(RUN, "seed", parse_seed(config.getoption(PREFIX + "seed")))
         changes.setattr(RUN, "max_memory", config.getoption(PREFIX + "max-memory"))
-        changes.setattr(RUN, "on_check", self._hear)
         config.add_cleanup(changes.undo)
+        hearing = contextlib.ExitStack()
+        hearing.enter_context(listening(self))
+        config.add_cleanup(hearing.close)
 
-    def _hear(
-        self, case: Case, outcome: Outcome, strict: bool, reproduction: Callable[[], Result]
-    ) -> None:
+    def on_outcome(self, check: FinishedCheck) -> None:
+        if check.case.id:  # the catalog's session makes the results of its own cases
+            return
         from largetensor.suite.own_results import check_result
 
-        result = check_result(case, outcome, strict)
-        self._heard.append((outcome, result | reproduction() if self._is_saved else result))
+        result = check_result(check.case, check.outcome, check.is_strict)
+        if self._is_saved:
+            result |= check.reproduction()
+        self._heard.append((check.outcome, result))
 
     def pytest_collection_finish(self) -> None:
         self._heard.clear()  # a check at import time belongs to no test

@@ -21,10 +21,8 @@ OF_SECOND_ATTEMPT = "largetensor_is_repeated"  # a report's attribute
 
 def check_result(case: Case, outcome: Outcome, strict: bool) -> Result:
     """Its id waits until the test is known."""
-    first_tensor = re.search(r"(\w+)\[\d", outcome.sizes[0].call if outcome.sizes else "")
-    result = result_of(
-        "", case.name, first_tensor[1] if first_tensor else "", case.settings, outcome
-    )
+    dtype = outcome.control.input_dtype if outcome.control else ""
+    result = result_of("", case.name, dtype, case.settings, outcome)
     return result | ({"strict": True} if strict else {})
 
 

@@ -1,6 +1,5 @@
 """`largetensor repro`: finds failures, in a results file or by running a case."""
 
-import dataclasses
 import hashlib
 import re
 import sys
@@ -11,11 +10,11 @@ from typing import Any
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.reproduction import script_for
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.outcome import SizeOutcome, ValueChange, Verdict
+from largetensor.model.outcome import Verdict
 from largetensor.model.palette import PATTERN_VERSION, PATTERN_VERSIONS
 from largetensor.report.files import require_writable
 from largetensor.report.reading import read_results, results_file
-from largetensor.report.results import Result
+from largetensor.report.results import Result, size_outcomes
 from largetensor.suite.selection import Selection
 
 _LONGEST_NAME = 120
@@ -28,17 +27,12 @@ def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any
         if "reproducer" not in result:
             raise NotPortable(result.get("no_reproducer", "its result has none"))
         return result["reproducer"]
-    fields = {each.name for each in dataclasses.fields(SizeOutcome)}
-    sizes = [SizeOutcome(**{k: v for k, v in s.items() if k in fields}) for s in result["sizes"]]
-    for size in sizes:
-        size.verdict = Verdict(size.verdict)
-        size.changes = [ValueChange(*each) for each in size.changes]
     recorded = {name: result[name] for name in ("backend", "device", "seed")}
     boundaries = ",".join(map(str, result["boundaries"]))
     selection = Selection({**options, **recorded, "op": [result["id"]], "boundaries": boundaries})
     case = selection.case(selection.choices[0], result["tier"])
     version = environment["libraries"].get(result["backend"])
-    return script_for(case, selection.choices[0].gradients, sizes, version)
+    return script_for(case, size_outcomes(result), version)
 
 
 def _from_content(content: Any, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
@@ -82,7 +76,7 @@ def _from_running(name: str, options: Mapping[str, Any]) -> Scripts:
         print(f"{choice.id}: {outcome.verdict} with seed {outcome.seed}", file=sys.stderr)
         if outcome.verdict.fails():
             try:
-                scripts[choice.id] = script_for(case, choice.gradients, outcome.sizes)
+                scripts[choice.id] = script_for(case, outcome.sizes)
             except NotPortable as error:
                 scripts[choice.id] = error
     return scripts

@@ -8,7 +8,7 @@ import functools
 import re
 import secrets
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from largetensor.backends import get_backend
@@ -17,10 +17,13 @@ from largetensor.backends.operators.names import aliases
 from largetensor.catalog import operators, products_of
 from largetensor.catalog.entry import Trait
 from largetensor.catalog.profiles import PROFILES
-from largetensor.engine.case import Case, Settings
-from largetensor.engine.gradients.passes import run_with_gradients
+from largetensor.engine.case import Case
+from largetensor.engine.listeners import FinishedCheck, listeners
 from largetensor.engine.pipeline import run_case
 from largetensor.engine.repro.dump import dump_folder
+from largetensor.engine.repro.reproduction import reproduction
+from largetensor.engine.settings import Settings
+from largetensor.engine.targets.choose import choose_target, parse_settings
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.dtypes import DType, parse_dtype
 from largetensor.model.errors import UsageError, unknown_choice
@@ -68,7 +71,7 @@ class Selection:
         if options["profile"] not in PROFILES:
             raise unknown_choice("profile", options["profile"], PROFILES)
         seed = parse_seed(options["seed"])
-        self.settings = Settings.parse(
+        self.settings = parse_settings(
             options["backend"],
             options["device"],
             options["tier"] or "mocked",
@@ -152,8 +155,8 @@ class Selection:
 
     def settings_of(self, choice: Choice, tier: str) -> Settings:
         own = get_backend(choice.backend).device  # CuPy's is a GPU even where none is named
-        device = self.settings.device or (None if own == "cpu" else own)
-        return dataclasses.replace(self.settings, backend=choice.backend, device=device, tier=tier)
+        target = choose_target(tier, self.settings.device or own)
+        return dataclasses.replace(self.settings, backend=choice.backend, target=target)
 
     def _command(self, choice: Choice, tier: str) -> str:
         command = ["largetensor", "run", choice.id, f"--seed={self.settings.seed}"]
@@ -189,6 +192,8 @@ class Selection:
             is_approximate=Trait.APPROXIMATES in entry.traits,
             dtypes=_promoted(choice) if Trait.PROMOTES in entry.traits else (),
             products=products_of(entry.op),
+            backward=choice.gradients,
+            gradcheck=choice.gradcheck,
             settings=settings,
             name=entry.op,
             command=self._command(choice, tier),
@@ -196,19 +201,20 @@ class Selection:
             dump=self._dump,
         )
 
-    def run(
-        self, choice: Choice, tier: str, progress: Callable[[str], None] = lambda _: None
-    ) -> Outcome:
+    def run(self, choice: Choice, tier: str) -> Outcome:
         if choice.obstacle:
             return Outcome(Verdict.UNSUPPORTED, f"{choice.id}: {choice.obstacle}")
-        is_paged = self.settings_of(choice, tier).is_paged
+        is_paged = self.settings_of(choice, tier).target.is_paged
         if choice.entry.physical_only and is_paged and not self._is_small:
             reason = f"{choice.id} runs on the physical tier: {choice.entry.physical_only}"
             return Outcome(Verdict.NO_ROOM, reason)
         case = self.case(choice, tier)
-        if choice.gradients:
-            return run_with_gradients(case, choice.gradients, choice.gradcheck)
-        return run_case(case, progress)
+        outcome = run_case(case)
+        is_strict = bool(self._options.get("strict"))
+        check = FinishedCheck(case, outcome, is_strict, lambda: reproduction(case, outcome))
+        for listener in listeners():
+            listener.on_outcome(check)
+        return outcome
 
     @property
     def _is_small(self) -> bool:

@@ -15,12 +15,16 @@ import pytest
 
 from largetensor.backends import get_backend
 from largetensor.catalog import operators
-from largetensor.engine.case import TIERS
+from largetensor.engine.case import Case
+from largetensor.engine.listeners import Listener, listening
 from largetensor.engine.repro.reproduction import reproduction
-from largetensor.engine.worker.client import retire_idle_workers
+from largetensor.engine.settings import TIERS
+from largetensor.engine.size import Size
+from largetensor.engine.worker.pool import retire_idle_workers
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.quantities import format_bytes
 from largetensor.model.switches import reason_to_skip
 from largetensor.report.results import Result
 from largetensor.report.text import visible
@@ -80,6 +84,28 @@ def _failure_of_listed(result: Result, outcome: Outcome, listed: Sequence[KnownF
     lines += [f"  the one in {entry.place} covers {entry.extent}" for entry in listed]
     result["diagnosis"] = "\n".join(lines)
     pytest.fail(visible(result["diagnosis"]), pytrace=False)
+
+
+class _VerboseProgress(Listener):
+    """On a terminal with -v, each large size is named as it starts."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def on_size(self, case: Case, size: Size) -> None:
+        if size.kind.is_large:
+            self._show(size.label)
+
+    def on_wait(self, case: Case, need_bytes: int) -> None:
+        self._show(f"waiting for {format_bytes(need_bytes)}")
+
+    def _show(self, step: str) -> None:
+        reporter, capture = map(
+            self._config.pluginmanager.getplugin, ("terminalreporter", "capturemanager")
+        )
+        if reporter and capture and self._config.get_verbosity() > 0 and reporter.isatty:
+            with capture.global_and_fixture_disabled():
+                reporter.write(f"{step}... ", flush=True)
 
 
 class Session:
@@ -178,25 +204,18 @@ class Session:
         ordered = sorted(items, key=lambda item: -seconds[ids[item]] if item in ids else 0)
         items[:] = dealt(ordered, getattr(self._config, "workerinput", {}).get("workercount", 1))
 
-    def _show_progress(self, step: str) -> None:
-        reporter, capture = map(
-            self._config.pluginmanager.getplugin, ("terminalreporter", "capturemanager")
-        )
-        if reporter and capture and self._config.get_verbosity() > 0 and reporter.isatty:
-            with capture.global_and_fixture_disabled():
-                reporter.write(f"{step}... ", flush=True)
-
     def run(self, item: pytest.Item, choice: Choice, tier: str) -> None:
         __tracebackhide__ = True
         selection = self.selection.with_seed(item.stash.get(SEED, self.selection.settings.seed))
         if reason := reason_to_skip():
             outcome = Outcome(Verdict.NOT_RUN, reason)
         else:
-            outcome = selection.run(choice, tier, self._show_progress)
+            with listening(_VerboseProgress(self._config)):
+                outcome = selection.run(choice, tier)
         result = self.selection.result(choice, tier, outcome)
         result["seed"] = selection.settings.seed
         if outcome.verdict.fails() and self.options["json"]:
-            result |= reproduction(selection.case(choice, tier), choice.gradients, outcome)
+            result |= reproduction(selection.case(choice, tier), outcome)
         if self.options["strict"]:
             result["strict"] = True
         item.stash[_RESULT] = result

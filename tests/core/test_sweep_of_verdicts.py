@@ -11,7 +11,7 @@ import pytest
 from building import PLAIN, REFUSED, TARGETS
 
 import largetensor as lt
-from largetensor.engine.supervisor import retire_idle_workers
+from largetensor.engine.worker.pool import retire_idle_workers
 from largetensor.memory.native import build
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])]

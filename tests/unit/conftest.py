@@ -11,6 +11,9 @@ import standin
 from hypothesis import HealthCheck, settings
 
 import largetensor as lt
+from largetensor.engine.targets.physical import PhysicalTarget
+from largetensor.engine.worker.in_process import InProcessWorker
+from largetensor.engine.worker.pool import substituted
 
 settings.register_profile(
     "seeded",
@@ -40,6 +43,13 @@ def gpu_environment(tmp_path_factory):
     for module in ("cupy", "cuda.bindings", "scipy"):
         pytest.importorskip(module)
     return {**os.environ, **standin.build(tmp_path_factory.mktemp("standin"))}
+
+
+@pytest.fixture
+def in_process():
+    """The engine without its worker, for kernels that are small and harm no process."""
+    with substituted(InProcessWorker(PhysicalTarget())):
+        yield
 
 
 @pytest.fixture

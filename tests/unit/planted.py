@@ -14,7 +14,8 @@ import numpy as np
 
 import largetensor as lt
 from largetensor.engine.agreement import compare_all
-from largetensor.engine.case import Case, Settings
+from largetensor.engine.case import Case
+from largetensor.engine.targets.choose import parse_settings
 from largetensor.model.quantities import parse_bytes
 
 
@@ -116,7 +117,7 @@ def compare_tiers_at_full_size(max_memory):
         library, cases = build(folder, 32), {}
         for fault, twin in itertools.product(FAULTS, (False, True)):
             fn, inputs, expect = fault.arguments(library, 32, twin)
-            settings = Settings(max_memory=parse_bytes(max_memory), timeout=30)
+            settings = parse_settings(max_memory=parse_bytes(max_memory), timeout=30)
             cases[fault.name + "_twin" * twin] = Case(fn, inputs, expect, settings=settings)
         compared, differing = compare_all(cases, functools.partial(print, flush=True))
     return compared == len(cases) and not differing

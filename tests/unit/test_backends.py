@@ -15,10 +15,10 @@ import largetensor as lt
 from largetensor.backends import get_backend
 from largetensor.backends.base import Unsupported
 from largetensor.backends.foreign import as_numpy
-from largetensor.engine.case import Case, Settings
-from largetensor.engine.consistency.variant import configured
-from largetensor.engine.oracle.expectation import ClosedForm
-from largetensor.engine.planning import sizer as sizing
+from largetensor.engine.adapter import configured
+from largetensor.engine.case import Case
+from largetensor.engine.planning.plan import plan_sizes
+from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.targets.trial import Trial
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, ML_FLOATS
@@ -52,9 +52,9 @@ def wide_mode(backend):
 
 def trial_here(backend, fn, *inputs, expect):
     """One run past 2^16 in this process, since a failure costs a worker its imported library."""
-    settings = Settings(backend, tier="physical")
+    settings = parse_settings(backend, tier="physical")
     case = Case(fn, inputs, expect, boundaries=[2**16], settings=settings)
-    return Trial(case, sizing.plan(case, ClosedForm(case)).large[0], lambda _: None).run()
+    return Trial(case, plan_sizes(case).large[0]).run()
 
 
 @pytest.mark.parametrize("dtype", DTYPES + ML_FLOATS)

@@ -13,9 +13,8 @@ from largetensor.backends import get_backend
 from largetensor.backends.operators.names import aliases
 from largetensor.catalog import Trait, operators
 from largetensor.catalog.profiles import variations
-from largetensor.engine.oracle.choose import expectation_of
 from largetensor.engine.pipeline import run_case
-from largetensor.engine.planning import sizer
+from largetensor.engine.planning.plan import plan_sizes
 from largetensor.engine.targets.trial import Trial
 from largetensor.model.symbols import Under
 
@@ -48,8 +47,8 @@ def test_dtypes_pass_at_small_boundaries(entry, part):
         if dtype == "float16" and entry.op.startswith("unique") and numpy_missorts_float16():
             continue
         case = case_of(entry, dtype, tier="physical", boundaries="2^16", seed=seed)
-        plan = sizer.plan(case, expectation_of(case))
-        outcome = Trial(case, plan.control if entry.op == "pick" else plan.large[0], print).run()
+        plan = plan_sizes(case)
+        outcome = Trial(case, plan.control if entry.op == "pick" else plan.large[0]).run()
         assert outcome.verdict == "passed", f"{dtype}: {outcome.diagnosis}"
 
 

@@ -5,14 +5,17 @@ import re
 
 import numpy as np
 import pytest
-from local_job import no_worker, outcome_of  # noqa: F401
+from small_checks import outcome_of
 
 import largetensor as lt
 from largetensor.engine.verify.causes import find
-from largetensor.engine.verify.causes.evidence import word_sizes
-from largetensor.engine.verify.causes.find import Origin, find_cause, truncated_shape
+from largetensor.engine.verify.causes.evidence import Origin, word_sizes
+from largetensor.engine.verify.causes.find import find_cause
+from largetensor.engine.verify.causes.writes import truncated_shape
 from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.model.tensor import Tensor
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 LIMITS = [2**31, 2**32]
 LABELS = lt.virtual((lt.N,), "int8", lt.integers(0, 8))

@@ -14,11 +14,11 @@ import psutil
 import pytest
 
 import largetensor as lt
-from largetensor.api.check import DEFAULT_BOUNDARIES
+from largetensor.api.keywords import DEFAULT_BOUNDARIES
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.expectation import ClosedForm
-from largetensor.engine.planning import sizer
-from largetensor.engine.worker.protocol import SizeKind
+from largetensor.engine.planning.plan import plan_sizes
+from largetensor.engine.targets.choose import parse_settings
+from largetensor.model.outcome import SizeKind
 
 X = lt.virtual((lt.N,), "int8")
 
@@ -54,8 +54,10 @@ def raise_(error):
     ],
 )
 def test_sizes_pass_each_boundary_with_little_to_spare(inputs, expect, elements):
-    case = Case(same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES)
-    plan = sizer.plan(case, ClosedForm(case))
+    case = Case(
+        same, tuple(inputs), expect, boundaries=DEFAULT_BOUNDARIES, settings=parse_settings()
+    )
+    plan = plan_sizes(case)
     under, signed, unsigned = (
         s.n for s in plan.large if s.kind in (SizeKind.UNDER, SizeKind.RAGGED)
     )

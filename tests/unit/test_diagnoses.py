@@ -4,18 +4,20 @@ import sys
 
 import numpy as np
 import pytest
-from local_job import SMALL, no_worker, outcome_of  # noqa: F401
+from small_checks import SMALL, outcome_of
 
 import largetensor as lt
-from largetensor.api.check import case_of
+from largetensor.api.keywords import case_of
 from largetensor.engine import agreement
 from largetensor.engine.planning import sizer
 from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.model import closed_forms as closed
 from largetensor.model import runs
-from largetensor.model.outcome import SizeOutcome
+from largetensor.model.outcome import SizeKind, SizeOutcome
 from largetensor.model.sources import POISON
 from largetensor.model.tolerance import Arithmetic
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 X = lt.virtual((lt.N,), "int8")
 
@@ -137,7 +139,7 @@ def test_only_a_pass_on_one_tier_and_a_failure_on_the_other_is_a_disagreement(mo
         tier = case.settings.tier
         verdict = lt.Verdict(verdicts[case.name][tier])
         sizes = [
-            SizeOutcome("control", 9, 9, lt.Verdict.PASSED),
+            SizeOutcome("control", 9, 9, lt.Verdict.PASSED, kind=SizeKind.CONTROL),
             SizeOutcome("past", 9, 9, verdict),
         ]
         return lt.Outcome(verdict, f"{case.name} on {tier}", sizes=sizes)

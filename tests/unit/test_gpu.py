@@ -19,7 +19,7 @@ import largetensor as lt
 from largetensor.backends import Unsupported, get_backend
 from largetensor.backends.operator_call import OperatorCall
 from largetensor.catalog import operators, products_of
-from largetensor.engine.consistency.variant import configured
+from largetensor.engine.adapter import configured
 from largetensor.memory.cuda import dlpack, driver, kernels, mapping
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model import faults

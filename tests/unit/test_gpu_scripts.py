@@ -13,10 +13,10 @@ import pytest
 from catalog_cases import ENTRIES, case_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from local_job import no_worker, outcome_of  # noqa: F401
+from small_checks import outcome_of
 
 import largetensor as lt
-from largetensor.api import check
+from largetensor.api import keywords
 from largetensor.backends import get_backend, viewed
 from largetensor.backends.foreign import as_numpy
 from largetensor.backends.spelling import Spelling
@@ -24,12 +24,15 @@ from largetensor.catalog.layouts import LAYOUTS
 from largetensor.engine.gradients import cotangents
 from largetensor.engine.gradients.backward import case_that_ran
 from largetensor.engine.repro.script import script_of, smallest_failure
+from largetensor.engine.targets.choose import choose_target
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, parse_dtype
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import GIB, KIB, MIB
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 IS_ON_STAND_IN = "STANDIN_KERNELS" in os.environ
 FLAT = lt.virtual((lt.N,), "int8")
@@ -64,11 +67,13 @@ def first(x, *others):
 
 
 def gpu_case(library, *inputs, fn=first, tier="physical"):
-    return check.case_of(fn, *inputs, backend=library, device="cuda", tier=tier, boundaries=[2**12])
+    return keywords.case_of(
+        fn, *inputs, backend=library, device="cuda", tier=tier, boundaries=[2**12]
+    )
 
 
-def moved(case, **changes):
-    settings = dataclasses.replace(case.settings, device="cuda", **changes)
+def moved(case, tier="mocked"):
+    settings = dataclasses.replace(case.settings, target=choose_target(tier, "cuda"))
     return dataclasses.replace(case, settings=settings)
 
 
@@ -193,7 +198,9 @@ def test_a_wrong_gradient_has_its_cotangent_built_there_too(library):
     x, options = lt.virtual((lt.N, 8), "bfloat16"), {"backend": library, "boundaries": [2**12]}
     sizes = outcome_of(halved_gradient, x, backward=True, **options).sizes
     failure = smallest_failure(sizes)
-    case = case_that_ran(check.case_of(halved_gradient, x, **options), True, sizes, failure)
+    case = case_that_ran(
+        keywords.case_of(halved_gradient, x, backward=True, **options), sizes, failure
+    )
     script = script_of(moved(case, tier="physical"), failure)
     assert script.count("= expand_on_gpu(") == 2
     with pytest.raises(SystemExit, match="wrong at"):

@@ -2,18 +2,20 @@
 
 import functools
 
-import local_job
 import pytest
-from local_job import SMALL, no_worker  # noqa: F401
+import small_checks
+from small_checks import SMALL
 
 import largetensor as lt
-from largetensor.api.check import case_of
+from largetensor.api.keywords import case_of
 from largetensor.engine.gradients import gradcheck
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 torch = pytest.importorskip("torch")
 
 ROWS, WEIGHT = lt.virtual((lt.N, 4), "float32"), lt.virtual((4,), "float32")
-checked = functools.partial(local_job.outcome_of, backend="torch", boundaries=SMALL)
+checked = functools.partial(small_checks.outcome_of, backend="torch", boundaries=SMALL)
 
 
 def notes_of(outcome):

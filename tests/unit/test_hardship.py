@@ -19,8 +19,8 @@ import psutil
 import pytest
 
 import largetensor as lt
-from largetensor.engine.targets.physical import MockedTier
-from largetensor.engine.worker.client import retire_idle_workers
+from largetensor.engine.targets.mocked import MockedRunner
+from largetensor.engine.worker.pool import retire_idle_workers
 from largetensor.engine.worker.watchdog import Watchdog
 
 X = lt.virtual((lt.N,), "int8")
@@ -129,12 +129,12 @@ for most in range(3, 32):
 
 
 def test_a_shortage_keeps_what_was_found_before_it(outcome_of, monkeypatch):
-    def run_until_short(tier, size, run=MockedTier.run):
+    def run_until_short(tier, size, run=MockedRunner.run):
         if size.elements > 2**16:
             raise OSError(errno.ENOSPC, "No space left on device")
         return run(tier, size)
 
-    monkeypatch.setattr(MockedTier, "run", run_until_short)
+    monkeypatch.setattr(MockedRunner, "run", run_until_short)
     for kernel, verdict in (
         (np.copy, "no_room"),
         (lambda x: np.resize(x[:32768], x.shape), "wrong"),

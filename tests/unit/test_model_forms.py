@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from catalog_cases import MODEL_FORMS, case_of, parameters, selection
 
+import largetensor as lt
 from largetensor.backends import get_backend
 from largetensor.catalog import Trait, families, operators
 from largetensor.catalog.entry import HALVES
@@ -16,11 +17,11 @@ from largetensor.catalog.model_forms.inputs import MIDDLE, WIDE, distinct
 from largetensor.catalog.profiles import sample_tensors, variations
 from largetensor.engine.gradients import cotangents
 from largetensor.engine.gradients.backward import case_that_ran
-from largetensor.engine.gradients.passes import run_with_gradients
 from largetensor.engine.oracle.choose import expectation_of
 from largetensor.engine.oracle.tolerances import alike
 from largetensor.engine.pipeline import run_case
 from largetensor.engine.planning import sizer
+from largetensor.engine.planning.plan import plan_sizes
 from largetensor.engine.repro.script import script_of
 from largetensor.model.resolution import Resolution
 from largetensor.model.symbols import N
@@ -121,7 +122,7 @@ def at_boundary(entry, boundary):
     pytest.importorskip("torch")
     case = case_of(entry, backend="torch", tier="physical", boundaries=str(boundary))
     expectation = expectation_of(case)
-    size = sizer.plan(case, expectation).large[0]
+    size = plan_sizes(case).large[0]
     resolved = case.resolved(size.n).arguments
     return resolved[0], expectation.shapes(resolved, size.n)[0].size
 
@@ -193,7 +194,7 @@ def test_broad_on_a_gpu_adds_one_form_of_each_operator(library, device):
     ]
     assert {each.variation.boundaries for each in forms} == {(2**31, 2**32)}
     (norm,) = (each for each in forms if each.entry.op == "norm")
-    assert (norm.obstacle, bool(norm.gradients), norm.gradcheck) == ("", library != "cupy", False)
+    assert (norm.obstacle, bool(norm.gradients), norm.gradcheck) == ("", library != "cupy", None)
 
 
 @pytest.mark.parametrize(("profile", "device"), [("broad", None), ("quick", "cuda")])
@@ -251,7 +252,7 @@ def test_a_form_catches_a_fault_of_the_backward_pass_alone():
     found = selection("softmax-model_channels", backend="torch", boundaries=SMALL)
     choice = found.choices[0]
     case = dataclasses.replace(found.case(choice, "physical"), fn=softmax)
-    outcome = run_with_gradients(case, choice.gradients, choice.gradcheck)
+    outcome = run_case(case)
     wrong = [size.label for size in outcome.sizes if size.verdict != "passed"]
     assert (outcome.verdict, wrong) == ("wrong", ["past 2^18, gradient of input 0"])
 
@@ -319,7 +320,7 @@ def test_a_form_has_a_script_for_each_pass(name):
     large = [size for size in sizes if size.label.startswith("past")]
     assert len(large) == 2
     for size in large:
-        ran = case_that_ran(case, choice.gradients, sizes, size)
+        ran = case_that_ran(case, sizes, size)
         script, names = script_of(ran, size), {"__name__": "script"}
         assert "largetensor" not in script
         exec(script, names)
@@ -363,5 +364,9 @@ def test_a_derivative_that_the_library_lacks_is_unsupported():
     torch = pytest.importorskip("torch")
     entry = next(each for each in MODEL_FORMS if each.op == "exp")
     without = entry.but(call=lambda _, x: torch.special.zeta(x.float().abs() + 2, 2.0).half())
-    outcome = run_with_gradients(case_of(without, backend="torch", boundaries=SMALL), True, False)
+    outcome = run_case(
+        dataclasses.replace(
+            case_of(without, backend="torch", boundaries=SMALL), backward=lt.Gradients()
+        )
+    )
     assert outcome.verdict == "unsupported", outcome.diagnosis

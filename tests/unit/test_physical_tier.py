@@ -11,7 +11,8 @@ from planted import FAULTS
 
 import largetensor as lt
 from largetensor.engine.agreement import compare_all, compare_tiers
-from largetensor.engine.case import Case, Settings
+from largetensor.engine.case import Case
+from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.targets.physical import extrapolated
 from largetensor.memory import mocked, room
 from largetensor.model.quantities import GIB, MIB
@@ -133,7 +134,7 @@ def test_the_tiers_agree_on_each_planted_fault(planted_library, fault):
     boundaries = [2**25] if fault.name == "float_index" else [2**16]
     timeout = 0.3 if fault.name == "endless_loop" else 60
     fn, inputs, expect = fault.arguments(planted_library(16), 16)
-    case = Case(fn, inputs, expect, boundaries=boundaries, settings=Settings(timeout=timeout))
+    case = Case(fn, inputs, expect, boundaries=boundaries, settings=parse_settings(timeout=timeout))
     agreement = compare_tiers(case)
     assert agreement.physical.verdict.is_size_bug, agreement.physical.diagnosis
     assert (agreement.large_sizes, agreement.differences) == (1, [])
@@ -145,7 +146,7 @@ def test_a_difference_is_listed():
     def kernel(x):
         return x + np.int8(is_real(x) and x.size > 2**16)
 
-    case = Case(kernel, (X,), lambda x: x, boundaries=[2**16])
+    case = Case(kernel, (X,), lambda x: x, boundaries=[2**16], settings=parse_settings())
     lines = []
     assert compare_all(
         {"odd": case, "fine": dataclasses.replace(case, fn=np.copy)}, lines.append

@@ -17,8 +17,7 @@ from largetensor.backends.foreign import as_numpy
 from largetensor.backends.spelling import Spelling
 from largetensor.catalog import Trait, operators
 from largetensor.engine.case import several
-from largetensor.engine.oracle.choose import expectation_of
-from largetensor.engine.planning import sizer
+from largetensor.engine.planning.plan import plan_sizes
 from largetensor.engine.repro.namespace import Namespace
 from largetensor.engine.repro.script import script_of
 from largetensor.engine.targets.trial import Trial
@@ -84,7 +83,7 @@ def test_every_operator_has_a_script_that_tells_right_from_wrong(name, entry):
     broken = dataclasses.replace(
         case, fn=sabotaged(case.fn, backend), reference=None if case.expect else case.fn
     )
-    failure = Trial(broken, sizer.plan(case, expectation_of(case)).control, print).run()
+    failure = Trial(broken, plan_sizes(case).control).run()
     if failure.verdict == "unsupported":
         pytest.skip(failure.diagnosis)
     assert failure.verdict == "wrong", failure.diagnosis

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from local_job import SMALL, no_worker, outcome_of  # noqa: F401
+from small_checks import SMALL, outcome_of
 
 import largetensor as lt
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 N = lt.N
 ROWS = lt.virtual((N, 4), "float32")

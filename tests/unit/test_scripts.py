@@ -5,13 +5,13 @@ import ctypes
 import functools
 import math
 
-import local_job
 import numpy as np
 import pytest
-from local_job import SMALL, no_worker, outcome_of  # noqa: F401
+import small_checks
+from small_checks import SMALL, outcome_of
 
 import largetensor as lt
-from largetensor.api.check import case_of
+from largetensor.api.keywords import case_of
 from largetensor.backends import get_backend
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.dump import write_dump
@@ -21,6 +21,8 @@ from largetensor.model.laws import move
 from largetensor.model.outcome import SizeOutcome
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 X, FLOATS = lt.virtual((lt.N,), "int8"), lt.virtual((lt.N,), "float32")
 
@@ -41,7 +43,7 @@ def main_of(script):
 def fields_of(fn, *inputs, backward=False, **options):
     options = {"boundaries": SMALL, **options}
     outcome = outcome_of(fn, *inputs, backward=backward, **options)
-    return reproduction(case_of(fn, *inputs, **options), backward, outcome)
+    return reproduction(case_of(fn, *inputs, backward=backward, **options), outcome)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,7 @@ def test_the_script_of_an_image_fits_a_results_file(shape, dtype):
     case = case_of(np.add, lt.virtual(shape, dtype), lt.virtual(shape, dtype))
     n = 2**32 // math.prod(each for each in shape if isinstance(each, int)) + 3
     crash = lt.Outcome(lt.Verdict.CRASHED, sizes=[SizeOutcome("", n, 2**32, lt.Verdict.CRASHED)])
-    assert "reproducer" in reproduction(case, False, crash)
+    assert "reproducer" in reproduction(case, crash)
 
 
 def test_the_script_of_an_image_fails_until_the_fault_is_mended(capsys):
@@ -133,7 +135,7 @@ def counts_calls():
         (np.array(["text"]), "dtype <U4 has no literal"),
         (counts_calls, "counts_calls assigns to variables outside itself"),
         (lambda x, weight=np.ones(3): x, "has an array as a default"),  # noqa: B008
-        (local_job, "the module local_job, which a script cannot import"),
+        (small_checks, "the module small_checks, which a script cannot import"),
         (ctypes.CFUNCTYPE(None)(print), "which has no source"),
         (collections.deque(), "a deque, which has no literal"),
     ],
@@ -236,12 +238,12 @@ def test_a_backend_may_have_no_scripts(monkeypatch):
     pytest.importorskip("triton")
     crash = lt.Outcome(lt.Verdict.CRASHED, sizes=[SizeOutcome("", 9, 9, lt.Verdict.CRASHED)])
     interpreted = case_of(abs, X, backend="torch", device="interpreter")
-    assert "every program of the grid" in reproduction(interpreted, False, crash)["no_reproducer"]
+    assert "every program of the grid" in reproduction(interpreted, crash)["no_reproducer"]
     monkeypatch.setattr(type(get_backend("numpy")), "spelling", lambda *_: None)
-    assert "has no `spelling`" in reproduction(case_of(abs, X), False, crash)["no_reproducer"]
+    assert "has no `spelling`" in reproduction(case_of(abs, X), crash)["no_reproducer"]
 
 
 def test_a_pass_leaves_nothing(tmp_path):
     case, outcome = case_of(abs, X), outcome_of(abs, X, boundaries=SMALL)
-    assert (reproduction(case, False, outcome), write_dump(case, outcome, tmp_path)) == ({}, "")
+    assert (reproduction(case, outcome), write_dump(case, outcome, tmp_path)) == ({}, "")
     assert not any(tmp_path.iterdir())

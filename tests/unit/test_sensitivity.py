@@ -10,7 +10,7 @@ from largetensor.catalog.forms import WIDTH
 from largetensor.catalog.model_forms.form import through
 from largetensor.catalog.random import Distribution
 from largetensor.engine.oracle.choose import expectation_of
-from largetensor.engine.planning import sizer
+from largetensor.engine.planning.plan import plan_sizes
 from largetensor.model import faults
 from largetensor.model.errors import UsageError
 from largetensor.model.laws.elementwise import apply, as_tensor
@@ -87,7 +87,7 @@ def test_a_wrap_and_a_lost_tail_change_the_expectation(entry, boundary):
     entry, options = on_a_cpu(entry), {"boundaries": str(boundary), "seed": boundary.bit_length()}
     case = case_of(entry, backend=backend_for(entry), tier="physical", **options)
     expectation = expectation_of(case)
-    size = sizer.plan(case, expectation).large[0]
+    size = plan_sizes(case).large[0]
     assert size.elements > boundary
     resolved = case.resolved(size.n).arguments
     true = expectation.values(resolved, size.n)

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import largetensor as lt
-from largetensor.api.check import DEFAULT_BOUNDARIES
+from largetensor.api.keywords import DEFAULT_BOUNDARIES
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.expectation import ClosedForm
-from largetensor.engine.planning import sizer
-from largetensor.engine.worker.protocol import SizeKind
+from largetensor.engine.planning.plan import plan_sizes
+from largetensor.engine.targets.choose import parse_settings
+from largetensor.model.outcome import SizeKind
 
 X = lt.virtual((lt.N,), "int8")
 LENGTHS = st.sampled_from([2, 3, 4, 8, 12, 50, 64, 80, 1001, 1024, 4096])
@@ -29,8 +29,14 @@ def wrapped(x):
 
 
 def planned(shape):
-    case = Case(same, (lt.virtual(shape, "int8"),), same, boundaries=DEFAULT_BOUNDARIES)
-    return sizer.plan(case, ClosedForm(case)).large
+    case = Case(
+        same,
+        (lt.virtual(shape, "int8"),),
+        same,
+        boundaries=DEFAULT_BOUNDARIES,
+        settings=parse_settings(),
+    )
+    return plan_sizes(case).large
 
 
 @settings(max_examples=25)

@@ -1,53 +1,51 @@
 """What the engine decides from a worker's answers, which are made up here."""
 
+import dataclasses
 import types
 
 import pytest
 
 import largetensor as lt
-from largetensor.engine.case import Settings
+from largetensor.engine.case import Case
 from largetensor.engine.planning.hidden_buffers import HiddenBuffer, find_hidden_buffer
-from largetensor.engine.planning.sizer import Plan
-from largetensor.engine.targets.cuda.runner import GpuTier
-from largetensor.engine.targets.cuda.sharing import SharedGpu
+from largetensor.engine.planning.plan import Plan
+from largetensor.engine.settings import Settings
+from largetensor.engine.size import Size
+from largetensor.engine.targets.cuda.runner import CudaRunner
+from largetensor.engine.targets.cuda.sharing import CudaJob
+from largetensor.engine.targets.cuda.target import CudaTarget
 from largetensor.engine.targets.physical import extrapolated
-from largetensor.engine.worker.protocol import Failure, Size
-from largetensor.model.outcome import SizeOutcome
+from largetensor.model.outcome import Failure
 from largetensor.model.quantities import MIB
 
 RUNGS = [Size("probe", n, n, n, n, 1) for n in (100, 800)]
-PLAN = Plan(RUNGS[0], [], [], RUNGS, None)
-
-
-def job_that(**answers):
-    return types.SimpleNamespace(
-        case=types.SimpleNamespace(settings=Settings(), is_paced=False), **answers
-    )
+PLAN = Plan(RUNGS[0], [RUNGS[1]._replace(is_largest=True)], RUNGS, None)
 
 
 def allocating(amount, verdict=lt.Verdict.PASSED):
-    def run(size, *_):
-        return SizeOutcome(*size[:3], verdict, largest_allocation=amount(size.n))
-
-    return job_that(run=run)
+    return lambda size: dataclasses.replace(
+        size.outcome(verdict), largest_allocation=amount(size.n)
+    )
 
 
 def test_only_a_buffer_that_grows_with_n_is_followed():
-    square = find_hidden_buffer(allocating(lambda n: n * n), PLAN)
+    square = find_hidden_buffer(RUNGS, allocating(lambda n: n * n))
     assert square == HiddenBuffer(800, 640_000, 2, 1)
-    assert find_hidden_buffer(allocating(lambda n: MIB + n), PLAN) is None
+    assert find_hidden_buffer(RUNGS, allocating(lambda n: MIB + n)) is None
 
 
 def test_a_size_bug_on_the_ladder_is_the_answer_and_a_lack_of_room_is_none():
-    crashed = find_hidden_buffer(allocating(abs, lt.Verdict.CRASHED), PLAN)
+    crashed = find_hidden_buffer(RUNGS, allocating(abs, lt.Verdict.CRASHED))
     assert (crashed.n, crashed.verdict) == (100, "crashed")
-    assert find_hidden_buffer(allocating(abs, lt.Verdict.NO_ROOM), PLAN) is None
+    assert find_hidden_buffer(RUNGS, allocating(abs, lt.Verdict.NO_ROOM)) is None
 
 
 def test_a_gpu_that_does_not_answer_gives_its_reason():
-    worker = types.SimpleNamespace(ask=lambda *_: Failure(lt.Verdict.UNSUPPORTED, "it is gone"))
-    job = job_that(gpu=SharedGpu(worker, Settings()), is_warm=True)
-    outcome = GpuTier(job, PLAN, print).run(RUNGS[1])
+    gone = Failure(lt.Verdict.UNSUPPORTED, "it is gone")
+    worker = types.SimpleNamespace(pack=lambda *_: None, call=lambda *_, **__: gone)
+    case = Case(abs, (lt.N,), settings=Settings(CudaTarget("cuda")))
+    job = CudaJob(worker, case, case.settings, case.limits)
+    outcome = CudaRunner(job, PLAN).run(RUNGS[1])
     assert (outcome.verdict, outcome.diagnosis) == ("unsupported", "it is gone")
 
 

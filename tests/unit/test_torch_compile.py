@@ -4,10 +4,11 @@
 import pytest
 
 import largetensor as lt
-from largetensor.engine.case import Case, Settings
+from largetensor.engine.case import Case
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.namespace import Namespace
-from largetensor.engine.worker import pickling as shipping
+from largetensor.engine.targets.choose import parse_settings
+from largetensor.engine.worker import pickling
 
 torch = pytest.importorskip("torch")
 torch_compile = pytest.importorskip("largetensor.backends.torch_compile")
@@ -37,7 +38,8 @@ def eager(graph, inputs, mode=None, options=None):
 
 
 def sent(fn):
-    return shipping.unpack(shipping.pack(Case(fn, (X,), abs, settings=Settings("torch")))).fn
+    case = Case(fn, (X,), abs, settings=parse_settings("torch"))
+    return pickling.unpack(pickling.pack(case, case.settings)).fn
 
 
 def scripted(fn):

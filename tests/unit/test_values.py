@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from local_job import no_worker, outcome_of  # noqa: F401
+from small_checks import outcome_of
 
 import largetensor as lt
 from largetensor.engine.case import Case
+from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.values import changes as how
 from largetensor.model.outcome import ValueChange
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 BOUNDARIES = [2**15, 2**16]
 INT8, INT32, HALF, FLOAT = (lt.virtual((lt.N,), d) for d in ("int8", "int32", "float16", "float32"))
@@ -273,7 +276,9 @@ CHANGES = st.builds(
     st.sampled_from([5, 131, 700]),
 )
 def test_changed_values_repeat_as_declared_and_keep_their_domain(changes, shape, kind, n):
-    case = Case(np.negative, (lt.virtual(shape, *kind),), boundaries=[512])
+    case = Case(
+        np.negative, (lt.virtual(shape, *kind),), boundaries=[512], settings=parse_settings()
+    )
     tensor = how.with_changes(case, changes).resolved(n).arguments[0][0].tensor
     values = tensor.dense()
     np.testing.assert_array_equal(values, tensor._evaluate(np.ix_(*map(np.arange, tensor.shape))))

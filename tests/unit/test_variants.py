@@ -4,15 +4,17 @@ import functools
 import json
 import zipfile
 
-import local_job
 import numpy as np
 import pytest
-from local_job import SMALL, no_worker  # noqa: F401
+import small_checks
+from small_checks import SMALL
 
 import largetensor as lt
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 X, ROWS = lt.virtual((12,), "float32"), lt.virtual((lt.N, 4), "float32")
-compared = functools.partial(local_job.outcome_of, check=lt.check_consistency)
+compared = functools.partial(small_checks.outcome_of, check=lt.check_consistency)
 
 
 @pytest.mark.parametrize(

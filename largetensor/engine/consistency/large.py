@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from largetensor.engine import summary
 from largetensor.engine.case import Case
 from largetensor.engine.consistency.prepared import PreparedVariant, with_floats_as
-from largetensor.engine.gradient_options import Gradients
-from largetensor.engine.gradients.backward import run_backward
-from largetensor.engine.values.choose import run_separated
+from largetensor.engine.pipeline import Procedure, run_passes
 from largetensor.model.outcome import Outcome, Verdict
 
 
@@ -18,8 +17,9 @@ def _against(case: Case, variant: PreparedVariant, best: PreparedVariant) -> Cas
     is_best, settings = variant is best, variant.settings(case.settings)
     return dataclasses.replace(
         case,
-        fn=dataclasses.replace(variant.call, is_native=settings.is_on_gpu),
+        fn=dataclasses.replace(variant.call, is_native=settings.target.has_own_memory),
         settings=settings,
+        backward=case.backward if variant.has_gradients else None,
         inputs=inputs,
         kwargs=kwargs,
         reference=None if is_best else best.as_reference(variant),
@@ -27,17 +27,33 @@ def _against(case: Case, variant: PreparedVariant, best: PreparedVariant) -> Cas
     )
 
 
-def run_large(
-    case: Case, variants: Sequence[PreparedVariant], gradients: Gradients | None, is_required: bool
-) -> Outcome:
-    differentiable = [each for each in variants if each.has_gradients]
+@dataclass
+class _CompareVariant(Procedure):
+    case: Case
+    variant: PreparedVariant
+    variants: Sequence[PreparedVariant]
+    requires_gradients: bool = True
+
+    def allows_gradients(self, forward: Outcome) -> bool:
+        return forward.verdict is Verdict.PASSED
+
+    def differentiated(self, case: Case) -> Case:
+        """The most precise variant may have no gradients to compare with."""
+        best = next(each for each in self.variants if each.has_gradients)
+        return _against(self.case, self.variant, best)
+
+
+def run_large(case: Case, variants: Sequence[PreparedVariant], requires_gradients: bool) -> Outcome:
+    """`variants` begin with the most precise."""
     outcomes: list[Outcome] = []
+    best = variants[0]
     for variant in variants:
-        own = [forward := run_separated(_against(case, variant, variants[0]))]
-        if gradients and variant in differentiable and forward.verdict is Verdict.PASSED:
-            pulled = _against(case, variant, differentiable[0])
-            own += run_backward(pulled, gradients, forward, is_required)
-        outcomes += [summary.labelled(each, f"variant {variant.name!r}") for each in own]
-        if variant is variants[0] and forward.verdict is Verdict.ERROR:
+        procedure = _CompareVariant(case, variant, variants, requires_gradients)
+        passes = run_passes(_against(case, variant, best), procedure)
+        for outcome in passes:
+            for size in outcome.sizes:
+                size.variant = variant.name
+            outcomes.append(summary.labelled(outcome, f"variant {variant.name!r}"))
+        if variant is best and passes[0].verdict is Verdict.ERROR:
             break  # it is no reference for the others
     return summary.merged(outcomes)

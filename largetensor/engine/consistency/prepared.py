@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.engine.case import Settings, name_of
-from largetensor.engine.consistency.variant import NumpyAdapter, Variant
+from largetensor.engine.adapter import NumpyAdapter
+from largetensor.engine.case import name_of
+from largetensor.engine.consistency.variant import Variant
 from largetensor.engine.gradients.calls import Operand
+from largetensor.engine.settings import Settings
+from largetensor.engine.targets.choose import choose_target
 from largetensor.model.dtypes import DType, epsilon, is_float, is_integer, parse_dtype
 from largetensor.model.errors import UsageError
 from largetensor.model.laws import elementwise
@@ -66,8 +69,10 @@ class PreparedVariant(NamedTuple):
     def settings(self, shared: Settings) -> Settings:
         """On the host, any worker serves every library."""
         backend = self.call.backend
-        own = dataclasses.replace(shared, backend=backend.name, device=backend.device)
-        return own if own.is_on_gpu else shared
+        target = choose_target(shared.tier, backend.device)
+        if not target.has_own_memory:
+            return shared
+        return dataclasses.replace(shared, backend=backend.name, target=target)
 
     def as_reference(self, other: "PreparedVariant") -> NumpyAdapter:
         """It takes the inputs as `other` got them, rounded, and computes in its own dtype."""

@@ -1,29 +1,28 @@
 """Consistency without N: whole results are compared, so any operator will do."""
 
-import functools
 import math
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from largetensor.engine import summary
 from largetensor.engine.arguments import Resolved, tensor_arguments
-from largetensor.engine.case import Settings
 from largetensor.engine.consistency import saved
 from largetensor.engine.consistency.prepared import PreparedVariant, with_floats_as
 from largetensor.engine.consistency.saved import VariantResult
 from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.gradients import calls, cotangents
+from largetensor.engine.settings import Settings
 from largetensor.engine.verify.comparison import Comparison, Rules, Unlike
-from largetensor.engine.worker.inside import Announce, calling, in_worker
-from largetensor.engine.worker.protocol import Failure
+from largetensor.engine.worker.inside import small_call
+from largetensor.engine.worker.job import open_job
 from largetensor.model.dtypes import Array, DType, is_inexact, is_integer, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
-from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.outcome import Failure, Outcome, SizeKind, SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 from largetensor.model.tensor import Tensor
 from largetensor.model.tolerance import Tolerance
@@ -52,17 +51,20 @@ def _require_unchanged(given: Resolved, resolved: Resolved, scratch: Collection[
             raise UsageError(f"it changed {name}. If that is meant, list its position in `scratch`")
 
 
-def _evaluate(
-    variant: PreparedVariant,
-    resolved: Resolved,
-    scratch: Collection[int],
-    options: Gradients | None,
-    seed: int,
-    announce: Announce,
-) -> VariantResult:
+class _Evaluation(NamedTuple):
+    variant: PreparedVariant
+    resolved: Resolved
+    scratch: Collection[int]
+    gradients: Gradients | None
+    seed: int
+
+
+def _evaluate(evaluation: _Evaluation) -> VariantResult:
+    """In the worker."""
+    variant, resolved, scratch, options, seed = evaluation
     call = replace(variant.call, casts=variant.floats)
     inputs, kwargs = _dense(resolved)
-    with calling(announce):
+    with small_call():
         values = [np.array(each) for each in call(*inputs, **kwargs)]
     if not values or not all(is_numeric(each.dtype) for each in values):
         raise UsageError("a variant must return arrays or numbers, and at least one")
@@ -80,7 +82,7 @@ def _evaluate(
         ]
         backward = calls.backward_of(call, call.backend, (), [each.place for each in operands])
         inputs, kwargs = _dense(resolved)
-        with calling(announce):
+        with small_call():
             found = backward(*inputs, kwargs, given)
         for operand, gradient in zip(operands, found, strict=True):
             result.gradients[f"the gradient of {operand.name}"] = np.array(gradient)
@@ -130,10 +132,11 @@ class SmallCheck:
     ) -> VariantResult | Failure:
         if (key := (id(variant), rounded_to)) not in self._results:
             inputs = with_floats_as(rounded_to, self.resolved)
-            errand = functools.partial(
-                _evaluate, variant, inputs, self.scratch, self.gradients, self.settings.seed
+            evaluation = _Evaluation(
+                variant, inputs, self.scratch, self.gradients, self.settings.seed
             )
-            self._results[key] = in_worker(errand, variant.settings(self.settings))
+            with open_job(evaluation, variant.settings(self.settings)) as job:
+                self._results[key] = job.call(_evaluate)
         return self._results[key]
 
     def _complaints(self, got: VariantResult, wanted: VariantResult, part: str) -> list[str]:
@@ -185,6 +188,7 @@ class SmallCheck:
                 notes.append("only one side has gradients, so the saved result checks none")
         elements = max((math.prod(each.shape) for each in self._tensors), default=0)
         size = SizeOutcome(name, 0, elements, Verdict.WRONG if lines else Verdict.PASSED)
+        size.kind, size.variant = SizeKind.SMALL, variant.name
         size.diagnosis, size.note = "\n".join(lines), "; ".join(notes)
         outcome = summary.of_small_runs("consistency", [size], self.settings, self.command)
         outcome.seconds = size.seconds = time.perf_counter() - started

@@ -1,6 +1,7 @@
 """`backward=True`: the gradients of the large runs, as further cases for the same engine."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,17 +9,15 @@ from typing import Any, NamedTuple
 from largetensor.backends import get_backend
 from largetensor.engine import summary
 from largetensor.engine.case import Case
-from largetensor.engine.gradient_options import Gradients, chosen
+from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.gradients import calls, cotangents
 from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.gradients.marked_rows import MarkedRows
 from largetensor.engine.gradients.shapes import KernelShapes, learn_shapes, restated
 from largetensor.engine.oracle.slices import Slices
-from largetensor.engine.values.choose import run_separated
-from largetensor.engine.worker.inside import Announce, in_worker
-from largetensor.engine.worker.protocol import Failure
+from largetensor.engine.worker.job import job_for
 from largetensor.model.errors import UsageError
-from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.outcome import Failure, Outcome, SizeKind, SizeOutcome, Verdict
 from largetensor.model.sources import POISON
 from largetensor.model.virtual import with_n
 
@@ -46,11 +45,16 @@ class GradientCase(NamedTuple):
         return re.sub(r"\b(?:the merged )?output (\d+)", gradient, text)
 
     @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.operands]
+
+    @property
     def label(self) -> str:
-        return f"gradient of {', '.join(each.name for each in self.operands)}"
+        return f"gradient of {', '.join(self.names)}"
 
     def told(self, outcome: Outcome) -> Outcome:
         outcome.diagnosis, outcome.cause = map(self.reworded, (outcome.diagnosis, outcome.cause))
+        outcome.limit_meaning = self.reworded(outcome.limit_meaning)
         if outcome.diagnosis:
             outcome.diagnosis = f"{self.label}, in {outcome.diagnosis}"
         differs_when_small = outcome.verdict is Verdict.ERROR and any(
@@ -63,10 +67,8 @@ class GradientCase(NamedTuple):
         for size in outcome.sizes:
             texts = size.diagnosis, size.cause, size.tensor, size.note
             size.diagnosis, size.cause, size.tensor, size.note = map(self.reworded, texts)
+            size.gradient_of = self.names
         return summary.labelled(outcome, self.label)
-
-    def run(self) -> Outcome:
-        return self.told(run_separated(self.case))
 
 
 def _closed_form(expect: Callable[..., Any], *arguments: Any) -> Any:
@@ -180,61 +182,61 @@ class _Planner:
                     yield stage(parameters, self._each_output(self._small, kind), combine=kind)
 
 
-def _all_zero(stage: GradientCase, n: int, announce: Announce) -> list[str]:
-    """A kernel that has no gradient agrees with its own slices."""
-    results = Slices(stage.case, announce).run(n, POISON)
-    pairs = zip(stage.operands, results, strict=True)
-    return [operand.name for operand, result in pairs if not (result.values != 0).any()]
+def _which_are_zero(case: Case, n: int) -> list[bool]:
+    """Of its outputs. A kernel that has no gradient agrees with its own slices."""
+    return [not (result.values != 0).any() for result in Slices(case).run(n, POISON)]
+
+
+def _planner(case: Case, control_n: int, largest_n: int) -> _Planner | Failure:
+    assert case.backward
+    with job_for(case) as job:
+        shapes = job.call(learn_shapes, control_n)
+    if isinstance(shapes, Failure):
+        return shapes
+    return _Planner(case, case.backward, shapes, largest_n)
 
 
 def run_backward(
-    case: Case,
-    options: Gradients,
-    forward: Outcome,
-    is_required: bool = True,
-    run: Callable[[GradientCase], Outcome] = GradientCase.run,
+    case: Case, forward: Outcome, run: Callable[[Case], Outcome], is_required: bool
 ) -> list[Outcome]:
-    """For a case whose outputs passed in `forward`."""
+    """For a case whose outputs were checked in `forward`. `run` takes each gradient's case."""
+    assert case.backward
+    assert forward.control
 
     def failed(failure: Failure) -> list[Outcome]:
         name = f"the backward pass of {case.name}"
         return [summary.of_small_runs(name, failure, case.settings, case.command)]
 
-    control = forward.sizes[0].n
-    found = in_worker(functools.partial(learn_shapes, case, control), case.settings)
-    if isinstance(found, Failure):
-        return failed(found)
-    planner = _Planner(case, options, found, max(size.n for size in forward.sizes))
+    planner = _planner(case, forward.control.n, max(size.n for size in forward.sizes))
+    if isinstance(planner, Failure):
+        return failed(planner)
     if not (planner.operands and planner.kinds):
         if not is_required:
             summary.noted(forward, planner.notes)
             return []
         reasons = "; ".join(planner.notes) or "it takes a float input and a float output"
         return failed(Failure(Verdict.ERROR, f"there is no gradient to check: {reasons}"))
-
-    outcomes = [run(stage) for stage in planner.stages()]
-    has_oracle = case.reference or options.expect
+    outcomes = [stage.told(run(stage.case)) for stage in planner.stages()]
+    has_oracle = case.reference or case.backward.expect
     if not has_oracle and all(each.verdict is Verdict.PASSED for each in outcomes):
-        zeros = in_worker(functools.partial(_all_zero, planner.whole(), control), case.settings)
-        if isinstance(zeros, Failure):
-            return [*outcomes, *failed(zeros)]
-        planner.notes += [
-            f"the gradient of {name} is zero everywhere, which shows nothing" for name in zeros
-        ]
+        whole = planner.whole()
+        with job_for(whole.case) as job:
+            are_zero = job.call(_which_are_zero, forward.control.n)
+        if isinstance(are_zero, Failure):
+            return [*outcomes, *failed(are_zero)]
+        for name in itertools.compress(whole.names, are_zero):
+            planner.notes.append(f"the gradient of {name} is zero everywhere, which shows nothing")
     summary.noted(outcomes[-1], planner.notes)
     return outcomes
 
 
-def case_that_ran(
-    case: Case, backward: bool | Gradients, sizes: Sequence[SizeOutcome], size: SizeOutcome
-) -> Case:
+def case_that_ran(case: Case, sizes: Sequence[SizeOutcome], size: SizeOutcome) -> Case:
     """The case itself, or the backward pass of it that one of a finished check's sizes is from."""
-    options, label = chosen("backward", backward, case), size.label.partition(", ")[2]
-    if not (options and label):
+    if not (case.backward and size.gradient_of):
         return case
-    found = in_worker(functools.partial(learn_shapes, case, sizes[0].n), case.settings)
-    if isinstance(found, Failure):
-        raise UsageError(f"the backward pass of {case.name} cannot be rebuilt: {found.diagnosis}")
-    largest = max(each.n for each in sizes if ", " not in each.label)
-    planned = _Planner(case, options, found, largest).stages()
-    return {stage.label: stage.case for stage in planned}[label]
+    forward = [each for each in sizes if not each.gradient_of]
+    control = next(each for each in forward if each.kind is SizeKind.CONTROL)
+    planner = _planner(case, control.n, max(each.n for each in forward))
+    if isinstance(planner, Failure):
+        raise UsageError(f"the backward pass of {case.name} cannot be rebuilt: {planner.diagnosis}")
+    return [stage.case for stage in planner.stages() if stage.names == size.gradient_of][-1]

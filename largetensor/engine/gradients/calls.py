@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from largetensor.backends.base import Backend
 from largetensor.backends.foreign import as_numpy
 from largetensor.backends.operator_call import OperatorCall, lacks_as_unsupported
+from largetensor.engine.adapter import NumpyAdapter
 from largetensor.engine.arguments import Argument, Resolved, tensor_arguments
 from largetensor.engine.case import is_tensor, several
-from largetensor.engine.consistency.variant import NumpyAdapter
 from largetensor.engine.gradient_options import Gradients, Key
 from largetensor.model.dtypes import DType, is_float, is_inexact, parse_dtype
 from largetensor.model.errors import UsageError

@@ -1,7 +1,6 @@
 """`gradcheck=True`: analytic gradients against central differences, at small sizes."""
 
 import contextlib
-import functools
 import math
 import time
 from collections.abc import Iterable, Sequence
@@ -15,10 +14,10 @@ from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.gradients import calls, points
 from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.gradients.small_kernel import Point, SmallKernel
-from largetensor.engine.worker.inside import Announce, in_worker
+from largetensor.engine.worker.job import job_for
 from largetensor.model.dtypes import Array, DType, epsilon, float_info
 from largetensor.model.errors import UsageError
-from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.outcome import Outcome, SizeKind, SizeOutcome, Verdict
 from largetensor.model.tolerance import Tolerance, finite_difference
 
 _SHAPES = 3
@@ -61,8 +60,8 @@ def _slopes(samples: Sequence[Array], step: float, precision: DType) -> _Slopes:
     finite = np.isfinite(rough)
     typical = _norm([central[finite]]) / math.sqrt(int((moves & finite).sum()) or 1)
     is_smooth = finite & (rough <= _KINK * typical + 2 * rounding)
-    kept = (np.where(is_smooth, each, 0) for each in (central, 3 * rough + rounding))
-    return _Slopes(next(kept), next(kept), is_smooth)
+    doubt = 3 * rough + rounding
+    return _Slopes(np.where(is_smooth, central, 0), np.where(is_smooth, doubt, 0), is_smooth)
 
 
 class _Checker:
@@ -177,14 +176,14 @@ def _sizes(case: Case, control: int) -> list[int]:
     return list(dict.fromkeys([n, *others, n + 1, n + 2]))[:_SHAPES]
 
 
-def _gradcheck(
-    case: Case, options: Gradients, control: int, announce: Announce
-) -> list[SizeOutcome]:
+def _gradcheck(case: Case, control: int) -> list[SizeOutcome]:
+    options = case.gradcheck
+    assert options
     outcomes: list[SizeOutcome] = []
     telling: set[str] = set()
     for n in _sizes(case, control):
         started, rng = time.perf_counter(), np.random.default_rng([abs(case.settings.seed), n])
-        kernel = SmallKernel(case, options, n, announce)
+        kernel = SmallKernel(case, options, n)
         if not (kernel.operands and kernel.outputs):
             raise UsageError("there is no gradient to check: it takes a float input and output")
         with np.errstate(all="ignore"):
@@ -196,7 +195,7 @@ def _gradcheck(
         complaints += [each.complaint for each in findings.values() if each.complaint]
         telling |= {name for name, each in findings.items() if each.is_telling}
         outcome = SizeOutcome(f"gradcheck with N = {n}", n, _elements(case, n) or 0, Verdict.PASSED)
-        outcome.seconds = time.perf_counter() - started
+        outcome.kind, outcome.seconds = SizeKind.SMALL, time.perf_counter() - started
         outcomes.append(outcome)
         if complaints:  # wrong when small, so no size bug
             outcome.verdict, outcome.diagnosis = Verdict.ERROR, "\n".join(complaints)
@@ -210,9 +209,10 @@ def _gradcheck(
     return outcomes
 
 
-def run_gradcheck(case: Case, options: Gradients, control: int) -> Outcome:
+def run_gradcheck(case: Case, control: int) -> Outcome:
     started = time.perf_counter()
-    runs = in_worker(functools.partial(_gradcheck, case, options, control), case.settings)
+    with job_for(case) as job:
+        runs = job.call(_gradcheck, control)
     outcome = summary.of_small_runs(f"gradcheck of {case.name}", runs, case.settings, case.command)
     outcome.seconds = time.perf_counter() - started
     return outcome

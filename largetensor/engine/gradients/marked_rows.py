@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.engine.arguments import Resolved
+from largetensor.engine.arguments import Resolved, virtuals_of
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.expectation import Expectation, Expected
 from largetensor.engine.oracle.geometry import Units
-from largetensor.engine.oracle.slices import Slices, virtuals_of
-from largetensor.engine.worker.inside import Announce
+from largetensor.engine.oracle.slices import Slices
 from largetensor.model.dtypes import Array
 from largetensor.model.sources import POISON
 from largetensor.model.tensor import Tensor
@@ -40,8 +39,8 @@ class MarkedRows(Expectation):
         "neighbours, or backward=lt.Gradients(expect=...)"
     )
 
-    def __init__(self, case: Case, announce: Announce) -> None:
-        self._slices, self._halo = Slices(case, announce), case.halo
+    def __init__(self, case: Case) -> None:
+        self._slices, self._halo = Slices(case), case.halo
 
     def shapes(self, resolved: Resolved, n: int) -> list[Any]:
         return []

@@ -8,7 +8,6 @@ from largetensor.engine.case import Case
 from largetensor.engine.gradients.calls import Operand, forward_of, operands_of, written_places
 from largetensor.engine.oracle.forms import OutputForm, output_forms
 from largetensor.engine.oracle.slices import Slices
-from largetensor.engine.worker.inside import Announce
 from largetensor.model.errors import UsageError
 
 # Divisible by the usual block sizes, so that slopes come out exact.
@@ -32,7 +31,9 @@ def restated(
     count = len(case.inputs)
     buffers = (o.key if isinstance(o.key, int) else count for o in operands if o.is_buffer)
     scratch = {*case.mutates, *case.scratch, *buffers, *range(count + 1, count + 1 + len(more))}
-    plain: dict[str, Any] = dict.fromkeys(("expect", "reference", "verify", "combine"))
+    plain: dict[str, Any] = dict.fromkeys(
+        ("expect", "reference", "verify", "combine", "backward", "gradcheck")
+    )
     return dataclasses.replace(
         case,
         fn=fn,
@@ -44,12 +45,12 @@ def restated(
     )
 
 
-def learn_shapes(case: Case, control: int, announce: Announce) -> KernelShapes:
+def learn_shapes(case: Case, control: int) -> KernelShapes:
     operands = operands_of(case.resolved(control).arguments)
     larger = operands_of(case.resolved(64 * control).arguments)
     parameters = [a for a, b in zip(operands, larger, strict=True) if a.shape == b.shape]
     forward = forward_of(case.fn, written_places(operands, case.mutates, case.scratch))
-    slices = Slices(restated(case, operands, forward), announce)
+    slices = Slices(restated(case, operands, forward))
 
     most = min(_PROBED_BYTES, case.limits[0]) / max(1, slices.bytes_per_row)
     rows = max((each for each in _PROBED_ROWS if each <= most), default=_PROBED_ROWS[0])

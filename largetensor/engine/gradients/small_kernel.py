@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import get_backend
+from largetensor.engine.adapter import NumpyAdapter
 from largetensor.engine.case import Case
-from largetensor.engine.consistency.variant import NumpyAdapter
 from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.gradients import calls, points
-from largetensor.engine.worker.inside import Announce, calling
+from largetensor.engine.worker.inside import small_call
 from largetensor.model.dtypes import Array, DType, epsilon, is_float
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import leaves, replaced
@@ -23,9 +23,9 @@ _WIDE = (np.dtype("float64"), np.dtype("float32"))
 
 
 class SmallKernel:
-    def __init__(self, case: Case, options: Gradients, n: int, announce: Announce) -> None:
+    def __init__(self, case: Case, options: Gradients, n: int) -> None:
         inputs, kwargs = case.resolved(n).arguments
-        self._arguments, self._announce = (*inputs, kwargs), announce
+        self._arguments = (*inputs, kwargs)
         self._fn, self._backend = case.fn, get_backend(case.settings.backend, case.settings.device)
         self.everything = calls.operands_of((inputs, kwargs))
         self._written = calls.written_places(self.everything, case.mutates, case.scratch)
@@ -46,7 +46,7 @@ class SmallKernel:
         arguments = replaced(self._arguments, lambda leaf: given.get(id(leaf), leaf))
         is_double = self.widened is not None and self.widened == np.float64
         settings = self._backend.float64_settings if is_double else {}
-        with calling(self._announce):
+        with small_call():
             results = NumpyAdapter(fn, self._backend, settings)(*arguments, *more)
         return [np.array(each) for each in results]
 

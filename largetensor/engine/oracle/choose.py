@@ -1,6 +1,5 @@
 """Chooses where a case's expectation comes from."""
 
-from collections.abc import Callable
 from typing import Any
 
 from largetensor.engine.arguments import Resolved
@@ -24,11 +23,11 @@ class _PropertyOnly(Expectation):
             return []
 
 
-def expectation_of(case: Case, announce: Callable[[Any], None] = lambda _: None) -> Expectation:
+def expectation_of(case: Case) -> Expectation:
     if case.expect:
         return ClosedForm(case)
     if case.oracle:
-        return case.oracle(case, announce)
-    oracle = RowOracle(case, announce)
+        return case.oracle(case)
+    oracle = RowOracle(case)
     has_rows = case.reference or case.combine or case.halo or not case.verify
     return oracle if has_rows else _PropertyOnly(oracle)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,17 +10,15 @@ import numpy as np
 from largetensor.backends.foreign import as_numpy
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case, several
-from largetensor.engine.verify.comparison import holds_only
-from largetensor.model.dtypes import Array, is_inexact, is_numeric
+from largetensor.engine.poison import unused_poison
+from largetensor.engine.worker.inside import blamed_on
+from largetensor.model.dtypes import Array, is_inexact
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
-from largetensor.model.sources import POISON, Shape
+from largetensor.model.sources import Shape
 from largetensor.model.tensor import TooCostly, cell_limit
 from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import tensor_of
-
-# The first few are NaN in float16, and huge in every wider type.
-_POISONS = (POISON, 0x7E, 0x7F, 0x7C, *range(0x7B, 1, -1), *range(0x80, 0xFF))
 
 
 class Expected(NamedTuple):
@@ -41,40 +38,6 @@ class OutputPreview(NamedTuple):
     is_whole: bool = True
     before: Array | None = None  # what those rows held, if it is written in place
     merged_by: str = ""  # as in `combine`
-
-
-def with_traceback(error: BaseException) -> str:
-    """The exception, and the last frames of the code that raised it."""
-    summary = "".join(traceback.format_exception_only(error)).strip()
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if "largetensor/engine/" not in frame.filename and frame.filename != contextlib.__file__
-    ]
-    return f"{summary}\n{''.join(traceback.format_list(frames[-3:]))}".strip()
-
-
-@contextlib.contextmanager
-def blamed_on(subject: str) -> Iterator[None]:
-    """Words what the user's code raises. The engine's own signals pass through that code."""
-    try:
-        yield
-    except (UsageError, MemoryError, TooCostly):
-        raise
-    except BaseException as error:  # a Rust panic is no Exception
-        raise UsageError(f"{subject} raised {with_traceback(error)}") from error
-
-
-def other_poisons(poison: int) -> list[int]:
-    return [each for each in _POISONS if each != poison]
-
-
-def unused_poison(expected: Sequence[Expected]) -> int:
-    values = [each.value for each in expected if each.value is not None]
-    samples = [each.sample(2**16) for each in map(tensor_of, values) if is_numeric(each.dtype)]
-    samples += [np.array([each % 256], np.uint8) for each in values if isinstance(each, int)]
-    unused = (p for p in _POISONS if not any(holds_only(each, p).any() for each in samples))
-    return next(unused, POISON)
 
 
 class Expectation:
@@ -120,7 +83,7 @@ class Expectation:
     def with_poison(self, resolved: Resolved, n: int) -> tuple[list[Expected] | None, int]:
         """The values, and a byte for unwritten memory that they lack."""
         expected = self.values(resolved, n)
-        return expected, unused_poison(expected or ())
+        return expected, unused_poison(each.value for each in expected or ())
 
 
 def _read_only(leaf: Any) -> Any:

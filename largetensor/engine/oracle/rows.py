@@ -9,23 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from largetensor.engine.arguments import Resolved
+from largetensor.engine.arguments import Resolved, virtuals_of
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.assembly import Assembly
 from largetensor.engine.oracle.combining import Share, merged
-from largetensor.engine.oracle.expectation import (
-    Expectation,
-    Expected,
-    OutputPreview,
-    Sample,
-    unused_poison,
-)
+from largetensor.engine.oracle.expectation import Expectation, Expected, OutputPreview, Sample
 from largetensor.engine.oracle.forms import OutputForm, output_forms
 from largetensor.engine.oracle.geometry import Units, cut_at
-from largetensor.engine.oracle.slices import SliceOutput, Slices, virtuals_of
+from largetensor.engine.oracle.slices import SliceOutput, Slices
 from largetensor.engine.oracle.tolerances import alike, slice_tolerance
-from largetensor.engine.verify.comparison import holds_only
-from largetensor.memory import mocked, physical
+from largetensor.engine.poison import holds_only, unused_poison
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, is_numeric
 from largetensor.model.errors import UsageError
@@ -40,13 +33,12 @@ _SLICE_BYTES = 8 * MIB
 _LEAST_SAMPLES = 8
 _SAMPLED_WINDOW = 4  # units; a kernel may squeeze a single row away, or need two
 _MOST_UNITS = 20_000
-_LARGEST_PLAIN_CORE = 32 * MIB
 _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
 
 
 class RowOracle(Expectation):
-    def __init__(self, case: Case, announce: Callable[[Any], None]) -> None:
-        self._case, self._slices, self._poison = case, Slices(case, announce), POISON
+    def __init__(self, case: Case) -> None:
+        self._case, self._slices, self._poison = case, Slices(case), POISON
         self._is_repeatable = False
         suspects = "either it disagrees with `reference`, or " if case.reference else ""
         self.advice = (
@@ -108,7 +100,7 @@ class RowOracle(Expectation):
     def with_poison(self, resolved: Resolved, n: int) -> tuple[list[Expected], int]:
         """What a slice leaves unwritten, the large run must too, so both get the same poison."""
         expected = self.values(resolved, n)
-        if (poison := unused_poison(expected)) != self._poison:
+        if (poison := unused_poison(each.value for each in expected)) != self._poison:
             self._poison = poison
             expected = self.values(resolved, n)
         tensors = [each.value.tensor for each in expected if each.value is not None]
@@ -235,9 +227,7 @@ class RowOracle(Expectation):
         return max(1, min(max(2, min(period, self._most_units(units))), units.count // 3))
 
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        blank = poisoned(shape, dtype)
-        is_paged = self._case.settings.is_paged and blank.nbytes > _LARGEST_PLAIN_CORE
-        return (mocked if is_paged else physical).place(blank, self._poison)
+        return self._case.settings.target.place_expectation(poisoned(shape, dtype), self._poison)
 
     def _from_rows(
         self,
@@ -260,7 +250,9 @@ class RowOracle(Expectation):
             results = last if window is windows[-1] else run(window.start, window.stop)
             for i, assembly in outputs.items():
                 assembly.add(window, results[i].values, f"output {i}")
-            for i in (i for i in constants if not alike(last[i].values, results[i].values)):
+            for i in constants:
+                if alike(last[i].values, results[i].values):
+                    continue
                 raise UsageError(
                     f"output {i} has no axis along N, yet it differs between slices. If the kernel "
                     "reduces over N, pass combine='sum', 'mean', 'min' or 'max'; else pass expect="

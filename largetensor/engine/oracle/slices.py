@@ -2,18 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.backends import triton
 from largetensor.backends.base import Unsupported
-from largetensor.backends.triton.session import Session
-from largetensor.engine.arguments import Arguments, Resolved, tensor_arguments
+from largetensor.engine.arguments import Arguments, Resolved, virtuals_of
 from largetensor.engine.case import Case, is_tensor
 from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth
-from largetensor.engine.worker.inside import calling
+from largetensor.engine.worker.inside import small_call
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
@@ -27,10 +25,6 @@ _WIDE = 8
 class SliceOutput(NamedTuple):
     values: Array
     before: Array | None  # what it held, if it was an input
-
-
-def virtuals_of(resolved: Resolved) -> list[tuple[str, Virtual]]:
-    return [(a.name, a.value) for a in tensor_arguments(resolved) if isinstance(a.value, Virtual)]
 
 
 def _blank(resolved: Resolved) -> Resolved:
@@ -64,8 +58,8 @@ def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
 
 
 class Slices:
-    def __init__(self, case: Case, announce: Callable[[Any], None]) -> None:
-        self._case, self._announce = case, announce
+    def __init__(self, case: Case) -> None:
+        self._case = case
         self._function = case.reference or case.fn
         self.name = "`reference`" if case.reference else case.name
         self._resolved = functools.cache(lambda rows: case.resolved(rows).arguments)
@@ -101,16 +95,17 @@ class Slices:
     def _arguments(self, rows: int, poison: int, is_blank: bool) -> Arguments:
         try:
             resolved = self._blank(rows) if is_blank else self._resolved(rows)
-            return Arguments(self._case, resolved, poison, on_mocked=False)
+            return Arguments(self._case, resolved, poison, is_small=True)
         except (ValueError, IndexError) as error:
             raise UsageError(
                 f"there are no inputs for N = {rows} ({error}), {NOT_ROW_WISE}"
             ) from error
 
     def _call(self, arguments: Arguments, given: Resolved, for_shapes: bool) -> list[Any]:
-        if for_shapes and self._case.settings.is_interpreted:
+        if for_shapes:
             with contextlib.suppress(Unsupported):  # a shape may depend on the values after all
-                return arguments.call(triton.sampled(self._function, Session()), given)
+                if cheaper := self._case.settings.target.for_shapes_only(self._function):
+                    return arguments.call(cheaper, given)
         return arguments.call(self._function, given)
 
     def run(
@@ -139,7 +134,7 @@ class Slices:
         }
 
         given = arguments.for_kernel()
-        with calling(self._announce, f"on a slice of {rows} rows, {self.name}"):
+        with small_call(f"on a slice of {rows} rows, {self.name}"):
             outputs = arguments.outputs(self._call(arguments, given, for_shapes=source is None))
         results = []
         for name, value, argument in outputs:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from largetensor.engine.arguments import tensor_arguments
 from largetensor.engine.case import Case
+from largetensor.engine.oracle.choose import expectation_of
 from largetensor.engine.oracle.expectation import Expectation
-from largetensor.engine.planning.sizer import Sizer, first_reaching, past
-from largetensor.engine.worker.protocol import Size
+from largetensor.engine.planning.sizer import first_reaching, past
 from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.quantities import format_count
 from largetensor.model.virtual import Virtual
@@ -30,8 +30,9 @@ class Crossing(NamedTuple):
     window: range  # from well past it to twice it, where a signed overflow shows
 
 
-def quantities(case: Case, expectation: Expectation, n: int) -> dict[Quantity, int]:
+def quantities(case: Case, n: int, expectation: Expectation | None = None) -> dict[Quantity, int]:
     """Everything that could overflow, in the order in which it would be blamed."""
+    expectation = expectation or expectation_of(case)
     resolution = case.resolved(n)
     arguments = list(tensor_arguments(resolution.arguments))
     tensors = {name: value for name, _, value in arguments}
@@ -49,8 +50,10 @@ def quantities(case: Case, expectation: Expectation, n: int) -> dict[Quantity, i
     return found | {Quantity("N", ""): n}
 
 
-def crossings(low: int, top: int, case: Case, expectation: Expectation) -> list[Crossing]:
-    measured = functools.cache(functools.partial(quantities, case, expectation))
+def find_crossings(case: Case, low: int, top: int) -> list[Crossing]:
+    measured = functools.cache(
+        functools.partial(quantities, case, expectation=expectation_of(case))
+    )
 
     def reaching(quantity: Quantity, amount: int) -> int:
         if measured(top)[quantity] < amount:
@@ -74,10 +77,6 @@ def crossings(low: int, top: int, case: Case, expectation: Expectation) -> list[
                     even = min(top, above + measured(min(top, above)).get(quantity, 0) % 2)
                     found.append(found[-1]._replace(window=range(even, even + 1)))
     return found
-
-
-def size_at(n: int, case: Case, expectation: Expectation) -> Size:
-    return Sizer(case, expectation).size(f"at N = {n:,}", n)
 
 
 def _relative_to(boundary: int, amount: int) -> str:

@@ -2,12 +2,12 @@
 boundary at an N of its own."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from largetensor.engine.case import Case
-from largetensor.engine.planning.sizer import Plan, past
-from largetensor.engine.worker.job import Job
+from largetensor.engine.planning.sizer import past
+from largetensor.engine.size import Size
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB, format_count
 from largetensor.model.symbols import Under
@@ -38,11 +38,13 @@ class HiddenBuffer(NamedTuple):
             yield f"with a hidden buffer past {format_count(boundary)}", n
 
 
-def find_hidden_buffer(job: Job, plan: Plan) -> HiddenBuffer | SizeOutcome | None:
+def find_hidden_buffer(
+    ladder: Sequence[Size], run: Callable[[Size], SizeOutcome]
+) -> HiddenBuffer | SizeOutcome | None:
     """Climbs a ladder of small sizes on mocked memory. One that fails is the answer."""
     seen: list[SizeOutcome] = []
-    for size in plan.ladder:
-        outcome = job.run(size, "mocked", job.case.settings.budget)
+    for size in ladder:
+        outcome = run(size)
         if outcome.verdict is not Verdict.PASSED:
             return outcome if outcome.verdict.is_size_bug else None
         seen.append(outcome)

@@ -1,46 +1,38 @@
-"""Chooses N: a control size, and those around each boundary."""
+"""Finds the N at which a case's tensors have a given size."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from largetensor.engine.arguments import writable_roots
+from largetensor.engine.arguments import tensor_arguments, writable_roots
 from largetensor.engine.case import Case
+from largetensor.engine.oracle.choose import expectation_of
 from largetensor.engine.oracle.expectation import Expectation
-from largetensor.engine.worker.protocol import Size, SizeKind
+from largetensor.engine.size import Size
 from largetensor.model.errors import UsageError
 from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.nesting import leaves
+from largetensor.model.outcome import SizeKind
 from largetensor.model.quantities import MIB, format_count
 from largetensor.model.symbols import Under
+from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
 
-CONTROL = "control"
+Found = TypeVar("Found")
+
 _CONTROL_N = 131  # a few periods, and a prime, so that no block size divides it
 _LARGEST_CONTROL = 2**23  # below the first limit that real kernels have, float32's 2^24
 _LARGEST_N = 2**60
-_TOP_OF_LADDER = 2**22
+TOP_OF_LADDER = 2**22
 _PROBE_BYTES = (24 * MIB, 72 * MIB)
 _GPU_PROBE_BYTES = 64 * MIB
 _SHORT_AXIS = 64
 _MANY_CHUNKS = 2**25  # elements, in which the pager can tell a part from the whole
 # From the best: one that fast paths for blocks of 3, 1000 and 16,384 all take.
 _ALIGNMENTS = (2**14 * 375, 2**12 * 15, 2**12 * 3, *(2**bits for bits in range(12, 0, -1)))
-
-
-class Plan(NamedTuple):
-    control: Size
-    large: list[Size]  # in the order in which they run
-    probes: list[Size]  # small sizes, from which a need of physical memory is extrapolated
-    ladder: list[Size]  # small sizes, at which a hidden buffer shows how it grows
-    pace: Size | None  # a small size, from which the time of the large ones is extrapolated
-
-    @property
-    def largest(self) -> Size:
-        return max(self.large, key=lambda size: size.n)
 
 
 class _Extents(NamedTuple):
@@ -52,6 +44,7 @@ class _Extents(NamedTuple):
     tensor_bytes: int
     itemsize: int
     aliased_bytes: int
+    input_dtype: str
 
 
 def _last_plane(shape: Sequence[int], longest_axis: float) -> int:
@@ -76,8 +69,11 @@ def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
         tensors["input", i], tensors["parent", i] = tensor.size, tensor.root.size
         shapes["parent", i] = tensor.root.shape
     roots = {tensor.root for tensor in inputs}
-    aliased = roots - writable_roots(case, resolution.arguments) if case.settings.is_aliased else ()
-    aliased = {root for root in aliased if not root.ramps and root.cells < root.size}
+    aliased: list[Tensor] = []
+    if case.settings.target.aliases_inputs:
+        read_only = roots - writable_roots(case, resolution.arguments)
+        aliased = [root for root in read_only if not root.ramps and root.cells < root.size]
+    arguments = tensor_arguments(resolution.arguments)
     input_bytes = sum(root.nbytes for root in roots)
     return _Extents(
         tensors,
@@ -88,6 +84,7 @@ def _measure(case: Case, expectation: Expectation, n: int) -> _Extents:
         input_bytes + sum(each.nbytes for each in outputs.values()),
         max((*inputs, *outputs.values(), np.int8(0)), key=lambda each: each.size).dtype.itemsize,
         sum(root.nbytes for root in aliased),
+        next((str(each.value.dtype) for each in arguments if each.value.shape), ""),
     )
 
 
@@ -149,7 +146,9 @@ def barely_aligned(n: int) -> int:
 
 
 class Sizer:
-    def __init__(self, case: Case, expectation: Expectation) -> None:
+    def __init__(self, case: Case, expectation: Expectation | None = None) -> None:
+        """It may call the kernel to learn the outputs' shapes, so it belongs in the worker."""
+        expectation = expectation or expectation_of(case)
         self._case, self._least_n = case, expectation.least_n
         self._extents = functools.cache(functools.partial(_measure, case, expectation))
         self._passed = [each for each in case.boundaries if not isinstance(each, Under)]
@@ -182,10 +181,29 @@ class Sizer:
         # Sizes that are a quarter of the largest but for rounding count as such.
         return min(size for size in self._growing(n) if 4.001 * size >= self.largest(n))
 
-    def size(self, label: str, n: int) -> Size:
+    def size(self, label: str, n: int, kind: SizeKind = SizeKind.GIVEN) -> Size:
         extents = self._extents(n)
-        sizes = extents.input_bytes, extents.tensor_bytes, extents.itemsize, extents.aliased_bytes
-        return Size(label, n, self.largest(n), *sizes)
+        return Size(
+            label,
+            n,
+            self.largest(n),
+            extents.input_bytes,
+            extents.tensor_bytes,
+            extents.itemsize,
+            extents.aliased_bytes,
+            extents.input_dtype,
+            kind,
+        )
+
+    def given(self, n: int) -> Size:
+        return self.size(f"at N = {n:,}", n)
+
+    def _probe(self, n: int) -> Size:
+        return self.size("probe", n, SizeKind.PROBE)
+
+    def _near(self, words: str, boundary: int, n: int, kind: SizeKind, unit: str = "") -> Size:
+        label = f"{words} {format_count(boundary)} {unit}".rstrip()
+        return self.size(label, n, kind)._replace(boundary=boundary)
 
     def _is_valid(self, n: int) -> bool:
         try:
@@ -207,10 +225,10 @@ class Sizer:
             n = 2 * n + 1
         while n > 3 and self.largest(n) > most and self._is_valid(n // 2 | 1):
             n = n // 2 | 1
-        return self.size(CONTROL, n)
+        return self.size("control", n, SizeKind.CONTROL)
 
     def aligned_control(self, control: Size) -> Size:
-        return self.size(CONTROL, aligned(control.n))
+        return self.size(control.label, aligned(control.n), SizeKind.CONTROL)
 
     def _least_last_plane(self, n: int, longest_axis: float = _SHORT_AXIS) -> int:
         now, largest = self._extents(n), self.largest(n)
@@ -238,93 +256,84 @@ class Sizer:
                 return n
         return None
 
-    def around(self, boundary: int | Under, least: int) -> Iterator[Size]:
-        def size(kind: SizeKind, words: str, elements: int, n: int) -> Size:
-            plain = self.size(f"{words} {format_count(elements)}", n)
-            return plain._replace(kind=kind, boundary=elements)
+    def _is_last(self, boundary: int) -> bool:
+        return boundary >= max(self._passed, default=0)
 
-        if isinstance(boundary, Under):
-            n = first_reaching(self.largest, boundary.elements, least) - 1
-            yield size(SizeKind.UNDER, "under", boundary.elements, max(n, least))
-            return
+    def under(self, boundary: int, least: int) -> Size:
+        n = first_reaching(self.largest, boundary, least) - 1
+        return self._near("under", boundary, max(n, least), SizeKind.UNDER)
+
+    def ragged_past(self, boundary: int, least: int) -> Size:
         n = self.first_past(boundary, least)
-        is_last, far = boundary >= max(self._passed, default=0), n
-        if is_last:  # once, each of up to three planes passes it by itself
+        if self._is_last(boundary):  # once, each of up to three planes passes it by itself
             within_a_plane = functools.partial(self._least_last_plane, longest_axis=math.inf)
-            far = first_reaching(within_a_plane, boundary + 1, n, slack=1e-4)
-        yield size(SizeKind.RAGGED, "past", boundary, ragged(far))
+            n = first_reaching(within_a_plane, boundary + 1, n, slack=1e-4)
+        return self._near("past", boundary, ragged(n), SizeKind.RAGGED)
+
+    def aligned_past(self, boundary: int, least: int) -> Size | None:
+        n = self.first_past(boundary, least)
         # The last boundary has the widest blocks. Small boundaries stand in for narrower floats.
         is_small = boundary < FLOAT32_INTEGERS
         may_round = n > FLOAT32_INTEGERS or (is_small and n > 2**11)
-        whole = barely_aligned(n) if may_round and not is_last else aligned(n, is_small)
-        if whole != ragged(n) and self._is_valid(whole):
-            yield size(SizeKind.ALIGNED, "aligned past", boundary, whole)
-        if exact := self._exactly_at(boundary, least):
-            yield size(SizeKind.AT, "at", boundary, exact)
-        itemsize = self._extents(n).itemsize
-        is_first = boundary == min(self._passed, default=0)
-        if is_first and itemsize > 1 and (exact := self._exactly_at(boundary // itemsize, least)):
-            in_bytes = size(SizeKind.AT, "at", boundary, exact)
-            yield in_bytes._replace(label=f"{in_bytes.label} bytes")
+        if may_round and not self._is_last(boundary):
+            whole = barely_aligned(n)
+        else:
+            whole = aligned(n, is_small)
+        if whole == ragged(n) or not self._is_valid(whole):
+            return None
+        return self._near("aligned past", boundary, whole, SizeKind.ALIGNED)
+
+    def at(self, boundary: int, least: int) -> Size | None:
+        n = self._exactly_at(boundary, least)
+        return self._near("at", boundary, n, SizeKind.AT) if n else None
+
+    def at_in_bytes(self, boundary: int, least: int) -> Size | None:
+        """Only for the first boundary, and where that differs from the size in elements."""
+        itemsize = self._extents(self.first_past(boundary, least)).itemsize
+        if itemsize == 1 or boundary != min(self._passed, default=0):
+            return None
+        n = self._exactly_at(boundary // itemsize, least)
+        return self._near("at", boundary, n, SizeKind.AT, "bytes") if n else None
 
     def small_twin(self, size: Size, least: int) -> Size:
         """Far below every boundary, and with the same remainder for any usual block."""
         elements = min(_MANY_CHUNKS, self._case.limits[0] // 8)
         n = first_reaching(self.largest, elements, least, slack=0.1)
         step = next((each for each in _ALIGNMENTS if each <= n), 1)
-        return self.size("probe", min(size.n, n + (size.n - n) % step))
+        return self._probe(min(size.n, n + (size.n - n) % step))
 
     def twice(self, size: Size) -> Size:
         """In place of a size past a boundary, one whose second half starts past it too."""
         n = first_reaching(self._least_of_the_large, 2 * past(size.boundary), size.n, slack=1e-4)
-        farther = self.size(f"past twice {format_count(size.boundary)}", ragged(n))
-        return farther._replace(kind=size.kind, boundary=size.boundary)
+        return self._near("past twice", size.boundary, ragged(n), size.kind)
 
     def _footprint(self, n: int) -> int:
         return max(self._extents(n).tensor_bytes, self.largest(n))
 
-    def gpu_probes(self, control: Size, largest: Size) -> list[Size]:
-        """One, unless the large sizes are so small that their need hardly matters."""
+    def gpu_probe(self, control: Size, largest: Size) -> Size | None:
+        """None if the large sizes are so small that their need hardly matters."""
         wanted = min(_GPU_PROBE_BYTES, self._footprint(largest.n) // 16)
         if wanted < MIB:
-            return []
+            return None
         n = first_reaching(self._footprint, wanted, control.n, slack=1) | 1
-        return [self.size("probe", n)._replace(is_probe=True)]
+        return self._probe(n)._replace(is_verified=False)
 
     def probes(self, least: int, most: int) -> list[Size]:
         values = {
             first_reaching(self._footprint, size, least, slack=0.1) | 1 for size in _PROBE_BYTES
         }
-        values |= {3 * min(values)} if len(values) == 1 else set()
-        return [self.size("probe", n) for n in sorted({min(n, most) for n in values})]
+        if len(values) == 1:
+            values.add(3 * min(values))
+        return [self._probe(n) for n in sorted({min(n, most) for n in values})]
 
     def ladder(self, least: int) -> list[Size]:
-        most = min(_TOP_OF_LADDER, self._case.limits[0] // 2)
-        rungs = [self.size("probe", least * 8**steps | 1) for steps in range(2)]
+        most = min(TOP_OF_LADDER, self._case.limits[0] // 2)
+        rungs = [self._probe(least * 8**steps | 1) for steps in range(2)]
         while self.largest(n := rungs[-1].n * 8 | 1) <= most:
-            rungs.append(self.size("probe", n))
+            rungs.append(self._probe(n))
         return rungs if rungs[1].elements < self._case.limits[0] else []
 
 
-def plan(case: Case, expectation: Expectation, more_sizes: Sequence[tuple[str, int]] = ()) -> Plan:
-    sizer = Sizer(case, expectation)
-    control = sizer.control()
-    groups = [list(sizer.around(boundary, control.n)) for boundary in case.boundaries]
-    groups += [[sizer.size(f"at N = {n:,}", n)] for n in case.n]
-    for label, n in more_sizes:
-        twin = sizer.size(f"aligned {label}", aligned(n))._replace(kind=SizeKind.ALIGNED)
-        groups.append([sizer.size(label, ragged(n)), twin])
-    groups.sort(key=lambda group: group[0].n)
-    groups[-1][0] = largest = groups[-1][0]._replace(is_largest=True)
-    large = [size for group in groups for size in group]
-    if case.shares_sizes:
-        spared = [*(s for s in groups[0] if s.kind is SizeKind.ALIGNED), *groups[-1][2:]]
-        large = [size for size in large if size not in spared]
-    if case.settings.device:  # the other small runs only learn from the host's allocator
-        probes = sizer.gpu_probes(control, largest) if case.settings.is_on_gpu else []
-        return Plan(control, large, probes, [], None)
-    probes = sizer.probes(control.n, largest.n) if case.settings.tier == "physical" else []
-    ladder = sizer.ladder(control.n) if case.follows_hidden_buffers else []
-    is_paced = case.is_paced and largest.elements > 2 * _TOP_OF_LADDER
-    pace = next(sizer.around(_TOP_OF_LADDER, control.n)) if is_paced else None
-    return Plan(control, large, probes, ladder, pace)
+def ask_sizer(case: Case, method: Callable[..., Found], *args: Any) -> Found:
+    """For `job.call(ask_sizer, Sizer.twice, size)`."""
+    return method(Sizer(case), *args)

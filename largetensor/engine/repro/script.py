@@ -62,7 +62,7 @@ def _value(text: str) -> str:
 
 
 def _spelling(case: Case, dtype: DType | None = None) -> Spelling:
-    if case.settings.is_interpreted:
+    if case.settings.target.samples_programs:
         raise NotPortable("a script would have to run every program of the grid")
     backend = get_backend(case.settings.backend, case.settings.device)
     if (spelling := backend.spelling(dtype)) is None:

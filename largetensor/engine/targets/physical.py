@@ -1,19 +1,26 @@
-"""How each tier runs one size of a case."""
+"""Real memory on the host, which is reserved before each size runs."""
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any
 
-from largetensor.engine.planning.sizer import CONTROL, Plan
+from largetensor.engine.case import Case
+from largetensor.engine.planning.plan import Plan
+from largetensor.engine.planning.sizer import Sizer, ask_sizer
+from largetensor.engine.settings import Settings
+from largetensor.engine.size import Size
+from largetensor.engine.target import Target
+from largetensor.engine.targets.mocked import MockedTarget
+from largetensor.engine.targets.runner import Runner
+from largetensor.engine.targets.trial import Trial
+from largetensor.engine.worker.client import Worker
 from largetensor.engine.worker.job import Job
-from largetensor.engine.worker.protocol import Size
 from largetensor.memory.budget import LEAST_BUDGET
 from largetensor.memory.reservations import Gate, no_room
 from largetensor.model.errors import NoRoom
-from largetensor.model.outcome import SizeOutcome, Verdict
-from largetensor.model.quantities import MIB, format_bytes
-
-Progress = Callable[[str], None]
+from largetensor.model.outcome import Failure, SizeOutcome, Verdict
+from largetensor.model.quantities import MIB
 
 # For page tables, huge pages that overhang an allocation, and verifying.
 _FIXED_SLACK = 64 * MIB
@@ -23,20 +30,6 @@ _EXTRAPOLATED_SLACK = 1.15
 _HOPELESS = 1.3
 _SUPERLINEAR = 1.25
 _BUDGETS_OF_A_HUNGRY_PROBE = 8
-
-
-class MockedTier:
-    def __init__(self, job: Job, plan: Plan, progress: Progress) -> None:
-        self._job = job
-
-    def run(self, size: Size) -> SizeOutcome:
-        settings = self._job.case.settings
-        budget = max(LEAST_BUDGET, min(settings.budget, settings.max_memory or settings.budget))
-        return self._job.run(size, "mocked", budget)
-
-
-def footprint(size: Size) -> int:
-    return size.tensor_bytes or size.elements
 
 
 def extrapolated(small: tuple[int, int], larger: tuple[int, int], wanted: int) -> int:
@@ -50,73 +43,78 @@ def extrapolated(small: tuple[int, int], larger: tuple[int, int], wanted: int) -
     return y1 + (y1 - y0) * (wanted - x1) // (x1 - x0)
 
 
-class PhysicalTier:
+class PhysicalRunner(Runner):
     """Finds a size's need, reserves it, and runs under a watchdog that holds it to that."""
 
-    def __init__(self, job: Job, plan: Plan, progress: Progress) -> None:
-        self._job, self._plan, self._progress = job, plan, progress
-        self._gate = Gate(job.case.settings.max_memory)
+    def __init__(self, job: Job[Case], plan: Plan) -> None:
+        super().__init__(job, plan)
+        self._target = self._settings.target
+        self._gate = Gate(self._settings.max_memory)
 
-    def _reserved_run(self, size: Size, tier: str, need: int) -> SizeOutcome:
+    def _reserved_run(self, size: Size, target: Target, need: int) -> SizeOutcome:
         try:
-            with self._gate.reserved(
-                need, lambda: self._progress(f"waiting for {format_bytes(need)}")
-            ):
-                return self._job.run(size, tier, need)
+            with self._gate.reserved(need, lambda: self._tell_of_waiting(need)):
+                return self._run_once(size, target, need)
         except NoRoom as error:
-            return skipped(size, error)
+            return size.outcome(Verdict.NO_ROOM, str(error))
 
-    def _allowance(self, size: Size, tier: str, budgets: int = 1) -> int:
-        wanted = budgets * self._job.case.settings.budget
-        if tier == "physical":
+    def _allowance(self, size: Size, target: Target, budgets: int = 1) -> int:
+        wanted = budgets * self._settings.budget
+        if not target.is_paged:
             wanted = max(wanted, 2 * size.tensor_bytes)
         return max(LEAST_BUDGET, min(wanted, self._gate.room().room * 9 // 10))
 
-    def _small_run(self, size: Size, tier: str) -> SizeOutcome:
+    def _small_run(self, size: Size, target: Target) -> SizeOutcome:
         """One whose need is unknown, but within the budget."""
-        return self._reserved_run(size, tier, self._allowance(size, tier))
+        return self._reserved_run(size, target, self._allowance(size, target))
 
     def _probe(self, size: Size) -> SizeOutcome:
         """Without it, a need that mocked memory cannot see would be taken for nothing."""
-        run = self._small_run(size, "physical")
-        more = self._allowance(size, "physical", _BUDGETS_OF_A_HUNGRY_PROBE)
-        if run.verdict is Verdict.NO_ROOM and more > self._allowance(size, "physical"):
-            return self._reserved_run(size, "physical", more)
+        run = self._small_run(size, self._target)
+        more = self._allowance(size, self._target, _BUDGETS_OF_A_HUNGRY_PROBE)
+        if run.verdict is Verdict.NO_ROOM and more > self._allowance(size, self._target):
+            return self._reserved_run(size, self._target, more)
         return run
 
     @functools.cached_property
     def _probed(self) -> list[tuple[int, int]]:
-        runs = ((size, self._probe(size)) for size in self._plan.probes)
-        return [
-            (footprint(size), run.peak_bytes)
-            for size, run in runs
-            if run.verdict is not Verdict.NO_ROOM
-        ]
+        """The footprints and the peaks of small runs."""
+        if not self._target.learns_from_small_runs:
+            return []
+        probes = self.job.call(ask_sizer, Sizer.probes, self._plan.control.n, self._plan.top.n)
+        if isinstance(probes, Failure):
+            return []
+        found = []
+        for size in probes:
+            run = self._probe(size)
+            if run.verdict is not Verdict.NO_ROOM:
+                found.append((size.footprint, run.peak_bytes))
+        return found
 
     def _estimate(self, size: Size) -> int:
         if len(self._probed) < 2:
             return size.tensor_bytes
-        estimate = extrapolated(self._probed[0], self._probed[1], footprint(size))
+        estimate = extrapolated(self._probed[0], self._probed[1], size.footprint)
         # Within the noise of the tensors' own size, that size is the better figure.
         if 0.8 < estimate / max(1, size.tensor_bytes) < 1.1:
             return size.tensor_bytes
         return max(estimate, size.input_bytes)
 
     def run(self, size: Size) -> SizeOutcome:
-        if size.label == CONTROL:
-            return self._small_run(size, "physical")
+        if size.is_control:
+            return self._small_run(size, self._target)
         estimate, limit = self._estimate(size), self._gate.room()
         if size.input_bytes > limit.room or estimate > _HOPELESS * limit.room:
             need = _with_slack(estimate, _MEASURED_SLACK)
-            outcome = skipped(size, no_room(need, limit))
+            outcome = size.outcome(Verdict.NO_ROOM, str(no_room(need, limit)))
             outcome.need_bytes = need
             return outcome
 
-        rehearsal = self._small_run(size, "mocked")
+        rehearsal = self._small_run(size, self._target.on_mocked_memory())
         need = _with_slack(rehearsal.need_bytes or 0, _MEASURED_SLACK)
         if rehearsal.verdict not in (Verdict.PASSED, Verdict.WRONG):  # it did not run to its end
             need = max(need, _with_slack(estimate, _EXTRAPOLATED_SLACK))
-        outcome = self._reserved_run(size, "physical", need)
+        outcome = self._reserved_run(size, self._target, need)
         outcome.need_bytes = need
         # Only mocked memory sees the size of a request that the allocator turns down.
         ran_out = outcome.verdict is Verdict.NO_ROOM and outcome.kernel_seconds > 0
@@ -129,11 +127,19 @@ def _with_slack(need: int, factor: float) -> int:
     return int(need * factor) + _FIXED_SLACK
 
 
-def skipped(size: Size, error: NoRoom) -> SizeOutcome:
-    return SizeOutcome(size.label, size.n, size.elements, Verdict.NO_ROOM, diagnosis=str(error))
+class PhysicalTarget(Target):
+    tier = "physical"
 
+    def job(
+        self, worker: Worker, subject: Any, settings: Settings, limits: Sequence[int]
+    ) -> Job[Any]:
+        return Job(worker, subject, settings, limits)
 
-RUNNERS: dict[str, Callable[[Job, Plan, Progress], MockedTier | PhysicalTier]] = {
-    "mocked": MockedTier,
-    "physical": PhysicalTier,
-}
+    def runner(self, job: Job[Case], plan: Plan) -> Runner:
+        return PhysicalRunner(job, plan)
+
+    def trial(self, case: Case, size: Size) -> Trial:
+        return Trial(case, size)
+
+    def on_mocked_memory(self) -> Target:
+        return MockedTarget(self.device)

@@ -5,27 +5,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from largetensor.backends.base import Unsupported, UnsupportedAnywhere
-from largetensor.engine.arguments import Arguments, KernelOutput, Resolved, described_call
+from largetensor.engine.arguments import (
+    Arguments,
+    KernelOutput,
+    NamedBuffer,
+    Resolved,
+    described_call,
+)
 from largetensor.engine.case import Case, is_tensor
 from largetensor.engine.oracle.choose import expectation_of
-from largetensor.engine.oracle.expectation import (
-    ClosedForm,
-    Expectation,
-    Expected,
-    other_poisons,
-    with_traceback,
-)
-from largetensor.engine.planning.sizer import CONTROL
+from largetensor.engine.oracle.expectation import ClosedForm, Expectation, Expected
+from largetensor.engine.poison import other_poisons
+from largetensor.engine.size import Size
 from largetensor.engine.values.changes import with_changes
-from largetensor.engine.verify.footprints import ArgumentFootprint, footprints
+from largetensor.engine.verify.footprints import ArgumentFootprint
 from largetensor.engine.verify.unwritten import Suspects
 from largetensor.engine.verify.verification import Verification, complaint_of
-from largetensor.engine.worker.protocol import Calling, NamedBuffer, Resumed, Size
-from largetensor.memory import core, mocked, numpy_handler
+from largetensor.engine.worker.inside import announce, with_traceback
+from largetensor.engine.worker.protocol import Calling, Resumed
 from largetensor.model.dtypes import is_numeric
 from largetensor.model.errors import UsageError, is_shortage
-from largetensor.model.outcome import SizeOutcome, Verdict
-from largetensor.model.quantities import format_bytes
+from largetensor.model.outcome import Coverage, SizeOutcome, Verdict
 
 _THREADS_SHARE = 0.1
 
@@ -47,20 +47,18 @@ def _expected_buffers(expected: Sequence[Expected]) -> list[NamedBuffer]:
 
 
 class Trial:
-    def __init__(self, case: Case, size: Size, announce: Callable[[Any], None]) -> None:
-        self._case, self._size, self._announce = case, size, announce
-        self._is_mocked = case.settings.is_paged
-        self._outcome = SizeOutcome(size.label, size.n, size.elements, Verdict.PASSED)
+    """On real memory of the host. The other targets extend it."""
+
+    def __init__(self, case: Case, size: Size) -> None:
+        self._case, self._size = case, size
+        self._outcome = size.outcome(Verdict.PASSED)
         self._suspects: dict[str, Suspects] = {}  # by the output's name
 
     def run(self) -> SizeOutcome:
         case = self._case
-        if self._is_mocked:
-            mocked.set_budget(case.settings.budget)
         self._resolved = with_changes(case, self._size.changes).resolved(self._size.n).arguments
         self._outcome.call = described_call(case.name, self._resolved)
-        is_probe = self._size.is_probe
-        self._expectation = Expectation() if is_probe else expectation_of(case, self._announce)
+        self._expectation = expectation_of(case) if self._size.is_verified else Expectation()
         self._expected, self._poison = self._expectation.with_poison(self._resolved, self._size.n)
         self._attempt()
         if self._outcome.verdict is Verdict.PASSED:
@@ -72,7 +70,7 @@ class Trial:
         suspects = self._suspects[name]
         if suspects.is_everything and self._expected is None:
             return True
-        return suspects.offsets.size > 0 and name in self._size.covered
+        return suspects.offsets.size > 0 and name in self._size.covered.outputs
 
     def _confirm_unwritten(self) -> None:
         """In outputs that only `verify` judges."""
@@ -84,7 +82,7 @@ class Trial:
                 return
         for name, suspects in self._suspects.items():
             if not suspects.offsets.size:
-                outcome.covered.append(name)
+                outcome.covered = outcome.covered.with_output(name)
             elif self._is_unwritten(name):
                 outcome.verdict, outcome.tensor = Verdict.WRONG, name
                 outcome.cause = suspects.cause(name)
@@ -97,26 +95,26 @@ class Trial:
                 return
 
     def _attempt(self) -> None:
-        on_mocked = self._case.settings.tier == "mocked"
-        arguments = Arguments(self._case, self._resolved, self._poison, on_mocked)
+        arguments = Arguments(self._case, self._resolved, self._poison)
         given = arguments.for_kernel()
         buffers = [*arguments.buffers(), *_expected_buffers(self._expected or ())]
-        self._announce(Calling(buffers, self._outcome.call))
+        announce(Calling(buffers, self._outcome.call))
         returned = self._call(arguments, given)
-        self._announce(Resumed())
-        if returned is not None and not self._size.is_probe:
+        announce(Resumed())
+        if returned is not None and self._size.is_verified:
             started = time.perf_counter()
             self._judge(arguments, given, returned)
             self._outcome.judging_seconds = time.perf_counter() - started
 
     def _verification(self, arguments: Arguments, outputs: Sequence[KernelOutput]) -> Verification:
-        return Verification(arguments, self._expectation, self._size, self._outcome, self._announce)
+        return Verification(arguments, self._expectation, self._size, self._outcome)
 
     def _judge(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
         case, outcome, resolved = self._case, self._outcome, self._resolved
         expectation, expected = self._expectation, self._expected
         touched = self._footprints(arguments)
-        outcome.covered = [each.argument.name for each in touched if not each.has_gap]
+        whole = tuple(each.argument.name for each in touched if not each.has_gap)
+        outcome.covered = Coverage(arguments=whole)
         outputs = arguments.outputs(returned, None if expected is None else len(expected))
         outcome.dtypes = [str(getattr(each.value, "dtype", "")) for each in outputs]
         if case.dtypes is not None and isinstance(expectation, ClosedForm):
@@ -127,7 +125,7 @@ class Trial:
             spared = self._size.spared
             expected = [Expected(None) if i in spared else each for i, each in enumerate(expected)]
             verification.outputs(outputs, expected)
-        if outcome.verdict is Verdict.WRONG and self._size.label == CONTROL:
+        if outcome.verdict is Verdict.WRONG and self._size.is_control:
             verification.fail([expectation.advice])
         if outcome.verdict is Verdict.PASSED:
             verification.within_tolerance(outputs, expected or ())
@@ -142,7 +140,8 @@ class Trial:
         verification.inputs()
 
     def _footprints(self, arguments: Arguments) -> list[ArgumentFootprint]:
-        return list(footprints(arguments)) if self._is_mocked else []
+        """What the call touched, where that is known."""
+        return []
 
     def _look_for_poison(
         self, outputs: Sequence[KernelOutput], expected: list[Expected] | None
@@ -162,11 +161,9 @@ class Trial:
         return self._case.fn
 
     def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
-        if self._is_mocked:
-            core.status().largest_allocation = 0
         arguments.backend.poison_pool(arguments.poison)
         started = time.perf_counter()
-        by_all, by_this_thread = -time.process_time(), -time.thread_time()
+        process_time, thread_time = time.process_time(), time.thread_time()
         try:
             return arguments.call(self._function(arguments), given)
         except BaseException as error:  # a Rust panic is no Exception
@@ -174,35 +171,29 @@ class Trial:
             return None
         finally:
             self._outcome.kernel_seconds = time.perf_counter() - started
-            by_this_thread += time.thread_time()
-            by_all += time.process_time()
+            by_this_thread = time.thread_time() - thread_time
+            by_all = time.process_time() - process_time
             self._outcome.is_threaded = by_all - by_this_thread > _THREADS_SHARE * by_all
-            if self._is_mocked:
-                self._outcome.largest_allocation = core.status().largest_allocation
 
     def _raised(self, error: BaseException, is_out_of_memory: bool) -> None:
         outcome = self._outcome
-        if _is_among(error, self._case.raises) and self._size.label != CONTROL:
+        if _is_among(error, self._case.raises) and not self._size.is_control:
             outcome.diagnosis = f"refused as it is meant to: {type(error).__name__}: {error}"
             return
         outcome.verdict, outcome.diagnosis = (
             Verdict.REFUSED,
             f"the call raised {with_traceback(error)}",
         )
-        request = core.status().refused_bytes if self._is_mocked else 0
-        if isinstance(error, Unsupported) and self._size.label == CONTROL:
+        if isinstance(error, Unsupported) and self._size.is_control:
             outcome.verdict, outcome.diagnosis = Verdict.UNSUPPORTED, str(error)
             outcome.on_any_machine = isinstance(error, UnsupportedAnywhere)
-        elif self._is_mocked and numpy_handler.may_have_caused(error):
-            outcome.verdict = Verdict.NO_ROOM
-            outcome.diagnosis += (
-                "\nin portable mode, mocked memory cannot be given to a system call, as for "
-                "reading or writing a file. Use the physical tier"
-            )
-        elif request > max(mocked.LARGEST_TENSOR, 64 * self._size.tensor_bytes):
-            outcome.cause = f"absurd allocation of {format_bytes(request)}: a size overflowed"
-        elif is_shortage(error) or (is_out_of_memory and (request or not self._is_mocked)):
-            outcome.verdict = Verdict.NO_ROOM
+        else:
+            self._explain_refusal(error, is_out_of_memory)
+
+    def _explain_refusal(self, error: BaseException, is_out_of_memory: bool) -> None:
+        """It may be the machine that refused, and not the kernel."""
+        if is_shortage(error) or is_out_of_memory:
+            self._outcome.verdict = Verdict.NO_ROOM
 
     def _property(
         self,
@@ -214,15 +205,10 @@ class Trial:
         """What `verify` objects to. It sees the library's own arrays, and may allocate freely."""
         assert self._case.verify
         written = [arguments.backend.shared(each.value) for each in outputs if each.argument]
-        kept = (
-            returned
-            if len(returned) + len(written) == len(outputs)
-            else [
-                arguments.backend.shared(each.value) if is_tensor(each.value) else each.value
-                for each in outputs
-                if not each.argument
-            ]
-        )
+        kept = returned
+        if len(returned) + len(written) != len(outputs):  # it returned a buffer that it was given
+            fresh = [each.value for each in outputs if not each.argument]
+            kept = [arguments.backend.shared(each) if is_tensor(each) else each for each in fresh]
         try:
             with arguments.capturing():
                 answer = self._case.verify((*kept, *written), tuple(given[0]))

@@ -1,61 +1,116 @@
-"""Runs a case that has `combine` on inputs that keep a fault from hiding in the merged result."""
+"""The pipeline's step that chooses the inputs' values, so that no fault can hide in the result.
+
+It has two parts. A check with `combine` gets other late rows before anything runs, since its
+control size must have them too. Every check may then get changed values for its large sizes.
+"""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
-from largetensor.engine import summary
 from largetensor.engine.case import Case
-from largetensor.engine.pipeline import run_case
-from largetensor.engine.values.merged_search import choose_row_change
-from largetensor.engine.worker.inside import in_worker
-from largetensor.engine.worker.protocol import Failure
+from largetensor.engine.planning.plan import Plan
+from largetensor.engine.size import Size
+from largetensor.engine.summary import Stopwatch, noted
+from largetensor.engine.values.changes import MOVED_INWARD, Changes, described
+from largetensor.engine.values.merged_search import ChosenRowChange, choose_row_change
+from largetensor.engine.values.search import ChosenValues, search_values
+from largetensor.engine.worker.job import Job, job_for
 from largetensor.model.errors import UsageError
-from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.outcome import Failure, Outcome, SizeOutcome, ValueChange, Verdict
 
-_UNPROVEN = "a wrap or a lost tail may hide in the merged result"
+_MOST_CHOICES = 4
+_MAY_HIDE = "a wrap or a lost tail may hide in the result"
+_MAY_HIDE_WHEN_MERGED = "a wrap or a lost tail may hide in the merged result"
 _DRIFT = (
     "if the error is slight, rounding may have built up in a long float sum. Accumulate in a wider "
     "dtype or pairwise, or pass the rtol that you accept"
 )
 
 
-def contrasted(case: Case) -> Case:
-    """With the inputs that `run_separated` chose for it."""
-    choice = in_worker(functools.partial(choose_row_change, case), case.settings)
-    if isinstance(choice, Failure):
-        raise UsageError(f"the inputs of {case.name} cannot be rebuilt: {choice.diagnosis}")
-    return choice.change.applied(case)
+def _none_chosen(warning: str, failure: Failure) -> str:
+    reason = failure.diagnosis.partition("\n")[0]
+    return f"{warning}: no inputs could be chosen ({reason})"
 
 
-def run_separated(case: Case, run: Callable[[Case], Outcome] = run_case) -> Outcome:
-    # In the interpreter, a result that merges every row depends on programs that are skipped.
-    if not case.combine or case.oracle or case.settings.is_interpreted:
+def _row_change(case: Case) -> ChosenRowChange | Failure:
+    with job_for(case) as job:
+        return job.call(choose_row_change)
+
+
+def with_changed_rows(case: Case) -> Case:
+    """With the inputs that `run_on_chosen_rows` gave it."""
+    chosen = _row_change(case)
+    if isinstance(chosen, Failure):
+        raise UsageError(f"the inputs of {case.name} cannot be rebuilt: {chosen.diagnosis}")
+    return chosen.change.applied(case)
+
+
+def run_on_chosen_rows(case: Case, run: Callable[[Case], Outcome]) -> Outcome:
+    # Where programs are skipped, no result that merges every row can be checked.
+    if not case.combine or case.oracle or case.settings.target.samples_programs:
         return run(case)
-    stopwatch = summary.Stopwatch()
-    choice = in_worker(functools.partial(choose_row_change, case), case.settings)
-    if isinstance(choice, Failure):  # if the case itself is at fault, its run says how
-        reason = choice.diagnosis.partition("\n")[0]
-        outcome = summary.noted(run(case), [f"{_UNPROVEN}: no inputs could be chosen ({reason})"])
-    elif (changed := choice.change.applied(case)) is case:
-        outcome = run(dataclasses.replace(case, shows_merged_faults=not choice.notes))
-        if not any(size.changes for size in outcome.sizes):  # or those have shown what hid
-            summary.noted(outcome, choice.notes)
-    elif (
-        outcome := run(dataclasses.replace(changed, shows_merged_faults=True))
-    ).verdict is Verdict.ERROR:
-        # The kernel owes nothing to values that its author did not ask for.
-        note = (
-            f"{_UNPROVEN}: to show one, {choice.change}, but the kernel fails on those even when "
-            "small. Declare its domain with lt.uniform, and check the unreduced result too"
-        )
-        outcome = summary.noted(run(case), [note])
+    stopwatch = Stopwatch()
+    chosen = _row_change(case)
+    if isinstance(chosen, Failure):  # if the case itself is at fault, its run says how
+        outcome = noted(run(case), [_none_chosen(_MAY_HIDE_WHEN_MERGED, chosen)])
     else:
-        summary.noted(outcome, choice.notes)
-        for size in outcome.sizes:
-            size.has_changed_rows = True
-        if outcome.verdict.fails():
-            outcome.diagnosis += f"\ninputs: {choice.change}, so that `combine` hides no fault"
+        outcome = _run_changed(case, chosen, run)
     if outcome.verdict is Verdict.WRONG and not outcome.cause:
         outcome.diagnosis += f"\n{_DRIFT}"
     return stopwatch.stop(outcome)
+
+
+def _run_changed(case: Case, chosen: ChosenRowChange, run: Callable[[Case], Outcome]) -> Outcome:
+    changed = chosen.change.applied(case)
+    if changed is case:
+        outcome = run(dataclasses.replace(case, shows_merged_faults=not chosen.notes))
+        has_other_values = any(size.changes for size in outcome.sizes)  # which showed what hid
+        return outcome if has_other_values else noted(outcome, chosen.notes)
+    outcome = run(dataclasses.replace(changed, shows_merged_faults=True))
+    if outcome.verdict is Verdict.ERROR:
+        # The kernel owes nothing to values that its author did not ask for.
+        note = (
+            f"{_MAY_HIDE_WHEN_MERGED}: to show one, {chosen.change}, but the kernel fails on those "
+            "even when small. Declare its domain with lt.uniform, and check the unreduced result "
+            "too"
+        )
+        return noted(run(case), [note])
+    for size in outcome.sizes:
+        size.has_changed_rows = True
+    if outcome.verdict.fails():
+        outcome.diagnosis += f"\ninputs: {chosen.change}, so that `combine` hides no fault"
+    return noted(outcome, chosen.notes)
+
+
+def _first_refused(
+    chosen: ChosenValues, run: Callable[[Size], SizeOutcome], control: Size
+) -> Changes | None:
+    """The shortest run of changes on which the kernel fails when small. The last is at fault."""
+    sets = list(chosen.sets)
+    if chosen.moves_extremes:
+        sets += [(*each, MOVED_INWARD) for each in chosen.sets]
+    beginnings = (each[:count] for each in sets for count in range(1, len(each) + 1))
+    for changes in dict.fromkeys(beginnings):
+        if run(control._replace(changes=changes)).verdict is not Verdict.PASSED:
+            return changes
+    return None
+
+
+def choose_values(
+    job: Job[Case], run: Callable[[Size], SizeOutcome], plan: Plan, control: SizeOutcome
+) -> ChosenValues:
+    """The kernel owes nothing to values that its author did not ask for, so they are tried."""
+    sizes = plan.control.n, plan.largest.n
+    barred: set[ValueChange] = set()
+    for _ in range(_MOST_CHOICES):
+        chosen = job.call(search_values, sizes, control.dtypes, barred)
+        if isinstance(chosen, Failure):
+            return ChosenValues(note=_none_chosen(_MAY_HIDE, chosen))
+        refused = _first_refused(chosen, run, plan.control)
+        if refused is None:
+            return chosen
+        barred.add(refused[-1])
+    return ChosenValues(
+        note=f"{_MAY_HIDE}: to show one, {described(refused or ())}, but the kernel fails on "
+        "those even when small. Give it values of its domain that make its result vary"
+    )

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import get_backend
-from largetensor.engine.arguments import Resolved, written_arguments
+from largetensor.engine.arguments import Resolved, virtuals_of, with_roots, written_arguments
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.expectation import Expectation, OutputPreview
-from largetensor.engine.oracle.slices import virtuals_of
-from largetensor.engine.values.merged_forecast import last_limit, with_roots
+from largetensor.engine.values.sources import last_limit
 from largetensor.engine.verify.comparison import Rules, tolerance_for
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError

@@ -3,23 +3,21 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.backends import viewed
-from largetensor.engine.arguments import Resolved
+from largetensor.engine.arguments import Resolved, virtuals_of, with_roots
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.combining import Share, combined, merged
 from largetensor.engine.oracle.geometry import cut_at
 from largetensor.engine.oracle.rows import RowOracle
-from largetensor.engine.oracle.slices import virtuals_of
+from largetensor.engine.values.sources import last_limit
 from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.model import faults
 from largetensor.model.dtypes import Array, DType, float_info, is_inexact, widest
 from largetensor.model.errors import UsageError
-from largetensor.model.nesting import replaced
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor, TooCostly
 from largetensor.model.virtual import Virtual
@@ -36,25 +34,6 @@ def roots_of(resolved: Resolved) -> list[Tensor]:
     """From the largest."""
     roots = dict.fromkeys(each.tensor.root for _, each in virtuals_of(resolved))
     return sorted((each for each in roots if not each.uninitialised), key=lambda each: -each.size)
-
-
-def with_roots(resolved: Resolved, others: Mapping[Tensor, Tensor]) -> Resolved:
-    """With other values for some of the inputs' buffers, and the same views of them."""
-
-    def replace(leaf: Any) -> Any:
-        if not isinstance(leaf, Virtual) or leaf.tensor.root not in others:
-            return leaf
-        return viewed(leaf.tensor, lambda root: Virtual(others[root]))
-
-    return replaced(resolved, replace)
-
-
-def last_limit(root: Tensor, limits: Sequence[int]) -> int:
-    """In elements: the last boundary that the tensor passes, or else that its bytes do, or 0."""
-    for unit in (1, root.dtype.itemsize):
-        if passed := [limit // unit for limit in limits if 0 < limit // unit < root.size]:
-            return max(passed)
-    return 0
 
 
 def _row_length(root: Tensor) -> int:

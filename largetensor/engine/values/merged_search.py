@@ -11,13 +11,8 @@ import numpy as np
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.rows import RowOracle
 from largetensor.engine.oracle.slices import Slices
-from largetensor.engine.planning import sizer
-from largetensor.engine.values.merged_forecast import (
-    FaultEffect,
-    MergedForecast,
-    last_limit,
-    roots_of,
-)
+from largetensor.engine.planning.plan import plan_sizes
+from largetensor.engine.values.merged_forecast import FaultEffect, MergedForecast, roots_of
 from largetensor.engine.values.row_changes import (
     ROWS_IN_A_ZONE,
     RowChange,
@@ -25,7 +20,7 @@ from largetensor.engine.values.row_changes import (
     can_scale,
     zones,
 )
-from largetensor.engine.worker.inside import Announce
+from largetensor.engine.values.sources import last_limit
 from largetensor.model.dtypes import widest
 from largetensor.model.errors import UsageError
 from largetensor.model.sources import POISON
@@ -64,10 +59,10 @@ def _order(forecast: MergedForecast, output: int, limits: Sequence[int], sign: i
 
 
 class _RowChangeSearch:
-    def __init__(self, case: Case, oracle: RowOracle, sizes: Sequence[int], announce: Announce):
+    def __init__(self, case: Case, oracle: RowOracle, sizes: Sequence[int]):
         self._case, self._oracle, self._sizes = case, oracle, sizes
         # The kernel's dtype sets the tolerance too, and may be coarser than the reference's.
-        own = Slices(dataclasses.replace(case, reference=None), announce)
+        own = Slices(dataclasses.replace(case, reference=None))
         self._dtypes = [each.values.dtype for each in own.run(oracle.least_n, POISON)]
         self._plain = functools.cache(functools.partial(MergedForecast, case, oracle, self._dtypes))
 
@@ -127,13 +122,13 @@ def _note(effect: FaultEffect) -> str:
     )
 
 
-def choose_row_change(case: Case, announce: Announce) -> ChosenRowChange:
-    oracle = RowOracle(case, announce)
-    planned = {size.n for size in sizer.plan(case, oracle).large}
+def choose_row_change(case: Case) -> ChosenRowChange:
+    oracle = RowOracle(case)
+    planned = {size.n for size in plan_sizes(case).large}
     largest = {n: roots_of(case.resolved(n).arguments)[0] for n in sorted(planned, reverse=True)}
     sizes = [n for n, root in largest.items() if root.size > case.limits[0]]
     sizes = sizes or [n for n, root in largest.items() if last_limit(root, case.limits)]
     if not (sizes and any(oracle.merges)):
         return ChosenRowChange(RowChange(), [])
     with np.errstate(all="ignore"):
-        return _RowChangeSearch(case, oracle, sizes, announce).choose()
+        return _RowChangeSearch(case, oracle, sizes).choose()

@@ -6,10 +6,11 @@ and an aligned one share that work, and swap their parts at a lower boundary.
 
 from collections.abc import Sequence
 
+from largetensor.engine.size import Size
 from largetensor.engine.values import changes
 from largetensor.engine.values.changes import MOVED_INWARD, Changes
 from largetensor.engine.values.search import ChosenValues
-from largetensor.engine.worker.protocol import Size, SizeKind
+from largetensor.model.outcome import SizeKind
 
 
 def values_for(size: Size, choice: ChosenValues, planned: Sequence[Size]) -> list[Changes]:

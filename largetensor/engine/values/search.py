@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.expectation import Expectation
+from largetensor.engine.oracle.choose import expectation_of
 from largetensor.engine.values import changes as how
 from largetensor.engine.values.changes import MOVED_INWARD, Changes
 from largetensor.engine.values.constants import constants_of
@@ -184,17 +184,13 @@ class _ValueSearch:
 
 
 def search_values(
-    sizes: tuple[int, int],
-    dtypes: Sequence[str],
-    barred: Collection[ValueChange],
-    case: Case,
-    expectation: Expectation,
+    case: Case, sizes: tuple[int, int], dtypes: Sequence[str], barred: Collection[ValueChange]
 ) -> ChosenValues:
     """`sizes` are the control's N and the largest. The kernel fails on what is `barred`."""
     if case.oracle:  # it has inputs of its own, in which a few marked rows carry everything
         return ChosenValues(may_hide_faults=False)
     with contextlib.suppress(TooCostly), cell_limit(_MOST_CELLS), np.errstate(all="ignore"):
-        visibility = FaultVisibility(case, expectation, sizes, dtypes)
+        visibility = FaultVisibility(case, expectation_of(case), sizes, dtypes)
         if not visibility.plain.roots:
             return ChosenValues(may_hide_faults=False)
         if visibility.plain.outputs:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from largetensor.model.dtypes import is_inexact
 from largetensor.model.laws import move
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.symbols import SizeExpression
+from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Operation, Source, Virtual, with_n
 
 _COMPARED_AT = 2**16
@@ -86,3 +87,11 @@ def with_sources(case: Case, change: Callable[[Virtual], Virtual]) -> Case:
     changed = dataclasses.replace(case, inputs=inputs, kwargs=kwargs)
     changed.learnt = case.learnt  # it is all about shapes
     return changed
+
+
+def last_limit(root: Tensor, limits: Sequence[int]) -> int:
+    """In elements: the last boundary that the tensor passes, or else that its bytes do, or 0."""
+    for unit in (1, root.dtype.itemsize):
+        if passed := [limit // unit for limit in limits if 0 < limit // unit < root.size]:
+            return max(passed)
+    return 0

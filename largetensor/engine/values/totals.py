@@ -10,8 +10,7 @@ from largetensor.engine.values import changes as how
 from largetensor.engine.values.changes import Changes
 from largetensor.engine.values.constants import constants_of
 from largetensor.engine.values.forecast import Forecast
-from largetensor.engine.values.merged_forecast import last_limit
-from largetensor.engine.values.sources import patterned_along_n
+from largetensor.engine.values.sources import last_limit, patterned_along_n
 from largetensor.engine.values.visibility import FaultVisibility
 from largetensor.model.dtypes import is_float, is_inexact, is_integer
 from largetensor.model.outcome import ValueChange

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from largetensor.engine.values.forecast import Forecast
-from largetensor.engine.values.merged_forecast import last_limit
+from largetensor.engine.values.sources import last_limit
 from largetensor.engine.values.visibility import FaultVisibility, SimulatedFault
 from largetensor.model import faults
 from largetensor.model.quantities import format_count

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends.foreign import as_numpy
+from largetensor.engine.poison import holds_only
 from largetensor.engine.verify.damage import Damage, Worst
 from largetensor.engine.verify.device_layout import DeviceLayout
 from largetensor.engine.verify.float_ramps import is_float_ramp, unproven
@@ -40,15 +41,6 @@ _memcmp = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctyp
 
 class Unlike(Exception):
     """The shapes or the types differ, so the elements were not compared."""
-
-
-def holds_only(values: Array, byte: int | None) -> Array:
-    if byte is None:
-        return np.zeros(values.shape, bool)
-    width = math.gcd(values.itemsize, 8)
-    words = np.ascontiguousarray(values).view(f"u{width}")
-    words = words.reshape(*values.shape, values.itemsize // width)
-    return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)
 
 
 def _same_bytes(a: Array, b: Array) -> bool:

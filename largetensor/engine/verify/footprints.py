@@ -4,28 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from largetensor.engine.arguments import Argument, Arguments
+from largetensor.engine.reach import CHUNK_BYTES, LEAST_TELLING_BYTES, boundary_reached
 from largetensor.memory import mocked
 from largetensor.memory.cuda.arrays import address_of
-from largetensor.model.quantities import MIB, format_count
 from largetensor.model.virtual import Virtual
-
-_CHUNK = 2 * MIB  # nothing finer is known
-_LEAST_TELLING = 8 * _CHUNK
-
-
-def boundary_reached(reach: int, itemsize: int, limits: Sequence[int]) -> str:
-    """The boundary at which something stops that reaches this many bytes, if there is one."""
-    for unit, name in ((itemsize, "elements"), (1, "bytes")):
-        for limit in limits:
-            edge = limit * unit
-            if edge > _LEAST_TELLING and abs(reach - edge) <= max(2 * _CHUNK, edge // 512):
-                return f"{format_count(limit)} {name}"
-    return ""
 
 
 def _truncated_length(reach: int, size: int, itemsize: int, limits: Sequence[int]) -> bool:
     kept = (size % (limit * unit) for limit in limits for unit in (1, itemsize))
-    return any(_LEAST_TELLING < each < size and abs(reach - each) <= 2 * _CHUNK for each in kept)
+    return any(
+        LEAST_TELLING_BYTES < each < size and abs(reach - each) <= 2 * CHUNK_BYTES for each in kept
+    )
 
 
 class ArgumentFootprint(NamedTuple):
@@ -41,7 +30,7 @@ class ArgumentFootprint(NamedTuple):
         never = f"{name} never {'written' if self.is_written else 'read'}"
         if self.reach == 0:
             return never
-        if self.reach + 2 * _CHUNK >= self.size:
+        if self.reach + 2 * CHUNK_BYTES >= self.size:
             return ""
         if _truncated_length(self.reach, self.size, itemsize, limits):
             return f"length truncated: {never} past about {self.reach // itemsize:,} elements"

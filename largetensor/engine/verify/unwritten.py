@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.engine.verify.comparison import holds_only, layout_of
+from largetensor.engine.poison import holds_only
+from largetensor.engine.verify.comparison import layout_of
 from largetensor.model.dtypes import Array
 
 _STRETCHES, _STRETCH = 256, 32

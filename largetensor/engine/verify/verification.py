@@ -1,29 +1,28 @@
 """Judges a finished call: its outputs, the inputs that it must not change, and their edges."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from largetensor.api.assert_matches import filler_of
 from largetensor.backends import viewed
 from largetensor.backends.foreign import as_numpy
-from largetensor.engine.arguments import Argument, Arguments, KernelOutput, Placed, Resolved
+from largetensor.engine.arguments import Argument, Arguments, KernelOutput, Resolved
 from largetensor.engine.oracle.expectation import Expectation, Expected, Sample
-from largetensor.engine.planning.sizer import CONTROL
-from largetensor.engine.verify.causes.find import (
-    Origin,
-    find_cause,
-    find_misreading,
-    truncated_shape,
-)
+from largetensor.engine.poison import filler_of
+from largetensor.engine.size import Size
+from largetensor.engine.target import Placed
+from largetensor.engine.verify.causes.evidence import Origin
+from largetensor.engine.verify.causes.find import find_cause, find_misreading
+from largetensor.engine.verify.causes.writes import truncated_shape
 from largetensor.engine.verify.comparison import Comparison, Rules, Unlike
 from largetensor.engine.verify.device_layout import DeviceLayout
 from largetensor.engine.verify.footprints import ArgumentFootprint
 from largetensor.engine.verify.mismatch import of_elements, of_type
-from largetensor.engine.worker.protocol import Damaged, Size
+from largetensor.engine.worker.inside import announce
+from largetensor.engine.worker.protocol import Damaged
 from largetensor.memory import mocked
 from largetensor.memory.cuda.arrays import DeviceArray, address_of, geometry_of
 from largetensor.model.dtypes import Array, is_numeric
@@ -46,9 +45,7 @@ class Verification:
         expectation: Expectation,
         size: Size,
         outcome: SizeOutcome,
-        announce: Callable[[Damaged], None],
     ) -> None:
-        self._announce = announce
         self._arguments, self._case = arguments, arguments.case
         self._expectation, self._size, self._outcome = expectation, size, outcome
         self._arithmetic = arguments.backend.arithmetic(arguments.case.products)
@@ -67,7 +64,7 @@ class Verification:
             outcome.wrong = compared.damage.wrong.ranges
             outcome.unwritten = compared.damage.unwritten.ranges
             outcome.mismatch = of_elements(name, compared)
-        self._announce(Damaged(outcome))
+        announce(Damaged(outcome))
 
     def outputs(self, outputs: Sequence[KernelOutput], expected: Sequence[Expected]) -> None:
         if len(outputs) != len(expected):
@@ -104,8 +101,8 @@ class Verification:
     def _output(self, index: int, output: KernelOutput, wanted: Expected) -> None:
         (name, value, argument), poison, before = output, self._arguments.poison, None
         if argument is None:
-            settings = self._case.settings
-            blank = filler_of(value, poison if settings.is_paged or settings.is_on_gpu else 0)
+            is_poisoned = self._case.settings.target.poisons_allocations
+            blank = filler_of(value, poison if is_poisoned else 0)
         elif argument.is_buffer:
             blank = poison
         else:
@@ -139,7 +136,7 @@ class Verification:
 
     def _starts_early(self, comparison: Comparison) -> bool:
         """The control size is too small to show a dependence on position that sets in slowly."""
-        if self._case.expect or self._outcome.label == CONTROL or not comparison.shape:
+        if self._case.expect or self._size.is_control or not comparison.shape:
             return False
         if self._size.follows_a_pass or comparison.damage.unwritten.count:
             return False
@@ -227,7 +224,9 @@ class Verification:
         """Of tensors that the call went all over when small."""
         lengths = [getattr(each.value, "size", 1) for each in outputs]
         may_stop_early = max(lengths, default=0) < self._size.n // _LONGEST_BLOCK
-        for each in (each for each in touched if each.argument.name in self._size.covered):
+        for each in touched:
+            if each.argument.name not in self._size.covered.arguments:
+                continue
             if cause := each.shortfall(self._case.limits, may_stop_early):
                 did = "wrote" if each.is_written else "read"
                 line = f"{cause}, although the call {did} all of it at a smaller size"
@@ -271,8 +270,8 @@ class Verification:
         is_due = ~Tolerance().accepts(held, right)
         lost = (got == held)[is_due]
         if 2 * lost.sum() < lost.size:
-            self._outcome.covered.append(output.name)
-        if output.name in self._size.covered and _is_no_rounding(lost):
+            self._outcome.covered = self._outcome.covered.with_output(output.name)
+        if output.name in self._size.covered.outputs and _is_no_rounding(lost):
             close = self._closely(index, output, wanted, _largest_error(got, right) / 2)
             cause = find_cause(close, self._case.limits, self._origin(index, before))
             first, *rest = close.report()

@@ -1,38 +1,40 @@
-"""Keeps a worker warm, and watches its time and its memory while it answers."""
+"""Calls functions in a worker, and watches its time and its memory while it answers."""
 
 from __future__ import annotations
 
-import atexit
 import contextlib
-import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from largetensor.engine.worker import crashes
-from largetensor.engine.worker.process import Process, process_class, surroundings
+from largetensor.engine.listeners import listeners
+from largetensor.engine.settings import Settings
+from largetensor.engine.target import Target
+from largetensor.engine.worker import crashes, pickling
+from largetensor.engine.worker.process import Process, surroundings
 from largetensor.engine.worker.protocol import (
     Calling,
     Damaged,
-    Failure,
+    Packed,
     Preparing,
     Request,
     Resumed,
     Stale,
 )
+from largetensor.engine.worker.system import process_class
 from largetensor.engine.worker.watchdog import Watchdog
 from largetensor.memory import core
-from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import is_shortage
-from largetensor.model.outcome import Verdict
-from largetensor.model.quantities import KIB, MIB
+from largetensor.model.outcome import Failure, Verdict
+from largetensor.model.quantities import KIB
+
+Answer = TypeVar("Answer")
 
 _POLL_SECONDS = 0.005
 _KEPT_OUTPUT = 64 * KIB
-_MOST_LEAKED = 64 * MIB
-_MOST_LEAKED_ON_GPU = 512 * MIB  # its libraries and compilers load kernels at any size
 
 
 class Worker:
@@ -53,20 +55,33 @@ class Worker:
             return 0
         return process.popen.pid if process.popen.poll() is None else 0
 
-    def _ready_process(self, device: str | None) -> Process:
-        if not self.pid_for(device):
+    def _ready_process(self, target: Target) -> Process:
+        if not self.pid_for(target.device):
             self.retire()
         if self._process is None:
-            self._process = process_class()(device)
+            self._process = process_class()(target)
         return self._process
 
-    def ask(self, request: Request, watchdog: Watchdog, limits: list[int]) -> Any:
-        """The worker's answer, or the Failure that kept it from giving one."""
-        needs_core = request.tier == "mocked" and not is_gpu(request.device)
-        if needs_core and (obstacle := core.obstacle()):
-            return Failure(Verdict.NO_ROOM, obstacle)
+    def count_leak(self, leaked_bytes: int, most: int) -> None:
+        if self._process:
+            self._process.leaked += leaked_bytes
+            if self._process.leaked > most:
+                self.retire()
+
+    def pack(self, subject: Any, settings: Settings) -> Any:
+        """An argument for `call` that may hold a user's code. The function gets `subject`."""
+        return Packed(pickling.pack(subject, settings), uuid.uuid4().hex)
+
+    def call(
+        self, fn: Callable[..., Answer], *args: Any, target: Target, watchdog: Watchdog
+    ) -> Answer | Failure:
+        """`fn(*args)` in the worker, or the Failure that kept it from answering."""
+        if reason := target.why_unavailable():
+            return Failure(Verdict.NO_ROOM, reason)
         try:
-            answer = self._converse(self._ready_process(request.device), request, watchdog, limits)
+            answer = self._converse(
+                self._ready_process(target), Request(target, fn, args), watchdog
+            )
         except BaseException as error:
             self.retire()
             if is_shortage(error):
@@ -74,21 +89,13 @@ class Worker:
             raise
         if isinstance(answer, Stale):
             self.retire()
-            return self.ask(request, watchdog, limits)
-        assert self._process
-        # A control run may import a library, which is no leak.
-        if request.size and request.size.label != "control":
-            self._process.leaked += watchdog.left_behind
-        is_troubled = isinstance(answer, Failure) and answer.verdict is not Verdict.UNSUPPORTED
-        most = _MOST_LEAKED_ON_GPU if is_gpu(request.device) else _MOST_LEAKED
-        if is_troubled or self._process.leaked > most:
+            return self.call(fn, *args, target=target, watchdog=watchdog)
+        if isinstance(answer, Failure) and answer.verdict is not Verdict.UNSUPPORTED:
             self.retire()
         return answer
 
-    def _converse(
-        self, process: Process, request: Request, watchdog: Watchdog, limits: list[int]
-    ) -> Any:
-        watchdog.attach(process.popen.pid, process.status, limits)
+    def _converse(self, process: Process, request: Request, watchdog: Watchdog) -> Any:
+        watchdog.attach(process.popen.pid, process.status)
         output, calling, answer, message = b"", None, None, None
         with contextlib.suppress(EOFError, ConnectionError):
             process.connection.send(request)
@@ -127,31 +134,9 @@ class Worker:
             )
             was_paging = process.status.stop_reason == core.StopReason.THRASHING
             endless = watchdog.endless_loop() if was_paging else None
-            return endless or crashes.explain(death, calling, limits)
-        sys.stdout.write(text)
+            return endless or crashes.explain(death, calling, watchdog.limits)
+        if text:
+            for listener in listeners():
+                listener.before_output()
+            sys.stdout.write(text)
         return answer
-
-
-_idle: list[Worker] = []
-
-
-@contextlib.contextmanager
-def borrowed_worker() -> Iterator[Worker]:
-    try:
-        worker = _idle.pop()
-    except IndexError:
-        worker = Worker()
-    try:
-        yield worker
-    finally:
-        _idle.append(worker)
-
-
-@atexit.register
-def retire_idle_workers() -> None:
-    while _idle:
-        _idle.pop().retire()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=retire_idle_workers)

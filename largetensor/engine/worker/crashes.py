@@ -4,11 +4,12 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from largetensor.engine.arguments import NamedBuffer
 from largetensor.engine.worker import native_stack
-from largetensor.engine.worker.protocol import Calling, Failure, NamedBuffer
+from largetensor.engine.worker.protocol import Calling
 from largetensor.memory import core
 from largetensor.memory.system import is_portable
-from largetensor.model.outcome import Verdict
+from largetensor.model.outcome import Failure, Verdict
 from largetensor.model.quantities import format_bytes, format_count
 
 _SIGKILL = 9  # Windows has no name for it

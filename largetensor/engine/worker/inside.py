@@ -1,28 +1,55 @@
-"""Small work that calls a kernel, and so belongs in a worker, but is not one size of a case."""
+"""What a function that runs in the worker can tell its supervisor. Elsewhere nobody listens."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from largetensor.engine.case import Case, Settings
-from largetensor.engine.oracle.expectation import blamed_on
-from largetensor.engine.worker.client import borrowed_worker
-from largetensor.engine.worker.job import Job
-from largetensor.engine.worker.protocol import Calling, Resumed
-from largetensor.model.symbols import N
-
-Announce = Callable[[Any], None]
+from largetensor.engine.worker.protocol import Calling, Damaged, Preparing, Resumed
+from largetensor.model.errors import UsageError
+from largetensor.model.tensor import TooCostly
 
 
-def in_worker(errand: Callable[[Announce], Any], settings: Settings) -> Any:
-    """What the errand returns, within the budget and the time limit, or else a `Failure`."""
-    carrier = Case(errand, (N,), settings=settings)
-    with borrowed_worker() as worker:
-        return Job(carrier, worker).run_errand()
+@dataclass
+class WorkerState:
+    send: Callable[[Any], None] | None = None
+    # Asked while the worker is idle. It ends when this says so.
+    should_exit: Callable[[], bool] | None = None
+
+
+WORKER = WorkerState()
+
+
+def announce(message: Preparing | Calling | Resumed | Damaged) -> None:
+    if WORKER.send:
+        WORKER.send(message)
+
+
+def with_traceback(error: BaseException) -> str:
+    """The exception, and the last frames of the code that raised it."""
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "largetensor/engine/" not in frame.filename and frame.filename != contextlib.__file__
+    ]
+    return f"{summary}\n{''.join(traceback.format_list(frames[-3:]))}".strip()
 
 
 @contextlib.contextmanager
-def calling(announce: Announce, subject: str = "the call") -> Iterator[None]:
+def blamed_on(subject: str) -> Iterator[None]:
+    """Words what the user's code raises. The engine's own signals pass through that code."""
+    try:
+        yield
+    except (UsageError, MemoryError, TooCostly):
+        raise
+    except BaseException as error:  # a Rust panic is no Exception
+        raise UsageError(f"{subject} raised {with_traceback(error)}") from error
+
+
+@contextlib.contextmanager
+def small_call(subject: str = "the call") -> Iterator[None]:
     """Puts a small call of the user's code under the time limit, and words what it raises."""
     announce(Calling([], is_slice=True))
     try:

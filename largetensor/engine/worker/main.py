@@ -1,39 +1,30 @@
 """The worker process: a fresh interpreter that runs one request after another."""
 
 import contextlib
-import dataclasses
 import faulthandler
 import gc
 import os
 import sys
-import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from largetensor.backends import imported_backends
-from largetensor.backends.base import INTERPRETER, Refused, Unsupported, UnsupportedAnywhere
+from largetensor.backends.base import Unsupported
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.choose import expectation_of
-from largetensor.engine.planning import sizer
-from largetensor.engine.targets.cuda.trial import GpuTrial
-from largetensor.engine.targets.interpreter.trial import InterpretedTrial
-from largetensor.engine.targets.trial import Trial
+from largetensor.engine.target import Target
 from largetensor.engine.worker import pickling
-from largetensor.engine.worker.process import process_class
-from largetensor.engine.worker.protocol import Failure, Preparing, Request, Stale
+from largetensor.engine.worker.failures import failure_of
+from largetensor.engine.worker.inside import WORKER, announce
+from largetensor.engine.worker.protocol import Packed, Preparing, Request, Stale
+from largetensor.engine.worker.system import process_class
 from largetensor.memory import core, mocked
-from largetensor.memory.cuda.driver import DeviceFault, device_named, is_gpu
-from largetensor.memory.cuda.residents import Residence
 from largetensor.memory.system import host
-from largetensor.model.errors import NoRoom, NoRoomAnywhere, UsageError, is_shortage
-from largetensor.model.outcome import Verdict
+from largetensor.model.errors import UsageError
 from largetensor.model.quantities import MIB
 
 _IDLE_SECONDS = 0.25
-_learnt: dict[bytes, dict[str, Any]] = {}  # of the case in hand
 
 
 class _LoadedCode:
@@ -61,20 +52,18 @@ class _LoadedCode:
         return any(self._version(path) != version for path, version in self._versions.items())
 
 
-def _load(request: Request) -> Case:
+def _load(packed: Packed, learnt: dict[str, Any]) -> Any:
     try:
-        case = pickling.unpack(request.case)
+        subject = pickling.unpack(packed.data)
     except (core.Unavailable, Unsupported, MemoryError):  # of its device
         raise
     except Exception as error:
         raise UsageError(
             f"the worker could not load the case: {type(error).__name__}: {error}"
         ) from error
-    case.settings = dataclasses.replace(case.settings, tier=request.tier, budget=request.budget)
-    if request.is_plan or request.case not in _learnt:  # each check starts afresh, with its plan
-        _learnt.clear()
-    case.learnt = _learnt.setdefault(request.case, {})
-    return case
+    if isinstance(subject, Case):
+        subject.learnt = learnt
+    return subject
 
 
 @contextlib.contextmanager
@@ -91,65 +80,6 @@ def _process_state_kept() -> Iterator[None]:
             os.environ.update(variables)
 
 
-def _trial_for(case: Case) -> type[Trial]:
-    if case.settings.device == INTERPRETER:
-        return InterpretedTrial
-    return GpuTrial if case.settings.is_on_gpu else Trial
-
-
-def _answer(request: Request, announce: Callable[[Any], None]) -> Any:
-    try:
-        if request.gauge:
-            return request.gauge(device_named(str(request.device)))
-        case = _load(request)
-        announce(Preparing.now())
-        with _process_state_kept():
-            if request.is_errand:
-                return case.fn(announce)
-            if request.size is not None:
-                return _trial_for(case)(case, request.size, announce).run()
-            if request.question:
-                return request.question(case, expectation_of(case, announce))
-            return sizer.plan(case, expectation_of(case, announce), request.more_sizes)
-    except Exception as error:
-        if is_gpu(request.device) and _is_out_of_memory(error):
-            return Failure(Verdict.NO_ROOM, str(error) or "the system refused an allocation")
-        return _failure_of(error, request.device)
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    """A library may find a GPU full anywhere, as in starting up or in a call of the oracle."""
-    cause = error.__cause__ or error
-    return any(backend.is_out_of_memory(cause) for backend in imported_backends())
-
-
-def _empty_pools(device: str) -> None:
-    # There may be no device, a full one or a faulted one.
-    with contextlib.suppress(core.Unavailable, NoRoom, RuntimeError):
-        for backend in imported_backends():
-            backend.empty_pools()
-        device_named(device).empty_pool()
-
-
-def _failure_of(error: Exception, device: str | None) -> Failure:
-    if isinstance(error, core.NoMockedMemory | MemoryError) or is_shortage(error):
-        reason = str(error) or "the system refused an allocation"
-        return Failure(Verdict.NO_ROOM, reason, on_any_machine=isinstance(error, NoRoomAnywhere))
-    if isinstance(error, core.Unavailable):
-        return Failure(Verdict.UNSUPPORTED, str(error))
-    if isinstance(error, Unsupported):
-        on_any_machine = device == INTERPRETER or isinstance(error, UnsupportedAnywhere)
-        return Failure(Verdict.UNSUPPORTED, str(error), on_any_machine=on_any_machine)
-    if isinstance(error, Refused):
-        return Failure(Verdict.REFUSED, str(error))
-    if isinstance(error, DeviceFault):  # the large call's own is the trial's to report
-        return Failure(Verdict.ERROR, f"the GPU faulted outside the large call: {error}")
-    if isinstance(error, UsageError):
-        verdict = Verdict.NO_ROOM if is_shortage(error.__cause__) else Verdict.ERROR
-        return Failure(verdict, str(error))
-    return Failure(Verdict.ERROR, f"the case could not be evaluated:\n{traceback.format_exc(-3)}")
-
-
 def _save_coverage() -> None:
     """A worker ends by being killed, so coverage.py would lose what it has seen of a kernel."""
     measurement = getattr(sys.modules.get("coverage"), "Coverage", None)
@@ -163,10 +93,56 @@ def _keep_temporaries_warm() -> None:
     np.empty(8 * MIB, np.uint8)
 
 
+class _Server:
+    def __init__(self) -> None:
+        self._code = _LoadedCode()
+        self._module_count = 0
+        self._job_id: str | None = None
+        self._learnt: dict[str, Any] = {}  # of that job's kernel
+
+    def answer(self, request: Request) -> Any:
+        if request.job_id is None:  # nothing to tidy, and others may be waiting for this answer
+            return self._call(request)
+        if request.job_id != self._job_id:
+            # Only once for a job, since a large library has thousands of files to look at.
+            if self._code.has_changed():
+                return Stale()
+            self._job_id, self._learnt = request.job_id, {}
+        answer = self._call(request)
+        self._tidy(request.target)
+        return answer
+
+    def _call(self, request: Request) -> Any:
+        try:
+            if request.job_id is None:
+                return request.function(*request.arguments)
+            arguments = [
+                _load(each, self._learnt) if isinstance(each, Packed) else each
+                for each in request.arguments
+            ]
+            announce(Preparing.now())
+            with _process_state_kept():
+                return request.function(*arguments)
+        except Exception as error:
+            return failure_of(error, request.target)
+
+    def _tidy(self, target: Target) -> None:
+        gc.collect()
+        if len(sys.modules) != self._module_count:
+            self._module_count = len(sys.modules)
+            gc.freeze()  # later collections need not walk a library's heap
+        target.clean_up()
+        mocked.trim()
+        host().return_free_memory()
+        self._code.record()
+        _save_coverage()
+
+
 def main(*handles: int) -> None:
     faulthandler.enable()
     _keep_temporaries_warm()
-    connection, code, own_pid = process_class().join(*handles), _LoadedCode(), os.getpid()
+    connection = process_class().join(*handles)
+    server, own_pid = _Server(), os.getpid()
 
     def send(message: Any) -> None:
         if os.getpid() != own_pid:  # a kernel forked, and its child returned here
@@ -175,30 +151,10 @@ def main(*handles: int) -> None:
             stream.flush()
         connection.send(message)
 
-    modules, residence = 0, None
+    WORKER.send = send
     with contextlib.suppress(EOFError):
         while True:
-            while residence and not connection.poll(_IDLE_SECONDS):
-                if residence.is_asked_to_leave():
+            while WORKER.should_exit and not connection.poll(_IDLE_SECONDS):
+                if WORKER.should_exit():
                     os._exit(0)  # its supervisor starts another when it next needs one
-            request = connection.recv()
-            if request.gauge:  # every process that shares the GPU is waiting for this answer
-                answer = _answer(request, send)
-                if not isinstance(answer, Failure) and device_named(request.device).has_context:
-                    residence = residence or Residence(answer.uuid)
-                send(answer)
-                continue
-            # A case starts with its plan, and a large library has thousands of files to look at.
-            is_stale = request.size is None and code.has_changed()
-            answer = Stale() if is_stale else _answer(request, send)
-            gc.collect()
-            if len(sys.modules) != modules:  # later collections need not walk a library's heap
-                modules = len(sys.modules)
-                gc.freeze()
-            if is_gpu(request.device):
-                _empty_pools(request.device)
-            mocked.trim()
-            host().return_free_memory()
-            code.record()
-            _save_coverage()
-            send(answer)
+            send(server.answer(connection.recv()))

@@ -1,4 +1,4 @@
-"""Packs a case for the worker, and names whatever cannot go."""
+"""Pickles a user's code for the worker, and names whatever cannot go."""
 
 import contextlib
 import ctypes
@@ -22,6 +22,7 @@ import numpy as np
 
 from largetensor.backends import Backend, get_backend, imported_backends
 from largetensor.engine.case import Case
+from largetensor.engine.settings import Settings
 from largetensor.memory import physical
 
 _FUNCTION_POINTER: type = ctypes._CFuncPtr  # type: ignore[attr-defined]
@@ -143,7 +144,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
 
-def _must_travel_by_value(name: str, module: ModuleType) -> bool:
+def _is_pickled_by_value(name: str, module: ModuleType) -> bool:
     """Importing a test module would lose what its fixtures set, and some cannot be imported."""
     path = getattr(module, "__dict__", {}).get("__file__")
     if not isinstance(path, str) or not path.endswith(".py") or name == "__main__":
@@ -165,7 +166,7 @@ def _local_modules_by_value() -> Iterator[None]:
         already = cloudpickle.list_registry_pickle_by_value()
         for name, module in list(sys.modules.items()):
             is_own_name = isinstance(module, ModuleType) and vars(module).get("__name__") == name
-            if is_own_name and name not in already and _must_travel_by_value(name, module):
+            if is_own_name and name not in already and _is_pickled_by_value(name, module):
                 cloudpickle.register_pickle_by_value(module)
                 registered.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
@@ -178,7 +179,11 @@ def _dumps(value: Any) -> bytes:
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
-    if inspect.isfunction(value):
+    if isinstance(value, Case):
+        yield from ((k, v) for k, v in vars(value).items() if k not in ("inputs", "kwargs"))
+        for key, argument in (*enumerate(value.inputs), *value.kwargs.items()):
+            yield f"input {key}", argument
+    elif inspect.isfunction(value):
         used = inspect.getclosurevars(value)
         yield from ((f"closure variable {k!r}", v) for k, v in used.nonlocals.items())
         yield from ((f"global {k!r}", v) for k, v in used.globals.items())
@@ -213,36 +218,31 @@ def _set_up(backend: Backend, callers: bytes | None) -> None:
         backend.prepare(first if callers is None else pickle.loads(callers))
 
 
-def unpack(packed: bytes) -> Case:
-    """Sets the libraries up as the caller has them, which loading the case may depend on."""
-    stream = io.BytesIO(packed)
-    name, device, settings = pickle.load(stream)
-    own = get_backend(name, device)
-    if gpu := own.gpu:
-        gpu.make_current()
-        own.select(gpu)
-    _set_up(own, settings[own.library])
-    case: Case = pickle.load(stream)
+def unpack(data: bytes) -> Any:
+    """Sets the libraries up as the caller has them, which loading the rest may depend on."""
+    stream = io.BytesIO(data)
+    name, target, library_settings = pickle.load(stream)
+    own = get_backend(name, target.device)
+    target.activate(own)
+    _set_up(own, library_settings[own.library])
+    subject = pickle.load(stream)
     for backend in imported_backends():  # a kernel may use another library than its arrays'
         if backend.library != own.library:
-            _set_up(backend, settings.get(backend.library))
-    return case
+            _set_up(backend, library_settings.get(backend.library))
+    return subject
 
 
-def pack(case: Case) -> bytes:
+def pack(subject: Any, settings: Settings) -> bytes:
+    own = get_backend(settings.backend)
     # Each is pickled alone, since loading it imports its library.
-    own = get_backend(case.settings.backend)
-    settings = {each.library: pickle.dumps(each.settings()) for each in imported_backends()}
-    settings[own.library] = pickle.dumps({**own.settings(), **own.required_settings})
+    library_settings = {each.library: pickle.dumps(each.settings()) for each in imported_backends()}
+    library_settings[own.library] = pickle.dumps({**own.settings(), **own.required_settings})
+    header = pickle.dumps((own.name, settings.target, library_settings))
     with _local_modules_by_value():
         try:
-            return pickle.dumps((own.name, case.settings.device, settings)) + _dumps(case)
+            return header + _dumps(subject)
         except Exception as error:
-            inputs = (
-                (f"input {key}", v) for key, v in (*enumerate(case.inputs), *case.kwargs.items())
-            )
-            fields = ((k, v) for k, v in vars(case).items() if k not in ("inputs", "kwargs"))
-            path = " -> ".join(_culprit(iter([*fields, *inputs]), set())) or "the case"
+            path = " -> ".join(_culprit(_parts(subject), set())) or "the case"
             raise TypeError(
                 f"cannot send this to the worker process: {path} ({error}). Create it inside the "
                 "function instead"

@@ -12,11 +12,10 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
-from largetensor.backends.base import INTERPRETER
-from largetensor.engine.worker.protocol import Failure
+from largetensor.engine.target import Target
 from largetensor.memory import core
 from largetensor.memory.system import host
-from largetensor.model.outcome import Verdict
+from largetensor.model.outcome import Failure, Verdict
 
 # The package is imported from where this process found it; the case then sees the same sys.path.
 _BOOTSTRAP = """\
@@ -35,7 +34,7 @@ def surroundings() -> tuple[Any, ...]:
     return os.getpid(), os.getcwd(), list(sys.path), environment
 
 
-def _environment(device: str | None) -> dict[str, str]:
+def _environment(target: Target) -> dict[str, str]:
     """What a library reads when it is loaded."""
     # JAX would take most of a GPU at once, and never give any back. The driver's pool can be
     # emptied, and knows its peak.
@@ -46,13 +45,11 @@ def _environment(device: str | None) -> dict[str, str]:
     # A huge memcpy would write past the cache, from where the pager then has to fetch it.
     tunables = ["glibc.cpu.x86_non_temporal_threshold=0xfffffffffff", os.getenv("GLIBC_TUNABLES")]
     variables["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
-    if device:
-        variables["TRITON_INTERPRET"] = str(int(device == INTERPRETER))
     # On a busy machine, a thread that spins at a barrier holds the core that its partner needs,
     # and a correct kernel with many short parallel regions would time out.
     # OpenBLAS's threads would spin while idle, and pass for a kernel's own.
     calm = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
-    return {**calm, **os.environ, **variables}
+    return {**calm, **os.environ, **variables, **target.environment()}
 
 
 def spawn(
@@ -83,12 +80,12 @@ def _submit_to_supervision(lifeline: int, status_file: int) -> None:
 
 
 class Process:
-    def __init__(self, device: str | None) -> None:
-        self.surroundings, self.device = surroundings(), device
+    def __init__(self, target: Target) -> None:
+        self.surroundings, self.device = surroundings(), target.device
         self.leaked, self.is_warm = 0, False
         self.connection, theirs = Pipe()
         with theirs:
-            self.popen = self._start(theirs.fileno(), _environment(device))
+            self.popen = self._start(theirs.fileno(), _environment(target))
         assert self.popen.stdout
         self.output = self.popen.stdout
 
@@ -114,7 +111,7 @@ class Process:
         try:
             _submit_to_supervision(lifeline, status_file)
         except OSError as error:
-            connection.recv()
+            connection.recv_bytes()
             connection.send(Failure(Verdict.NO_ROOM, f"the worker could not start: {error}"))
             sys.exit(1)
         return connection
@@ -140,11 +137,3 @@ class Process:
         self._end()
         self.connection.close()
         self.output.close()
-
-
-def process_class() -> type[Process]:
-    if sys.platform == "win32":
-        from largetensor.engine.worker.windows import WindowsProcess
-
-        return WindowsProcess
-    return Process

@@ -5,13 +5,14 @@ import re
 import time
 from collections.abc import Sequence
 
+from largetensor.engine.arguments import NamedBuffer
+from largetensor.engine.reach import boundary_reached
 from largetensor.engine.run_defaults import OUT_OF_TIME, RUN
-from largetensor.engine.verify.footprints import boundary_reached
-from largetensor.engine.worker.protocol import Calling, Failure, NamedBuffer, Preparing, Resumed
+from largetensor.engine.worker.protocol import Calling, Preparing, Resumed
 from largetensor.memory import core, room
 from largetensor.memory.budget import escaped
 from largetensor.memory.system import host
-from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.outcome import Failure, SizeOutcome, Verdict
 from largetensor.model.quantities import MIB, format_bytes
 
 PATIENCE = 10  # a call may take this many times what its earlier work predicts
@@ -34,11 +35,13 @@ class Watchdog:
         timeout: float,
         allowed: int,
         is_mocked: bool,
+        limits: Sequence[int] = (),
         likely_seconds: float = math.inf,
         longest_advance: float = 0,
     ) -> None:
         """`likely_seconds` is what the call should take, by a smaller size that passed. For its
         first `longest_advance` seconds, the timeout runs from when it last reached new memory."""
+        self.limits = limits
         self._likely_seconds, self._longest_advance = likely_seconds, longest_advance
         self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
         self._host, self._room = host(), room.Gauge()
@@ -47,8 +50,8 @@ class Watchdog:
         self.damaged: SizeOutcome | None = None
         self.peak = self.peak_outside_pager = self.left_behind = 0
 
-    def attach(self, pid: int, status: core.Status, limits: Sequence[int]) -> None:
-        self._pid, self._status, self._limits = pid, status, limits
+    def attach(self, pid: int, status: core.Status) -> None:
+        self._pid, self._status = pid, status
         self._oom_kills = self._host.oom_kills()
         self._phase: Preparing | Calling | Resumed | None = None
         self._phase_start = self._family_time = self._room_check_time = time.monotonic()
@@ -162,7 +165,7 @@ class Watchdog:
         known = (each for each in phase.buffers if each.address in (status.lap_base, None))
         unknown = NamedBuffer("a buffer", None, status.lap_size, 1)
         buffer = next((each for each in known if each.size == status.lap_size), unknown)
-        where = boundary_reached(status.lap_reach, buffer.itemsize, self._limits)
+        where = boundary_reached(status.lap_reach, buffer.itemsize, self.limits)
         stops_short = status.lap_reach < status.lap_size * 255 // 256
         seconds = time.monotonic() - self._phase_start
         if not where or not (stops_short or seconds > _OVERDUE * self._likely_seconds):

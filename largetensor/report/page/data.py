@@ -7,7 +7,7 @@ from typing import Any
 from largetensor.model.quantities import format_bytes
 from largetensor.model.sources import BOUNDARIES
 from largetensor.report.overview import STATES, Overview, cause_of, command_of
-from largetensor.report.results import Result, kernel_seconds, label_of
+from largetensor.report.results import Result, kernel_seconds, label_of, large_sizes
 from largetensor.report.text import visible
 
 _MOST_ELEMENTS = 10**30
@@ -45,7 +45,8 @@ def _script_command(result: Result, command: str) -> str:
 
 def _failure(result: Result) -> dict[str, Any]:
     command = command_of(result)
-    sizes = [s for s in result["sizes"] if s.get("label") != "control" or s["verdict"] != "passed"]
+    large = large_sizes(result)
+    sizes = [size for size in result["sizes"] if size in large or size["verdict"] != "passed"]
     return {
         "cause": visible(result.get("cause", "")) or cause_of(result),
         "command": visible(command),

@@ -22,10 +22,11 @@ from largetensor.catalog import operators
 from largetensor.catalog.creation import NEVER_REPEATS
 from largetensor.catalog.random import Distribution
 from largetensor.engine.arguments import Arguments
-from largetensor.engine.case import Case, Settings
+from largetensor.engine.case import Case
 from largetensor.engine.oracle.expectation import Expectation
 from largetensor.engine.pipeline import run_case
 from largetensor.engine.planning.sizer import Sizer
+from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.targets.cuda import sharing
 from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.engine.worker.client import Worker
@@ -264,10 +265,10 @@ def test_every_call_of_the_catalog_fits_the_installed_cupy():
         if choice.obstacle:
             continue
         fn = OperatorCall(choice.entry.caller, "cupy")
-        case = Case(fn, choice.entry.inputs(choice.dtype), settings=Settings("cupy", "cuda"))
+        case = Case(fn, choice.entry.inputs(choice.dtype), settings=parse_settings("cupy", "cuda"))
         case.boundaries = [2**16]
         resolved = case.resolved(Sizer(case, Expectation()).control().n).arguments
-        arguments = Arguments(case, resolved, 0, on_mocked=False)
+        arguments = Arguments(case, resolved, 0, is_small=True)
         try:
             arguments.call(fn, arguments.for_kernel())
             called.add(choice.entry.op)
@@ -340,7 +341,7 @@ def test_a_gpu_without_room_is_no_verdict_on_the_kernel():
 
 @pytest.mark.slow
 def test_the_ledger_is_never_locked_while_a_worker_starts_or_loads_a_case(monkeypatch):
-    is_locked, seen, attempt, ask = False, [], GpuGate._try, Worker.ask
+    is_locked, seen, attempt, call = False, [], GpuGate._try, Worker.call
 
     def locked(*arguments):
         nonlocal is_locked
@@ -350,14 +351,14 @@ def test_the_ledger_is_never_locked_while_a_worker_starts_or_loads_a_case(monkey
         finally:
             is_locked = False
 
-    def watched(worker, request, *others):
+    def watched(worker, fn, *args, **options):
         if is_locked:
-            seen.append(worker._process is not None and bool(request.gauge))
-        return ask(worker, request, *others)
+            seen.append(worker._process is not None and fn is sharing._query)
+        return call(worker, fn, *args, **options)
 
     monkeypatch.setattr(sharing, "_SMALL_SHARE", 2**60)  # so that these sizes queue too
     monkeypatch.setattr(GpuGate, "_try", locked)
-    monkeypatch.setattr(Worker, "ask", watched)
+    monkeypatch.setattr(Worker, "call", watched)
     outcome = outcome_of(planted_cuda.PLANTED["signed_read"].check, False, 16)
     assert [size.verdict for size in outcome.sizes] == ["passed", "crashed", "crashed"]
     assert set(seen) == {True}
@@ -368,7 +369,7 @@ def test_a_kernel_that_would_take_hours_is_not_started():
         time.sleep(x.size / 2**26)
         return x[-3:].copy()
 
-    x, settings = lt.virtual((lt.N,), "int8"), Settings("cupy", "cuda")
+    x, settings = lt.virtual((lt.N,), "int8"), parse_settings("cupy", "cuda")
     case = Case(slow, (x,), lambda x: x[-3:], n=[2**39], boundaries=(), settings=settings)
     outcome = run_case(dataclasses.replace(case, is_paced=True))
     assert (outcome.verdict, "hours on this GPU" in outcome.diagnosis) == ("no_room", True)

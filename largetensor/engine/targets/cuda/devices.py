@@ -4,21 +4,22 @@ import functools
 import os
 from typing import NamedTuple
 
-from largetensor.engine.case import Settings
-from largetensor.engine.worker.inside import Announce, in_worker
-from largetensor.engine.worker.protocol import Failure
+from largetensor.engine.settings import Settings
+from largetensor.engine.targets.physical import PhysicalTarget
+from largetensor.engine.worker.job import open_job
 from largetensor.memory.core import Unavailable
 from largetensor.memory.cuda import driver
+from largetensor.model.outcome import Failure
 
 _WHAT_THE_DRIVER_READS = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 
 
 class GpuCount(NamedTuple):
     present: int  # devices, usable or not
-    obstacle: str = ""  # why none can be used
+    why_unusable: str = ""
 
 
-def _count(_: Announce) -> GpuCount:
+def _count(_: None) -> GpuCount:
     present = 0
     try:
         present = driver.device_count()
@@ -29,19 +30,23 @@ def _count(_: Announce) -> GpuCount:
 
 
 @functools.cache
-def _census(*_: str | None) -> GpuCount:
-    if obstacle := driver.missing_driver():
-        return GpuCount(0, obstacle)
-    found = in_worker(_count, Settings())
+def _count_under(*environment: str | None) -> GpuCount:
+    if reason := driver.missing_driver():
+        return GpuCount(0, reason)
+    with open_job(None, Settings(PhysicalTarget())) as job:
+        found = job.call(_count)
     return GpuCount(0, found.diagnosis) if isinstance(found, Failure) else found
 
 
-def census() -> GpuCount:
-    return _census(*map(os.environ.get, _WHAT_THE_DRIVER_READS))
+def count_gpus() -> GpuCount:
+    return _count_under(*map(os.environ.get, _WHAT_THE_DRIVER_READS))
 
 
-def descriptions() -> list[driver.Description] | Failure:
-    def describe(_: Announce) -> list[driver.Description]:
-        return [driver.device(i).describe() for i in range(driver.device_count())]
+def _describe(_: None) -> list[driver.Description]:
+    return [driver.device(i).describe() for i in range(driver.device_count())]
 
-    return in_worker(describe, Settings(budget=2**60))  # each context takes host memory too
+
+def describe_gpus() -> list[driver.Description] | Failure:
+    settings = Settings(PhysicalTarget(), budget=2**60)  # each context takes host memory too
+    with open_job(None, settings) as job:
+        return job.call(_describe)

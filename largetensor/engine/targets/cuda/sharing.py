@@ -1,18 +1,21 @@
 """Gives a request its turn on a GPU, and more of the card each time that it runs out of memory."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from largetensor.engine.case import Settings
-from largetensor.engine.worker.client import Worker
-from largetensor.engine.worker.protocol import Failure, Request
+from largetensor.engine.settings import Settings
+from largetensor.engine.worker.client import Answer, Worker
+from largetensor.engine.worker.inside import WORKER
+from largetensor.engine.worker.job import Job, Subject
 from largetensor.engine.worker.watchdog import Watchdog
+from largetensor.memory.cuda import driver
 from largetensor.memory.cuda.driver import Description, Device
 from largetensor.memory.cuda.gate import GpuGate, limit_of
-from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.memory.cuda.residents import Residence
+from largetensor.model.outcome import Failure, SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 
-Answer = TypeVar("Answer")
 _SMALL_SHARE = 128  # of the card. The margin, of a twentieth, has room for several of these.
 
 
@@ -30,6 +33,15 @@ def _too_large(least: int, gpu: Description) -> Failure:
         f"needs at least {format_bytes(least)} of GPU memory, and the room is "
         f"{format_bytes(gpu.free)}, set by {limit_of(gpu).source}",
     )
+
+
+def _query(device: str, query: Callable[[Device], Description]) -> Description:
+    """In the worker. From its first context on, others may ask it to give that memory back."""
+    gpu = driver.device_named(device)
+    found = query(gpu)
+    if gpu.has_context and WORKER.should_exit is None:
+        WORKER.should_exit = Residence(found.uuid).is_asked_to_leave
+    return found
 
 
 class SharedGpu:
@@ -50,11 +62,13 @@ class SharedGpu:
     def describe(self) -> Description:
         return self._ask(Device.describe)
 
-    def _ask(self, gauge: Callable[[Device], Description]) -> Description:
-        settings = self._settings
-        request = Request(b"", None, "physical", 0, device=settings.device, gauge=gauge)
+    def _ask(self, query: Callable[[Device], Description]) -> Description:
+        settings, target = self._settings, self._settings.target
         watchdog = Watchdog(settings.timeout, settings.allowance, is_mocked=False)
-        if isinstance(found := self._worker.ask(request, watchdog, []), Failure):
+        found = self._worker.call(
+            _query, str(target.device), query, target=target, watchdog=watchdog
+        )
+        if isinstance(found, Failure):
             raise _Unanswered(found)
         return found
 
@@ -97,3 +111,14 @@ class SharedGpu:
                     if wanted > min(gpu.total, gate.free_when_evicting()):
                         return answer
             need, gate.evicts = gpu.total, bool(alone)
+
+
+class CudaJob(Job[Subject]):
+    """Even a small call waits for its turn."""
+
+    @functools.cached_property
+    def gpu(self) -> SharedGpu:
+        return SharedGpu(self.worker, self.settings)
+
+    def _call(self, fn: Callable[..., Answer], args: Sequence[Any]) -> Answer | Failure:
+        return self.gpu.with_room(functools.partial(super()._call, fn, args), need=0)

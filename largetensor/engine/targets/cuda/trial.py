@@ -24,7 +24,7 @@ def requested_bytes(error: BaseException) -> int:
     return int(float(match[1].replace(",", "")) * 1024 ** " KMGTPE".index(match[2] or " "))
 
 
-class GpuTrial(Trial):
+class CudaTrial(Trial):
     _gpu: Device
 
     def run(self) -> SizeOutcome:
@@ -59,7 +59,7 @@ class GpuTrial(Trial):
         backend.empty_pools()  # of the oracle's small calls
         self._gpu.empty_pool()
         before = self._pool_peak(backend)
-        if not self._size.is_probe:
+        if self._size.is_verified:
             self._poison_pool(backend, len(arguments.written))
         returned = super()._call(arguments, given)
         if outcome.verdict is not Verdict.CRASHED:

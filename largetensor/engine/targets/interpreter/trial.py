@@ -10,13 +10,19 @@ from largetensor.backends import triton
 from largetensor.backends.base import Unsupported
 from largetensor.backends.triton.buffers import Buffer, span_of
 from largetensor.backends.triton.session import Fault, Session, Wanted
-from largetensor.engine.arguments import Arguments, KernelOutput, Resolved, writable_roots
+from largetensor.engine.arguments import (
+    Arguments,
+    KernelOutput,
+    NamedBuffer,
+    Resolved,
+    writable_roots,
+)
 from largetensor.engine.oracle.expectation import Expected
 from largetensor.engine.targets.trial import Trial
 from largetensor.engine.verify.comparison import Comparison, Rules, Unlike
 from largetensor.engine.verify.footprints import ArgumentFootprint
 from largetensor.engine.verify.verification import Verification
-from largetensor.engine.worker import crashes, protocol
+from largetensor.engine.worker import crashes
 from largetensor.memory.cuda.arrays import address_of
 from largetensor.model import ranges
 from largetensor.model.dtypes import Array
@@ -33,10 +39,8 @@ class InterpretedTrial(Trial):
     def _attempt(self) -> None:
         """Any configuration may win on a GPU, so each is run, or a few where there are many."""
         self._rounds(0, 1.0)
-        count, rng = (
-            self._session.configs,
-            random.Random(f"{self._size.n} {self._case.settings.seed}"),
-        )
+        count = self._session.configs
+        rng = random.Random(f"{self._size.n} {self._case.settings.seed}")
         others = rng.sample(range(1, count), min(count, _MOST_CONFIGS) - 1)
         for config in sorted(others):
             if self._outcome.verdict is Verdict.PASSED:
@@ -89,7 +93,10 @@ class InterpretedTrial(Trial):
             is_written = argument.position in (*self._case.mutates, *self._case.scratch)
             if isinstance(argument.value, Virtual):
                 is_written = argument.value.tensor.root in writable
-            (mutated if is_written else read_only).add(buffer.address)
+            if is_written:
+                mutated.add(buffer.address)
+            else:
+                read_only.add(buffer.address)
         session.read_only, session.mutated = read_only - mutated, mutated
         return triton.sampled(self._case.fn, session)
 
@@ -115,9 +122,7 @@ class InterpretedTrial(Trial):
         )
         if found := fault.buffer:
             name = self._names.get(found.start, f"`{fault.argument}`")
-            buffer = protocol.NamedBuffer(
-                name, found.start, found.stop - found.start, fault.itemsize
-            )
+            buffer = NamedBuffer(name, found.start, found.stop - found.start, fault.itemsize)
             causes.append(
                 crashes.stray_access(buffer, found.start, fault.address, self._case.limits)
             )

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from largetensor.engine.oracle.expectation import Sample
-from largetensor.engine.verify.comparison import Comparison, holds_only
+from largetensor.engine.poison import holds_only
+from largetensor.engine.verify.comparison import Comparison
 from largetensor.model.dtypes import Array
 from largetensor.model.quantities import format_count
 from largetensor.model.sources import Shape

@@ -14,14 +14,12 @@ from largetensor.engine.verify.causes.values import (
     stalled_total,
     wrapped_counts,
 )
-from largetensor.engine.verify.causes.writes import missing_writes, truncated_shape, wrapped_writes
+from largetensor.engine.verify.causes.writes import missing_writes, wrapped_writes
 from largetensor.engine.verify.comparison import Comparison
 from largetensor.model.nesting import leaves
 from largetensor.model.outcome import ONE_OF, OR
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
-
-__all__ = ["Origin", "find_cause", "find_misreading", "truncated_shape"]
 
 _FEW = 64
 

@@ -4,11 +4,11 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from largetensor.backends import viewed
+from largetensor.engine.arguments import with_roots
 from largetensor.engine.verify.causes.evidence import (
     MOST_SECONDS,
     Evidence,
@@ -20,7 +20,7 @@ from largetensor.engine.verify.causes.evidence import (
 from largetensor.model import faults
 from largetensor.model.dtypes import Array
 from largetensor.model.laws import elementwise
-from largetensor.model.nesting import replaced
+from largetensor.model.nesting import leaves
 from largetensor.model.quantities import format_count
 from largetensor.model.tensor import Tensor, cell_limit
 from largetensor.model.virtual import Virtual
@@ -94,31 +94,22 @@ def _misreadings(tensors: Sequence[Tensor], limits: Sequence[int]) -> Iterator[_
         )
 
 
-def holds_if_misread(
-    inputs: Any, fault: Callable[[Tensor], Tensor], test: Callable[[Any], bool], cells: int
+def _explains(
+    e: Evidence, origin: Origin, misreading: _Misreading, suspects: Sequence[Tensor]
 ) -> bool:
-    """`test` of the inputs as the fault reads them. False if that takes more than `cells`."""
-
-    def misread(leaf: Any) -> Any:
-        if not isinstance(leaf, Virtual):
-            return leaf
-        return viewed(leaf.tensor, lambda root: Virtual(fault(root)))
-
+    """Whether the output is just what misreading these inputs would give."""
     # `expect` is the user's code, and owes nothing to inputs that it was not written for.
-    with contextlib.suppress(Exception), cell_limit(cells), np.errstate(all="ignore"):
-        return test(replaced(inputs, misread))
+    with contextlib.suppress(Exception), cell_limit(_MOST_CELLS), np.errstate(all="ignore"):
+        misread = {root: misreading.apply(root) for root in suspects}
+        return e.would_come_of(with_roots(origin.inputs, misread))
     return False
 
 
-def _explains(e: Evidence, origin: Origin, misreading: _Misreading, only: Tensor | None) -> bool:
-    def fault(root: Tensor) -> Tensor:
-        return misreading.apply(root) if only in (None, root) else root
-
-    return holds_if_misread(origin.inputs, fault, e.would_come_of, _MOST_CELLS)
-
-
 def faulty_reads(e: Evidence, origin: Origin, tensors: Sequence[Tensor]) -> list[str]:
-    suspects = (None, *tensors) if len(tensors) > 1 else (None,)  # None stands for all of them
+    roots = (each.tensor.root for each in leaves(origin.inputs) if isinstance(each, Virtual))
+    suspects = [list(dict.fromkeys(roots))]  # all of them, and then each alone
+    if len(tensors) > 1:
+        suspects += [[each] for each in tensors]
     confirmed: dict[str, str] = {}
     deadline = time.monotonic() + MOST_SECONDS
     for each in _misreadings(tensors, e.limits):

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from largetensor.engine.run_defaults import RUN
-
-__all__ = ["RUN"]

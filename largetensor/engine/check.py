@@ -1,5 +1,0 @@
-"""Moved."""
-
-from largetensor.api.check import check
-
-__all__ = ["check"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from largetensor.engine.worker.protocol import Failure
-
-__all__ = ["Failure"]

@@ -1,0 +1,48 @@
+"""Triton's interpreter, over either kind of the host's memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+from largetensor.backends import triton
+from largetensor.backends.base import Unsupported
+from largetensor.backends.triton.session import Session
+from largetensor.engine.case import Case
+from largetensor.engine.size import Size
+from largetensor.engine.target import Target
+from largetensor.engine.targets.interpreter.trial import InterpretedTrial
+from largetensor.engine.targets.mocked import MockedTarget, MockedTrial
+from largetensor.engine.targets.physical import PhysicalTarget
+from largetensor.engine.targets.trial import Trial
+from largetensor.model.outcome import Failure, Verdict
+
+
+class _MockedInterpretedTrial(InterpretedTrial, MockedTrial):
+    pass
+
+
+class _Interpreter(Target):
+    samples_programs = True
+
+    def environment(self) -> dict[str, str]:
+        return {"TRITON_INTERPRET": "1"}
+
+    def failure_of(self, error: Exception) -> Failure | None:
+        if isinstance(error, Unsupported):
+            return Failure(Verdict.UNSUPPORTED, str(error), on_any_machine=True)
+        return None
+
+    def for_shapes_only(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return triton.sampled(fn, Session())
+
+
+class MockedInterpreterTarget(_Interpreter, MockedTarget):
+    def trial(self, case: Case, size: Size) -> Trial:
+        return _MockedInterpretedTrial(case, size)
+
+
+class PhysicalInterpreterTarget(_Interpreter, PhysicalTarget):
+    def trial(self, case: Case, size: Size) -> Trial:
+        return InterpretedTrial(case, size)
+
+    def on_mocked_memory(self) -> Target:
+        return MockedInterpreterTarget(self.device)

@@ -1,0 +1,96 @@
+"""Mocked memory on the host: tensors of any size, within a small budget of real memory."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from largetensor.engine.arguments import Arguments, Resolved
+from largetensor.engine.case import Case
+from largetensor.engine.planning.plan import Plan
+from largetensor.engine.settings import Settings
+from largetensor.engine.size import Size
+from largetensor.engine.target import Placed, Target
+from largetensor.engine.targets.runner import Runner
+from largetensor.engine.targets.trial import Trial
+from largetensor.engine.verify.footprints import ArgumentFootprint, footprints
+from largetensor.engine.worker.client import Worker
+from largetensor.engine.worker.job import Job
+from largetensor.memory import core, mocked, numpy_handler
+from largetensor.memory.budget import LEAST_BUDGET
+from largetensor.model.dtypes import Array
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.quantities import KIB, MIB, format_bytes
+from largetensor.model.tensor import Tensor
+
+_LEAST_CAPTURED = 16 * KIB
+_LARGEST_PLAIN_EXPECTATION = 32 * MIB
+
+
+class MockedTrial(Trial):
+    def run(self) -> SizeOutcome:
+        mocked.set_budget(self._case.settings.budget)
+        return super().run()
+
+    def _footprints(self, arguments: Arguments) -> list[ArgumentFootprint]:
+        return list(footprints(arguments))
+
+    def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
+        core.status().largest_allocation = 0
+        returned = super()._call(arguments, given)
+        self._outcome.largest_allocation = core.status().largest_allocation
+        return returned
+
+    def _explain_refusal(self, error: BaseException, is_out_of_memory: bool) -> None:
+        outcome, refused = self._outcome, core.status().refused_bytes
+        if numpy_handler.may_have_caused(error):
+            outcome.verdict = Verdict.NO_ROOM
+            outcome.diagnosis += (
+                "\nin portable mode, mocked memory cannot be given to a system call, as for "
+                "reading or writing a file. Use the physical tier"
+            )
+        elif refused > max(mocked.LARGEST_TENSOR, 64 * self._size.tensor_bytes):
+            outcome.cause = f"absurd allocation of {format_bytes(refused)}: a size overflowed"
+        else:  # a library that says it is out of memory, with nothing refused, has overflowed
+            super()._explain_refusal(error, is_out_of_memory and refused > 0)
+
+
+class MockedRunner(Runner):
+    def run(self, size: Size) -> SizeOutcome:
+        settings = self._settings
+        budget = min(settings.budget, settings.max_memory or settings.budget)
+        return self._run_once(size, settings.target, max(LEAST_BUDGET, budget))
+
+
+class MockedTarget(Target):
+    tier = "mocked"
+    is_paged = True
+    poisons_allocations = True
+
+    def job(
+        self, worker: Worker, subject: Any, settings: Settings, limits: Sequence[int]
+    ) -> Job[Any]:
+        return Job(worker, subject, settings, limits)
+
+    def runner(self, job: Job[Case], plan: Plan) -> Runner:
+        return MockedRunner(job, plan)
+
+    def trial(self, case: Case, size: Size) -> Trial:
+        return MockedTrial(case, size)
+
+    def why_unavailable(self) -> str:
+        return core.obstacle()
+
+    def place(self, root: Tensor, poison: int, is_written: bool) -> Placed:
+        return mocked.place(root, poison)
+
+    def place_expectation(self, blank: Tensor, poison: int) -> Array:
+        if blank.nbytes > _LARGEST_PLAIN_EXPECTATION:
+            return mocked.place(blank, poison)
+        return super().place_expectation(blank, poison)
+
+    def capturing(
+        self, budget: int, first_limit: int, poison: int
+    ) -> contextlib.AbstractContextManager[None]:
+        # With small boundaries, the tensors that pass them must still be mocked.
+        threshold = min(mocked.LARGE_ALLOCATION, max(_LEAST_CAPTURED, first_limit // 2))
+        return mocked.capturing(budget, threshold, poison)

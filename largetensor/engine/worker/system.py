@@ -1,0 +1,13 @@
+"""Chooses the kind of process that this operating system has."""
+
+import sys
+
+from largetensor.engine.worker.process import Process
+
+
+def process_class() -> type[Process]:
+    if sys.platform == "win32":
+        from largetensor.engine.worker.windows import WindowsProcess
+
+        return WindowsProcess
+    return Process
