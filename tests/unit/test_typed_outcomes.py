@@ -1,0 +1,61 @@
+"""What a size was run for is a field of its outcome, which reports go by."""
+
+import json
+
+import numpy as np
+import pytest
+from small_checks import SMALL, outcome_of
+
+import largetensor as lt
+from largetensor.api.keywords import case_of
+from largetensor.model.outcome import SizeKind
+from largetensor.report.results import large_sizes, ran_large, size_outcomes
+from largetensor.report.terminal import status_word
+from largetensor.suite.own_results import check_result
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+X = lt.virtual((lt.N, 64), "float32")
+TWO = {"a": np.negative, "b": lambda x: -x}
+
+
+def stored(outcome):
+    return json.loads(json.dumps(check_result(case_of(abs, X), outcome, strict=False)))
+
+
+@pytest.mark.parametrize(("check", "fn"), [(lt.check, np.negative), (lt.check_consistency, TWO)])
+def test_control_sizes_are_no_sign_that_anything_large_ran(check, fn, own_ledger):
+    options = {"tier": "physical", "max_memory": "600MiB", "boundaries": [2**32]}
+    outcome = outcome_of(fn, X, check=check, **options)
+    assert {size.verdict for size in outcome.large_sizes} == {"no_room"}
+    assert outcome.control.verdict == "passed"
+    assert not ran_large(stored(outcome))
+    assert status_word(stored(outcome)) == "no_room"
+
+
+def test_sizes_name_their_variant_and_come_back_from_a_file_as_they_were():
+    outcome = lt.check_consistency(TWO, X, boundaries=SMALL)
+    controls = [size for size in outcome.sizes if size.kind is SizeKind.CONTROL]
+    assert [size.variant for size in controls] == ["a", "b"]
+    assert len(large_sizes(stored(outcome))) == len(outcome.sizes) - 2
+    for size, read in zip(outcome.sizes, size_outcomes(stored(outcome)), strict=True):
+        assert (read.kind, read.variant, read.n) == (size.kind, size.variant, size.n)
+
+
+def test_the_dtype_of_a_result_is_that_of_its_first_input_with_an_axis():
+    def scale(factor, text, x):
+        return x * factor
+
+    outcome = lt.check(scale, np.array(2, "int8"), "int64[3]", X, boundaries=SMALL)
+    assert stored(outcome)["dtype"] == "float32"
+
+
+def test_a_file_from_before_sizes_had_kinds_is_read_by_its_labels():
+    labels = ["control", "past 2^31", "control, gradient of input 0, input 1"]
+    sizes = [{"label": each, "n": 1, "elements": 1, "verdict": "passed"} for each in labels]
+    assert large_sizes({"sizes": sizes}) == [sizes[1]]
+    assert [size.gradient_of for size in size_outcomes({"sizes": sizes})] == [
+        [],
+        [],
+        ["input 0", "input 1"],
+    ]
