@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from largetensor.backends.base import Backend, Unsupported
+from largetensor.backends.base import Backend
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.module import ModuleBackend
 from largetensor.backends.operators import Operators
 from largetensor.backends.registry import get_backend, imported_backends

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.spelling import Spelling
 from largetensor.memory.cuda import arrays, driver
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.dtypes import Array, DType, is_inexact, is_numeric
-from largetensor.model.errors import UsageError
 from largetensor.model.nesting import replaced
 from largetensor.model.quantities import MIB
 from largetensor.model.tolerance import PRODUCTS, Arithmetic
@@ -28,18 +28,6 @@ INTERPRETER = "interpreter"  # the device that is Triton's interpreter, over hos
 
 Pullback = Callable[[Sequence[Any]], list[Any]]
 Operand = DType | bool | int | float | complex  # an array's dtype, or a Python scalar
-
-
-class Unsupported(UsageError):
-    """The backend lacks an operator, a dtype or a layout."""
-
-
-class UnsupportedAnywhere(Unsupported):
-    """No release or machine would have it, so the call itself must change."""
-
-
-class Refused(UsageError):
-    """The library raised an error of its own when it was handed an array."""
 
 
 class Trainable(np.ndarray[Any, Any]):

@@ -8,13 +8,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from largetensor.backends.base import (
-    Backend,
-    Operand,
-    Unsupported,
-    result_dtype,
-    tf32_is_overridden,
-)
+from largetensor.backends.base import Backend, Operand, result_dtype, tf32_is_overridden
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.operators.cupy import OPERATORS
 from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
 from largetensor.memory.cuda import driver

@@ -16,11 +16,10 @@ from largetensor.backends.base import (
     Backend,
     Operand,
     Pullback,
-    Unsupported,
-    UnsupportedAnywhere,
     call_with,
     result_dtype,
 )
+from largetensor.backends.errors import Unsupported, UnsupportedAnywhere
 from largetensor.backends.operators.jax import OPERATORS
 from largetensor.backends.spelling import GpuSpelling, Spelling
 from largetensor.memory import mocked, physical

@@ -16,12 +16,11 @@ from largetensor.backends.base import (
     Backend,
     Operand,
     Pullback,
-    Unsupported,
-    UnsupportedAnywhere,
     call_with,
     limited_pools,
     result_dtype,
 )
+from largetensor.backends.errors import Unsupported, UnsupportedAnywhere
 from largetensor.backends.operators import Operators, mxnet_nd, mxnet_np
 from largetensor.backends.spelling import Spelling
 from largetensor.memory import mocked

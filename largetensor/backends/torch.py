@@ -17,11 +17,10 @@ from largetensor.backends.base import (
     Operand,
     Pullback,
     Trainable,
-    Unsupported,
-    UnsupportedAnywhere,
     call_with,
     tf32_is_overridden,
 )
+from largetensor.backends.errors import Unsupported, UnsupportedAnywhere
 from largetensor.backends.operators.torch import OPERATORS
 from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
 from largetensor.backends.torch_settings import SETTINGS, precision

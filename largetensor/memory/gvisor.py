@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from largetensor.memory import smaps
-from largetensor.memory.system import Usage
+from largetensor.memory.usage import Usage
 from largetensor.model.quantities import MIB
 
 # Reading smaps takes milliseconds, for which the pager waits. So a reading is kept for a while,

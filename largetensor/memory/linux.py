@@ -10,7 +10,7 @@ from pathlib import Path
 
 from largetensor.memory import gvisor, smaps
 from largetensor.memory.cpus import usable_cpus as usable_cpus
-from largetensor.memory.system import Usage
+from largetensor.memory.usage import Usage
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 PROC = Path("/proc")

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from largetensor.memory.cpus import usable_cpus as usable_cpus
-from largetensor.memory.system import Usage
+from largetensor.memory.usage import Usage
 
 _UNREADABLE = (psutil.Error, OSError)  # psutil passes on the errors that it has no class for
 _sentries: list[subprocess.Popen[bytes]] = []

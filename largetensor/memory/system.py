@@ -2,22 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from largetensor.memory.usage import Usage
 from largetensor.model.switches import PORTABLE_VARIABLE, is_switched_on
 
 
 def is_portable() -> bool:
     return sys.platform != "linux" or is_switched_on(PORTABLE_VARIABLE)
-
-
-class Usage(NamedTuple):
-    private: int  # anonymous pages, swapped ones and page tables
-    shared: int  # mapped shared memory, once for each mapping
-    resident: int
-    peak_resident: int
-    page_tables: int
-    frames: int | None = None  # the part of `shared` that is a pager's, where the system tells
 
 
 class Family(Protocol):

@@ -13,7 +13,7 @@ import pytest
 
 import largetensor as lt
 from largetensor.backends import get_backend
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.foreign import as_numpy
 from largetensor.engine.adapter import configured
 from largetensor.engine.case import Case

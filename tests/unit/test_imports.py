@@ -9,13 +9,6 @@ import pytest
 import largetensor
 
 PACKAGE = Path(largetensor.__file__).parent
-# Circles below the engine, each by the import that closes it.
-BELOW_THE_ENGINE = {
-    ("largetensor.backends.base", "largetensor.backends.operators"),
-    ("largetensor.memory.gvisor", "largetensor.memory.system"),
-    ("largetensor.memory.linux", "largetensor.memory.system"),
-    ("largetensor.memory.portable", "largetensor.memory.system"),
-}
 
 
 def imports_of(source, modules):
@@ -31,10 +24,8 @@ def imports_of(source, modules):
     return found & set(modules)
 
 
-def require_no_circle(sources, left_out=()):
+def require_no_circle(sources):
     graph = {name: imports_of(source, sources) for name, source in sources.items()}
-    for importer, imported in left_out:
-        graph[importer].remove(imported)
     graphlib.TopologicalSorter(graph).prepare()
 
 
@@ -43,7 +34,7 @@ def test_the_package_has_no_circle():
     for path in PACKAGE.rglob("*.py"):
         name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
         sources[name.removesuffix(".__init__")] = path.read_text("utf-8")
-    require_no_circle(sources, BELOW_THE_ENGINE)
+    require_no_circle(sources)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.operators.names import spellings
 
 Table = Mapping[str, Callable[..., Any] | None]

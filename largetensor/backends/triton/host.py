@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from largetensor.backends import get_backend
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton import session as sessions
 from largetensor.backends.triton.buffers import Buffer, bounds_of, span_of
 from largetensor.backends.triton.session import Session

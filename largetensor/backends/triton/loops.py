@@ -11,7 +11,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.program import Program, running
 from largetensor.backends.triton.tags import Tag, source_line, tag_of_all, tagged
 

@@ -15,7 +15,7 @@ from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import _normalize_ty
 
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton import arithmetic, loops, session, tracing
 from largetensor.backends.triton.buffers import bounds_of
 from largetensor.backends.triton.launch import Index, Launch, Pointer

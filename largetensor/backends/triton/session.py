@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.buffers import Buffer
 from largetensor.model import ranges
 from largetensor.model.dtypes import Array

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.engine.arguments import Arguments, Resolved, virtuals_of
 from largetensor.engine.case import Case, is_tensor
 from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth

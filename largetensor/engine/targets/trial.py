@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from largetensor.backends.base import Unsupported, UnsupportedAnywhere
+from largetensor.backends.errors import Unsupported, UnsupportedAnywhere
 from largetensor.engine.arguments import (
     Arguments,
     KernelOutput,

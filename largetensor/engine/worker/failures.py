@@ -2,7 +2,7 @@
 
 import traceback
 
-from largetensor.backends.base import Refused, Unsupported, UnsupportedAnywhere
+from largetensor.backends.errors import Refused, Unsupported, UnsupportedAnywhere
 from largetensor.engine.target import Target
 from largetensor.memory import core
 from largetensor.memory.cuda.driver import DeviceFault

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.engine.case import Case
 from largetensor.engine.target import Target
 from largetensor.engine.worker import pickling

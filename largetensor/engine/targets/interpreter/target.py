@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from largetensor.backends import triton
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.session import Session
 from largetensor.engine.case import Case
 from largetensor.engine.size import Size

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import triton
-from largetensor.backends.base import Unsupported
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.buffers import Buffer, span_of
 from largetensor.backends.triton.session import Fault, Session, Wanted
 from largetensor.engine.arguments import (
