@@ -7,7 +7,7 @@ from measuring import MIB, Targets
 
 import largetensor as lt
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests/unit"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tools/planted_faults"))
 from planted_triton import PLANTED
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from measuring import Targets, best_seconds, largetensor
 
-TESTS = Path(__file__).parents[1] / "tests/unit"
-SAMPLE = TESTS / "results/format-1.json"
+TOOLS = Path(__file__).parents[1] / "tools"
+SAMPLE = Path(__file__).with_name("report_sample.json")
 OPERATORS, BACKENDS, FAILURES_ONE_IN = 400, ("numpy", "torch", "jax", "mxnet", "cupy"), 50
 TYPING = """
 const search = document.getElementById("search");
@@ -44,7 +44,7 @@ def reporting(*arguments):
 
 def seconds_in_chromium(page):
     """To open the page, and for the slowest key of a search, layout included."""
-    with runpy.run_path(str(TESTS / "browser.py"))["chromium"]() as browser:
+    with runpy.run_path(str(TOOLS / "browser.py"))["chromium"]() as browser:
         (opening,) = best_seconds(lambda: browser.get(page.as_uri()))
         return opening, browser.execute_script(TYPING) / 1000
 

@@ -37,4 +37,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: ci/test tests/unit tests/core
+      - run: ci/test

@@ -18,7 +18,7 @@ from largetensor.report.reading import SCHEMA, read_results
 from largetensor.report.results import FORMAT
 from largetensor.report.terminal import summary
 
-RELEASED = Path(__file__).with_name("results")
+RELEASED = Path(__file__).parents[1] / "support/released"
 TEXT = (RELEASED / "format-1.json").read_text()
 VALIDATOR = jsonschema.Draft7Validator(json.loads(SCHEMA.read_text()))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from largetensor.memory.cuda import kernels
 
 FOLDER = Path(__file__).parent
+PLANTED = FOLDER.parents[2] / "tools/planted_faults"
 _COMPILE = ["g++", "-std=c++20", "-O1", "-fwrapv", "-ffp-contract=off", "-shared", "-fPIC"]
 
 
@@ -33,7 +34,7 @@ def build(folder):
     return {
         "LD_LIBRARY_PATH": str(folder),
         "PYTHONPATH": os.pathsep.join(
-            filter(None, [str(FOLDER), str(FOLDER.parent), os.environ.get("PYTHONPATH")])
+            map(str, filter(None, [FOLDER, FOLDER.parent, PLANTED, os.environ.get("PYTHONPATH")]))
         ),
         "STANDIN_KERNELS": str(module_of(kernels.SOURCE.read_text(), folder)),
         "STANDIN_GRANULE": "4096",

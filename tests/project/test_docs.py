@@ -42,7 +42,7 @@ def test_links_lead_to_pages_and_headings(page):
 
 
 def test_the_table_of_operators_is_up_to_date():
-    script = runpy.run_path(str(ROOT / "ci/operator_table.py"))
+    script = runpy.run_path(str(ROOT / "tools/operator_table.py"))
     table, (heading, cells) = script["read"](), script["column"]("numpy")
     variants = {op: str(len(entries)) for op, entries in operators().items()}
     assert {op: row["Variants"] for op, row in table.items()} == variants

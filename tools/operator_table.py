@@ -16,8 +16,8 @@ SETS = ("numpy", "torch", "jax", "jax_x64", "cupy", "mxnet_np", "mxnet_nd")
 INTRODUCTION = """\
 # Operators by backend
 
-`python ci/operator_table.py` writes this page from the catalog. A cell has the dtype in which the
-operator's `broad` case runs, and is empty where the library lacks the operator. One marked * runs
+`python tools/operator_table.py` writes this page from the catalog. A cell has the dtype in which
+the operator's `broad` case runs, and is empty where the library lacks it. One marked * runs
 on the physical tier only. A library may still turn out to lack a dtype, which is `unsupported`.
 "Variants" counts the declared geometries, values and [model forms](catalog.md#model-forms), before
 the `full` profile varies them.

@@ -9,6 +9,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+# The others are slow to collect.
+ONLY_THE_CATALOG = [
+    f"--ignore={each}"
+    for each in ROOT.glob("tests/*")
+    if each.name not in ("mocked", "nightly", "conftest.py")
+]
 
 
 def run_pytest(folder, *arguments):
@@ -43,9 +49,9 @@ def test_unused_it_imports_no_numpy_and_changes_nothing(suite):
 @pytest.mark.parametrize(
     ("arguments", "mocked", "physical"),
     [
-        (["tests", "--ignore=tests/unit"], True, False),
+        (["tests", *ONLY_THE_CATALOG], True, False),
         (["-m", "mocked"], True, False),
-        (["-m", "not mocked", "--ignore=tests/unit"], False, False),
+        (["-m", "not mocked", *ONLY_THE_CATALOG], False, False),
         (["-m", "physical"], False, True),
         (["tests/nightly"], False, True),
     ],

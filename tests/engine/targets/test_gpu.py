@@ -26,7 +26,7 @@ from largetensor.model import faults
 from largetensor.model.resolution import Resolution
 from largetensor.model.runs import runs
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "docs/examples/gpu"
 PHYSICAL = ("run", "--tier=physical", "--boundaries=2^12", "--json=results.json")
 without_driver = pytest.mark.skipif(not driver.missing_driver(), reason="this machine has a driver")
@@ -205,7 +205,9 @@ def cuda_sources():
 
 def test_every_cuda_source_compiles_with_nvrtc(gpu_environment):
     holders = (
-        p for top in ("largetensor", "docs", "ci", "benchmarks") for p in (ROOT / top).rglob("*.*")
+        p
+        for top in ("largetensor", "docs", "ci", "tools", "benchmarks")
+        for p in (ROOT / top).rglob("*.*")
     )
     holders = [
         p.name

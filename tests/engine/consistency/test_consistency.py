@@ -121,7 +121,7 @@ def test_saved_gradients_judge_later_runs(tmp_path):
 def test_a_result_of_the_first_pattern_version_still_judges():
     x, path = (
         lt.virtual((5, 7), "float32"),
-        Path(__file__).with_name("results") / "consistency-1.zip",
+        Path(__file__).parents[2] / "support/released" / "consistency-1.zip",
     )
     lt.check_consistency([np.negative], x, against=path)
     assert failure_of([np.positive], x, against=path).verdict == "wrong"

@@ -46,7 +46,7 @@ def _add_missing_packages(wheels, prefix):
     added = sysconfig.get_path("purelib", vars={"base": prefix})
     site.addsitedir(added)
     sys.path.insert(0, str(ROOT))
-    paths = [os.environ.get("PYTHONPATH"), ROOT, added, ROOT / "tests/unit", HERE]
+    paths = [os.environ.get("PYTHONPATH"), ROOT, added, ROOT / "tools/planted_faults", HERE]
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
 
 

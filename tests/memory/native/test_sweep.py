@@ -14,11 +14,12 @@ from largetensor.model.quantities import MIB
 INFALLIBLE = """
     _exit abort backtrace backtrace_symbols_fd closedir dl_iterate_phdr dprintf environ fclose fgets
     free getauxval getdtablesize getenv getline getpagesize getpid malloc_usable_size memcmp memcpy
-    memmove memset pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_once
-    pthread_rwlock_rdlock pthread_rwlock_unlock pthread_rwlock_wrlock pthread_self pthread_sigmask
-    pthread_mutexattr_getrobust pthread_rwlock_tryrdlock pthread_rwlock_trywrlock sem_trywait
-    sem_wait raise readdir sigaddset sigdelset sigemptyset sigfillset sigismember signal sigpending snprintf
-    stpcpy strcat strcmp strcpy strerror strlen strncmp strstr strtol strtoll strtoul
+    memmove memset pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
+    pthread_mutexattr_getrobust pthread_once pthread_rwlock_rdlock pthread_rwlock_tryrdlock
+    pthread_rwlock_trywrlock pthread_rwlock_unlock pthread_rwlock_wrlock pthread_self
+    pthread_sigmask raise readdir sem_trywait sem_wait sigaddset sigdelset sigemptyset sigfillset
+    sigismember signal sigpending snprintf stpcpy strcat strcmp strcpy strerror strlen strncmp
+    strstr strtol strtoll strtoul
 """
 SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}
 each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
