@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 
 import numpy as np
 import pytest
@@ -147,6 +148,20 @@ def test_a_fault_that_never_reaches_the_pager_is_explained(cli, check, library):
     outcome = check(kernel)
     assert outcome.verdict == "no_room"
     assert "never reached the pager" in outcome.diagnosis
+
+
+def test_memory_that_forks_share_counts_once(outcome_of):
+    def kernel(x):
+        if x.size > LIMIT:
+            held = [b"x" * size for size in [2**20] * 70]
+            children = [os.fork() or os._exit(time.sleep(0.6) or 0) for _ in range(6)]
+            for child in children:
+                os.waitpid(child, 0)
+            held.clear()
+        return x.copy()
+
+    options = {"expect": lambda x: x, "n": LIMIT + 1, "boundaries": [], "budget": "128MiB"}
+    assert outcome_of(kernel, X, **options).verdict == "passed"
 
 
 def test_a_thread_that_blocked_signals_before_the_core_was_loaded(python, library):

@@ -88,17 +88,13 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
             Verdict.NO_ROOM, f"the worker was killed by {killer}: not the library's crash"
         )
     stack, output = native_stack.split(death.output)
-    if (
-        status.mocked_bytes
-        and is_portable()
-        and not status.crash_access
-        and not stack
-        and code in (-signal.SIGSEGV, -signal.SIGBUS)
-    ):
+    is_unseen = status.mocked_bytes and not status.crash_access and not stack
+    if is_unseen and code in (-signal.SIGSEGV, -signal.SIGBUS):
+        advice = "Use the physical tier"
+        if is_portable():
+            advice = f"In portable mode, that is any such thread or handler. {advice}"
         return Failure(
-            Verdict.NO_ROOM,
-            "a fault never reached the pager. In portable mode, a thread that blocks signals or "
-            "a new handler of them cannot use mocked memory. Use the physical tier",
+            Verdict.NO_ROOM, f"{core.UNSEEN_FAULT}. {advice}", on_any_machine=not is_portable()
         )
 
     if code is None:

@@ -65,8 +65,8 @@ def _described(frame: _Frame, is_caller: bool) -> str:
 
 def split(output: str) -> tuple[list[str], str]:
     """Lines that show the stack, from the crash out to the interpreter; and the other output."""
-    block = _BLOCK.search(output)
-    frames = [_Frame(*each) for each in _FRAME.findall(block[1])] if block else []
+    blocks = _BLOCK.findall(output)  # earlier ones are of faults that the program handled
+    frames = [_Frame(*each) for each in _FRAME.findall(blocks[-1])] if blocks else []
     handler = next((i for i, frame in enumerate(frames) if not _CORE.match(frame.library)), 0)
     frames = frames[handler + 1 :]  # one more is the system's return from a signal
     inside = [not _INTERPRETER.match(frame.library) for frame in frames]

@@ -100,7 +100,10 @@ class Watchdog:
             for child in self._children
             if not _COMPILER.fullmatch(self._host.program_name(child))
         )
-        outside = max(0, self._host.outside_frames(own, frames) + children - self._baseline)
+        worker = self._host.outside_frames(own, frames)
+        if children:  # a fork shares the worker's pages, which must count once
+            worker = min(worker, self._host.proportional_usage(self._pid) - status.frame_bytes)
+        outside = max(0, worker + children - self._baseline)
         used = outside + int(status.frame_bytes)
         if self._phase is not None:
             self.peak = max(
@@ -187,7 +190,10 @@ class Watchdog:
         paging = (self._status.paging_ns - self._paging_start) / 1e9
         # A loop that strides through its tensors for good spends nearly all its time paging.
         is_overdue = seconds > max(self._timeout, _OVERDUE * self._likely_seconds)
-        if not self._is_advancing(seconds) and (seconds - paging > self._timeout or is_overdue):
+        # The time that a fault takes to reach the pager looks like the kernel's. Under gVisor that
+        # is a fifth of all, so a call that mostly pages is left to the allowance for paging.
+        is_late = seconds - paging > max(self._timeout, paging / 2)
+        if not self._is_advancing(seconds) and (is_late or is_overdue):
             call = "a small call" if self._phase.is_slice else "the call"
             late = f"{call} did not return within the time limit of {self._timeout:g} s"
             if self._longest_advance and self._is_mocked:

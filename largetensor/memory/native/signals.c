@@ -88,12 +88,18 @@ static bool serve(uint8_t *address, Access access) {
     return serve_beside_others(address, access, arrived) || serve_alone(address, access, arrived);
 }
 
-static atomic_flag has_reported = ATOMIC_FLAG_INIT;
-static atomic_bool program_recovers; /* from its own faults, as a JVM does all the time */
+static atomic_bool has_reported;
 
-/* For native_stack.py. Only once, since the next handler may raise the signal again. */
+/* A handler may raise its signal again, and one that recovers, as a JVM's does, gets thousands. */
+static bool is_news(void (*handler)(int), bool sent) {
+    static void (*_Atomic last_handler)(int) = SIG_ERR;
+    return sent ? !has_reported : atomic_exchange(&last_handler, handler) != handler;
+}
+
+/* For native_stack.py. */
 static void report_stack(void) {
-    if (!core_is_supervised() || atomic_flag_test_and_set(&has_reported)) return;
+    if (!core_is_supervised()) return;
+    has_reported = true;
     core_say("<native stack>\n");
     /* The loader may have to fetch the unwinder, and its system calls may be trapped. */
     sigset_t trap, saved;
@@ -111,7 +117,8 @@ static void pass_on(int entry, int number, siginfo_t *info, ucontext_t *context,
     /* After a wild jump the unwinder would fault too, and Python's traceback would be lost. */
     bool can_unwind = sent || !is_fault(number) || os_fault_access(context) != ACCESS_EXECUTE;
     /* A handler may end a worker by itself, and only a crash shows a worker's output. */
-    if (can_unwind && (is_fatal || !(settings.preloaded || program_recovers))) report_stack();
+    if (can_unwind && (is_fatal || !settings.preloaded) && is_news(next.sa_handler, sent))
+        report_stack();
     if (is_fatal) {
         status->fatal_signal = number;
         signal(number, SIG_DFL);
@@ -123,9 +130,8 @@ static void pass_on(int entry, int number, siginfo_t *info, ucontext_t *context,
     if (next.sa_flags & SA_SIGINFO) next.sa_sigaction(number, info, context);
     else next.sa_handler(number);
     if (next_actions[entry][number].sa_handler == SIG_DFL || !is_fault(number)) return;
-    program_recovers = true;
     status->crash_access = 0;
-    atomic_flag_clear(&has_reported);
+    has_reported = false;
 }
 
 void pass_signal_on(int number, siginfo_t *info, void *context) {
