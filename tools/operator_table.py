@@ -8,8 +8,8 @@ from pathlib import Path
 
 from largetensor.backends import get_backend
 from largetensor.catalog import families, operators
+from largetensor.catalog.cases import cases_of
 from largetensor.model.errors import UsageError
-from largetensor.suite.choices import choices_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 SETS = ("numpy", "torch", "jax", "jax_x64", "cupy", "mxnet_np", "mxnet_nd")
@@ -26,8 +26,8 @@ Table = dict[str, dict[str, str]]  # by operator, then by heading
 
 
 def _cell(op: str, name: str) -> str:
-    choice = next(choices_of(op, "broad", [get_backend(name)]))
-    return "" if choice.obstacle else choice.dtype + " *" * bool(choice.entry.physical_only)
+    choice = next(cases_of(op, "broad", [get_backend(name)]))
+    return "" if choice.why_unsupported else choice.dtype + " *" * bool(choice.entry.physical_only)
 
 
 def read() -> Table:

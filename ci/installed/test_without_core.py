@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 import largetensor as lt
-from largetensor.cli import NOTHING_RAN
 from largetensor.memory.reservations import Gate
+from largetensor.model.statuses import NOTHING_RAN
 
 IS_WINDOWS = sys.platform == "win32"
 REASON = "the C core runs on Linux and macOS" if IS_WINDOWS else "the C core cannot be built"

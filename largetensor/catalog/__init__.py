@@ -1,4 +1,4 @@
-"""The operators, one module for each family, and those that other packages add."""
+"""The operators to check: the built-in families in `ops/`, and those that other packages add."""
 
 import functools
 import importlib
@@ -38,7 +38,7 @@ def _added() -> Iterator[tuple[str, Iterable[Entry]]]:
 
 @functools.cache
 def families() -> list[tuple[str, Iterable[Entry]]]:
-    own = [(name, importlib.import_module(f"{__name__}.{name}").ENTRIES) for name in _BUILT_IN]
+    own = [(name, importlib.import_module(f"{__name__}.ops.{name}").ENTRIES) for name in _BUILT_IN]
     return [*own, *_added()]
 
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from largetensor.catalog.shards import parse_shard
+from largetensor.config.options import parse_seed
 from largetensor.engine.run_defaults import OUT_OF_TIME
 from largetensor.nightly import plan, signals
 from largetensor.nightly.budget import parse_time_budget
@@ -20,8 +22,6 @@ from largetensor.report.overview import Overview
 from largetensor.report.reading import Content, read_baseline
 from largetensor.report.results import UNREACHED, Result, environment, has_failed, key_of
 from largetensor.report.text import counted
-from largetensor.suite.options import parse_seed
-from largetensor.suite.shards import parse_shard
 
 _SEEDS = 10**6
 _WHILE_RUNNING = "the night has not ended, or was killed"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from largetensor.catalog.shards import Division, likely_seconds
 from largetensor.report import history
 from largetensor.report.results import UNREACHED, Key, Result, has_failed, key_of
-from largetensor.suite.shards import Division, likely_seconds
 
 
 class Step(NamedTuple):

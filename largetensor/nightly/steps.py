@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import IO, Any
 
 from largetensor.backends import get_backend
+from largetensor.catalog import known_failures
+from largetensor.catalog.selection import Selection
+from largetensor.config.options import OF_ONE_RUN, OPTIONS, names_in
 from largetensor.engine.settings import TIERS
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.quantities import parse_bytes
 from largetensor.nightly.child import run_pytest
 from largetensor.nightly.plan import OWN_TESTS, Step, Task
+from largetensor.plugin import launch
+from largetensor.plugin.nightly.schedule import Schedule
 from largetensor.report.files import save
 from largetensor.report.reading import Content, read_results
 from largetensor.report.results import UNREACHED
-from largetensor.suite import known_failures, launch
-from largetensor.suite.agenda import Agenda
-from largetensor.suite.options import OF_ONE_RUN, OPTIONS, names_in
-from largetensor.suite.selection import Selection
 
 _FOR_OWN_TESTS = ("seed", "max-memory", "strict")
 _LAST_LINES = 15
@@ -68,13 +69,13 @@ class Steps:
         known_failures.load(library.library, self._options["known-failures"] or ())
         outcome = Outcome(Verdict.NOT_RUN, UNREACHED)
         for tier in self.tiers:
-            for choice in selection.choices:
-                yield Task(Step(backend, tier), choice.id, selection.result(choice, tier, outcome))
+            for case in selection.cases:
+                yield Task(Step(backend, tier), case.id, selection.result(case, tier, outcome))
 
     def _own_tasks(self, deadline: float) -> Iterable[Task]:
         """A file that cannot be collected has its result already."""
         with tempfile.TemporaryFile() as output:
-            listing = Agenda(self._paths)
+            listing = Schedule(self._paths)
             status = self._pytest(
                 OWN_TESTS,
                 listing,
@@ -103,7 +104,7 @@ class Steps:
 
     def _own_arguments(self, is_listing: bool) -> list[str]:
         workers, remote = self._workers
-        # xdist refuses to send paths to another host, so there the agenda alone has them.
+        # xdist refuses to send paths to another host, so there the schedule alone has them.
         arguments = [] if remote else [os.path.join(os.curdir, path) for path in self._paths]
         arguments += launch.plugins_for_own_tests(remote)
         arguments += ["--continue-on-collection-errors", "--maxfail=0"]
@@ -117,19 +118,19 @@ class Steps:
     def _pytest(
         self,
         step: Step,
-        agenda: Agenda,
+        schedule: Schedule,
         deadline: float,
         meanwhile: Callable[[], None] = lambda: None,
         output: IO[bytes] | None = None,
     ) -> int:
-        save(path := self._scratch / "agenda.json", json.dumps(agenda))
+        save(path := self._scratch / "schedule.json", json.dumps(schedule))
         self._results_path.unlink(missing_ok=True)
         if step == OWN_TESTS:
-            arguments, environment = self._own_arguments(agenda.seeds is None), {}
+            arguments, environment = self._own_arguments(schedule.seeds is None), {}
         else:
             arguments = launch.catalog_arguments(self._catalog_options(step), *self._workers)
             environment = launch.CATALOG_ENVIRONMENT
-        arguments += launch.flags({"agenda": path, "json": self._results_path})
+        arguments += launch.flags({"schedule": path, "json": self._results_path})
         return run_pytest(arguments, environment, deadline, meanwhile, output)
 
     @property
@@ -144,7 +145,7 @@ class Steps:
         meanwhile: Callable[[], None],
     ) -> int:
         paths = self._paths if step == OWN_TESTS else []
-        return self._pytest(step, Agenda(paths, list(seeds), deadline), deadline, meanwhile)
+        return self._pytest(step, Schedule(paths, list(seeds), deadline), deadline, meanwhile)
 
     def results(self) -> Content | None:
         """Those of the latest call of pytest, however it ended."""

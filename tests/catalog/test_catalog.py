@@ -71,15 +71,13 @@ def test_full_meets_each_boundary_layout_and_dtype():
 
 
 def test_a_named_operator_runs_whatever_the_profile():
-    assert [c.id for c in selection("ArcCos").choices] == ["acos-flat-float32-numpy"]
-    assert [c.id for c in selection("exp-rows+strided").choices] == [
-        "exp-rows+strided-float32-numpy"
-    ]
+    assert [c.id for c in selection("ArcCos").cases] == ["acos-flat-float32-numpy"]
+    assert [c.id for c in selection("exp-rows+strided").cases] == ["exp-rows+strided-float32-numpy"]
 
 
 def test_what_mocked_memory_cannot_hold_says_why():
     chosen = selection("random_uniform")
-    outcome = chosen.run(chosen.choices[0], "mocked")
+    outcome = chosen.run(chosen.cases[0], "mocked")
     assert outcome.verdict == "no_room"
     assert "runs on the physical tier: random numbers never repeat" in outcome.diagnosis
 

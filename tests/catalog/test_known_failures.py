@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from largetensor.catalog import operators
+from largetensor.catalog import known_failures, operators
+from largetensor.catalog.known_failures import Library
 from largetensor.catalog.profiles import variations
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
-from largetensor.suite import known_failures, session
-from largetensor.suite.known_failures import Library
+from largetensor.plugin import catalog_session as session
 
 ENTRY = '[[failure]]\ncases = "take-*"\nversions = ">=1.2,<2"\nreason = "It wraps."\n'
 

@@ -13,7 +13,7 @@ import largetensor as lt
 from largetensor.backends import get_backend
 from largetensor.catalog import Trait, families, operators
 from largetensor.catalog.entry import HALVES
-from largetensor.catalog.model_forms.inputs import MIDDLE, WIDE, distinct
+from largetensor.catalog.ops.model_forms.inputs import MIDDLE, WIDE, distinct
 from largetensor.catalog.profiles import sample_tensors, variations
 from largetensor.engine.gradients import cotangents
 from largetensor.engine.gradients.backward import case_that_ran
@@ -96,7 +96,7 @@ FAILING = [
 
 def is_equivalent(choice, call):
     entry = choice.entry
-    if entry.op != call.op or choice.obstacle or choice.dtype not in call.dtypes:
+    if entry.op != call.op or choice.why_unsupported or choice.dtype not in call.dtypes:
         return False
     if call.row is not ANY:
         row = sample_tensors(entry, choice.dtype)[0].shape[1:]
@@ -113,7 +113,7 @@ def is_equivalent(choice, call):
 
 
 def equivalent_of(call):
-    choices = chosen(call.library, call.profile, "cuda").choices
+    choices = chosen(call.library, call.profile, "cuda").cases
     return next((each for each in choices if is_equivalent(each, call)), None)
 
 
@@ -188,18 +188,22 @@ def test_every_operator_has_forms_or_a_reason():
     ("library", "device"), [("torch", "cuda"), ("jax", "cuda:1"), ("cupy", None)]
 )
 def test_broad_on_a_gpu_adds_one_form_of_each_operator(library, device):
-    forms = list(filter(is_form, chosen(library, "broad", device).choices))
+    forms = list(filter(is_form, chosen(library, "broad", device).cases))
     assert [each.entry.op for each in forms] == [
         op for op, entries in operators().items() if any(Trait.MODEL in e.traits for e in entries)
     ]
     assert {each.variation.boundaries for each in forms} == {(2**31, 2**32)}
     (norm,) = (each for each in forms if each.entry.op == "norm")
-    assert (norm.obstacle, bool(norm.gradients), norm.gradcheck) == ("", library != "cupy", None)
+    assert (norm.why_unsupported, bool(norm.gradients), norm.gradcheck) == (
+        "",
+        library != "cupy",
+        None,
+    )
 
 
 @pytest.mark.parametrize(("profile", "device"), [("broad", None), ("quick", "cuda")])
 def test_the_other_short_profiles_have_no_forms(profile, device):
-    assert not any(map(is_form, chosen("torch", profile, device).choices))
+    assert not any(map(is_form, chosen("torch", profile, device).cases))
 
 
 def test_full_runs_every_form_and_both_halves():
@@ -221,7 +225,7 @@ def test_a_form_that_a_library_lacks_is_unsupported():
         ("scaled_dot_product_attention-model_cudnn-bfloat16", "torch"),
     ):
         found = selection(name, backend=library, boundaries=SMALL)
-        assert found.run(found.choices[0], "physical").verdict == "unsupported", name
+        assert found.run(found.cases[0], "physical").verdict == "unsupported", name
 
 
 @pytest.mark.parametrize("entry", parameters(MODEL_FORMS))
@@ -232,7 +236,7 @@ def test_a_form_passes_at_a_small_boundary(library, entry):
     pytest.importorskip(library)
     name = f"{entry.op}-{entry.variant}-{entry.dtype}"
     found = selection(name, backend=library, boundaries=SMALL, seed=5)
-    outcome = found.run(found.choices[0], "physical")
+    outcome = found.run(found.cases[0], "physical")
     assert outcome.verdict in ("passed", "unsupported"), outcome.diagnosis
 
 
@@ -250,8 +254,8 @@ def test_a_form_catches_a_fault_of_the_backward_pass_alone():
         return torch.softmax(x, 1)
 
     found = selection("softmax-model_channels", backend="torch", boundaries=SMALL)
-    choice = found.choices[0]
-    case = dataclasses.replace(found.case(choice, "physical"), fn=softmax)
+    choice = found.cases[0]
+    case = dataclasses.replace(found.engine_case(choice, "physical"), fn=softmax)
     outcome = run_case(case)
     wrong = [size.label for size in outcome.sizes if size.verdict != "passed"]
     assert (outcome.verdict, wrong) == ("wrong", ["past 2^18, gradient of input 0"])
@@ -315,8 +319,8 @@ def test_a_running_total_does_not_depend_on_the_size_of_the_blocks(variant):
 def test_a_form_has_a_script_for_each_pass(name):
     pytest.importorskip("torch")
     found = selection(name, backend="torch", boundaries=SMALL)
-    choice = found.choices[0]
-    case, sizes = found.case(choice, "physical"), found.run(choice, "physical").sizes
+    choice = found.cases[0]
+    case, sizes = found.engine_case(choice, "physical"), found.run(choice, "physical").sizes
     large = [size for size in sizes if size.label.startswith("past")]
     assert len(large) == 2
     for size in large:
@@ -345,7 +349,7 @@ STALLING = {
 )
 def test_a_float_ramp_catches_a_count_that_stalls(op):
     found = selection(f"{op}-float_ramp")
-    case = dataclasses.replace(found.case(found.choices[0], "physical"), fn=STALLING[op])
+    case = dataclasses.replace(found.engine_case(found.cases[0], "physical"), fn=STALLING[op])
     outcome = run_case(case)
     sizes = [(size.label, size.verdict) for size in outcome.sizes]
     assert sizes == [("control", "passed"), ("past 2^24", "wrong")], outcome.diagnosis

@@ -6,9 +6,9 @@ from catalog_cases import ENTRIES, case_of, parameters
 
 from largetensor.backends import get_backend, viewed
 from largetensor.catalog import Trait
-from largetensor.catalog.forms import WIDTH
-from largetensor.catalog.model_forms.form import through
-from largetensor.catalog.random import Distribution
+from largetensor.catalog.ops.forms import WIDTH
+from largetensor.catalog.ops.model_forms.form import through
+from largetensor.catalog.ops.random import Distribution
 from largetensor.engine.oracle.choose import expectation_of
 from largetensor.engine.planning.plan import plan_sizes
 from largetensor.model import faults

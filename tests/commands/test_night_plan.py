@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from made_up import content, result
 
 from largetensor import UsageError
+from largetensor.catalog.shards import Division, dealt
 from largetensor.nightly import plan
 from largetensor.nightly.budget import parse_time_budget
 from largetensor.nightly.plan import OWN_TESTS, Step, Task
+from largetensor.plugin.launch import distribution
 from largetensor.report.changes import compare
 from largetensor.report.history import durations_of
-from largetensor.suite.launch import distribution
-from largetensor.suite.shards import Division, dealt
 
 
 def tasks_of(names, baseline):

@@ -9,9 +9,9 @@ from small_checks import SMALL, outcome_of
 import largetensor as lt
 from largetensor.api.keywords import case_of
 from largetensor.model.outcome import SizeKind
+from largetensor.plugin.own_results import check_result
 from largetensor.report.results import large_sizes, ran_large, size_outcomes
 from largetensor.report.terminal import status_word
-from largetensor.suite.own_results import check_result
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

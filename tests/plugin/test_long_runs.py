@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 import largetensor as lt
+from largetensor.catalog.shards import Division
 from largetensor.report.live_file import LiveFile
-from largetensor.suite.shards import Division
 
 RUN = ("run", "negative", "add", "flip", "--boundaries=2^16", "--json=out.json")
 # Only saving is limited: a worker's mocked memory is a file too.

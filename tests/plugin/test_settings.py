@@ -5,9 +5,9 @@ import json
 import pytest
 
 from largetensor import UsageError, cli
-from largetensor.suite.options import OPTIONS
-from largetensor.suite.pyproject import settings_in
-from largetensor.suite.selection import Selection
+from largetensor.catalog.selection import Selection
+from largetensor.config.options import OPTIONS
+from largetensor.config.pyproject import settings_in
 
 CLEAN = """\
 [project]
@@ -95,8 +95,8 @@ def test_the_command_line_counts_before_the_nearest_file(tmp_path, monkeypatch, 
 
 def test_a_repeating_command_overrules_the_settings_again():
     options = {name: spec.get("default") for name, spec in OPTIONS.items()}
-    selection = Selection(options | {"op": ["abs"], "seed": 1, "configured": ["backend", "tier"]})
-    command = selection.case(selection.choices[0], "mocked").command
+    selection = Selection(options | {"op": ["abs"], "seed": 1}, configured=["backend", "tier"])
+    command = selection.engine_case(selection.cases[0], "mocked").command
     assert command.endswith("--seed=1 --tier=mocked --backend=numpy")
 
 

@@ -13,8 +13,8 @@ from made_up import HOSTILE, content, hostile_result, result, saved, size
 from markdown_it import MarkdownIt
 
 from largetensor import Verdict, cli
+from largetensor.commands.report import overview_of
 from largetensor.report.changes import compare
-from largetensor.report.command import overview_of
 from largetensor.report.history import carried
 from largetensor.report.junit import junit
 from largetensor.report.markdown import markdown

@@ -7,7 +7,7 @@ import pytest
 from browser import chromium, set_scheme
 from made_up import content, hostile_result, result, size
 
-from largetensor.report.command import overview_of
+from largetensor.commands.report import overview_of
 from largetensor.report.page import page
 
 ENTER, TAB, RIGHT, DOWN = "\ue007", "\ue004", "\ue014", "\ue015"

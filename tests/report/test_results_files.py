@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from made_up import content, result
 
 from largetensor import UsageError, Verdict, cli
-from largetensor.report.command import overview_of
+from largetensor.commands.report import overview_of
 from largetensor.report.outputs import OUTPUTS
 from largetensor.report.reading import SCHEMA, read_results
 from largetensor.report.results import FORMAT

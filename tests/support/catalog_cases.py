@@ -5,10 +5,10 @@ import zlib
 import pytest
 
 from largetensor.catalog import Trait, operators
+from largetensor.catalog.cases import CatalogCase
 from largetensor.catalog.profiles import Variation
-from largetensor.suite.choices import Choice
-from largetensor.suite.options import OPTIONS
-from largetensor.suite.selection import Selection
+from largetensor.catalog.selection import Selection
+from largetensor.config.options import OPTIONS
 
 ENTRIES = [entry for entries in operators().values() for entry in entries]
 MODEL_FORMS = [entry for entry in ENTRIES if Trait.MODEL in entry.traits]
@@ -20,8 +20,8 @@ def selection(*names, **options):
 
 
 def case_of(entry, dtype=None, backend="numpy", tier="mocked", **options):
-    choice = Choice(Variation(entry), dtype or entry.dtype, backend)
-    return selection(**options).case(choice, tier)
+    choice = CatalogCase(Variation(entry), dtype or entry.dtype, backend)
+    return selection(**options).engine_case(choice, tier)
 
 
 def parameters(entries):

@@ -6,11 +6,11 @@ from kernels import PARTS
 
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Verdict
+from largetensor.plugin.default_gpu import DefaultGpu
 from largetensor.report import results
 from largetensor.report.files import require_writable
 from largetensor.report.merging import merged
 from largetensor.report.reading import read_results
-from largetensor.suite.default_gpu import DefaultGpu
 
 __all__ = ["ALONE", "PARTS", "obstacle", "target", "without_room", "write"]
 
@@ -22,7 +22,7 @@ def obstacle(path):
         require_writable(path)
     except UsageError as error:
         return str(error)
-    return DefaultGpu.find().obstacle
+    return DefaultGpu.find().why_unusable
 
 
 def target(name, value, relation, limit):

@@ -76,10 +76,10 @@ def entries_with_values():
 def test_every_operator_has_a_script_that_tells_right_from_wrong(name, entry):
     pytest.importorskip(library := name.partition("_")[0])
     chosen = selection(f"{entry.op}-{entry.variant}", backend=name, boundaries="2^15", seed=3)
-    choice, backend = chosen.choices[0], get_backend(name)
-    if choice.obstacle or choice.backend != name:
+    choice, backend = chosen.cases[0], get_backend(name)
+    if choice.why_unsupported or choice.backend != name:
         pytest.skip("the library lacks it")
-    case = chosen.case(choice, "physical")
+    case = chosen.engine_case(choice, "physical")
     broken = dataclasses.replace(
         case, fn=sabotaged(case.fn, backend), reference=None if case.expect else case.fn
     )
@@ -98,7 +98,7 @@ def test_every_operator_has_a_script_that_tells_right_from_wrong(name, entry):
 @pytest.mark.parametrize(("copies_back", "memory"), [(False, "8 MiB"), (True, "12 MiB")])
 def test_a_script_counts_unwritten_output_and_its_own_copy(monkeypatch, copies_back, memory):
     chosen = selection("negative-flat", dtype=["int32"], seed=3)
-    case, n = chosen.case(chosen.choices[0], "physical"), 2**20
+    case, n = chosen.engine_case(chosen.cases[0], "physical"), 2**20
     spelling = Spelling(copies_back=copies_back)
     monkeypatch.setattr(type(get_backend("numpy")), "spelling", lambda *_: spelling)
     failure = SizeOutcome("past", n, n, Verdict.WRONG, need_bytes=5 * n, dtypes=["int32"])
@@ -111,7 +111,7 @@ def test_a_script_states_the_memory_that_making_its_inputs_takes(python, name):
     pytest.importorskip(name.partition("_")[0])
     n, chosen = 2**28, selection("max-flat", backend=name, seed=3)
     failure = SizeOutcome("past", n, n, Verdict.CRASHED, need_bytes=n)
-    script = script_of(chosen.case(chosen.choices[0], "physical"), failure)
+    script = script_of(chosen.engine_case(chosen.cases[0], "physical"), failure)
     stated = parse_bytes(re.match(r"# Needs at least (.*?) of", script)[1], "memory")
     imports = "\n".join(re.findall("^import .*", script, re.MULTILINE))
     peak = "linux.usage(os.getpid()).peak_resident"
@@ -123,7 +123,7 @@ def test_a_script_states_the_memory_that_making_its_inputs_takes(python, name):
 def test_a_script_counts_the_wrong_tensor_and_not_one_with_a_similar_name():
     n, chosen = 2**20, selection("negative-flat", seed=3)
     inputs = (*[lt.virtual((4,), "float64")] * 10, lt.virtual((lt.N,), "int8"))
-    case = dataclasses.replace(chosen.case(chosen.choices[0], "physical"), inputs=inputs)
+    case = dataclasses.replace(chosen.engine_case(chosen.cases[0], "physical"), inputs=inputs)
     failure = SizeOutcome("past", n, n, Verdict.WRONG, need_bytes=5 * n)
     failure.unwritten, failure.mismatch = [(0, n)], {"tensor": "input 10", "shape": [n]}
     assert script_of(case, failure).startswith("# Needs about 6 MiB of real memory.")
@@ -170,7 +170,7 @@ def test_compiled_functions_and_captured_arrays_are_written_out(name):
 def test_a_script_for_a_hang_stops_itself_and_one_for_a_single_thread_sets_that():
     chosen = selection("negative-flat+one_thread", timeout="0.5", boundaries="2^15")
     script = script_of(
-        chosen.case(chosen.choices[0], "mocked"), SizeOutcome("", 9, 9, Verdict.TIMEOUT)
+        chosen.engine_case(chosen.cases[0], "mocked"), SizeOutcome("", 9, 9, Verdict.TIMEOUT)
     )
     # It sleeps, since faulthandler may crash on a stack that changes while it is printed.
     sleep = "__import__('time').sleep(50 * (os.environ['OMP_NUM_THREADS'] == '1'))"

@@ -19,8 +19,9 @@ import largetensor as lt
 from largetensor.backends import Unsupported, get_backend
 from largetensor.backends.operator_call import OperatorCall
 from largetensor.catalog import operators
-from largetensor.catalog.creation import NEVER_REPEATS
-from largetensor.catalog.random import Distribution
+from largetensor.catalog.cases import cases_of
+from largetensor.catalog.ops.creation import NEVER_REPEATS
+from largetensor.catalog.ops.random import Distribution
 from largetensor.engine.arguments import Arguments
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.expectation import Expectation
@@ -38,7 +39,6 @@ from largetensor.model.dtypes import DTYPES, ML_FLOATS, parse_dtype
 from largetensor.model.errors import NoRoom
 from largetensor.model.quantities import GIB, MIB
 from largetensor.model.resolution import Resolution
-from largetensor.suite.choices import choices_of
 
 GPU = driver.device(0)
 SMALL = {"backend": "cupy", "boundaries": [2**15, 2**16]}
@@ -261,8 +261,8 @@ def test_random_numbers_are_judged_on_the_gpu():
 def test_every_call_of_the_catalog_fits_the_installed_cupy():
     """Any other error than `Unsupported` is a name or a signature that CuPy does not have."""
     backend, called, lacking = get_backend("cupy"), set(), {}
-    for choice in (c for op in operators() for c in choices_of(op, "broad", [backend])):
-        if choice.obstacle:
+    for choice in (c for op in operators() for c in cases_of(op, "broad", [backend])):
+        if choice.why_unsupported:
             continue
         fn = OperatorCall(choice.entry.caller, "cupy")
         case = Case(fn, choice.entry.inputs(choice.dtype), settings=parse_settings("cupy", "cuda"))

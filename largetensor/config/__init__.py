@@ -1,0 +1,1 @@
+"""What a user sets: the options, and the files that hold them."""

@@ -1,0 +1,1 @@
+"""The hooks of a pytest that `largetensor nightly` has started."""

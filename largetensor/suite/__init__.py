@@ -1,1 +1,0 @@
-"""Chooses cases from the catalog, and runs them under pytest."""
