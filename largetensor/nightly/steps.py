@@ -113,6 +113,7 @@ class Steps:
             return [*arguments, "--collect-only", "--quiet"]
         # Always in a worker, so that a test that crashes its process fails alone.
         arguments += ["--numprocesses=1", "--max-worker-restart=256", "-v"]
+        arguments += launch.flags({"command": True})
         return [*arguments, *launch.distribution(workers, remote)]
 
     def _pytest(

@@ -25,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(PREFIX + name, **without_default(settings))
     # How the `largetensor` command steers the pytest that it starts.
     group.addoption(PREFIX + "schedule", help=argparse.SUPPRESS)
+    group.addoption(PREFIX + "command", action="store_true", help=argparse.SUPPRESS)
     group.addoption(PREFIX + "remote", action="store_true", help=argparse.SUPPRESS)
     group.addoption(PREFIX + "skip", action="store_true", help="skip every large check")
     parser.addini(ACTIVE_INI, "this suite runs largetensor's catalog", type="bool", default=False)

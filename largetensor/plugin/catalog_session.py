@@ -20,16 +20,12 @@ from largetensor.catalog.known_failures import KnownFailure, Library
 from largetensor.catalog.selection import Selection
 from largetensor.catalog.shards import dealt, likely_seconds
 from largetensor.config.options import OPTIONS, PREFIX
-from largetensor.engine.case import Case
-from largetensor.engine.listeners import Listener, listening
 from largetensor.engine.repro.reproduction import reproduction
 from largetensor.engine.settings import TIERS
-from largetensor.engine.size import Size
 from largetensor.engine.worker.pool import retire_idle_workers
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.memory.reservations import Gate
 from largetensor.model.outcome import Outcome, Verdict
-from largetensor.model.quantities import format_bytes
 from largetensor.model.switches import reason_to_skip
 from largetensor.plugin import default_gpu
 from largetensor.plugin.default_gpu import DefaultGpu
@@ -84,28 +80,6 @@ def _failure_of_listed(result: Result, outcome: Outcome, listed: Sequence[KnownF
     lines += [f"  the one in {entry.place} covers {entry.extent}" for entry in listed]
     result["diagnosis"] = "\n".join(lines)
     pytest.fail(visible(result["diagnosis"]), pytrace=False)
-
-
-class _VerboseProgress(Listener):
-    """On a terminal with -v, each large size is named as it starts."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-
-    def on_size(self, case: Case, size: Size) -> None:
-        if size.kind.is_large:
-            self._show(size.label)
-
-    def on_wait(self, case: Case, need_bytes: int) -> None:
-        self._show(f"waiting for {format_bytes(need_bytes)}")
-
-    def _show(self, step: str) -> None:
-        reporter, capture = map(
-            self._config.pluginmanager.getplugin, ("terminalreporter", "capturemanager")
-        )
-        if reporter and capture and self._config.get_verbosity() > 0 and reporter.isatty:
-            with capture.global_and_fixture_disabled():
-                reporter.write(f"{step}... ", flush=True)
 
 
 class CatalogSession:
@@ -203,8 +177,7 @@ class CatalogSession:
         if reason := reason_to_skip():
             outcome = Outcome(Verdict.NOT_RUN, reason)
         else:
-            with listening(_VerboseProgress(self._config)):
-                outcome = selection.run(case, tier)
+            outcome = selection.run(case, tier)
         result = self.selection.result(case, tier, outcome)
         result["seed"] = selection.settings.seed
         if outcome.verdict.fails() and self.options["json"]:

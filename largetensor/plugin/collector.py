@@ -188,7 +188,9 @@ class Recorder:
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         """After pytest's own, so that the run ends with it."""
         yield
-        if self._results and not self._config.getoption("collectonly"):
+        options = self._config.option
+        # A night prints one summary, at its end.
+        if self._results and not (options.collectonly or options.lt_schedule):
             terminal.write_summary(terminalreporter, self._overview())
 
     def pytest_unconfigure(self) -> None:

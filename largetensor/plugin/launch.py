@@ -69,7 +69,7 @@ def catalog_arguments(
     # Node ids must not depend on whether a host's package lies below its working folder.
     root = os.path.dirname(os.devnull) if remote else "."
     return [
-        *("--pyargs", "largetensor.plugin.catalog_tests", "-v", "--noconftest"),
+        *("--pyargs", "largetensor.plugin.catalog_tests", "--noconftest", f"{PREFIX}command"),
         *(f"--config-file={os.devnull}", f"--rootdir={root}", *PLUGINS, "-pno:cacheprovider"),
         "-pno:tmpdir",  # xdist would leave a temporary folder behind
         f"--override-ini={ACTIVE_INI}=true",

@@ -33,7 +33,7 @@ def _apply_settings(config: pytest.Config) -> list[str]:
 
 def _for_catalog(
     config: pytest.Config, configured: list[str], has_own_tests: bool, is_unnamed: bool
-) -> None:
+) -> list[str]:
     from largetensor.plugin.catalog_controller import CatalogRecorder
     from largetensor.plugin.catalog_session import SESSION, CatalogSession, asks_for_physical
     from largetensor.plugin.default_gpu import DefaultGpu
@@ -53,10 +53,14 @@ def _for_catalog(
         config.option.lt_seed = earlier.seed
     session = CatalogSession(config, durations, configured, gpu)
     register(config.stash.setdefault(SESSION, session))
+    header = []
     if not from_controller:
-        register(CatalogRecorder(session, config, earlier, baseline, has_own_tests))
+        recorder = CatalogRecorder(session, config, earlier, baseline, has_own_tests)
+        register(recorder)
+        header = recorder.pytest_report_header()
     if done := earlier.done if earlier else (from_controller or {}).get("lt_done"):
         register(SkipDone(done))
+    return header
 
 
 def _recorder_of_own_tests(config: pytest.Config) -> object:
@@ -90,6 +94,17 @@ def _for_night(config: pytest.Config, is_controller: bool) -> bool:
     return bool(schedule.paths)
 
 
+def _shows_progress(config: pytest.Config) -> bool:
+    """Under a command, and for the catalog alone unless -v or -q asks for pytest's own lines."""
+    if config.option.collectonly or not config.pluginmanager.has_plugin("terminal"):
+        return False
+    if config.option.lt_command:
+        return True
+    markers = {name.strip() for name in config.option.markexpr.split(" or ")}
+    is_catalog_alone = config.getini(ACTIVE_INI) and markers <= {"mocked", "physical"}
+    return is_catalog_alone and config.option.verbose == 0
+
+
 def register_hooks(config: pytest.Config) -> None:
     register, is_catalog = config.pluginmanager.register, config.getini(ACTIVE_INI)
     named = [name for name in ("backend", "device") if config.getoption(PREFIX + name)]
@@ -102,11 +117,19 @@ def register_hooks(config: pytest.Config) -> None:
         has_own_tests = _for_night(config, is_controller)
     if has_own_tests:
         register(OwnChecks(config))
+    header = []
     if is_catalog:
         is_unnamed = {"backend", "device"}.isdisjoint([*named, *configured])
-        _for_catalog(config, configured, has_own_tests, is_unnamed)
+        header = _for_catalog(config, configured, has_own_tests, is_unnamed)
     elif is_controller:
         register(_recorder_of_own_tests(config))
+    if not is_controller:
+        sent = vars(config)["workerinput"]
+        config.option.verbose = sent.get("lt_verbosity", config.option.verbose)
+    elif _shows_progress(config):
+        from largetensor.plugin.progress import Progress
+
+        register(Progress(config, header, config.option.lt_command))
     if is_controller and config.option.lt_remote:
         from largetensor.plugin.remote_workers import RemoteWorkers
 

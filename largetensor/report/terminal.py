@@ -26,6 +26,20 @@ def status_word(result: Result) -> str:
     return f"{verdict}: {elements:,} elements, {cost}"
 
 
+def costs(results: Sequence[Result]) -> str:
+    """Those of one test, in columns. Nothing if it came to no large size."""
+    ran = [result for result in results if ran_large(result)]
+    if not ran:
+        return ""
+    elements = [size["elements"] for result in ran for size in result["sizes"] if size["seconds"]]
+    seconds = f"{sum(result['seconds'] for result in ran):5.1f} s"
+    if not elements:
+        return f"{'':14} {seconds}"
+    digits, _, exponent = f"{max(elements):.1e}".partition("e")
+    peak = format_bytes(max(result["peak_bytes"] for result in ran))
+    return f"{digits}e{int(exponent)} elements {seconds} {peak:>8}"
+
+
 def _listed(lines: Sequence[str], most: int = _LISTED) -> Iterator[str]:
     yield from (f"  {line}" for line in lines[:most])
     if len(lines) > most:

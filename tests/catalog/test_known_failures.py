@@ -225,7 +225,7 @@ def test_the_catalog_finds_numpys_stalled_mean(cli, tmp_path):
     (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
     assert (done.returncode, result["verdict"], result["known"]) == (0, "wrong", True)
     assert "float32 total stalls at 2^24" in result["cause"]
-    assert "1 xfailed" in done.output
+    assert "1/1 known " in done.output
 
 
 def test_a_listed_case_that_passes_fails_the_run(cli, tmp_path):

@@ -183,7 +183,7 @@ def test_what_the_budget_cut_off_goes_first_the_next_night(cli, project, tmp_pat
     assert (first.returncode, about["problems"]) == (0, [])
     assert [each["seconds"] > 1 for each in results.values()] == [False, True, False]
     project(tests.format("pass"))
-    assert re.findall(r"PASSED \S+::test_(.)", cli(*OWN).stdout) == ["b", "c", "a"]
+    assert re.findall(r"(?m)^\d/3 passed +\S+::test_(.)", cli(*OWN).stdout) == ["b", "c", "a"]
 
 
 @pytest.mark.slow
@@ -488,4 +488,4 @@ def test_run_compares_with_a_baseline_and_starts_with_the_longest(cli, tmp_path)
     saved(tmp_path / "old.json", [old[0], old[1] | {"seconds": 99}])
     done = cli(*command, env=environment)
     assert (done.returncode, "since the baseline: new failures 0" in done.stdout) == (0, True)
-    assert re.findall(r"test_mocked\[(\w+)", done.stdout)[:2] == ["flip", "negative"]
+    assert re.findall(r"(?m)^\d/2 \w+ +(\w+)", done.stdout) == ["flip", "negative"]

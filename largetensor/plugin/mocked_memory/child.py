@@ -34,6 +34,7 @@ _OVERRIDES = {
     "lt_baseline": None,
     "lt_schedule": None,
     "lt_remote": False,
+    "lt_command": False,
     "log_file": os.devnull,
 }
 _ATTEMPTS = pytest.StashKey[int]()
