@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from largetensor.backends.foreign import as_array
+from largetensor.backends.conversion import as_array
 from largetensor.engine.poison import filler_of
 from largetensor.engine.verify.causes.find import find_cause
 from largetensor.engine.verify.comparison import Comparison, Rules, Unlike

@@ -1,4 +1,4 @@
-"""One module for each array library. Nothing is imported until its backend is asked for."""
+"""One package for each array library. Nothing is imported until its backend is asked for."""
 
 from collections.abc import Callable
 from typing import Any

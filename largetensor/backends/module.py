@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Backend, Operand
+from largetensor.backends.base import Backend
+from largetensor.backends.capabilities.catalog import Operand
 from largetensor.backends.errors import Refused, Unsupported, UnsupportedAnywhere
 from largetensor.backends.operators import Operators
 from largetensor.backends.operators.standard import operators_of

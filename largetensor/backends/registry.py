@@ -38,7 +38,8 @@ def _built_in(name: str) -> Backend:
     try:
         importlib.import_module(library)
         require_supported(library)  # before the backend meets a name that this release lacks
-        sets: tuple[Backend, ...] = importlib.import_module(f"{__package__}.{library}").BACKENDS
+        module = importlib.import_module(f"{__package__}.{library}.backend")
+        sets: tuple[Backend, ...] = module.BACKENDS
     except (ImportError, AttributeError, OSError) as error:  # as if built for another system
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == library
         if not is_absent:

@@ -155,7 +155,7 @@ def _tiers() -> Iterator[Finding]:
     )
     fits = limit.room >= _PHYSICAL_CASE
     yield Finding("tiers", "physical", fits, f"the room is {limit}", "" if fits else advice)
-    for each in room.Gauge().limits():
+    for each in room.MemoryMonitor().limits():
         yield Finding("memory", "limit", True, f"{format_bytes(each.free)} free of {each.source}")
 
 

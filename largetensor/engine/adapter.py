@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import Backend
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.engine.case import several
 from largetensor.model.dtypes import DType
 from largetensor.model.nesting import replaced

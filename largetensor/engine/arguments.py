@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from largetensor.backends import get_backend, viewed
-from largetensor.backends.foreign import as_array
+from largetensor.backends.conversion import as_array
 from largetensor.engine.case import Case, is_tensor, several
 from largetensor.engine.target import Placed
 from largetensor.memory.cuda.arrays import address_of, geometry_of

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.foreign import as_numpy_arguments
+from largetensor.backends.conversion import as_numpy_arguments
 from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.settings import Settings
 from largetensor.memory.cuda.arrays import DeviceArray

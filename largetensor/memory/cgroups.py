@@ -16,7 +16,7 @@ class Cgroup(NamedTuple):
     is_top: bool  # those above it, if there are any, cannot be seen from here
 
 
-class MemoryLimit(NamedTuple):
+class CgroupLimit(NamedTuple):
     total: int
     used: int  # less the caches that the kernel would give up
     dirty: int  # the part of `used` that it would give up once it is on disk
@@ -79,13 +79,13 @@ def _statistics(folder: Path) -> dict[str, int]:
     return {name: int(value) for name, value in pairs}
 
 
-def _less_caches(total: int, usage: int, files: int, dirty: int) -> MemoryLimit:
+def _less_caches(total: int, usage: int, files: int, dirty: int) -> CgroupLimit:
     """`files` is the kernel's two lists of file pages. Shared and locked memory is on neither."""
     dirty = min(dirty, files)
-    return MemoryLimit(total, max(0, usage - files) + dirty, dirty)
+    return CgroupLimit(total, max(0, usage - files) + dirty, dirty)
 
 
-def _memory_limits_v1(cgroup: Cgroup) -> Iterator[MemoryLimit]:
+def _memory_limits_v1(cgroup: Cgroup) -> Iterator[CgroupLimit]:
     stat = _statistics(cgroup.folder)
     files = stat.get("total_active_file", 0) + stat.get("total_inactive_file", 0)
     dirty = stat.get("total_dirty", 0) + stat.get("total_writeback", 0)
@@ -98,7 +98,7 @@ def _memory_limits_v1(cgroup: Cgroup) -> Iterator[MemoryLimit]:
             yield _less_caches(total, usage, files, dirty)._replace(is_inherited=above < own)
 
 
-def _memory_limits_v2(cgroup: Cgroup) -> Iterator[MemoryLimit]:
+def _memory_limits_v2(cgroup: Cgroup) -> Iterator[CgroupLimit]:
     total = min(_number(cgroup.folder / name, _UNLIMITED) for name in ("memory.max", "memory.high"))
     if total < _UNLIMITED:
         stat = _statistics(cgroup.folder)
@@ -109,7 +109,7 @@ def _memory_limits_v2(cgroup: Cgroup) -> Iterator[MemoryLimit]:
         yield _less_caches(total, usage, files, dirty)
 
 
-def memory_limit(cgroup: Cgroup) -> MemoryLimit | None:
+def memory_limit(cgroup: Cgroup) -> CgroupLimit | None:
     limits = _memory_limits_v1(cgroup) if cgroup.version == 1 else _memory_limits_v2(cgroup)
     return min(limits, key=lambda limit: limit.total - limit.used, default=None)
 

@@ -27,7 +27,7 @@ import filelock
 import psutil
 
 from largetensor.memory import room, slurm
-from largetensor.memory.room import Limit
+from largetensor.memory.room import MemoryLimit
 from largetensor.memory.system import host
 from largetensor.model.errors import NoRoom, UsageError
 from largetensor.model.quantities import format_bytes
@@ -166,32 +166,36 @@ def _ancestors(pid: int, parent: int) -> set[int]:
 class Gate:
     """The room that this process has, and its way into the queue for it."""
 
-    def __init__(self, max_memory: int | None = None, gauge: room.Gauge | None = None) -> None:
-        self._gauge = gauge or room.Gauge()
+    def __init__(
+        self, max_memory: int | None = None, monitor: room.MemoryMonitor | None = None
+    ) -> None:
+        self._monitor = monitor or room.MemoryMonitor()
         self._slurm = room.slurm_request()
         self._ceiling = None
         if max_memory:
             source = f"the memory limit of {format_bytes(max_memory)}"
-            self._ceiling = Limit(source, max_memory, max_memory)
+            self._ceiling = MemoryLimit(source, max_memory, max_memory)
 
     def _folder(self) -> Path:
         return host_folder()
 
-    def _room(self, granted: list[Claim], enough: float) -> tuple[Limit, int]:
+    def _room(self, granted: list[Claim], enough: float) -> tuple[MemoryLimit, int]:
         """The room once the holders have left, and what they leave of it now. Either may be told
         too low, as long as it is `enough`: measuring the holders keeps the ledger locked."""
-        limit, free = self._room_given(granted, self._gauge.tightest(), 0)
+        limit, free = self._room_given(granted, self._monitor.tightest(), 0)
         if free >= enough or not granted:
             return limit, free
         before = [claim.used() for claim in granted]
-        shared = self._gauge.tightest()
+        shared = self._monitor.tightest()
         # Whichever way a holder's memory moved meanwhile, the lower figure is the safe one.
         used = sum(
             min(earlier, claim.used()) for earlier, claim in zip(before, granted, strict=True)
         )
         return self._room_given(granted, shared, used)
 
-    def _room_given(self, granted: list[Claim], shared: Limit, used: int) -> tuple[Limit, int]:
+    def _room_given(
+        self, granted: list[Claim], shared: MemoryLimit, used: int
+    ) -> tuple[MemoryLimit, int]:
         held = sum(claim.need for claim in granted)
         options = [(shared._replace(free=shared.free + used), held)]
         if self._ceiling:
@@ -201,7 +205,7 @@ class Gate:
         tightest = min((limit for limit, _ in options), key=lambda limit: limit.room)
         return tightest, min(limit.room - taken for limit, taken in options)
 
-    def room(self, enough: float = math.inf) -> Limit:
+    def room(self, enough: float = math.inf) -> MemoryLimit:
         """The most that could be reserved after waiting, or any figure from `enough` up to that."""
         with ledger(self._folder()) as claims:
             return self._room([claim for claim in claims if claim.granted], enough)[0]
@@ -238,7 +242,7 @@ class Gate:
         if own.need > spare + free:
             if siblings:
                 return False
-            raise no_room(own.need, Limit("the enclosing reservation", 0, spare + free))
+            raise no_room(own.need, MemoryLimit("the enclosing reservation", 0, spare + free))
         own.lender, own.borrowed = lender.name, min(own.need, spare)
         own.need -= own.borrowed
         return True
@@ -281,5 +285,5 @@ class Gate:
             return own.granted
 
 
-def no_room(need: int, limit: Limit) -> NoRoom:
+def no_room(need: int, limit: MemoryLimit) -> NoRoom:
     return NoRoom(f"needs {format_bytes(need)} of real memory, and the room is {limit}")

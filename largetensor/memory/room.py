@@ -12,7 +12,7 @@ from largetensor.memory import cgroups, slurm
 from largetensor.model.quantities import GIB, MIB, format_bytes
 
 
-class Limit(NamedTuple):
+class MemoryLimit(NamedTuple):
     source: str
     total: int
     free: int
@@ -30,29 +30,29 @@ class Limit(NamedTuple):
         return f"{format_bytes(self.room)}, set by {self.source}"
 
 
-def _cgroup_limit(cgroup: cgroups.Cgroup) -> Limit | None:
+def _cgroup_limit(cgroup: cgroups.Cgroup) -> MemoryLimit | None:
     if not (limit := cgroups.memory_limit(cgroup)):
         return None
     where = f"{'above' if limit.is_inherited else 'in'} {cgroup.folder}"
     source = f"the cgroup limit of {format_bytes(limit.total)} {where}"
-    return Limit(source, limit.total, limit.total - limit.used, limit.dirty)
+    return MemoryLimit(source, limit.total, limit.total - limit.used, limit.dirty)
 
 
-class Gauge:
+class MemoryMonitor:
     """Reads the limits that other processes draw on too. Swap never counts."""
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._cgroups = list(filter(_cgroup_limit, cgroups.enclosing("memory", root)))
 
-    def limits(self) -> Iterator[Limit]:
+    def limits(self) -> Iterator[MemoryLimit]:
         memory = psutil.virtual_memory()
-        yield Limit("the machine's available memory", memory.total, memory.available)
+        yield MemoryLimit("the machine's available memory", memory.total, memory.available)
         yield from filter(None, map(_cgroup_limit, self._cgroups))
 
-    def tightest(self) -> Limit:
+    def tightest(self) -> MemoryLimit:
         return min(self.limits(), key=lambda limit: limit.room)
 
-    def running_short(self) -> Limit | None:
+    def running_short(self) -> MemoryLimit | None:
         """A limit that is so near that the OOM killer would be next."""
         for limit in self.limits():
             # The kernel waits for dirty pages to be written before it kills anything.
@@ -61,7 +61,7 @@ class Gauge:
         return None
 
 
-def slurm_request() -> Limit | None:
+def slurm_request() -> MemoryLimit | None:
     if not (total := slurm.memory_request()):
         return None
-    return Limit(f"the Slurm job's request of {format_bytes(total)}", total, total)
+    return MemoryLimit(f"the Slurm job's request of {format_bytes(total)}", total, total)

@@ -1,4 +1,4 @@
-"""The laws that have no NumPy spelling on a virtual tensor, for writing expectations."""
+"""The laws that have no NumPy syntax on a virtual tensor, for writing expectations."""
 
 from functools import partial
 from typing import Any

@@ -13,8 +13,8 @@ import pytest
 
 import largetensor as lt
 from largetensor.backends import get_backend
+from largetensor.backends.conversion import as_numpy
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.foreign import as_numpy
 from largetensor.engine.adapter import configured
 from largetensor.engine.case import Case
 from largetensor.engine.planning.plan import plan_sizes
@@ -380,7 +380,7 @@ def test_numpy_has_no_gradients():
 @pytest.mark.parametrize("name", ["torch", "jax", "mxnet"])
 def test_a_missing_library_says_how_to_install_it(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.delitem(sys.modules, f"largetensor.backends.{name}", raising=False)
+    monkeypatch.delitem(sys.modules, f"largetensor.backends.{name}.backend", raising=False)
     with pytest.raises(lt.UsageError, match=re.escape(f"not installed. Run `pip install {name}")):
         lt.check(abs, X, expect=abs, backend=name)
 

@@ -5,7 +5,7 @@ import pytest
 
 import largetensor as lt
 from largetensor.backends import Unsupported, get_backend
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES
 
@@ -58,7 +58,7 @@ def test_gradients(backend, small_check):
 def test_the_thread_count_reaches_the_engine():
     import threadpoolctl
 
-    from largetensor.backends.mxnet import _on_engine_thread
+    from largetensor.backends.mxnet.settings import _on_engine_thread
 
     seen = []
     with get_backend("mxnet").threads(3):

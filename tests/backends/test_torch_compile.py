@@ -11,7 +11,7 @@ from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.worker import pickling
 
 torch = pytest.importorskip("torch")
-torch_compile = pytest.importorskip("largetensor.backends.torch_compile")
+torch_compile = pytest.importorskip("largetensor.backends.torch.compile")
 
 X = lt.virtual((lt.N, 4), "float32")
 
@@ -44,7 +44,7 @@ def sent(fn):
 
 def scripted(fn):
     names, script = Namespace(), {}
-    spelled = names.spell(fn)
+    spelled = names.to_source(fn)
     source = "\n".join([*names.imports, *names.functions, *names.assignments, f"fn = {spelled}"])
     assert "largetensor" not in source
     exec(source, script)
@@ -58,7 +58,7 @@ def compiled_in_place(module, **options):
 
 @pytest.fixture(params=[sent, scripted])
 def copy_of(request, monkeypatch):
-    monkeypatch.setattr("largetensor.backends.torch_travel.prepare_compiler", lambda _: None)
+    monkeypatch.setattr("largetensor.backends.torch.pickling.prepare_compiler", lambda _: None)
     torch.compiler.reset()
     return request.param
 

@@ -105,7 +105,7 @@ def guard_of(budget, job, folder):
     counters = {"frame_bytes": job.frames, "mapped_bytes": job.frames, "stored_bytes": 0}
     pagers.total = counters.__getitem__
     guard = Guard(budget, pagers)
-    guard._gauge = SimpleNamespace(running_short=lambda: None)
+    guard._monitor = SimpleNamespace(running_short=lambda: None)
     return guard
 
 

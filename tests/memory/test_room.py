@@ -149,18 +149,18 @@ def lay_out(root, own, mounts, folders):
 
 
 def gauge_for(root, *system):
-    return room.Gauge(lay_out(root, *system))
+    return room.MemoryMonitor(lay_out(root, *system))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_tightest_limit_counts(tmp_path, layout):
     *system, free = LAYOUTS[layout]
-    gauge = gauge_for(tmp_path, *system)
-    limit = gauge.tightest()
+    monitor = gauge_for(tmp_path, *system)
+    limit = monitor.tightest()
     assert limit.free == free * GIB
     assert limit.room == max(0, free * GIB - max(limit.total // 20, 128 * MIB))
     assert ("cgroup" in limit.source) == (free != 60)
-    assert bool(gauge.running_short()) == (free < 0)
+    assert bool(monitor.running_short()) == (free < 0)
 
 
 def test_a_limit_from_above_is_named_once_and_as_that(tmp_path):
@@ -172,9 +172,9 @@ def test_a_limit_from_above_is_named_once_and_as_that(tmp_path):
 
 def test_dirty_files_are_no_room_but_stop_no_run(tmp_path):
     full = v1(8 * GIB, 8 * GIB, cache=6 * GIB, dirty=5 * GIB, writeback=GIB)
-    gauge = gauge_for(tmp_path, *V1_CONTAINER, {"memory": full})
-    assert gauge.tightest().room == 0
-    assert gauge.running_short() is None
+    monitor = gauge_for(tmp_path, *V1_CONTAINER, {"memory": full})
+    assert monitor.tightest().room == 0
+    assert monitor.running_short() is None
 
 
 def random_chain(draw, version):
@@ -223,7 +223,7 @@ def test_any_nesting_of_cgroups_gives_its_tightest_limits(tmp_path, monkeypatch)
         expected = [60 * GIB, *(free for free, _ in frees[hidden:])]
         if version == 1:
             expected.append(frees[hidden][1])
-        assert min(limit.free for limit in room.Gauge(root).limits()) == min(expected), seed
+        assert min(limit.free for limit in room.MemoryMonitor(root).limits()) == min(expected), seed
         assert cpus.usable_cpus(root) == min(12, *quotas[hidden:]), seed
 
 
@@ -263,7 +263,7 @@ BOTH = {"SLURM_MEM_PER_NODE": "32768", "SLURM_MEM_PER_CPU": "2048", "SLURM_CPUS_
 def test_a_slurm_request_lowers_the_room(tmp_path, monkeypatch, variables, gib):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert Gate(gauge=room.Gauge(tmp_path)).room().total == gib * GIB
+    assert Gate(monitor=room.MemoryMonitor(tmp_path)).room().total == gib * GIB
 
 
 @pytest.mark.parametrize(
@@ -289,7 +289,7 @@ def test_the_controller_says_which_request_is_the_jobs_own(tmp_path, monkeypatch
     job = {"SLURM_JOB_ID": "7", "SLURM_GPUS_ON_NODE": "2", "PATH": str(tmp_path)}
     for name, value in (BOTH | job).items():
         monkeypatch.setenv(name, value)
-    assert Gate(gauge=room.Gauge(tmp_path)).room().total == gib * GIB
+    assert Gate(monitor=room.MemoryMonitor(tmp_path)).room().total == gib * GIB
 
 
 def test_a_request_that_cannot_be_read_is_named(monkeypatch):
@@ -299,9 +299,9 @@ def test_a_request_that_cannot_be_read_is_named(monkeypatch):
 
 
 def test_max_memory_lowers_the_room_and_never_raises_it(tmp_path):
-    gauge = gauge_for(tmp_path, *LAYOUTS["v2 container"][:3])
-    assert Gate(4 * GIB, gauge).room().room == 4 * GIB - 4 * GIB // 20
-    assert Gate(100 * GIB, gauge).room().free == 6 * GIB
+    monitor = gauge_for(tmp_path, *LAYOUTS["v2 container"][:3])
+    assert Gate(4 * GIB, monitor).room().room == 4 * GIB - 4 * GIB // 20
+    assert Gate(100 * GIB, monitor).room().free == 6 * GIB
 
 
 @pytest.mark.parametrize(

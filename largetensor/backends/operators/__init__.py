@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.operators.names import spellings
+from largetensor.backends.operators.names import names_of
 
 Table = Mapping[str, Callable[..., Any] | None]
 
 
 class Operators:
-    """`table` adapts the operators that the library spells its own way, and has None for a name
+    """`table` adapts the operators that the library calls in its own way, and has None for a name
     that it uses for something else. All others are looked up in `modules` at each call."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Operators:
 
     def home_of(self, op: str) -> tuple[Any, str] | None:
         """The module and the name under which the library has it, if it needs no adapter."""
-        places = ((module, name) for name in spellings(op) for module in self._modules)
+        places = ((module, name) for name in names_of(op) for module in self._modules)
         found = (place for place in places if callable(getattr(*place, None)))
         return None if op in self._table else next(found, None)
 

@@ -36,10 +36,10 @@ _OTHER_CALL = {
 }
 
 
-def spellings(op: str) -> tuple[str, ...]:
+def names_of(op: str) -> tuple[str, ...]:
     """The names under which a library may have it, the standard's first."""
     return (*([_STANDARD[op]] if op in _STANDARD else []), op, *_SAME_CALL.get(op, ()))
 
 
 def aliases(op: str) -> tuple[str, ...]:
-    return (*(name for name in spellings(op) if name != op), *_OTHER_CALL.get(op, ()))
+    return (*(name for name in names_of(op) if name != op), *_OTHER_CALL.get(op, ()))

@@ -1,4 +1,4 @@
-"""Updates in place, as NumPy and its imitators spell them. Each returns the array it changed."""
+"""Updates in place, as NumPy and its imitators write them. Each returns the array it changed."""
 
 from typing import Any
 

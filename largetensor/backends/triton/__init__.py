@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from largetensor.backends.triton.session import Session
+from largetensor.backends.triton.sampling import Sampling
 from largetensor.model.errors import UsageError
 from largetensor.model.versions import require_supported
 
@@ -32,14 +32,14 @@ def reduce(value: Any) -> Any:
     """How to pickle a kernel, or None for anything else."""
     if not type(value).__module__.startswith("triton.runtime."):
         return None
-    return importlib.import_module(f"{__name__}.travel").reduce(value)
+    return importlib.import_module(f"{__name__}.pickling").reduce(value)
 
 
-def sampled(fn: Callable[..., Any], session: Session) -> Callable[..., Any]:
-    """The function, with its launches under the session."""
+def sampled(fn: Callable[..., Any], sampling: Sampling) -> Callable[..., Any]:
+    """The function, with its launches sampled."""
 
     def call(*inputs: Any, **options: Any) -> Any:
-        with importlib.import_module(f"{__name__}.host").sampling(session):
+        with importlib.import_module(f"{__name__}.host").skipping_programs(sampling):
             return fn(*inputs, **options)
 
     return call

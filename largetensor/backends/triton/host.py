@@ -11,9 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from largetensor.backends import get_backend
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.triton import session as sessions
 from largetensor.backends.triton.buffers import Buffer, bounds_of, span_of
-from largetensor.backends.triton.session import Session
+from largetensor.backends.triton.sampling import Sampling, current_sampling
 from largetensor.memory import mocked
 from largetensor.model import ranges
 from largetensor.model.dtypes import Array, parse_dtype
@@ -48,20 +47,20 @@ def _is_in_python(func: Any) -> bool:
 
 
 class _Host:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, sampling: Sampling) -> None:
+        self._sampling = sampling
 
     def _buffer(self, tensor: Any) -> Buffer:
-        return self._session.buffer_of(tensor.untyped_storage())
+        return self._sampling.buffer_of(tensor.untyped_storage())
 
     def unknown(self, tensors: list[Any]) -> list[Any]:
         found = []
         for tensor in tensors:
-            buffer = self._session.buffers.get(tensor.untyped_storage().data_ptr())
+            buffer = self._sampling.buffers.get(tensor.untyped_storage().data_ptr())
             if buffer and not buffer.is_complete and len(missing := buffer.unknown(_span(tensor))):
                 found.append(tensor)
                 if np.ptp(missing) <= _LARGEST_FOLLOWED:
-                    self._session.miss(buffer, missing)
+                    self._sampling.miss(buffer, missing)
         return found
 
     def note_address(self, tensor: Any) -> None:
@@ -73,7 +72,7 @@ class _Host:
         return self._buffer(tensor).spoiled or told
 
     def _overwritten(self, target: Any) -> None:
-        buffer = self._session.buffers.get(target.untyped_storage().data_ptr())
+        buffer = self._sampling.buffers.get(target.untyped_storage().data_ptr())
         if buffer and _is_whole(target):
             buffer.reset()
         elif buffer and target.is_contiguous() and target.nbytes <= _LARGEST_FOLLOWED:
@@ -168,11 +167,11 @@ class _Escapes(TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def sampling(session: Session) -> Iterator[None]:
-    """While open, launches skip programs, and the session learns what that leaves unknown."""
-    host, token = _Host(session), sessions.current.set(session)
+def skipping_programs(sampling: Sampling) -> Iterator[None]:
+    """While open, launches skip programs, and the sampling learns what that leaves unknown."""
+    host, token = _Host(sampling), current_sampling.set(sampling)
     try:
         with _Escapes(host), _Operators(host):
             yield
     finally:
-        sessions.current.reset(token)
+        current_sampling.reset(token)

@@ -11,7 +11,7 @@ import numpy as np
 
 from largetensor.backends.triton.buffers import Buffer, span_of
 from largetensor.backends.triton.program import Program, Stuck, running
-from largetensor.backends.triton.session import Session
+from largetensor.backends.triton.sampling import Sampling
 from largetensor.model import ranges
 from largetensor.model.dtypes import Array
 from largetensor.model.quantities import format_count
@@ -39,25 +39,25 @@ class Pointer(NamedTuple):
 class Launch:
     def __init__(
         self,
-        session: Session,
+        sampling: Sampling,
         grid: Index,
         pointers: Mapping[str, Pointer],
         execute: Callable[[Index], None],
     ) -> None:
-        self._session, self._grid, self._execute = session, grid, execute
+        self._sampling, self._grid, self._execute = sampling, grid, execute
         self._pointers = pointers
         self._arguments = {name: each.buffer for name, each in pointers.items()}
-        self._number, self._total = session.launches, math.prod(grid)
-        self._rng = random.Random(f"{session.seed} {session.config} {self._number} {grid}")
+        self._number, self._total = sampling.launches, math.prod(grid)
+        self._rng = random.Random(f"{sampling.seed} {sampling.config} {self._number} {grid}")
         self._ran: dict[Index, Program] = {}
-        self._spent, self._budget = 0.0, _OPERATIONS * session.effort
+        self._spent, self._budget = 0.0, _OPERATIONS * sampling.effort
         self._share = 1 / (1 + self._number // _THOROUGH_LAUNCHES)
         self._is_whole = self._falls_short = False
 
     def run(self) -> None:
-        session = self._session
-        session.launches += 1
-        session.programs += self._total
+        sampling = self._sampling
+        sampling.launches += 1
+        sampling.programs += self._total
         if not self._total:
             return
         # What the first program does with an atomic's result depends on whether all will run.
@@ -73,11 +73,11 @@ class Launch:
 
     def _program(self, index: Index, is_probe: bool = False) -> Program:
         if index not in self._ran:
-            self._session.require_time()
-            program = self._ran[index] = Program(self._session, index, self._arguments)
+            self._sampling.require_time()
+            program = self._ran[index] = Program(self._sampling, index, self._arguments)
             program.has_company = not self._is_whole and self._total > 1
             program.is_probe = is_probe
-            self._session.programs_run += 1
+            self._sampling.programs_run += 1
             token = running.set(program)
             try:
                 self._execute(index)
@@ -88,13 +88,13 @@ class Launch:
                 running.reset(token)
             self._spent += program.cost
             for buffer, (_, highest) in program.reach.items():
-                self._session.furthest[buffer] = max(self._session.furthest[buffer], highest)
+                self._sampling.furthest[buffer] = max(self._sampling.furthest[buffer], highest)
         return self._ran[index]
 
     def _writable(self) -> set[Buffer]:
         reaches_any = any(program.has_made_pointers for program in self._ran.values())
-        buffers = self._session.buffers.values() if reaches_any else self._arguments.values()
-        return {buffer for buffer in buffers if buffer.start not in self._session.read_only}
+        buffers = self._sampling.buffers.values() if reaches_any else self._arguments.values()
+        return {buffer for buffer in buffers if buffer.start not in self._sampling.read_only}
 
     def _span(self, buffer: Buffer) -> tuple[int, int]:
         """What the launch was given of a buffer, or all of it if programs go beyond that."""
@@ -117,7 +117,7 @@ class Launch:
         """In elements and in bytes, of each tensor that is used: the limit, and its address."""
         used = {buffer for program in self._ran.values() for buffer in program.reach}
         for name, (buffer, start, _, itemsize) in self._pointers.items():
-            for limit, unit in itertools.product(self._session.limits, {1, itemsize}):
+            for limit, unit in itertools.product(self._sampling.limits, {1, itemsize}):
                 if buffer in used and (address := start + limit * unit) < self._span(buffer)[1]:
                     yield name, buffer, limit, address
 
@@ -129,13 +129,13 @@ class Launch:
             self._around(self._locate(buffer, address, _STEPS_TO_A_BOUNDARY))
         self._around((0, 0, 0))
         self._around(last)
-        for count in range(round(_MOST_SAMPLE * self._session.effort * self._share)):
+        for count in range(round(_MOST_SAMPLE * self._sampling.effort * self._share)):
             if count < _LEAST_SAMPLE or self._spent < self._budget:
                 self._sample()
         for buffer in filter(self._is_direct, self._stored()):
             self._reach_the_end(buffer, last)
         self._reach_past_boundaries()
-        for (number, name), wanted in self._session.wanted.items():
+        for (number, name), wanted in self._sampling.wanted.items():
             if number == self._number and (target := self._arguments.get(name)):
                 self._run_writers(target, wanted + target.start)
 
@@ -186,7 +186,7 @@ class Launch:
             while all(p.reach.get(buffer, (0, 0))[1] < address for p in self._ran.values()):
                 if self._spent > 2 * self._budget or next(tries) > self._total:
                     told = f"none of the programs that ran touched `{name}` past "
-                    self._session.unreached.append((buffer, address, told + format_count(limit)))
+                    self._sampling.unreached.append((buffer, address, told + format_count(limit)))
                     self._falls_short = True
                     return
                 self._sample()
@@ -274,11 +274,11 @@ class Launch:
         return None
 
     def _record(self) -> None:
-        programs, session = list(self._ran.values()), self._session
+        programs, sampling = list(self._ran.values()), self._sampling
         is_partial = len(programs) < self._total or self._has_skipped()
         loaded = {buffer for program in programs for buffer in program.loaded}
         # One that the chosen programs leave alone may be what the others write to.
-        idle = [b for b in self._writable() if b not in loaded or b.start in session.mutated]
+        idle = [b for b in self._writable() if b not in loaded or b.start in sampling.mutated]
         names = {buffer: name for name, buffer in self._arguments.items()}
         for buffer in dict.fromkeys([*self._stored(), *idle]):
             if is_partial:

@@ -72,11 +72,11 @@ def _chosen(count: int, program: Program) -> list[int]:
     """A loop this long runs through a tensor, and meets its boundaries in proportion."""
     if program.is_probe:
         return [0, count - 1]
-    session = program.session
-    size = max(buffer.stop - buffer.start for buffer in session.buffers.values())
-    marks = [count * limit * unit // size for limit in session.limits for unit in (1, 2, 4, 8)]
+    sampling = program.sampling
+    size = max(buffer.stop - buffer.start for buffer in sampling.buffers.values())
+    marks = [count * limit * unit // size for limit in sampling.limits for unit in (1, 2, 4, 8)]
     near = [mark + step for mark in (0, count - 1, *marks) for step in (-1, 0, 1)]
-    drawn = random.Random(f"{session.seed} {program.index}").sample(range(count), _SAMPLE)
+    drawn = random.Random(f"{sampling.seed} {program.index}").sample(range(count), _SAMPLE)
     return sorted({each for each in (*near, *drawn) if 0 <= each < count})
 
 
@@ -103,7 +103,7 @@ def _while() -> Iterator[int]:
     program = running.get()
     for count in itertools.count():
         if program:
-            program.session.require_time()
+            program.sampling.require_time()
             if count > _LONGEST_CARRIED:
                 raise _too_long("more")
         yield count
@@ -134,7 +134,7 @@ def _for(
 
     for value in chosen:
         if program:
-            program.session.require_time()
+            program.sampling.require_time()
         yield counter(value, tag)
     # Compiled code adds the step before it compares, so a counter that wraps there goes on.
     beyond = values[-1] + values.step if values else 0

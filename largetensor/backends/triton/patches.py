@@ -16,10 +16,11 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import _normalize_ty
 
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.triton import arithmetic, loops, session, tracing
+from largetensor.backends.triton import arithmetic, loops, tracing
 from largetensor.backends.triton.buffers import bounds_of
 from largetensor.backends.triton.launch import Index, Launch, Pointer
 from largetensor.backends.triton.program import running
+from largetensor.backends.triton.sampling import current_sampling
 from largetensor.backends.triton.tags import Tag, source_line, tag_of, tagged
 from largetensor.memory import mocked
 
@@ -88,7 +89,7 @@ def _launch(kernel: Any, *inputs: Any, grid: Any, warmup: bool, **options: Any) 
 
     # The interpreter's own arrays stand for registers, which are nobody's memory.
     with mocked.not_capturing(), np.errstate(all="ignore"):
-        if (sampling := session.current.get()) is None:
+        if (sampling := current_sampling.get()) is None:
             for index in itertools.product(*map(range, shape)):
                 execute(index)
             return
@@ -100,13 +101,13 @@ def _launch(kernel: Any, *inputs: Any, grid: Any, warmup: bool, **options: Any) 
 
 
 def _tuned(run: Callable[..., Any], prune: Callable[..., Any]) -> Callable[..., Any]:
-    """There is nothing to time, so the session says which configuration wins."""
+    """There is nothing to time, so the sampling says which configuration wins."""
 
     def with_chosen_config(tuner: Any, *inputs: Any, **options: Any) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, inputs, strict=False))
         configs = list(prune(tuner, options)) if len(tuner.configs) > 1 else tuner.configs
         first = 0
-        if sampling := session.current.get():
+        if sampling := current_sampling.get():
             sampling.configs = max(sampling.configs, len(configs))
             first = sampling.config % len(configs)
         own, ordered = tuner.configs, configs[first:] + configs[:first]

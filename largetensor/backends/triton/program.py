@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from largetensor.backends.triton.buffers import Buffer
-from largetensor.backends.triton.session import Fault, IllegalAddress, Session
+from largetensor.backends.triton.sampling import Fault, IllegalAddress, Sampling
 from largetensor.backends.triton.tags import PLAIN, Tag, source_line
 from largetensor.model import ranges
 from largetensor.model.dtypes import Array
@@ -26,9 +26,9 @@ class Stuck(Exception):
 
 class Program:
     def __init__(
-        self, session: Session, index: tuple[int, ...], arguments: Mapping[str, Buffer]
+        self, sampling: Sampling, index: tuple[int, ...], arguments: Mapping[str, Buffer]
     ) -> None:
-        self.session, self.index, self._arguments = session, index, arguments
+        self.sampling, self.index, self._arguments = sampling, index, arguments
         self.cost = 0.0  # in operations on small blocks
         self.reach: dict[Buffer, tuple[int, int]] = {}  # its lowest address and its highest
         self.stores: dict[Buffer, list[Array]] = defaultdict(list)  # masked ones leave a key
@@ -53,17 +53,17 @@ class Program:
         self._note_overflow(tag, "a condition")
         self.control = self.control.merged(tag._replace(base=""))
         if tag.unsure:
-            self.session.has_guessed, self._guesses = True, self._guesses + 1
+            self.sampling.has_guessed, self._guesses = True, self._guesses + 1
             if self._guesses > _MOST_GUESSES:
                 raise Stuck(tag.unsure)
 
     def _note_overflow(self, tag: Tag, use: str) -> None:
         if tag.overflow:
-            self.session.overflows.setdefault(use, tag.overflow)
+            self.sampling.overflows.setdefault(use, tag.overflow)
 
     def _stop(self, access: str, address: int, itemsize: int, tag: Tag) -> None:
         where = (tag.base, self._arguments.get(tag.base), itemsize, self.index, source_line())
-        self.session.fault = Fault(access, address, *where, tag.overflow)
+        self.sampling.fault = Fault(access, address, *where, tag.overflow)
         raise IllegalAddress(f"{access} outside every tensor")
 
     def _by_buffer(
@@ -75,9 +75,9 @@ class Program:
         strays = rest[:0]
         while rest.size:
             low, high = int(rest.min()), int(rest.max())
-            buffer = own if own and own.start <= low < own.stop else self.session.buffer_at(low)
+            buffer = own if own and own.start <= low < own.stop else self.sampling.buffer_at(low)
             if buffer is None:
-                above = min((s for s in self.session.buffers if s > low), default=high + 1)
+                above = min((s for s in self.sampling.buffers if s > low), default=high + 1)
                 strays, rest = np.append(strays, rest[rest < above]), rest[rest >= above]
                 continue
             chosen, rest = rest, rest[:0]
@@ -116,7 +116,7 @@ class Program:
             return self.why_unsure or f"{source_line()} reads what skipped iterations would write"
         read = ranges.without(read, self.written(buffer))
         missing = read if buffer in self.holes else buffer.unknown(read)
-        self.session.miss(buffer, missing)
+        self.sampling.miss(buffer, missing)
         if reason := buffer.spoiled or (self.has_company and self.accumulated.get(buffer)):
             return reason
         return f"{source_line()} reads what skipped programs would write" if len(missing) else ""
@@ -130,7 +130,7 @@ class Program:
             self.steering[own] = self.steering[own].merged(tag)
         if tag.unsure:  # there is no saying where it would write
             mask[...] = False
-            for buffer in [own] if own else self.session.buffers.values():
+            for buffer in [own] if own else self.sampling.buffers.values():
                 buffer.spoiled = buffer.spoiled or tag.unsure
         for buffer, written in self._by_buffer("a write", addresses, mask, itemsize, tag):
             self.stores[buffer].append(written)
@@ -143,7 +143,7 @@ class Program:
         old = self.load(addresses, mask, itemsize, tag)
         self.store(addresses, mask, itemsize, tag, value.merged(old))
         reason = f"{source_line()} is atomic, and skipped programs would take part in it"
-        own = self._arguments.get(tag.base) or self.session.buffer_at(int(addresses.flat[0]))
+        own = self._arguments.get(tag.base) or self.sampling.buffer_at(int(addresses.flat[0]))
         if own:
             self.accumulated.setdefault(own, reason)
         return old._replace(unsure=old.unsure or reason) if self.has_company else old

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.foreign import as_array
+from largetensor.backends.conversion import as_array
 from largetensor.catalog.entry import Entry, Inputs, Trait
 from largetensor.catalog.ops.values import filled
 from largetensor.memory.cuda import scanning

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from largetensor.backends.base import Backend
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.backends.operator_call import OperatorCall, lacks_as_unsupported
 from largetensor.engine.adapter import NumpyAdapter
 from largetensor.engine.arguments import Argument, Resolved, tensor_arguments

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.engine.arguments import Resolved
 from largetensor.engine.case import Case, several
 from largetensor.engine.poison import unused_poison

@@ -13,13 +13,13 @@ from largetensor.engine.repro.arrays import NotPortable
 from largetensor.model.nesting import leaves
 
 Definition = ast.Lambda | ast.FunctionDef
-Spell = Callable[[Any], str]
+ToSource = Callable[[Any], str]
 
 
 class OperatorNames(NamedTuple):
-    """Stands for a backend's operators, and spells each by its name."""
+    """Stands for a backend's operators, and writes each by its name."""
 
-    spell: Callable[[str], str]
+    to_source: Callable[[str], str]
 
 
 def _is_source_of(node: Definition, code: CodeType) -> bool:
@@ -57,8 +57,8 @@ def _parsed(text: str) -> ast.expr:
 
 
 class _Inliner(ast.NodeTransformer):
-    def __init__(self, outside: dict[str, Any], spell: Spell) -> None:
-        self._outside, self._spell = outside, spell
+    def __init__(self, outside: dict[str, Any], to_source: ToSource) -> None:
+        self._outside, self._to_source = outside, to_source
 
     def _is_outside(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self._outside
@@ -67,13 +67,13 @@ class _Inliner(ast.NodeTransformer):
         return self._outside[node.id]
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return _parsed(self._spell(self._value(node))) if self._is_outside(node) else node
+        return _parsed(self._to_source(self._value(node))) if self._is_outside(node) else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if self._is_outside(node.value) and isinstance(
             owner := self._value(node.value), OperatorNames
         ):
-            return _parsed(owner.spell(node.attr))
+            return _parsed(owner.to_source(node.attr))
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -85,7 +85,7 @@ class _Inliner(ast.NodeTransformer):
         node.keywords = [keyword for keyword in node.keywords if keyword not in spread]
         self.generic_visit(node)
         node.keywords += [
-            ast.keyword(key, _parsed(self._spell(value)))
+            ast.keyword(key, _parsed(self._to_source(value)))
             for keyword in spread
             for key, value in self._value(keyword.value).items()
         ]
@@ -93,9 +93,9 @@ class _Inliner(ast.NodeTransformer):
 
 
 def source_of(
-    function: FunctionType, name: str, spell: Spell, operators: OperatorNames | None = None
+    function: FunctionType, name: str, to_source: ToSource, operators: OperatorNames | None = None
 ) -> str:
-    """A `def` under this name. `spell` gives an expression for each value from outside.
+    """A `def` under this name. `to_source` gives an expression for each value from outside.
 
     With `operators`, the first parameter is that namespace, and gives way to what it holds.
     """
@@ -119,12 +119,12 @@ def source_of(
     given = function.__kwdefaults__ or {}
     if any(isinstance(each, np.ndarray) for each in leaves((function.__defaults__, given))):
         raise NotPortable(f"{function.__qualname__} has an array as a default")
-    parameters.defaults = [_parsed(spell(each)) for each in function.__defaults__ or ()]
+    parameters.defaults = [_parsed(to_source(each)) for each in function.__defaults__ or ()]
     parameters.kw_defaults = [
-        _parsed(spell(given[each.arg])) if each.arg in given else None
+        _parsed(to_source(given[each.arg])) if each.arg in given else None
         for each in parameters.kwonlyargs
     ]
     written: Any = ast.parse(f"def {name}(): pass").body[0]
-    inliner = _Inliner(outside, spell)
+    inliner = _Inliner(outside, to_source)
     written.args, written.body = parameters, [inliner.visit(each) for each in body]
     return ast.unparse(ast.fix_missing_locations(written))

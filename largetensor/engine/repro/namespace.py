@@ -1,4 +1,4 @@
-"""The imports, functions and arrays of a script, gathered as its values are spelled."""
+"""The imports, functions and arrays of a script, gathered as its values are written."""
 
 import builtins
 import functools
@@ -74,16 +74,16 @@ class Namespace:
             if fn.threads:
                 self.environment |= dict.fromkeys(_THREAD_COUNTS, str(fn.threads))
             operators = OperatorNames(functools.partial(self._operator, fn))
-            self.functions.insert(0, source_of(fn.call, "call", self.spell, operators))
+            self.functions.insert(0, source_of(fn.call, "call", self.to_source, operators))
         else:
-            body = f"    return {self.spell(fn)}(*inputs, **options)"
+            body = f"    return {self.to_source(fn)}(*inputs, **options)"
             self.functions.insert(0, f"def call(*inputs, **options):\n{body}")
 
     def _operator(self, fn: OperatorCall, name: str) -> str:
         """The library's own goes by its name, even if it is patched here: it is what is tested."""
         if home := fn.operators.home_of(name):
             return f"{self.module(home[0].__name__)}.{home[1]}"
-        return self.spell(getattr(fn.operators, name))
+        return self.to_source(getattr(fn.operators, name))
 
     def _import_for(self, dtype: Any) -> None:
         if is_ml_float(dtype):
@@ -154,10 +154,10 @@ class Namespace:
         if not isinstance(value, FunctionType):
             raise NotPortable(f"the call uses a {type(value).__name__}, which has no source")
         name = self._named(value, name)
-        self.functions.append(source_of(value, name, self.spell))
+        self.functions.append(source_of(value, name, self.to_source))
         return name
 
-    def spell(self, value: Any) -> str:
+    def to_source(self, value: Any) -> str:
         """An expression for it."""
         if id(value) in self._names:
             return self._names[id(value)][1]
@@ -180,7 +180,9 @@ class Namespace:
         if type(value) is tuple:
             return f"({self.arguments(value, {})}{',' * (len(value) == 1)})"
         if type(value) is dict:
-            pairs = (f"{self.spell(key)}: {self.spell(each)}" for key, each in value.items())
+            pairs = (
+                f"{self.to_source(key)}: {self.to_source(each)}" for key, each in value.items()
+            )
             return "{" + ", ".join(pairs) + "}"
         if isinstance(value, ModuleType):
             return self.module(value.__name__)
@@ -191,14 +193,14 @@ class Namespace:
         raise NotPortable(f"the call uses a {type(value).__name__}, which has no literal")
 
     def _of_a_library(self, value: Any) -> str | None:
-        spelled = (backend.spelled(value, self.spell) for backend in imported_backends())
-        return next(filter(None, spelled), None)
+        written = (backend.expression_for(value, self.to_source) for backend in imported_backends())
+        return next(filter(None, written), None)
 
     def arguments(self, inputs: Any, options: dict[str, Any]) -> str:
         return ", ".join(
-            [*map(self.spell, inputs), *([f"**{self.spell(options)}"] if options else [])]
+            [*map(self.to_source, inputs), *([f"**{self.to_source(options)}"] if options else [])]
         )
 
     def converted(self, value: Any, expression: str) -> None:
-        """From here on, `value` is spelled as a new variable with this value."""
-        self._assigned(value, f"{self.spell(value)}_tensor", expression)
+        """From here on, `value` is written as a new variable with this value."""
+        self._assigned(value, f"{self.to_source(value)}_tensor", expression)

@@ -91,12 +91,13 @@ def _backward_call(names: Namespace, case: Case, inputs: Sequence[Any]) -> list[
     *primals, cotangents = inputs
     varied = names.arguments([leaves(primals)[i] for i in fn.places], {})
     used = [i for i, each in enumerate(cotangents) if each is not None]
+    given = names.to_source([cotangents[i] for i in used])
     return [
         f"def forward({varied}):",
         f"    result = call({names.arguments(primals[:-1], primals[-1])})",
         f"    {_AS_LIST}",
         f"    return [{', '.join(f'result[{i}]' for i in used)}]\n",
-        f"result = pull_back(forward, [{varied}], {names.spell([cotangents[i] for i in used])})",
+        f"result = pull_back(forward, [{varied}], {given})",
     ]
 
 
@@ -114,12 +115,14 @@ def _output(names: Namespace, tensor: str, case: Case, arguments: list[Argument]
     if argument := _argument_called(tensor, arguments):
         if tensor.startswith("the parent of") and isinstance(argument.value, Virtual):
             return [f"output = {names.array(argument.value.tensor.root)}"]
-        return [f"output = {names.spell(argument.value)}"]
+        return [f"output = {names.to_source(argument.value)}"]
     index = int(tensor.removeprefix("output "))
     lines = [_AS_LIST]
     # A buffer that the kernel hands back counts as an argument, and not as a returned value.
     if given := [a.value for a in arguments if a.is_buffer or a.position in case.mutates]:
-        lines += [f"result = [r for r in result if all(r is not x for x in {names.spell(given)})]"]
+        lines += [
+            f"result = [r for r in result if all(r is not x for x in {names.to_source(given)})]"
+        ]
     return [*lines, f"output = result[{index}]"]
 
 
@@ -155,7 +158,7 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome, resolved: Resolved
         lines = [f"result = call({names.arguments(inputs, options)})"]
     lines += filter(None, [spelling.finish])
     if case.raises:
-        refusal = f"except {names.spell(case.raises)}:\n    return  # it may refuse this size"
+        refusal = f"except {names.to_source(case.raises)}:\n    return  # it may refuse this size"
         lines = ["try:", textwrap.indent("\n".join(lines), "    "), refusal]
     if failure.verdict is Verdict.TIMEOUT:
         timer = f"{names.module('faulthandler')}.dump_traceback_later"

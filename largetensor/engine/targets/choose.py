@@ -3,7 +3,7 @@
 import numbers
 
 from largetensor.backends import get_backend
-from largetensor.backends.base import INTERPRETER
+from largetensor.backends.capabilities.devices import INTERPRETER
 from largetensor.engine.settings import DEFAULT_TIMEOUT, TIERS, Settings
 from largetensor.engine.target import Target
 from largetensor.engine.targets.cuda.target import CudaTarget, MockedCudaTarget

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.engine.poison import holds_only
 from largetensor.engine.verify.damage import Damage, Worst
 from largetensor.engine.verify.device_layout import DeviceLayout

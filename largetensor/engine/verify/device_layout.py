@@ -8,14 +8,14 @@ from largetensor.engine.verify.damage import Damage, Extent, Worst
 from largetensor.engine.verify.layout import Layout, Repetition
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.memory.cuda.formulas import Formula
-from largetensor.memory.cuda.scanning import Scanner, Stretch
+from largetensor.memory.cuda.scanning import BadElements, Scanner
 from largetensor.model.dtypes import Array
 from largetensor.model.runs import Run, flat_runs
 from largetensor.model.tensor import Tensor
 from largetensor.model.tolerance import Tolerance
 
 
-def _extent(found: Stretch | None) -> Extent:
+def _extent(found: BadElements | None) -> Extent:
     return Extent(found.elements, [(found.start, found.stop)]) if found else Extent()
 
 

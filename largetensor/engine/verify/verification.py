@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import viewed
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.engine.arguments import Argument, Arguments, KernelOutput, Resolved
 from largetensor.engine.oracle.expectation import Expectation, Expected, Sample
 from largetensor.engine.poison import filler_of

@@ -44,7 +44,7 @@ class Watchdog:
         self.limits = limits
         self._likely_seconds, self._longest_advance = likely_seconds, longest_advance
         self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
-        self._host, self._room = host(), room.Gauge()
+        self._host, self._room = host(), room.MemoryMonitor()
         self._status = core.Status()  # there may be no worker to attach
         self.call = ""
         self.damaged: SizeOutcome | None = None
@@ -138,7 +138,7 @@ class Watchdog:
             )
         return self._overtime(time.monotonic() - self._phase_start)
 
-    def _running_short(self) -> room.Limit | None:
+    def _running_short(self) -> room.MemoryLimit | None:
         if time.monotonic() - self._room_check_time < _ROOM_CHECK_SECONDS:
             return None
         self._room_check_time = time.monotonic()

@@ -10,7 +10,7 @@ from largetensor.memory.command.pagers import Pagers
 from largetensor.model.quantities import GIB, MIB, format_bytes
 
 if TYPE_CHECKING:
-    from largetensor.memory.room import Gauge
+    from largetensor.memory.room import MemoryMonitor
 
 _LEAST_FRAMES = 12 * MIB
 _WORTH_STOPPING = 64 * MIB
@@ -26,10 +26,12 @@ class Guard:
         self._used = self.peak = 0
 
     @functools.cached_property
-    def _gauge(self) -> "Gauge":
-        from largetensor.memory.room import Gauge  # slow to import, and small commands need none
+    def _monitor(self) -> "MemoryMonitor":
+        from largetensor.memory.room import (
+            MemoryMonitor,  # slow to import, and small commands need none
+        )
 
-        return Gauge()
+        return MemoryMonitor()
 
     @property
     def safe_seconds(self) -> float:
@@ -66,7 +68,7 @@ class Guard:
             self.peak = max(self.peak, used)
         if used > self._budget and overdrawn:
             return self._overdraft(used)
-        if used > _WORTH_STOPPING and (limit := self._gauge.running_short()):
+        if used > _WORTH_STOPPING and (limit := self._monitor.running_short()):
             return f"memory ran short: {format_bytes(limit.free)} was left of {limit.source}"
         if self._pagers:
             spare = self._budget * 3 // 4 - (used - self._pagers.total("frame_bytes"))

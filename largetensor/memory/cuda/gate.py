@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Protocol
 
 from largetensor.memory.cuda import processes
+from largetensor.memory.cuda.contexts import gpu_folder, is_being_cleared, workers_with_context
 from largetensor.memory.cuda.driver import Description
-from largetensor.memory.cuda.residents import gpu_folder, is_being_cleared, residents
 from largetensor.memory.reservations import Claim, Gate, claims_at_a_glance, queueing
-from largetensor.memory.room import Limit
+from largetensor.memory.room import MemoryLimit
 
 _SETTLING_SECONDS = 1  # the driver takes back a context a moment after its process has ended
 _GLANCE_SECONDS = 0.01  # most cases hold the card for about a tenth of a second
@@ -33,8 +33,8 @@ class GpuUser(Protocol):
         """Starts it and its context, if it has to."""
 
 
-def limit_of(gpu: Description) -> Limit:
-    return Limit(f"the free memory of the {gpu.name}", gpu.total, gpu.free)
+def limit_of(gpu: Description) -> MemoryLimit:
+    return MemoryLimit(f"the free memory of the {gpu.name}", gpu.total, gpu.free)
 
 
 class GpuGate(Gate):
@@ -44,13 +44,15 @@ class GpuGate(Gate):
         self._holders: set[str] = set()  # the claims that were granted when it last tried
         self._first_asked = self._last_seen = math.inf
         self.evicts = False  # whether its claims make the other workers give up their contexts
-        self.alone: Limit | None = None  # the GPU at the last grant, if nobody can share that one
+        self.alone: MemoryLimit | None = (
+            None  # the GPU at the last grant, if nobody can share that one
+        )
 
     def _folder(self) -> Path:
         return gpu_folder(self._gpu.uuid)
 
     def _neighbours(self) -> set[int]:
-        return residents(self._folder()) - {self._user.pid}
+        return workers_with_context(self._folder()) - {self._user.pid}
 
     def _holdings(self) -> dict[int, int]:
         return processes.holdings(self._gpu.uuid)

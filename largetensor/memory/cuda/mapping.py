@@ -85,7 +85,7 @@ def granularity(device: Device) -> int:
     return int(device.call("cuMemGetAllocationGranularity", _properties(device), least))
 
 
-class Mapping:
+class AliasedMemory:
     """An address range, backed piece by piece, and given back with its last user."""
 
     def __init__(self, device: Device, pieces: Iterable[Piece], granules: int, itemsize: int):

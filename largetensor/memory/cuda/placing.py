@@ -15,7 +15,7 @@ from largetensor.model.tensor import Tensor
 
 def _filled(
     device: Device,
-    owner: Allocation | mapping.Mapping,
+    owner: Allocation | mapping.AliasedMemory,
     tensor: Tensor,
     poison: int,
     parts: Sequence[tuple[int, int]],
@@ -49,5 +49,5 @@ def mocked(device: Device, tensor: Tensor, poison: int, is_written: bool) -> Dev
     is_private = is_written or tensor.uninitialised or never_repeats(tensor)
     repeating = () if is_private else runs(tensor)
     pieces = mapping.pieces_of(repeating, unit // itemsize, granules)
-    owner = mapping.Mapping(device, pieces, granules, itemsize)
+    owner = mapping.AliasedMemory(device, pieces, granules, itemsize)
     return _filled(device, owner, tensor, poison, owner.fresh)

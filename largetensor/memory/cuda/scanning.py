@@ -30,15 +30,15 @@ _KINDS = {"i": 0, "u": 1, "b": 2, "short float": 3, "f": 4, "c": 5}
 _WORD, _PLACE_BITS, _FIELDS = 16, 40, 7
 
 
-class Stretch(NamedTuple):
+class BadElements(NamedTuple):
     elements: int  # that are damaged, from `start` to `stop`
     start: int
     stop: int
 
 
 class Findings(NamedTuple):
-    wrong: Stretch | None
-    unwritten: Stretch | None
+    wrong: BadElements | None
+    unwritten: BadElements | None
     worst: int  # the offset of one among the wrong
 
 
@@ -181,7 +181,7 @@ class Scanner:
         for row in np.flatnonzero(found.any(axis=1)).tolist():
             *extents, worst = found[row].tolist()
             wrong, unwritten = (
-                Stretch(count, start + ~first, start + stop) if count else None
+                BadElements(count, start + ~first, start + stop) if count else None
                 for count, first, stop in (extents[:3], extents[3:])
             )
             place = row * turns * width + worst % 2**_PLACE_BITS

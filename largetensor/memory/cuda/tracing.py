@@ -108,14 +108,14 @@ def _c_type(dtype: DType) -> str:
     return C_TYPES[dtype.name]
 
 
-def _spelled(value: Any, dtype: DType) -> str:
+def _expression(value: Any, dtype: DType) -> str:
     if isinstance(value, Traced):
         if value.dtype.kind == "c" and dtype.kind != "c":
             raise Untraceable("a complex number as a real one")
         return f"(({_c_type(dtype)}){value.name})"
     number = np.asarray(value).astype(dtype).item()
     if dtype.kind == "c":
-        parts = (_spelled(part, np.dtype(float)) for part in (number.real, number.imag))
+        parts = (_expression(part, np.dtype(float)) for part in (number.real, number.imag))
         return f"{_c_type(dtype)}({', '.join(parts)})"
     if not math.isfinite(number) or (dtype.kind != "f" and number != value):
         raise Untraceable(repr(value))
@@ -140,7 +140,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         target = np.dtype(dtype)
         if self.dtype.kind == "f" and target.kind in "iu":  # each has its own way to overflow
             self._trace.is_exact = False
-        return Traced(self._trace, _spelled(self, target), target)
+        return Traced(self._trace, _expression(self, target), target)
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Traced:
         if method != "__call__" or options or ufunc.nout != 1:
@@ -152,12 +152,12 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             raise Untraceable(f"{ufunc.__name__} of {working}")
         if ufunc in _APPROXIMATE or working.kind == "c":
             self._trace.is_exact = False
-        return Traced(self._trace, text.format(*(_spelled(e, working) for e in inputs)), result)
+        return Traced(self._trace, text.format(*(_expression(e, working) for e in inputs)), result)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Traced:
         if function is not np.where or len(inputs) != 3:
             raise Untraceable(function.__name__)
         result = np.where(*map(_sample, inputs)).dtype
-        condition = _spelled(inputs[0] != 0, np.dtype(bool))
-        chosen, other = (_spelled(each, result) for each in inputs[1:])
+        condition = _expression(inputs[0] != 0, np.dtype(bool))
+        chosen, other = (_expression(each, result) for each in inputs[1:])
         return Traced(self._trace, f"{condition} ? {chosen} : {other}", result)

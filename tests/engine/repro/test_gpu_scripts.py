@@ -18,7 +18,7 @@ from small_checks import outcome_of
 import largetensor as lt
 from largetensor.api import keywords
 from largetensor.backends import get_backend, viewed
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.backends.spelling import Spelling
 from largetensor.catalog.layouts import LAYOUTS
 from largetensor.engine.gradients import cotangents

@@ -13,7 +13,7 @@ from catalog_cases import parameters, selection
 import largetensor as lt
 from largetensor import cli
 from largetensor.backends import get_backend
-from largetensor.backends.foreign import as_numpy
+from largetensor.backends.conversion import as_numpy
 from largetensor.backends.spelling import Spelling
 from largetensor.catalog import Trait, operators
 from largetensor.engine.case import several
@@ -184,7 +184,7 @@ def test_inputs_are_rebuilt_exactly(dtype):
     x = lt.virtual((61, 211, 3), dtype, lt.uniform(-1, 1) if "float" in dtype else None)
     for tensor in (x, x.updated(slice(40, 45), 1), x[::-2, 5:].T):
         names = Namespace()
-        name = names.spell(tensor)
+        name = names.to_source(tensor)
         built = loaded("\n".join([*names.imports, *names.functions, *names.assignments]))[name]
         wanted = tensor.tensor.dense()
         assert (built.shape, built.dtype) == (wanted.shape, wanted.dtype)

@@ -29,7 +29,7 @@ X, FLOATS = lt.virtual((lt.N,), "int8"), lt.virtual((lt.N,), "float32")
 
 def rebuilt(value):
     names, variables = Namespace(), {}
-    expression = names.spell(value)
+    expression = names.to_source(value)
     exec("\n".join([*names.imports, *names.functions, *names.assignments]), variables)
     return eval(expression, variables)
 
@@ -59,7 +59,7 @@ def test_a_narrow_float_brings_the_import_that_names_it():
     dtype = lt.virtual((), "bfloat16").dtype
     for value in (dtype, dtype.type(1.5), np.full(1, 1.5, dtype)):
         names = Namespace()
-        names.spell(value)
+        names.to_source(value)
         assert "import ml_dtypes" in names.imports
         assert rebuilt(value) == value
 
@@ -118,7 +118,7 @@ def test_a_table_of_weights_is_packed(dtype):
     table = lt.virtual((200, 512), "float32").dense().T.astype(dtype)
     np.testing.assert_array_equal(rebuilt(table), table)
     names = Namespace()
-    names.spell(table)
+    names.to_source(table)
     assert len(names.assignments[0]) < 2**13
 
 
@@ -142,7 +142,7 @@ def counts_calls():
 )
 def test_what_cannot_be_spelled_is_named(value, words):
     with pytest.raises(NotPortable, match=words):
-        Namespace().spell(value)
+        Namespace().to_source(value)
 
 
 def into_buffer(x, out):

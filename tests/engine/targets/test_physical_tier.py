@@ -109,9 +109,11 @@ def test_a_run_is_stopped_when_the_machine_runs_short(physical, monkeypatch, tmp
         return x.max()
 
     def limits(_):
-        yield room.Limit("the host", 64 * GIB, MIB if (tmp_path / "short").exists() else 8 * GIB)
+        yield room.MemoryLimit(
+            "the host", 64 * GIB, MIB if (tmp_path / "short").exists() else 8 * GIB
+        )
 
-    monkeypatch.setattr(room.Gauge, "limits", limits)
+    monkeypatch.setattr(room.MemoryMonitor, "limits", limits)
     size = physical(kernel, X, expect=np.max, boundaries=[2**27]).sizes[-1]
     assert size.verdict == "no_room"
     assert "memory ran short: 1 MiB was left of the host" in size.diagnosis

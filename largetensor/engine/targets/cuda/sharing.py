@@ -10,9 +10,9 @@ from largetensor.engine.worker.inside import WORKER
 from largetensor.engine.worker.job import Job, Subject
 from largetensor.engine.worker.watchdog import Watchdog
 from largetensor.memory.cuda import driver
+from largetensor.memory.cuda.contexts import ContextRecord
 from largetensor.memory.cuda.driver import Description, Device
 from largetensor.memory.cuda.gate import GpuGate, limit_of
-from largetensor.memory.cuda.residents import Residence
 from largetensor.model.outcome import Failure, SizeOutcome, Verdict
 from largetensor.model.quantities import format_bytes
 
@@ -40,7 +40,7 @@ def _query(device: str, query: Callable[[Device], Description]) -> Description:
     gpu = driver.device_named(device)
     found = query(gpu)
     if gpu.has_context and WORKER.should_exit is None:
-        WORKER.should_exit = Residence(found.uuid).is_asked_to_leave
+        WORKER.should_exit = ContextRecord(found.uuid).is_asked_to_leave
     return found
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from largetensor.backends import triton
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.triton.session import Session
+from largetensor.backends.triton.sampling import Sampling
 from largetensor.engine.case import Case
 from largetensor.engine.size import Size
 from largetensor.engine.target import Target
@@ -32,7 +32,7 @@ class _Interpreter(Target):
         return None
 
     def for_shapes_only(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        return triton.sampled(fn, Session())
+        return triton.sampled(fn, Sampling())
 
 
 class MockedInterpreterTarget(_Interpreter, MockedTarget):

@@ -9,7 +9,7 @@ import numpy as np
 from largetensor.backends import triton
 from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.buffers import Buffer, span_of
-from largetensor.backends.triton.session import Fault, Session, Wanted
+from largetensor.backends.triton.sampling import Fault, Sampling, Wanted
 from largetensor.engine.arguments import (
     Arguments,
     KernelOutput,
@@ -39,14 +39,14 @@ class InterpretedTrial(Trial):
     def _attempt(self) -> None:
         """Any configuration may win on a GPU, so each is run, or a few where there are many."""
         self._rounds(0, 1.0)
-        count = self._session.configs
+        count = self._sampling.configs
         rng = random.Random(f"{self._size.n} {self._case.settings.seed}")
         others = rng.sample(range(1, count), min(count, _MOST_CONFIGS) - 1)
         for config in sorted(others):
             if self._outcome.verdict is Verdict.PASSED:
                 self._rounds(config, 1 / len(others))
         if self._outcome.verdict.is_size_bug and count > 1:
-            number = self._session.config + 1
+            number = self._sampling.config + 1
             self._outcome.diagnosis += f"\nthis is with autotune configuration {number} of {count}"
 
     def _rounds(self, config: int, effort: float) -> None:
@@ -57,13 +57,15 @@ class InterpretedTrial(Trial):
             outcome.verdict, outcome.diagnosis = Verdict.PASSED, ""
             self._why_unchecked = self._shortfall = ""
             seed, seconds = case.settings.seed, case.settings.timeout / 2
-            session = self._session = Session(case.limits, seed, effort, config, wanted, seconds)
+            sampling = self._sampling = Sampling(case.limits, seed, effort, config, wanted, seconds)
             super()._attempt()
-            is_settled = not (self._why_unchecked or session.has_guessed) or outcome.verdict.fails()
-            if is_settled or not (wanted := session.wanted_next()):
+            is_settled = (
+                not (self._why_unchecked or sampling.has_guessed) or outcome.verdict.fails()
+            )
+            if is_settled or not (wanted := sampling.wanted_next()):
                 break
-        outcome.programs += session.programs
-        outcome.programs_run += session.programs_run
+        outcome.programs += sampling.programs
+        outcome.programs_run += sampling.programs_run
         if outcome.verdict is Verdict.WRONG:
             self._name_overflow()
         elif self._why_unchecked and not outcome.verdict.fails():
@@ -71,12 +73,13 @@ class InterpretedTrial(Trial):
             outcome.on_any_machine = True
         elif outcome.verdict is Verdict.PASSED and self._size.is_largest:
             notes = (
-                f"{each}, so this check says nothing of its far end" for each in session.untouched()
+                f"{each}, so this check says nothing of its far end"
+                for each in sampling.untouched()
             )
             outcome.note = "; ".join(dict.fromkeys(filter(None, [outcome.note, *notes])))
 
     def _name_overflow(self) -> None:
-        found = self._session.overflows
+        found = self._sampling.overflows
         lines = (f"{found[use]}, which goes into {use}" for use in _USES if use in found)
         causes = (next(lines, ""), self._shortfall, self._outcome.cause)
         self._outcome.cause = "; ".join(filter(None, causes))
@@ -85,7 +88,7 @@ class InterpretedTrial(Trial):
         return []  # most programs are skipped
 
     def _function(self, arguments: Arguments) -> Any:
-        session, writable = self._session, writable_roots(self._case, self._resolved)
+        sampling, writable = self._sampling, writable_roots(self._case, self._resolved)
         self._names, read_only, mutated = dict[int, str](), set[int](), set[int]()
         for argument, buffer in zip(arguments.tensors, arguments.buffers(), strict=True):
             assert buffer.address is not None
@@ -97,12 +100,12 @@ class InterpretedTrial(Trial):
                 mutated.add(buffer.address)
             else:
                 read_only.add(buffer.address)
-        session.read_only, session.mutated = read_only - mutated, mutated
-        return triton.sampled(self._case.fn, session)
+        sampling.read_only, sampling.mutated = read_only - mutated, mutated
+        return triton.sampled(self._case.fn, sampling)
 
     def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
         returned = super()._call(arguments, given)
-        if fault := self._session.fault:  # even if the launcher caught it
+        if fault := self._sampling.fault:  # even if the launcher caught it
             self._crashed(fault)
             return None
         return returned
@@ -129,7 +132,7 @@ class InterpretedTrial(Trial):
         outcome.cause = "; ".join(filter(None, causes))
 
     def _judge(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
-        if self._case.verify and not all(b.is_complete for b in self._session.buffers.values()):
+        if self._case.verify and not all(b.is_complete for b in self._sampling.buffers.values()):
             self._why_unchecked = (
                 "`verify` sees whole tensors, which depend on programs that are skipped"
             )
@@ -141,7 +144,7 @@ class InterpretedTrial(Trial):
         for i, (output, wanted) in enumerate(zip(outputs, self._expected or (), strict=False)):
             if wanted.value is None or not isinstance(output.value, np.ndarray):
                 continue
-            buffer = self._session.buffer_at(address_of(output.value))
+            buffer = self._sampling.buffer_at(address_of(output.value))
             if buffer and not buffer.is_complete:
                 verification.only[i] = self._checked(output, wanted, buffer)
         return verification
@@ -155,7 +158,7 @@ class InterpretedTrial(Trial):
 
     def _checked(self, output: KernelOutput, wanted: Expected, buffer: Buffer) -> Array:
         """The addresses at which an output must be right. It may find that they are too few."""
-        session, name, itemsize = self._session, output.name, output.value.itemsize
+        sampling, name, itemsize = self._sampling, output.name, output.value.itemsize
         start, stop = ranges.span(output.value)
         unsure = ranges.within(buffer.unsure, start, stop)
         if buffer.spoiled or len(unsure):
@@ -169,8 +172,8 @@ class InterpretedTrial(Trial):
             ends = span_of(low, low + itemsize), span_of(high - itemsize, high)
             checked = ranges.union([checked, *(ranges.without(each, unsure) for each in ends)])
         if self._differs(output, wanted, doubtful):
-            session.miss(buffer, doubtful)
-            if _USES[0] in session.overflows and session.wanted:
+            sampling.miss(buffer, doubtful)
+            if _USES[0] in sampling.overflows and sampling.wanted:
                 return ranges.union([checked, doubtful])
             self._why_unchecked = (
                 f"{name} is wrong where a later launch's skipped programs may write"
@@ -193,7 +196,7 @@ class InterpretedTrial(Trial):
             self._why_unchecked = (
                 f"{name} depends on programs that are skipped: none that ran wrote it{where}"
             )
-        elif untouched := session.untouched():
+        elif untouched := sampling.untouched():
             self._why_unchecked = (
                 f"{name} depends on programs that are skipped, if any writes its end: "
                 f"{untouched[0]}"

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from largetensor.backends import imported_backends
-from largetensor.backends.base import Backend, Trainable
+from largetensor.backends.base import Backend
+from largetensor.backends.core import Trainable
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.nesting import replaced
 

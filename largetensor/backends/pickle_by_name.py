@@ -8,7 +8,7 @@ import cloudpickle
 
 
 def by_import(decorated: Any, fn: Any) -> Any:
-    """How to pickle it by its name, or None where its module must travel by value."""
+    """How to pickle it by its name, or None where its module must be pickled by value."""
     home, name = getattr(fn, "__module__", None), getattr(fn, "__name__", "")
     if home in (None, "__main__") or home in cloudpickle.list_registry_pickle_by_value():
         return None

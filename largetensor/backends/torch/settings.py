@@ -3,10 +3,14 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+
+from largetensor.backends import triton
+from largetensor.backends.capabilities.devices import INTERPRETER
+from largetensor.backends.capabilities.settings import SettingsSupport
 
 _Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
 
@@ -99,3 +103,28 @@ SETTINGS: dict[str, _Setting] = {
     **_autocast("cpu", ""),
     **_autocast("cuda", "CUDA "),
 }
+
+_PARALLEL_ELEMENTS = 2**17  # enough for an operator to start its threads
+
+
+class TorchSettings(SettingsSupport):
+    def settings(self) -> dict[str, Any]:
+        return {name: read() for name, (read, _) in SETTINGS.items()}
+
+    def prepare(self, settings: Mapping[str, Any]) -> None:
+        for name, value in settings.items():
+            read, write = SETTINGS[name]
+            if read() != value:
+                write(value)
+        torch.ones(_PARALLEL_ELEMENTS).add_(1)
+        if self.device == INTERPRETER:
+            triton.start_interpreter()
+
+    @contextlib.contextmanager
+    def threads(self, count: int) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(count)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)

@@ -1,41 +1,42 @@
 """CuPy."""
 
-import contextlib
 import re
 import sys
 from typing import Any
 
 import cupy
-import numpy as np
 
-from largetensor.backends.base import Backend, Operand, result_dtype, tf32_is_overridden
+from largetensor.backends.base import Backend
+from largetensor.backends.capabilities.catalog import Operand, result_dtype
+from largetensor.backends.cupy.operators import OPERATORS
+from largetensor.backends.cupy.scripts import CuPyScripts
+from largetensor.backends.cupy.settings import CuPySettings
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.operators.cupy import OPERATORS
-from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
 from largetensor.memory.cuda import driver
 from largetensor.memory.cuda.arrays import DeviceArray
 from largetensor.model.dtypes import DTYPES, Array, DType, is_numeric
-from largetensor.model.tolerance import MATMUL
 
 _LACKING = re.compile(
     r"Wrong type \(.*\) of arguments|only supports .* as data type|[Uu]nsupported d?type"
     r"|is unsupported in linalg|boolean (subtract|negative)|unexpected keyword argument"
     r"|Wrong arguments \{"
 )
-_COMPUTE_TYPE_TF32 = 7  # cupy/_core/_routines_linalg.pxd
 # Where CuPy has no kernel for the catalog's own dtype.
 _ATOMIC = {("index_add", "int8"): "int32", ("index_reduce", "int8"): "int32"}
 
 
-class _CuPy(Backend):
+class CuPyBackend(CuPyScripts, CuPySettings, Backend):
     name = "cupy"
     version = cupy.__version__
     operators = OPERATORS
-    devices, device = ("cuda",), "cuda"
+    devices = ("cuda",)
+    device = "cuda"
 
     def holds(self, dtype: DType) -> bool:
-        has_bfloat16 = int(self.version.partition(".")[0]) >= 14
-        return dtype.isnative and dtype.name in (*DTYPES, *["bfloat16"] * has_bfloat16)
+        if dtype.name == "bfloat16":
+            major = int(self.version.partition(".")[0])
+            return dtype.isnative and major >= 14
+        return dtype.isnative and dtype.name in DTYPES
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, cupy.ndarray) and is_numeric(value.dtype)
@@ -85,38 +86,8 @@ class _CuPy(Backend):
         told = re.search("MemoryAllocation|OUT_OF_MEMORY|ALLOC_FAILED|bad_alloc", str(error))
         return super().is_out_of_memory(error) or bool(told)
 
-    def settings(self) -> dict[str, Any]:
-        with contextlib.suppress(RuntimeError):  # with CUPY_TF32 set, it asks a device
-            return {"compute type": cupy._core.get_compute_type(np.float32)}
-        return {}
-
-    def prepare(self, settings: Any) -> None:
-        for value in settings.values():
-            cupy._core.set_compute_type(np.float32, value)
-
     def select(self, gpu: driver.Device) -> None:
         cupy.cuda.Device(gpu.ordinal).use()
 
-    def in_tf32(self) -> set[str]:
-        is_on = self.settings()["compute type"] == _COMPUTE_TYPE_TF32
-        return {MATMUL} if is_on and not tf32_is_overridden() else set()
 
-    def spelling(self, dtype: DType | None = None) -> Spelling:
-        return Spelling(
-            ("cupy",),
-            from_numpy="cupy.asarray({})",
-            finish="cupy.cuda.runtime.deviceSynchronize()",
-            on_gpu=GpuSpelling(
-                EXPAND_BY_COPIES.format(empty="cupy.empty(shape, core.dtype)"),
-                "cupy.ndarray({shape}, {root}.dtype, {root}.data + {byte_offset}, {byte_strides})",
-            ),
-        )
-
-    def spelled(self, value: Any, spell: Any) -> str | None:
-        if isinstance(value, cupy.RawKernel):
-            listed = ", ".join(map(spell, (value.code, value.name, value.options, value.backend)))
-            return f"{spell(cupy)}.RawKernel({listed})"
-        return f"{spell(cupy)}.asarray({spell(value.get())})" if self.owns(value) else None
-
-
-BACKENDS = (_CuPy(),)
+BACKENDS = (CuPyBackend(),)

@@ -1,28 +1,22 @@
 """MXNet, with its two sets of operators: `mx.np` and `mx.nd`."""
 
-import contextlib
 import ctypes
-import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 
-from largetensor.backends.base import (
-    LARGEST_COPY,
-    Backend,
-    Operand,
-    Pullback,
-    call_with,
-    limited_pools,
-    result_dtype,
-)
+from largetensor.backends.base import Backend
+from largetensor.backends.capabilities.catalog import Operand, result_dtype
+from largetensor.backends.core import LARGEST_COPY
 from largetensor.backends.errors import Unsupported, UnsupportedAnywhere
-from largetensor.backends.operators import Operators, mxnet_nd, mxnet_np
-from largetensor.backends.spelling import Spelling
+from largetensor.backends.mxnet import nd_operators, np_operators
+from largetensor.backends.mxnet.gradients import MXNetGradients
+from largetensor.backends.mxnet.scripts import MXNetScripts
+from largetensor.backends.mxnet.settings import MXNetSettings, start_threads
+from largetensor.backends.operators import Operators
 from largetensor.memory import mocked
 from largetensor.model.dtypes import DTYPES, Array, DType, is_numeric
 
@@ -43,16 +37,6 @@ _LACKING = re.compile(
     r"|Do not support `float16`|FP16 gemm on cpu not implemented|float16 fully connected layer"
     r"|Other DTypes are not supported|Expected: half v.s. given"
 )
-_PARALLEL_ELEMENTS = 2**20
-_ENGINE_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-_PULL_BACK = """\
-def pull_back(function, inputs, cotangents):
-    for x in inputs:
-        x.attach_grad()
-    with mxnet.autograd.record(train_mode=False):
-        outputs = function(*inputs)
-    mxnet.autograd.backward(outputs, cotangents, train_mode=False)
-    return [x.grad for x in inputs]"""
 
 
 class _Memory:
@@ -70,43 +54,11 @@ class _Memory:
         }
 
 
-def _on_engine_thread(action: Callable[[], Any]) -> None:
-    """Kernels run there, and OpenMP keeps a thread count for each thread."""
-    errors: list[Exception] = []
-
-    def run(*_: Any) -> None:
-        try:
-            action()
-        except Exception as error:  # ctypes would only print it
-            errors.append(error)
-
-    function, token = _ENGINE_FUNCTION(run), mx.nd.zeros(1)
-    cpu, written = (ctypes.c_int * 2)(1, 0), (ctypes.c_void_p * 1)(token.handle)
-    push = mx.base._LIB.MXEnginePushSyncND
-    mx.base.check_call(push(function, None, None, cpu, None, 0, written, 1, None, 0, None))
-    token.wait_to_read()
-    if errors:
-        raise errors[0]
-
-
-@functools.cache
-def _start_threads() -> None:
-    mx.nd.exp(mx.nd.ones(_PARALLEL_ELEMENTS)).wait_to_read()
-
-
-def _is_recorded(output: Any) -> bool:
-    try:
-        mx.autograd.get_symbol(output)
-    except mx.MXNetError:
-        return False
-    return True
-
-
-class _MXNet(Backend):
+class MXNetBackend(MXNetGradients, MXNetScripts, MXNetSettings, Backend):
     library = "mxnet"
     operator_sets = ("mxnet_np", "mxnet_nd")
     version = mx.__version__
-    has_gradients = may_copy = True
+    may_copy = True
 
     def __init__(self, name: str, importer: Any, operators: Operators) -> None:
         self.name, self._importer, self._operators = name, importer, operators
@@ -153,38 +105,6 @@ class _MXNet(Backend):
     def finish(self) -> None:
         mx.nd.waitall()
 
-    def vjp(
-        self,
-        fn: Callable[..., Any],
-        inputs: Sequence[Any],
-        wrt: Sequence[Any],
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> tuple[list[Any], Pullback]:
-        leaves = {id(each): each.detach() for each in wrt}
-        for leaf in leaves.values():
-            leaf.attach_grad()
-        is_training = mx.autograd.is_training()  # as in the call whose gradient this is
-        with mx.autograd.record(train_mode=is_training):
-            outputs = call_with(fn, inputs, kwargs, wrt, [leaves[id(each)] for each in wrt])
-            # An input that is handed back as it is has left no record.
-            own = set(map(id, leaves.values()))
-            outputs = [each.reshape(each.shape) if id(each) in own else each for each in outputs]
-        self.finish()
-
-        def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            pairs = [
-                (output, cotangent)
-                for output, cotangent in zip(outputs, cotangents, strict=True)
-                if cotangent is not None and _is_recorded(output)
-            ]
-            if pairs and wrt:
-                heads, seeds = map(list, zip(*pairs, strict=True))
-                mx.autograd.backward(heads, seeds, train_mode=is_training)
-            self.finish()
-            return [leaves[id(each)].grad for each in wrt]
-
-        return outputs, pullback
-
     def lacks(self, error: BaseException) -> bool:
         is_own = isinstance(error, mx.MXNetError | TypeError)
         return isinstance(error, NotImplementedError) or (
@@ -208,57 +128,16 @@ class _MXNet(Backend):
             return None
         return result_dtype(op, common, "float64" if mx.util.is_np_default_dtype() else "float32")
 
-    @contextlib.contextmanager
-    def threads(self, count: int) -> Iterator[None]:
-        limit = contextlib.ExitStack()
-        _on_engine_thread(lambda: limit.enter_context(limited_pools(count)))
-        try:
-            yield
-        finally:
-            _on_engine_thread(limit.close)
-
-    def spelling(self, dtype: DType | None = None) -> Spelling:
-        return Spelling(
-            ("os", "mxnet"),
-            ('os.environ.setdefault("MXNET_CPU_MEM_POOL_TYPE", "Unpooled")',),
-            f"mxnet.{self.name.removeprefix('mxnet_')}.array({{0}}, dtype={{0}}.dtype)",
-            copies=True,
-            finish="mxnet.nd.waitall()",
-            to_numpy='{0}.asnumpy() if hasattr({0}, "asnumpy") else {0}',
-            pull_back=_PULL_BACK,
-            copies_back=True,
-            stages=self.name == "mxnet_np",
-        )
-
-    def spelled(self, value: Any, spell: Callable[[Any], str]) -> str | None:
-        # The operators of `mx.nd` are generated: they have no source, and name no real module.
-        name = getattr(value, "__name__", "")
-        if getattr(mx.nd, name, None) is value:
-            return f"{spell(mx)}.nd.{name}"
-        return None
-
     def is_out_of_memory(self, error: BaseException) -> bool:
         told = str(error)
         return super().is_out_of_memory(error) or "Failed to allocate CPU Memory" in told
 
-    def settings(self) -> dict[str, Any]:
-        util = mx.util
-        modes = util.is_np_shape(), util.is_np_array(), util.is_np_default_dtype()
-        return {"NumPy modes": modes, "training": mx.autograd.is_training()}
-
-    def prepare(self, settings: Mapping[str, Any]) -> None:
-        if "NumPy modes" in settings:
-            mx.npx.set_np(*settings["NumPy modes"])
-        if "training" in settings:
-            mx.autograd.set_training(settings["training"])
-        _start_threads()
-
     def poison_pool(self, poison: int) -> None:
-        _start_threads()  # it has no pool to empty before its first allocation
+        start_threads()  # it has no pool to empty before its first allocation
         mx.cpu().empty_cache()  # where the user has asked for a pool
 
 
 BACKENDS = (
-    _MXNet("mxnet_np", mx.npx, mxnet_np.OPERATORS),
-    _MXNet("mxnet_nd", mx.nd, mxnet_nd.OPERATORS),
+    MXNetBackend("mxnet_np", mx.npx, np_operators.OPERATORS),
+    MXNetBackend("mxnet_nd", mx.nd, nd_operators.OPERATORS),
 )

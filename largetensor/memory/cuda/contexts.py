@@ -19,7 +19,7 @@ def _name_of(process: psutil.Process) -> str:
     return f"{process.pid}-{process.create_time():.0f}.worker"
 
 
-def residents(folder: Path) -> set[int]:
+def workers_with_context(folder: Path) -> set[int]:
     found = set()
     for path in folder.glob("*.worker"):
         with contextlib.suppress(psutil.Error):
@@ -35,12 +35,12 @@ def is_being_cleared(folder: Path, claims: Iterable[Claim]) -> bool:
     return any(claim.evicts and is_alive(folder, claim) for claim in claims)
 
 
-class Residence:
+class ContextRecord:
     """A worker's own entry."""
 
     def __init__(self, uuid: str) -> None:
         self._folder, self._process = gpu_folder(uuid), psutil.Process()
-        residents(self._folder)  # clears away the dead
+        workers_with_context(self._folder)  # clears away the dead
         (self._folder / _name_of(self._process)).touch(0o600)
 
     def is_asked_to_leave(self) -> bool:

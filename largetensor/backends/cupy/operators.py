@@ -6,8 +6,8 @@ from typing import Any
 import cupy
 import cupyx.scipy.special
 
+from largetensor.backends.numpy.operators import shared_with_imitators
 from largetensor.backends.operators import Operators, Table
-from largetensor.backends.operators.numpy import shared_with_imitators
 from largetensor.backends.operators.sparse import sorted_parts
 from largetensor.backends.operators.updates import in_place
 

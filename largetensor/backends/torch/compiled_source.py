@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from largetensor.backends.torch_compile import compilation_of, kept_from_compiler, options_in_place
+from largetensor.backends.torch.compile import compilation_of, kept_from_compiler, options_in_place
 
-Spell = Callable[[Any], str]
+ToSource = Callable[[Any], str]
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -33,49 +33,55 @@ def module_with(
     return module
 
 
-def spelled_compiled(value: Any, spell: Spell) -> str | None:
+def compiled_expression(value: Any, to_source: ToSource) -> str | None:
     """None for what is not compiled, and for a module that cannot be written out."""
     if not (compilation_of(value) or options_in_place(value) or kept_from_compiler(value)):
         return None
     try:
-        return _spelled(value, spell)
+        return _expression(value, to_source)
     except _NoSource:
         return None
 
 
-def _spelled(value: Any, spell: Spell) -> str:
+def _expression(value: Any, to_source: ToSource) -> str:
     if compilation := compilation_of(value):
-        source = _spelled(compilation.source, spell)
-        return f"{spell(torch)}.compile({source}, **{spell(compilation.options)})"
+        source = _expression(compilation.source, to_source)
+        return f"{to_source(torch)}.compile({source}, **{to_source(compilation.options)})"
     if (source := kept_from_compiler(value)) is not None:
-        return f"{spell(torch)}.compiler.disable({_spelled(source, spell)})"
+        return f"{to_source(torch)}.compiler.disable({_expression(source, to_source)})"
     if isinstance(value, torch.nn.Module):
-        return _module(value, spell)
+        return _module(value, to_source)
     if isinstance(value, torch.nn.Parameter):
-        return f"{spell(torch)}.nn.Parameter({spell(value.detach())}, {value.requires_grad})"
-    return spell(value)
+        return (
+            f"{to_source(torch)}.nn.Parameter({to_source(value.detach())}, {value.requires_grad})"
+        )
+    return to_source(value)
 
 
-def _table(values: dict[str, Any], spell: Spell) -> str:
-    return "{" + ", ".join(f"{k!r}: {_spelled(each, spell)}" for k, each in values.items()) + "}"
+def _table(values: dict[str, Any], to_source: ToSource) -> str:
+    return (
+        "{"
+        + ", ".join(f"{k!r}: {_expression(each, to_source)}" for k, each in values.items())
+        + "}"
+    )
 
 
-def _module(module: Any, spell: Spell) -> str:
+def _module(module: Any, to_source: ToSource) -> str:
     state, blank = vars(module), vars(torch.nn.Module())
     if any(state[name] for name in _HOOKS):
         raise _NoSource
     attributes = {name: each for name, each in state.items() if name not in blank}
     attributes.pop("_compiled_call_impl", None)
     attributes["training"] = module.training
-    tables = [_table(each, spell) for each in (attributes, *(state[name] for name in _MEMBERS))]
-    arguments = [_class(type(module), spell), *tables, spell(options_in_place(module))]
-    return f"{spell(module_with)}({', '.join(arguments)})"
+    tables = [_table(each, to_source) for each in (attributes, *(state[name] for name in _MEMBERS))]
+    arguments = [_class(type(module), to_source), *tables, to_source(options_in_place(module))]
+    return f"{to_source(module_with)}({', '.join(arguments)})"
 
 
-def _class(kind: type, spell: Spell) -> str:
+def _class(kind: type, to_source: ToSource) -> str:
     """PyTorch's own goes by its name. Another is made again, without its `__init__`."""
     if kind.__module__.startswith("torch.nn.modules."):
-        return spell(kind)
+        return to_source(kind)
     members = {}
     for name, member in vars(kind).items():
         is_method = inspect.isfunction(member)
@@ -84,5 +90,5 @@ def _class(kind: type, spell: Spell) -> str:
         if is_method and "__class__" in member.__code__.co_freevars:  # it calls `super()`
             raise _NoSource
         members[name] = member
-    bases = "".join(f"{_class(base, spell)}, " for base in kind.__bases__)
-    return f"type({kind.__name__!r}, ({bases}), {_table(members, spell)})"
+    bases = "".join(f"{_class(base, to_source)}, " for base in kind.__bases__)
+    return f"type({kind.__name__!r}, ({bases}), {_table(members, to_source)})"

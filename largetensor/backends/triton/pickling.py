@@ -1,4 +1,4 @@
-"""A kernel travels as its Python function, and is decorated again: the worker may interpret it."""
+"""A kernel is sent as its Python function, and is decorated again: the worker may interpret it."""
 
 import inspect
 import linecache
@@ -7,7 +7,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from largetensor.backends.importable import by_import
+from largetensor.backends.pickle_by_name import by_import
 
 _OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 

@@ -33,7 +33,7 @@ class IllegalAddress(RuntimeError):
     pass
 
 
-class Session:
+class Sampling:
     def __init__(
         self,
         limits: Sequence[int] = (),
@@ -95,4 +95,4 @@ class Session:
 
 
 # None in a small call, where every program runs.
-current: ContextVar[Session | None] = ContextVar("session", default=None)
+current_sampling: ContextVar[Sampling | None] = ContextVar("sampling", default=None)

@@ -5,8 +5,8 @@ from typing import Any
 import mxnet as mx
 from mxnet.numpy import fallback, fallback_linalg
 
+from largetensor.backends.mxnet.nd_operators import checked, convolution, pooling, ragged, unstable
 from largetensor.backends.operators import Operators, Table
-from largetensor.backends.operators.mxnet_nd import checked, convolution, pooling, ragged, unstable
 from largetensor.backends.operators.updates import assign, in_place
 
 _EPSILON = 1e-5

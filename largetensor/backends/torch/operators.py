@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional
 
 from largetensor.backends.operators import Operators, Table
-from largetensor.backends.operators.torch_nn import TABLE as _NETWORKS
 from largetensor.backends.operators.updates import assign
+from largetensor.backends.torch.nn_operators import TABLE as _NETWORKS
 
 
 def _take(x: Any, indices: Any, axis: int | None, mode: str = "", **options: Any) -> Any:

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from largetensor.backends.base import Backend, Operand, Trainable, limited_pools, result_dtype
-from largetensor.backends.operators.numpy import OPERATORS
+from largetensor.backends.base import Backend
+from largetensor.backends.capabilities.catalog import Operand, result_dtype
+from largetensor.backends.capabilities.settings import limited_pools
+from largetensor.backends.core import Trainable
+from largetensor.backends.numpy.operators import OPERATORS
 from largetensor.backends.spelling import Spelling
 from largetensor.model.dtypes import Array, DType
 
@@ -19,7 +22,7 @@ _LACKING = re.compile(
 )
 
 
-class _NumPy(Backend):
+class NumPyBackend(Backend):
     name = "numpy"
     version = np.__version__
     operators = OPERATORS
@@ -51,4 +54,4 @@ class _NumPy(Backend):
             list(map(np.ndarray.copy, [blank[:size]] * _POOL_DEPTH))
 
 
-BACKENDS = (_NumPy(),)
+BACKENDS = (NumPyBackend(),)

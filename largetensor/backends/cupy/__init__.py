@@ -1,0 +1,1 @@
+"""CuPy. `backend.BACKENDS` is what the registry loads."""

@@ -1,0 +1,1 @@
+"""JAX. `backend.BACKENDS` is what the registry loads."""

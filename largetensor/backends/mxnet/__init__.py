@@ -1,0 +1,1 @@
+"""MXNet. `backend.BACKENDS` is what the registry loads."""

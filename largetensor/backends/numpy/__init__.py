@@ -1,0 +1,1 @@
+"""NumPy. `backend.BACKENDS` is what the registry loads."""

@@ -1,0 +1,1 @@
+"""PyTorch. `backend.BACKENDS` is what the registry loads."""
