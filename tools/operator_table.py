@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the catalog.
+"""Writes docs/reference/operators.md from the catalog.
 
 MXNet lives in an environment of its own, so the columns of libraries that are not installed stay
 as they are. Run this in each environment.
@@ -11,12 +11,14 @@ from largetensor.catalog import families, operators
 from largetensor.catalog.cases import cases_of
 from largetensor.model.errors import UsageError
 
-PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/operators.md"
 SETS = ("numpy", "torch", "jax", "jax_x64", "cupy", "mxnet_np", "mxnet_nd")
 INTRODUCTION = """\
 # Operators by backend
 
-`python tools/operator_table.py` writes this page from the catalog. A cell has the dtype in which
+This page is generated from the catalog by `python tools/operator_table.py`.
+
+A cell has the dtype in which
 the operator's `broad` case runs, and is empty where the library lacks it. One marked * runs
 on the physical tier only. A library may still turn out to lack a dtype, which is `unsupported`.
 "Variants" counts the declared geometries, values and [model forms](catalog.md#model-forms), before

@@ -106,7 +106,7 @@ def test_a_bad_module_is_a_usage_error(name, words):
 
 
 def test_the_manuals_entry_point(cli, installed, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/backends.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/extending.md").read_text()
     section = page[page.index("## Adding a backend") :]
     source, table = (
         re.search(f"```{k}\n(.*?)```", section, re.DOTALL)[1] for k in ("python", "toml")

@@ -83,7 +83,7 @@ def test_what_mocked_memory_cannot_hold_says_why():
 
 
 def test_the_manuals_entry_point(cli, installed):
-    page = (Path(__file__).parents[2] / "docs/catalog.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/extending.md").read_text()
     section = page[page.index("## Adding operators") :]
     source, table = (
         re.search(f"```{k}\n(.*?)```", section, re.DOTALL)[1] for k in ("python", "toml")

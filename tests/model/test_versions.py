@@ -58,7 +58,7 @@ def test_pyproject_and_the_manual_state_the_same_ranges():
                 floors.add((module, bound.version))
     assert floors == {(module, each.oldest) for module, each in SUPPORTED.items()}
     assert set(registry.LIBRARIES) <= set(SUPPORTED)
-    manual = (ROOT / "docs/backends.md").read_text()
+    manual = (ROOT / "docs/reference/backends.md").read_text()
     for each in SUPPORTED.values():
         assert f"| {each.title} | {each.oldest} | {each.newest} |" in manual
 

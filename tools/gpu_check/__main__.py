@@ -42,7 +42,7 @@ def _add_missing_packages(wheels, prefix):
     if subprocess.run(
         [*pip, "--no-warn-script-location", f"--find-links={wheels}", *wanted]
     ).returncode:
-        sys.exit(f"ci/gpu-check: put the wheels of what is missing in {wheels}: see docs/gpu.md")
+        sys.exit(f"ci/gpu-check: put the missing wheels in {wheels}: see docs/contributing.md")
     added = sysconfig.get_path("purelib", vars={"base": prefix})
     site.addsitedir(added)
     sys.path.insert(0, str(ROOT))

@@ -12,7 +12,7 @@ from typing import Any
 import largetensor as lt
 from largetensor.catalog import Entry, Trait
 from largetensor.model.outcome import SizeKind, SizeOutcome
-from tools.manual.markdown import code, joined, notice, table
+from .markdown import code, joined, notice, table
 
 SECTIONS = {
     "Running checks": ["check", "find_limit", "check_consistency", "assert_matches"],

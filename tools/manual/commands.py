@@ -7,7 +7,7 @@ from typing import Any
 
 from largetensor import plugin
 from largetensor.commands import COMMANDS
-from tools.manual.markdown import joined, notice, table
+from .markdown import joined, notice, table
 
 
 class _PytestParser(argparse.ArgumentParser):

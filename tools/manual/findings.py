@@ -6,7 +6,7 @@ from largetensor.backends.registry import LIBRARIES
 from largetensor.catalog import known_failures
 from largetensor.catalog.known_failures import KnownFailure
 from largetensor.model.versions import SUPPORTED
-from tools.manual.markdown import joined, notice, table
+from .markdown import joined, notice, table
 
 _START = notice("The rest of this page is", "the files of known failures")
 _HEADINGS = ["Seen in", "Operators", "Symptom", "Cases", "Confirmed"]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tools.manual import api, commands, findings
+from . import api, commands, findings
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = {
