@@ -69,7 +69,8 @@ def test_every_page_can_be_reached_from_the_readme():
         page = waiting.pop().resolve()
         if page not in reached:
             reached.add(page)
-            waiting += [page.parent / to for to in re.findall(r"\]\(([\w./-]+\.md)", page.read_text())]
+            links = re.findall(r"\]\(([\w./-]+\.md)", page.read_text())
+            waiting += [page.parent / link for link in links]
     assert reached == {page.resolve() for page in PAGES}
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import largetensor as lt
 from largetensor.catalog import Entry, Trait
 from largetensor.model.outcome import SizeKind, SizeOutcome
+
 from .markdown import code, joined, notice, table
 
 SECTIONS = {
@@ -47,7 +48,7 @@ def _paragraph(text: str) -> str:
 
 def _signature(name: str, function: ast.FunctionDef) -> str:
     returned = f" -> {ast.unparse(function.returns)}" if function.returns else ""
-    arguments = ast.unparse(function.args)
+    arguments = ast.unparse(function.args).replace("=", " = ")
     line = f"{name}({arguments}){returned}"
     if len(line) <= _WIDEST_SIGNATURE:
         return line
@@ -63,7 +64,9 @@ def _fields(definition: ast.ClassDef, source: str) -> str:
     lines, start = source.splitlines(), fields[0].lineno - 1
     while lines[start - 1].lstrip().startswith("#"):
         start -= 1
-    return code("\n".join([f"class {definition.name}:", *lines[start : fields[-1].end_lineno]]), "py")
+    return code(
+        "\n".join([f"class {definition.name}:", *lines[start : fields[-1].end_lineno]]), "py"
+    )
 
 
 def _methods(definition: ast.ClassDef) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from largetensor import plugin
 from largetensor.commands import COMMANDS
+
 from .markdown import joined, notice, table
 
 
@@ -24,7 +25,8 @@ class _PytestParser(argparse.ArgumentParser):
 
 
 def _spelling(action: argparse.Action) -> str:
-    value = str(action.metavar or "|".join(action.choices or ()) or action.dest.upper())
+    name = action.dest.removeprefix("lt_").upper()
+    value = str(action.metavar or "|".join(action.choices or ()) or name)
     if action.nargs in ("*", "+"):
         value += " ..."
     if action.nargs in ("?", "*"):

@@ -6,6 +6,7 @@ from largetensor.backends.registry import LIBRARIES
 from largetensor.catalog import known_failures
 from largetensor.catalog.known_failures import KnownFailure
 from largetensor.model.versions import SUPPORTED
+
 from .markdown import joined, notice, table
 
 _START = notice("The rest of this page is", "the files of known failures")
@@ -19,7 +20,7 @@ def _listed(words: Iterable[str]) -> str:
 def _seen_in(failure: KnownFailure) -> str:
     # A set of specifiers has no order.
     versions = ", ".join(sorted(str(clause).removeprefix("==") for clause in failure.versions))
-    place = failure.gpu or failure.device
+    place = failure.gpu.upper() or failure.device
     return f"`{versions}`, {place}" if place else f"`{versions}`"
 
 
@@ -30,7 +31,7 @@ def _row(alike: list[KnownFailure]) -> list[str]:
         _seen_in(first),
         _listed(f"`{each.cases.split('-')[0]}`" for each in alike),
         first.reason + "".join(links),
-        _listed(f"`{each.cases.split('-', 1)[1]}`" for each in alike),
+        _listed(f"`{each.cases}`" for each in alike),
         first.confirmed,
     ]
 
