@@ -18,9 +18,9 @@ INTRODUCTION = """\
 
 This page is generated from the catalog by `python tools/operator_table.py`.
 
-A cell has the dtype in which
-the operator's `broad` case runs, and is empty where the library lacks it. One marked * runs
-on the physical tier only. A library may still turn out to lack a dtype, which is `unsupported`.
+A cell has the dtype in which the operator's `broad` case runs, and is empty where the library lacks
+it. One marked * runs on the physical tier only. A library may still turn out to lack a dtype, which
+is `unsupported`.
 "Variants" counts the declared geometries, values and [model forms](catalog.md#model-forms), before
 the `full` profile varies them.
 """
