@@ -76,6 +76,8 @@ def test_a_fuzzer_finds_no_data_that_does_not_come_back(built):
 def test_scenario(built, target, program, scenario):
     if target == "thread" and scenario in IN_OTHER_HANDLERS:
         pytest.skip("this sanitizer blocks SIGSEGV in every other signal's handler")
+    if target == "thread" and scenario in ("dead_owner", "handler_during_a_raw_call"):
+        pytest.skip("this sanitizer knows neither C11's threads nor a wait for signals by number")
     if target == "address" and scenario == "interrupts":
         pytest.skip("here the store is the sanitizer's malloc, which the handler has interrupted")
     if TARGETS[target].emulator and scenario == "older_threads":

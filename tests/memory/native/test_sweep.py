@@ -21,6 +21,8 @@ INFALLIBLE = """
     sigismember signal sigpending snprintf stpcpy strcat strcmp strcpy strerror strlen strncmp
     strstr strtol strtoll strtoul
 """
+# These make the same calls as others, thousands of times.
+AT_LENGTH = ("threads", "inner", "short_counts", "appends", "tables", "other_processes")
 SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}
 each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
 each_kind = pytest.mark.parametrize("kind", build.KINDS)
@@ -98,7 +100,7 @@ def test_sliding(built, way):
     [
         each
         for each in scenarios("mappings", "allocators", "transfers", "pins")
-        if each[1] not in ("threads", "inner")  # they only page, at length
+        if each[1] not in AT_LENGTH
     ],
 )
 def test_each_hook(built, way, program, scenario):
