@@ -60,7 +60,9 @@ def _memory() -> Iterator[Finding]:
         mocked.start()
     except core.Unavailable as error:
         reason = str(error).removesuffix(f". {core.advice()}")
-        advice = core.advice() if core.obstacle() else "See `ulimit -a`, and the temporary folder"
+        advice = (
+            core.advice() if core.why_unavailable() else "See `ulimit -a`, and the temporary folder"
+        )
         yield Finding("memory", "C core", False, reason, f"{advice}.")
         return
     yield Finding("memory", "C core", True, str(core.library_path()))
@@ -143,7 +145,7 @@ def _tiers() -> Iterator[Finding]:
             "tiers", "mocked", True, f"read past 2^32 elements in {outcome.seconds:.1f} s"
         )
     except CheckFailed as error:
-        detail = "its cases are skipped" if core.obstacle() else str(error)
+        detail = "its cases are skipped" if core.why_unavailable() else str(error)
         yield Finding("tiers", "mocked", False, detail, "See the memory section above.")
     try:
         limit = Gate().room()

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +22,20 @@ _LONGEST_SHOWN = 120
 Resolved = tuple[Sequence[Any], dict[str, Any]]  # the inputs and the keywords, at one N
 
 
-class Argument(NamedTuple):
-    name: str
-    position: int | None
+@dataclass(frozen=True, eq=False)
+class Argument:
+    key: int | str  # its position, or its keyword
+    member: int | None  # which of the tensors in a list, tuple or dict, if it is inside one
     value: Virtual | Array
+
+    @property
+    def name(self) -> str:
+        inside = "" if self.member is None else f" (tensor {self.member})"
+        return f"input {self.key}{inside}"
+
+    @property
+    def position(self) -> int | None:
+        return self.key if isinstance(self.key, int) else None
 
     @property
     def is_buffer(self) -> bool:
@@ -45,11 +56,11 @@ class NamedBuffer(NamedTuple):
 
 
 def tensor_arguments(resolved: Resolved) -> Iterator[Argument]:
-    for key, argument in (*enumerate(resolved[0]), *resolved[1].items()):
+    keyed: list[tuple[int | str, Any]] = [*enumerate(resolved[0]), *resolved[1].items()]
+    for key, argument in keyed:
         tensors = [leaf for leaf in leaves(argument) if is_tensor(leaf)]
         for i, tensor in enumerate(tensors):
-            name = f"input {key}" + ("" if tensor is argument else f" (tensor {i})")
-            yield Argument(name, key if isinstance(key, int) else None, tensor)
+            yield Argument(key, None if tensor is argument else i, tensor)
 
 
 def virtuals_of(resolved: Resolved) -> list[tuple[str, Virtual]]:
@@ -136,9 +147,10 @@ class Arguments:
         return self._copies[id(value)]
 
     def buffers(self) -> Iterator[NamedBuffer]:
-        for name, _, value in self.tensors:
+        for argument in self.tensors:
+            value = argument.value
             whole = self.array(Virtual(value.tensor.root) if isinstance(value, Virtual) else value)
-            yield NamedBuffer(name, address_of(whole), whole.nbytes, whole.itemsize)
+            yield NamedBuffer(argument.name, address_of(whole), whole.nbytes, whole.itemsize)
 
     def for_kernel(self) -> Resolved:
         converted = {id(each.value): each.value for each in self.tensors}

@@ -18,7 +18,7 @@ from largetensor.engine.planning.plan import Plan, plan_sizes
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.size import Size
 from largetensor.engine.summary import Stopwatch
-from largetensor.engine.targets.runner import Runner
+from largetensor.engine.targets.runner import Runner, runner_for
 from largetensor.engine.values.choose import choose_values, run_on_chosen_rows
 from largetensor.engine.worker.job import Job, job_for
 from largetensor.model.errors import is_shortage
@@ -98,7 +98,7 @@ def _plan_and_run(job: Job[Case], source: SizeSource | None, sizes: list[SizeOut
     if isinstance(plan, Failure):
         diagnosis = f"{plan.verdict}: {plan.diagnosis}"
         return Outcome(plan.verdict, diagnosis, on_any_machine=plan.on_any_machine)
-    runner: Runner = case.settings.target.runner(job, plan)
+    runner = runner_for(job, plan)
 
     control = _run_control(runner, plan.control)
     sizes.append(control)

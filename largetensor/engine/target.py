@@ -2,21 +2,23 @@
 
 `targets/choose.py` picks one for a case. All other code calls these methods, and never asks which
 target it has. The defaults suit real memory on the host.
+
+A case holds its target, so the methods that take a case are added further up: `job` in
+`worker/job.py`, and `runner` and `trial` in `targets/runner.py`.
 """
 
 from __future__ import annotations
 
-import abc
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from largetensor.backends import Backend
-from largetensor.engine.size import Size
+from largetensor.backends.spelling import Spelling
 from largetensor.memory import physical
 from largetensor.memory.cuda.arrays import DeviceArray
-from largetensor.model.dtypes import Array
+from largetensor.model.dtypes import Array, DType
 from largetensor.model.outcome import Failure
 from largetensor.model.quantities import MIB
 from largetensor.model.tensor import Tensor
@@ -25,7 +27,7 @@ Placed = Array | DeviceArray
 
 
 @dataclass(frozen=True)
-class Target(abc.ABC):
+class Target:
     device: str | None = None  # None for the CPU
 
     tier: ClassVar[str]
@@ -36,20 +38,6 @@ class Target(abc.ABC):
     samples_programs: ClassVar[bool] = False  # it runs only a part of a kernel
     library_bytes: ClassVar[int] = 0  # of the host's memory, which its drivers take
     most_leaked_bytes: ClassVar[int] = 64 * MIB  # after which a worker is replaced
-
-    # The next three make objects that use cases, which hold a target. So they have no types here.
-
-    @abc.abstractmethod
-    def job(self, worker: Any, subject: Any, settings: Any, limits: Sequence[int]) -> Any:
-        """A `Job`, which makes small calls in the worker."""
-
-    @abc.abstractmethod
-    def runner(self, job: Any, plan: Any) -> Any:
-        """A `Runner`, which finds room for each size, and runs it."""
-
-    @abc.abstractmethod
-    def trial(self, case: Any, size: Size) -> Any:
-        """A `Trial`, which calls the kernel in the worker, and judges the result."""
 
     @property
     def learns_from_small_runs(self) -> bool:
@@ -105,6 +93,11 @@ class Target(abc.ABC):
     def synchronize(self) -> None:
         """Waits for a kernel that may still be running."""
         return
+
+    def spelling(self, backend: Backend, dtype: DType | None = None) -> Spelling | None:
+        """How a script makes the backend's arrays here. On the host, it has no use for `on_gpu`."""
+        spelling = backend.spelling(dtype)
+        return None if spelling is None else spelling._replace(on_gpu=None)
 
     def for_shapes_only(self, fn: Callable[..., Any]) -> Callable[..., Any] | None:
         """A cheaper function whose outputs have the same shapes, if there is one."""

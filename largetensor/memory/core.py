@@ -137,7 +137,7 @@ def _loaded(kind: str) -> ctypes.CDLL | str:
     return loaded
 
 
-def obstacle() -> str:
+def why_unavailable() -> str:
     """Why a process that starts now would have no mocked memory, if it would have none."""
     loaded = _loaded(_kind())
     return f"no mocked memory: {loaded}. {advice()}" if isinstance(loaded, str) else ""
@@ -147,7 +147,7 @@ def obstacle() -> str:
 def library() -> ctypes.CDLL:
     """The first kind that this process uses is the one that it keeps."""
     if isinstance(loaded := _loaded(_kind()), str):
-        raise NoMockedMemory(obstacle())
+        raise NoMockedMemory(why_unavailable())
     return loaded
 
 

@@ -108,7 +108,22 @@ def capturing_copies_of(array: Array) -> contextlib.AbstractContextManager[None]
 
 @contextlib.contextmanager
 def mocked_memory(budget: str | int = DEFAULT_BUDGET) -> Iterator[None]:
-    """While open, large allocations in this process land on mocked memory, valid until freed."""
+    """While open, large allocations in this process land on mocked memory.
+
+    They stay valid after the block, until they are freed. Unlike `lt.check`, this runs your code
+    in the calling process, so a kernel that crashes takes the process with it.
+
+    Args:
+        budget: The real memory that mocked memory may use, such as "512MiB", or in bytes.
+
+    Example:
+        >>> import numpy as np
+        >>> import largetensor as lt
+        >>> x = lt.virtual((2**23,), "int8")  # or 2**33, in the same budget
+        >>> with lt.mocked_memory(budget="512MiB"):
+        ...     y = np.negative(x.to("numpy"))
+        ...     lt.assert_matches(y, -x)
+    """
     try:
         with capturing(parse_budget(budget)):
             yield

@@ -131,7 +131,9 @@ class Axis:
     def scattered(self, indices: range, length: int) -> Axis:
         """The inverse of `sliced`: these classes at `indices`, one or more, and others around."""
         start, step = indices.start, indices.step
-        cuts = start + self.cuts * step + (step < 0)
+        cuts = start + self.cuts * step
+        if step < 0:  # a cut lies before its index, and reversing puts it after
+            cuts = cuts + 1
         ends = (min(start, indices[-1]), max(start, indices[-1]) + 1)
         marks, period = self._as_marks_and_period()
         return Axis(length, period * abs(step), start + marks * step, [*cuts, *ends], self.ramps)

@@ -75,7 +75,8 @@ def _from_earlier(tensor: Tensor, modulus: int) -> Tensor:
     d, start = parts.axis, parts.late_start
     axis = tensor.axes[d]
     shift = modulus // math.prod(tensor.shape[d + 1 :]) % axis.length
-    shift += shift % axis.period == 0  # a true wrap never keeps the phase
+    if shift % axis.period == 0:  # a true wrap never keeps the phase
+        shift += 1
     origin = np.zeros(1, np.int64)
 
     def function(*coords: Array) -> Array:

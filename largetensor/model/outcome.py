@@ -133,6 +133,7 @@ class SizeOutcome:
     kind: SizeKind = SizeKind.GIVEN
     input_dtype: str = ""  # of the first input that has an axis
     gradient_of: list[str] = field(default_factory=list)  # the inputs, in a backward pass
+    gradient_pass: int | None = None  # which backward pass, as several may have the same inputs
     variant: str = ""  # its name, in a check of consistency
 
     @property

@@ -95,18 +95,22 @@ def patterned(
     residues = [stride % period for stride in strides_of(shape)]
 
     def function(*coords: Array) -> Array:
-        level: Any = np.isin(coords[longest], marks) * 1
-        coordinates, in_tail, flips = list(coords), np.zeros(1, bool), 0
+        level: Any = np.where(np.isin(coords[longest], marks), 1, 0)
+        coordinates = list(coords)
+        in_tail = is_flipped = np.zeros(1, bool)
         for d in tailed:
             from_end = shape[d] - 1 - coords[d]
-            level = level + (from_end < 2) * (2 if d == longest else 1)
-            in_tail, flips = in_tail | (from_end < 2), flips + (from_end == 1)
-            coordinates[d] = coords[d] + (from_end == 1)
+            is_at_end, is_before_last = from_end < 2, from_end == 1
+            level = level + np.where(is_at_end, 2 if d == longest else 1, 0)
+            in_tail = in_tail | is_at_end
+            is_flipped = is_flipped ^ is_before_last
+            coordinates[d] = np.where(is_before_last, coords[d] + 1, coords[d])
         t = sum(c % period * r for c, r in zip(coordinates, residues, strict=True)) % period
-        place = np.where(flips % 2, BEFORE_LAST, in_tail * LAST)
+        place = np.where(is_flipped, BEFORE_LAST, np.where(in_tail, LAST, 0))
         values = palette.table[np.minimum(level, LEVELS - 1), place, t]
         from_end = math.prod(shape) - 1 - ravel(coords, shape)
-        return np.where((from_end < 2) & in_tail, palette.ends[(from_end == 0) * 1], values)
+        ends = palette.ends[np.where(from_end == 0, 1, 0)]
+        return np.where((from_end < 2) & in_tail, ends, values)
 
     axes = [
         Axis(length, period, [length - 2, length - 1, *(marks if d == longest else ())])

@@ -5,6 +5,7 @@ import datetime
 import json
 import os
 import platform
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,19 @@ def _typed_fields(size: dict[str, Any], position: int) -> dict[str, Any]:
     }
 
 
+def _typed_mismatch(mismatch: dict[str, Any]) -> dict[str, Any]:
+    """For a file that names the wrong tensor only by its label."""
+    if "tensor" not in mismatch or mismatch.keys() & {"returned", "argument"}:
+        return mismatch
+    label = mismatch["tensor"]
+    if output := re.fullmatch(r"output (\d+)(?: \((.+)\))?", label):
+        if output[2] is None:
+            return mismatch | {"returned": int(output[1])}
+        label = output[2]
+    argument = label.removeprefix("the parent of ")
+    return mismatch | {"argument": argument, "is_parent": argument != label}
+
+
 def large_sizes(result: Result) -> list[dict[str, Any]]:
     return [
         size
@@ -70,6 +84,7 @@ def size_outcomes(result: Result) -> list[SizeOutcome]:
         size = SizeOutcome(**{name: value for name, value in fields.items() if name in known})
         size.verdict, size.kind = Verdict(size.verdict), SizeKind(size.kind)
         size.changes = [ValueChange(*each) for each in size.changes]
+        size.mismatch = _typed_mismatch(size.mismatch)
         found.append(size)
     return found
 

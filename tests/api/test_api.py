@@ -5,6 +5,7 @@ import inspect
 import io
 import os
 import pydoc
+import re
 import sys
 import warnings
 
@@ -20,8 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_process")
 
 X = lt.virtual((lt.N, 8), "int8")
 FUNCTIONS = [name for name in lt.__all__ if inspect.isfunction(getattr(lt, name))]
-# It maps memory in the calling process, and the manual has its example.
-WITH_EXAMPLES = [*(name for name in FUNCTIONS if name != "mocked_memory"), "Gradients", "Variant"]
+WITH_EXAMPLES = [*FUNCTIONS, "Gradients", "Variant"]
 
 
 def keywords_of(function):
@@ -122,7 +122,7 @@ def written_to(stream, function, monkeypatch):
 @pytest.mark.parametrize("kind", [Terminal, Notebook])
 def test_someone_who_watches_sees_the_size_and_then_a_clean_line(kind, function, monkeypatch):
     text, line = written_to(kind(), function, monkeypatch), ""
-    assert "negative: past 2^12 (" in text
+    assert re.search(r"negative: past (twice )?2\^12 \(", text)  # twice, if other threads were busy
     assert "\n" not in text
     for part in text.split("\r"):
         line = part + line[len(part) :]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import largetensor as lt
-from largetensor.backends import get_backend, registry
+from largetensor.backends import Backend, get_backend, registry
 from largetensor.memory import mocked
 
 X = lt.virtual((lt.N,), "int8")
@@ -121,3 +121,15 @@ def test_the_manuals_entry_point(cli, installed, tmp_path):
     assert content["environment"]["libraries"]["masked"] == np.__version__
     done = cli("list", "--backend=broken", env=environment)
     assert (done.returncode, "pip install no-such-library" in done.output) == (2, True)
+
+
+# What the released manual lets another package's backend override.
+RELEASED_MEMBERS = """
+    version operators owns from_numpy to_numpy may_copy holds nearest_dtype lacks is_out_of_memory
+    finish poison_pool spelling vjp has_gradients threads promoted arithmetic settings prepare
+    devices select from_device to_device device_bytes empty_pools in_tf32
+"""
+
+
+def test_every_released_member_is_still_one_of_backend():
+    assert [name for name in RELEASED_MEMBERS.split() if not hasattr(Backend, name)] == []

@@ -59,3 +59,36 @@ def test_a_file_from_before_sizes_had_kinds_is_read_by_its_labels():
         [],
         ["input 0", "input 1"],
     ]
+
+
+def into_buffer(x, out):
+    out[:] = x
+    out[2**12 :] = 0
+
+
+def changes_input(inputs):
+    inputs[0][2**12 :] = 0
+    return np.int8(1)
+
+
+def second_is_wrong(x):
+    return x.copy(), np.resize(x[: 2**12], x.shape)
+
+
+FLAT = lt.virtual((lt.N,), "int8", lt.integers(1, 99))
+WRONG_TENSORS = [
+    (second_is_wrong, [FLAT], lambda x: (x, x), {"returned": 1}),
+    (into_buffer, [FLAT, lt.empty((lt.N,), "int8")], lambda x, _: x, {"argument": "input 1"}),
+    (changes_input, [[FLAT]], lambda _: 1, {"argument": "input 0 (tensor 0)"}),
+    (changes_input, [[FLAT[1:]]], lambda _: 1, {"is_parent": True}),
+]
+
+
+@pytest.mark.parametrize(("fn", "inputs", "expect", "fields"), WRONG_TENSORS)
+def test_the_wrong_tensor_has_fields_that_a_released_file_gets_back(fn, inputs, expect, fields):
+    outcome = outcome_of(fn, *inputs, expect=expect, boundaries=[2**12])
+    mismatch = next(size.mismatch for size in outcome.large_sizes if size.mismatch)
+    assert fields.items() <= mismatch.items()
+    released = {k: v for k, v in mismatch.items() if k not in ("returned", "argument", "is_parent")}
+    size = {"label": "past", "n": 1, "elements": 1, "verdict": "wrong", "mismatch": released}
+    assert size_outcomes({"sizes": [size]})[0].mismatch == mismatch

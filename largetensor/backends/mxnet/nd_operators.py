@@ -143,7 +143,8 @@ def _recurrent(mode: str) -> Any:
             from_state.reshape(-1),
             mx.nd.zeros(2 * gates, dtype=x.dtype),
         )
-        states = [mx.nd.zeros((1, len(x), hidden), dtype=x.dtype)] * (1 + (mode == "lstm"))
+        blank = mx.nd.zeros((1, len(x), hidden), dtype=x.dtype)
+        states = [blank, blank] if mode == "lstm" else [blank]  # an LSTM has a cell state too
         weights, steps = mx.nd.concat(*parts, dim=0), x.swapaxes(0, 1)
         result = mx.nd.RNN(steps, weights, *states, state_size=hidden, num_layers=1, mode=mode)
         return result.swapaxes(0, 1)

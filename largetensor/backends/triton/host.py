@@ -97,7 +97,8 @@ class _Host:
         name = func.overloadpacket.__name__
         if func.is_view or name == "_unsafe_view" or "_like" in name or name.startswith("new_"):
             return func(*inputs, **options)
-        read = _tensors((inputs[name in _OVERWRITING :], {**options, "out": None}))
+        sources = inputs[1:] if name in _OVERWRITING else inputs
+        read = _tensors((sources, {**options, "out": None}))
         if not (unknown := self.unknown(read)):
             result = func(*inputs, **options)
             for target in _tensors(inputs[0]) if name in _OVERWRITING else ():

@@ -46,7 +46,8 @@ def _dense(arguments: Any) -> Any:
 def _require_unchanged(given: Resolved, resolved: Resolved, scratch: Collection[int]) -> None:
     after = list(tensor_arguments(given))
     free = {id(each.value) for each in after if each.position in scratch}
-    for (name, _, value), before in zip(after, tensor_arguments(resolved), strict=True):
+    for argument, before in zip(after, tensor_arguments(resolved), strict=True):
+        name, value = argument.name, argument.value
         if id(value) not in free and np.asarray(value).tobytes() != _dense(before.value).tobytes():
             raise UsageError(f"it changed {name}. If that is meant, list its position in `scratch`")
 

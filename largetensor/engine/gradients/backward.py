@@ -52,7 +52,7 @@ class GradientCase(NamedTuple):
     def label(self) -> str:
         return f"gradient of {', '.join(self.names)}"
 
-    def told(self, outcome: Outcome) -> Outcome:
+    def told(self, outcome: Outcome, number: int) -> Outcome:
         outcome.diagnosis, outcome.cause = map(self.reworded, (outcome.diagnosis, outcome.cause))
         outcome.limit_meaning = self.reworded(outcome.limit_meaning)
         if outcome.diagnosis:
@@ -67,7 +67,7 @@ class GradientCase(NamedTuple):
         for size in outcome.sizes:
             texts = size.diagnosis, size.cause, size.tensor, size.note
             size.diagnosis, size.cause, size.tensor, size.note = map(self.reworded, texts)
-            size.gradient_of = self.names
+            size.gradient_of, size.gradient_pass = self.names, number
         return summary.labelled(outcome, self.label)
 
 
@@ -216,7 +216,7 @@ def run_backward(
             return []
         reasons = "; ".join(planner.notes) or "it takes a float input and a float output"
         return failed(Failure(Verdict.ERROR, f"there is no gradient to check: {reasons}"))
-    outcomes = [stage.told(run(stage.case)) for stage in planner.stages()]
+    outcomes = [stage.told(run(stage.case), i) for i, stage in enumerate(planner.stages())]
     has_oracle = case.reference or case.backward.expect
     if not has_oracle and all(each.verdict is Verdict.PASSED for each in outcomes):
         whole = planner.whole()
@@ -230,6 +230,13 @@ def run_backward(
     return outcomes
 
 
+def _counted_pass(sizes: Sequence[SizeOutcome], size: SizeOutcome) -> int:
+    """For a stored result that does not number its backward passes. Each began with a control."""
+    earlier = itertools.takewhile(lambda each: each is not size, sizes)
+    controls = [each for each in earlier if each.gradient_of and each.kind is SizeKind.CONTROL]
+    return len(controls) - 1
+
+
 def case_that_ran(case: Case, sizes: Sequence[SizeOutcome], size: SizeOutcome) -> Case:
     """The case itself, or the backward pass of it that one of a finished check's sizes is from."""
     if not (case.backward and size.gradient_of):
@@ -239,4 +246,8 @@ def case_that_ran(case: Case, sizes: Sequence[SizeOutcome], size: SizeOutcome) -
     planner = _planner(case, control.n, max(each.n for each in forward))
     if isinstance(planner, Failure):
         raise UsageError(f"the backward pass of {case.name} cannot be rebuilt: {planner.diagnosis}")
-    return [stage.case for stage in planner.stages() if stage.names == size.gradient_of][-1]
+    stages = list(planner.stages())
+    number = _counted_pass(sizes, size) if size.gradient_pass is None else size.gradient_pass
+    if not (0 <= number < len(stages) and stages[number].names == size.gradient_of):
+        raise UsageError(f"{case.name} no longer has the backward pass that failed")
+    return stages[number].case

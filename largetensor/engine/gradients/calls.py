@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from largetensor.backends.base import Backend
-from largetensor.backends.conversion import as_numpy
 from largetensor.backends.operator_call import OperatorCall, lacks_as_unsupported
 from largetensor.engine.adapter import NumpyAdapter
 from largetensor.engine.arguments import Argument, Resolved, tensor_arguments
@@ -127,10 +126,7 @@ class Backward:
             )
         if output.dtype == cotangent.dtype:
             return cotangent
-        dtype = parse_dtype(output.dtype)
-        if self.backend.gpu:
-            return self.backend.operators.astype(cotangent, dtype.name)
-        return self.backend.from_numpy(as_numpy(cotangent).astype(dtype))
+        return self.backend.astype(cotangent, parse_dtype(output.dtype))
 
 
 def forward_of(fn: Callable[..., Any], written: Sequence[int]) -> Callable[..., Any]:

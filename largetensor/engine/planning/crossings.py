@@ -35,10 +35,11 @@ def quantities(case: Case, n: int, expectation: Expectation | None = None) -> di
     expectation = expectation or expectation_of(case)
     resolution = case.resolved(n)
     arguments = list(tensor_arguments(resolution.arguments))
-    tensors = {name: value for name, _, value in arguments}
-    for name, _, value in arguments:
+    tensors = {each.name: each.value for each in arguments}
+    for argument in arguments:
+        value = argument.value
         if isinstance(value, Virtual) and value.tensor.view_of:
-            tensors[f"the parent of {name}"] = Virtual(value.tensor.root)
+            tensors[f"the parent of {argument.name}"] = Virtual(value.tensor.root)
     for i, output in expectation.sized_outputs(resolution.arguments, n).items():
         tensors[f"output {i}"] = output
     found = {}

@@ -52,8 +52,8 @@ def _recipe(case: Case, failure: SizeOutcome) -> dict[str, Any]:
         "changes": [each._asdict() for each in failure.changes],
         "boundaries": case.limits,
         "inputs": [
-            {"name": name, "shape": value.shape, "dtype": value.dtype.name}
-            for name, _, value in tensor_arguments(resolution.arguments)
+            {"name": each.name, "shape": each.value.shape, "dtype": each.value.dtype.name}
+            for each in tensor_arguments(resolution.arguments)
         ],
         "sources": [_origin(source) for source in resolution.origins],
         "verdict": failure.verdict.value,

@@ -178,7 +178,8 @@ class Namespace:
         if type(value) is list:
             return f"[{self.arguments(value, {})}]"
         if type(value) is tuple:
-            return f"({self.arguments(value, {})}{',' * (len(value) == 1)})"
+            listed = self.arguments(value, {})
+            return f"({listed},)" if len(value) == 1 else f"({listed})"
         if type(value) is dict:
             pairs = (
                 f"{self.to_source(key)}: {self.to_source(each)}" for key, each in value.items()

@@ -65,15 +65,20 @@ def _spelling(case: Case, dtype: DType | None = None) -> Spelling:
     if case.settings.target.samples_programs:
         raise NotPortable("a script would have to run every program of the grid")
     backend = get_backend(case.settings.backend, case.settings.device)
-    if (spelling := backend.spelling(dtype)) is None:
+    if (spelling := case.settings.target.spelling(backend, dtype)) is None:
         raise NotPortable(f"the {case.settings.backend} backend has no `spelling` for scripts")
     return spelling
 
 
+def _variable_for(argument: Argument) -> str:
+    """Such as `x0`, or `x1_2` for the third tensor inside the second input."""
+    wish = f"x{argument.key}" if argument.member is None else f"x{argument.key}_{argument.member}"
+    return re.sub(r"\W+", "_", wish)
+
+
 def _place(names: Namespace, argument: Argument, case: Case) -> None:
     value = argument.value
-    wish = re.sub(r"\W+", "_", argument.name.replace("input ", "x").replace("tensor ", ""))
-    wish, spelling = wish.strip("_"), _spelling(case, value.dtype)
+    wish, spelling = _variable_for(argument), _spelling(case, value.dtype)
     if spelling.on_gpu and isinstance(value, Virtual):
         names.gpu_array(value.tensor, wish, spelling)
         return
@@ -101,22 +106,25 @@ def _backward_call(names: Namespace, case: Case, inputs: Sequence[Any]) -> list[
     ]
 
 
-def _argument_called(tensor: str, arguments: list[Argument]) -> Argument | None:
+def _wrong_argument(mismatch: dict[str, Any], arguments: Iterable[Argument]) -> Argument | None:
+    """None where a returned value was wrong."""
+    if "argument" not in mismatch:
+        return None
     for each in arguments:
-        if tensor in (each.name, f"the parent of {each.name}") or tensor.endswith(
-            f" ({each.name})"
-        ):
+        if each.name == mismatch["argument"]:
             return each
-    return None
+    raise NotPortable(f"the call has no {mismatch['argument']}, which its result says was wrong")
 
 
-def _output(names: Namespace, tensor: str, case: Case, arguments: list[Argument]) -> list[str]:
-    """Statements that set `output` to the tensor of this name."""
-    if argument := _argument_called(tensor, arguments):
-        if tensor.startswith("the parent of") and isinstance(argument.value, Virtual):
+def _output(
+    names: Namespace, mismatch: dict[str, Any], case: Case, arguments: list[Argument]
+) -> list[str]:
+    """Statements that set `output` to the tensor that was wrong."""
+    if argument := _wrong_argument(mismatch, arguments):
+        if mismatch["is_parent"] and isinstance(argument.value, Virtual):
             return [f"output = {names.array(argument.value.tensor.root)}"]
         return [f"output = {names.to_source(argument.value)}"]
-    index = int(tensor.removeprefix("output "))
+    index = int(mismatch["returned"])
     lines = [_AS_LIST]
     # A buffer that the kernel hands back counts as an argument, and not as a returned value.
     if given := [a.value for a in arguments if a.is_buffer or a.position in case.mutates]:
@@ -168,7 +176,7 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome, resolved: Resolved
     if failure.verdict is Verdict.WRONG:
         if not failure.mismatch:
             raise NotPortable(f"it has no wrong element to check: {failure.diagnosis}")
-        lines += _output(names, failure.mismatch["tensor"], case, arguments)
+        lines += _output(names, failure.mismatch, case, arguments)
         if spelling.on_gpu:
             return lines + _checks(failure.mismatch, spelling.on_gpu.element)
         if (converted := spelling.to_numpy.format("output")) != "output":
@@ -178,7 +186,7 @@ def _main(names: Namespace, case: Case, failure: SizeOutcome, resolved: Resolved
 
 
 def _wrong_itemsize(failure: SizeOutcome, resolved: Resolved) -> int:
-    if argument := _argument_called(failure.mismatch["tensor"], list(tensor_arguments(resolved))):
+    if argument := _wrong_argument(failure.mismatch, tensor_arguments(resolved)):
         return argument.value.dtype.itemsize
     dtypes = [parse_dtype(d) for d in failure.dtypes if d in DTYPES + ML_FLOATS]
     return max((each.itemsize for each in dtypes), default=1)
@@ -187,19 +195,24 @@ def _wrong_itemsize(failure: SizeOutcome, resolved: Resolved) -> int:
 def _memory(case: Case, failure: SizeOutcome, resolved: Resolved, array_bytes: int) -> int:
     """What the failed run touched, what it should have written besides, and the script's copies."""
     spelling = _spelling(case)
-    need = max(failure.need_bytes or 0, array_bytes) + array_bytes * spelling.copies
+    copies = array_bytes if spelling.copies else 0
+    staged = array_bytes if spelling.stages else 0
+    need = max(failure.need_bytes or 0, array_bytes) + copies
     if failure.mismatch:
         elements = sum(stop - start for start, stop in failure.unwritten)
-        elements += math.prod(failure.mismatch["shape"]) * spelling.copies_back
+        if spelling.copies_back:
+            elements += math.prod(failure.mismatch["shape"])
         need += elements * _wrong_itemsize(failure, resolved)
-    at_start = array_bytes * (1 + spelling.copies + spelling.stages)
+    at_start = array_bytes + copies + staged
     return max(at_start, need)
 
 
 def _need(case: Case, failure: SizeOutcome, resolved: Resolved, sizes: list[int]) -> str:
     """For the header. `sizes` are those of the script's arrays."""
     if gpu := _spelling(case).on_gpu:
-        building = sum(sizes) + max(sizes, default=0) * gpu.doubles
+        building = sum(sizes)
+        if gpu.doubles:
+            building += max(sizes, default=0)
         return f"{format_bytes(max(failure.need_bytes or 0, building))} of GPU memory"
     return f"{format_bytes(_memory(case, failure, resolved, sum(sizes)))} of real memory"
 

@@ -1,19 +1,16 @@
 """Mocked memory on the host: tensors of any size, within a small budget of real memory."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any
 
 from largetensor.engine.arguments import Arguments, Resolved
 from largetensor.engine.case import Case
 from largetensor.engine.planning.plan import Plan
-from largetensor.engine.settings import Settings
 from largetensor.engine.size import Size
-from largetensor.engine.target import Placed, Target
-from largetensor.engine.targets.runner import Runner
+from largetensor.engine.target import Placed
+from largetensor.engine.targets.runner import RunnableTarget, Runner
 from largetensor.engine.targets.trial import Trial
 from largetensor.engine.verify.footprints import ArgumentFootprint, footprints
-from largetensor.engine.worker.client import Worker
 from largetensor.engine.worker.job import Job
 from largetensor.memory import core, mocked, numpy_handler
 from largetensor.memory.budget import LEAST_BUDGET
@@ -61,15 +58,10 @@ class MockedRunner(Runner):
         return self._run_once(size, settings.target, max(LEAST_BUDGET, budget))
 
 
-class MockedTarget(Target):
+class MockedTarget(RunnableTarget):
     tier = "mocked"
     is_paged = True
     poisons_allocations = True
-
-    def job(
-        self, worker: Worker, subject: Any, settings: Settings, limits: Sequence[int]
-    ) -> Job[Any]:
-        return Job(worker, subject, settings, limits)
 
     def runner(self, job: Job[Case], plan: Plan) -> Runner:
         return MockedRunner(job, plan)
@@ -78,7 +70,7 @@ class MockedTarget(Target):
         return MockedTrial(case, size)
 
     def why_unavailable(self) -> str:
-        return core.obstacle()
+        return core.why_unavailable()
 
     def place(self, root: Tensor, poison: int, is_written: bool) -> Placed:
         return mocked.place(root, poison)

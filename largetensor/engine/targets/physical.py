@@ -2,19 +2,15 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
 
 from largetensor.engine.case import Case
 from largetensor.engine.planning.plan import Plan
 from largetensor.engine.planning.sizer import Sizer, ask_sizer
-from largetensor.engine.settings import Settings
 from largetensor.engine.size import Size
 from largetensor.engine.target import Target
 from largetensor.engine.targets.mocked import MockedTarget
-from largetensor.engine.targets.runner import Runner
+from largetensor.engine.targets.runner import RunnableTarget, Runner
 from largetensor.engine.targets.trial import Trial
-from largetensor.engine.worker.client import Worker
 from largetensor.engine.worker.job import Job
 from largetensor.memory.budget import LEAST_BUDGET
 from largetensor.memory.reservations import Gate, no_room
@@ -127,13 +123,8 @@ def _with_slack(need: int, factor: float) -> int:
     return int(need * factor) + _FIXED_SLACK
 
 
-class PhysicalTarget(Target):
+class PhysicalTarget(RunnableTarget):
     tier = "physical"
-
-    def job(
-        self, worker: Worker, subject: Any, settings: Settings, limits: Sequence[int]
-    ) -> Job[Any]:
-        return Job(worker, subject, settings, limits)
 
     def runner(self, job: Job[Case], plan: Plan) -> Runner:
         return PhysicalRunner(job, plan)

@@ -11,7 +11,8 @@ from largetensor.engine.planning.plan import Plan
 from largetensor.engine.settings import Settings
 from largetensor.engine.size import Size
 from largetensor.engine.target import Target
-from largetensor.engine.worker.job import Job
+from largetensor.engine.targets.trial import Trial
+from largetensor.engine.worker.job import Job, JobTarget
 from largetensor.engine.worker.watchdog import PATIENCE, Watchdog
 from largetensor.model.outcome import Failure, SizeOutcome, Verdict
 
@@ -21,6 +22,7 @@ LONGEST_SECONDS = 3600
 def _run_trial(case: Case, settings: Settings, size: Size) -> SizeOutcome:
     """In the worker. A rehearsal has other settings than its case."""
     case.settings = settings
+    assert isinstance(settings.target, RunnableTarget)
     return settings.target.trial(case, size).run()
 
 
@@ -94,6 +96,23 @@ class Runner(abc.ABC):
             self._seconds_per_element = outcome.kernel_seconds / size.elements
             if self._case.is_paced:
                 self._pace = max(self._pace, self._seconds_per_element)
+
+
+class RunnableTarget(JobTarget, abc.ABC):
+    """What each target in this package derives from."""
+
+    @abc.abstractmethod
+    def runner(self, job: Job[Case], plan: Plan) -> Runner:
+        """Finds room for each size, and runs it."""
+
+    @abc.abstractmethod
+    def trial(self, case: Case, size: Size) -> Trial:
+        """Calls the kernel in the worker, and judges the result."""
+
+
+def runner_for(job: Job[Case], plan: Plan) -> Runner:
+    assert isinstance(job.settings.target, RunnableTarget)
+    return job.settings.target.runner(job, plan)
 
 
 def _of_failure(failure: Failure, size: Size, watchdog: Watchdog) -> SizeOutcome:

@@ -20,7 +20,7 @@ from largetensor.engine.verify.causes.writes import truncated_shape
 from largetensor.engine.verify.comparison import Comparison, Rules, Unlike
 from largetensor.engine.verify.device_layout import DeviceLayout
 from largetensor.engine.verify.footprints import ArgumentFootprint
-from largetensor.engine.verify.mismatch import of_elements, of_type
+from largetensor.engine.verify.mismatch import CheckedTensor, of_elements, of_type
 from largetensor.engine.worker.inside import announce
 from largetensor.engine.worker.protocol import Damaged
 from largetensor.memory import mocked
@@ -53,17 +53,21 @@ class Verification:
         self._passed: dict[int, Comparison] = {}  # by the output's index
 
     def fail(
-        self, lines: list[str], cause: str = "", name: str = "", compared: Comparison | None = None
+        self,
+        lines: list[str],
+        cause: str = "",
+        tensor: CheckedTensor | None = None,
+        compared: Comparison | None = None,
     ) -> None:
         outcome = self._outcome
         outcome.verdict = Verdict.WRONG
         outcome.diagnosis = "\n".join(filter(None, [outcome.diagnosis, *lines]))
         outcome.cause = outcome.cause or cause
-        if compared and not outcome.tensor:
-            outcome.tensor = name
+        if tensor and compared and not outcome.tensor:
+            outcome.tensor = tensor.label
             outcome.wrong = compared.damage.wrong.ranges
             outcome.unwritten = compared.damage.unwritten.ranges
-            outcome.mismatch = of_elements(name, compared)
+            outcome.mismatch = of_elements(tensor, compared)
         announce(Damaged(outcome))
 
     def outputs(self, outputs: Sequence[KernelOutput], expected: Sequence[Expected]) -> None:
@@ -100,6 +104,7 @@ class Verification:
 
     def _output(self, index: int, output: KernelOutput, wanted: Expected) -> None:
         (name, value, argument), poison, before = output, self._arguments.poison, None
+        tensor = CheckedTensor.of_output(index, output)
         if argument is None:
             is_poisoned = self._case.settings.target.poisons_allocations
             blank = filler_of(value, poison if is_poisoned else 0)
@@ -114,11 +119,11 @@ class Verification:
         except Unlike as difference:
             got, right = (getattr(each, "shape", ()) for each in (value, wanted.value))
             self.fail([f"{name}: {difference}"], truncated_shape(got, right, self._case.limits))
-            self._outcome.mismatch = self._outcome.mismatch or of_type(name, value, wanted.value)
+            self._outcome.mismatch = self._outcome.mismatch or of_type(tensor, value, wanted.value)
             return
         if comparison.damage.count:
             first, *rest = comparison.report()
-            self.fail([f"{name}: {first}", *rest], "", name, comparison)
+            self.fail([f"{name}: {first}", *rest], "", tensor, comparison)
             # Among elements that were left out, a missing write looks like any other.
             find = find_misreading if index in self.only else find_cause
             if cause := find(comparison, self._case.limits, self._origin(index, before)):
@@ -181,14 +186,15 @@ class Verification:
                 arrays = [self._arguments.array(each.value) for each in (first, *changed)]
                 own, *others = map(geometry_of, arrays)
                 if not any(np.may_share_memory(own, each) for each in others):
-                    self._unchanged(first.name, arrays[0], first.value)
+                    self._unchanged(CheckedTensor.of_argument(first.name), arrays[0], first.value)
 
     def _copied_inputs(self, changed: Sequence[Argument]) -> None:
-        for name, _, value in self._arguments.tensors:
+        for argument in self._arguments.tensors:
+            value = argument.value
             own = self._arguments.after_call(value)
             is_copy = address_of(own) != address_of(self._arguments.array(value))
             if is_copy and all(value is not each.value for each in changed):
-                self._unchanged(name, own, value)
+                self._unchanged(CheckedTensor.of_argument(argument.name), own, value)
 
     def _root(self, argument: Argument, writable: Sequence[Argument]) -> None:
         root = tensor_of(argument.value).root
@@ -203,18 +209,18 @@ class Verification:
         for view in views:
             before = viewed(view, lambda _: Virtual(original))
             _restore(viewed(view, lambda _: array), tensor_of(before))
-        parent = "" if tensor_of(argument.value) is root else "the parent of "
-        self._unchanged(parent + argument.name, array, Virtual(original))
+        is_view = tensor_of(argument.value) is not root
+        self._unchanged(CheckedTensor.of_argument(argument.name, is_view), array, Virtual(original))
 
-    def _unchanged(self, name: str, array: Placed, original: Any) -> None:
+    def _unchanged(self, tensor: CheckedTensor, array: Placed, original: Any) -> None:
         comparison = Comparison(array, original, Rules(rtol=0, atol=0))
         if comparison.damage.count:
             first, *rest = comparison.report()
             hint = "if that is meant, list its position in `mutates` or `scratch`"
             self.fail(
-                [f"{name} was changed: {first}", *rest, hint],
-                f"{name} was modified",
-                name,
+                [f"{tensor.label} was changed: {first}", *rest, hint],
+                f"{tensor.label} was modified",
+                tensor,
                 comparison,
             )
 
@@ -276,9 +282,8 @@ class Verification:
             cause = find_cause(close, self._case.limits, self._origin(index, before))
             first, *rest = close.report()
             why = "this is within tolerance, but those elements still hold their old values"
-            self.fail(
-                [f"{output.name}: {first}", *rest, why], cause or "lost write", output.name, close
-            )
+            tensor = CheckedTensor.of_output(index, output)
+            self.fail([f"{output.name}: {first}", *rest, why], cause or "lost write", tensor, close)
 
     def _misread_within_tolerance(self, index: int, output: KernelOutput, wanted: Expected) -> None:
         noise, error = sorted(
@@ -292,7 +297,8 @@ class Verification:
         if cause := find_misreading(close, self._case.limits, self._origin(index)):
             first, *rest = close.report()
             why = "this is within tolerance, but it is just the result of misread inputs"
-            self.fail([f"{output.name}: {first}", *rest, why], cause, output.name, close)
+            tensor = CheckedTensor.of_output(index, output)
+            self.fail([f"{output.name}: {first}", *rest, why], cause, tensor, close)
 
 
 def _is_no_rounding(lost: Array) -> bool:

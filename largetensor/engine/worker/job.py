@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from largetensor.engine.case import Case
 from largetensor.engine.settings import Settings
+from largetensor.engine.target import Target
 from largetensor.engine.worker.client import Answer, Worker
 from largetensor.engine.worker.pool import borrowed_worker
 from largetensor.engine.worker.watchdog import Watchdog
@@ -47,11 +48,21 @@ class Job(Generic[Subject]):
         return self.worker.call(fn, self.packed, *args, target=target, watchdog=watchdog)
 
 
+class JobTarget(Target):
+    """A target on which small calls can be made."""
+
+    def job(
+        self, worker: Worker, subject: Subject, settings: Settings, limits: Sequence[int]
+    ) -> Job[Subject]:
+        return Job(worker, subject, settings, limits)
+
+
 @contextlib.contextmanager
 def open_job(
     subject: Subject, settings: Settings, limits: Sequence[int] = BOUNDARIES
 ) -> Iterator[Job[Subject]]:
     """`limits` are the element counts that a crash is explained by."""
+    assert isinstance(settings.target, JobTarget)
     with borrowed_worker() as worker:
         yield settings.target.job(worker, subject, settings, limits)
 

@@ -9,4 +9,4 @@ def obstacle() -> str:
         return "mocking a whole program needs Linux, and is not part of portable mode"
     from largetensor.memory import core
 
-    return core.obstacle()
+    return core.why_unavailable()

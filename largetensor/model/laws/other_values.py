@@ -17,7 +17,8 @@ def inward(tensor: Tensor) -> Tensor:
     def swapped(d: int, index: Array) -> Array:
         end = tensor.shape[d] - 2
         is_inner = (index == inner[d]) | (index == inner[d] + 1)
-        return index + (end - inner[d]) * (is_inner.astype(np.int64) - (index >= end))
+        distance = end - inner[d]
+        return index + np.where(is_inner, distance, 0) - np.where(index >= end, distance, 0)
 
     def function(*coords: Array) -> Array:
         return tensor.at(*(swapped(d, c) if d in inner else c for d, c in enumerate(coords)))

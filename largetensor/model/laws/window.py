@@ -83,6 +83,8 @@ def windowed(
     short = without(counts)
     if not len(starts):
         return [Tensor.from_array(each) for each in short]
-    longer = without(counts - (np.arange(len(counts)) == 0))
+    fewer = counts.copy()
+    fewer[0] -= 1
+    longer = without(fewer)
     joins = starts - period * np.cumsum([0, *counts[:-1]])
     return [_restored(*pair, joins, counts, period) for pair in zip(short, longer, strict=True)]

@@ -47,7 +47,11 @@ def test_libraries_dtypes_and_settings_agree_when_large():
         "jax": lt.Variant(jax.jit(scaled), backend="jax", dtype="float64"),
     }
     outcome = lt.check_consistency(variants, ROWS, WEIGHT, **ONE_SIZE)
-    assert "past 2^16, gradient of input 1, variant 'torch'" in [s.label for s in outcome.sizes]
+    past = {(s.variant, *s.gradient_of) for s in outcome.large_sizes if s.elements > 2**16}
+    assert past == {
+        *((name,) for name in variants),
+        *((name, wrt) for name in ("torch", "jax") for wrt in ("input 0", "input 1")),
+    }
 
 
 def test_a_wrong_gradient_is_named_at_any_size():

@@ -9,6 +9,8 @@ from small_checks import SMALL
 import largetensor as lt
 from largetensor.api.keywords import case_of
 from largetensor.engine.gradients import gradcheck
+from largetensor.engine.gradients.backward import case_that_ran
+from largetensor.engine.repro.script import smallest_failure
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -75,10 +77,29 @@ def test_a_parameter_alone_under_a_sum(kept, verdict):
         return torch.cat((x[:kept] * w, x[kept:] * w.detach())).square().sum()
 
     outcome = checked(loss, ROWS, WEIGHT, combine="sum", backward=lt.Gradients(inputs=[1]))
-    assert [(size.label, size.verdict) for size in outcome.sizes[2:]] == [
-        ("control, gradient of input 1", "passed"),
-        ("past 2^12, gradient of input 1", verdict),
-    ]
+    backward = [size for size in outcome.sizes if size.gradient_of]
+    assert outcome.verdict == verdict
+    assert all(size.gradient_of == ["input 1"] for size in backward)
+    assert {size.verdict for size in backward if size.n <= kept} == {"passed"}
+    assert {size.verdict for size in backward if size.elements > 2**12} == {verdict}
+
+
+@pytest.mark.parametrize("broken", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_script_is_for_the_pass_that_failed_where_two_have_the_same_inputs(broken):
+    def both(x, w):
+        weights = [w, w]
+        if len(x) > 1000:
+            weights[broken] = w.detach() + 0 * w
+        return x * weights[0], (x * weights[1]).sum(0)
+
+    options = {"combine": (None, "sum"), "backward": lt.Gradients(inputs=[1])}
+    sizes = checked(both, ROWS, WEIGHT, **options).sizes
+    failure = smallest_failure(sizes)
+    case = case_of(both, ROWS, WEIGHT, backend="torch", boundaries=SMALL, **options)
+    for number in (failure.gradient_pass, None):  # a released file has none
+        failure.gradient_pass = number
+        cotangents = case_that_ran(case, sizes, failure).inputs[-1]
+        assert [i for i, each in enumerate(cotangents) if each is not None] == [broken]
 
 
 def test_a_module_is_told_that_its_own_parameters_go_unchecked():

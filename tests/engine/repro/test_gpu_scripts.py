@@ -165,7 +165,7 @@ def test_only_cores_and_the_checked_elements_pass_through_the_host(library, monk
     (x,), _ = case.resolved(n).arguments
     elements = [{"at": [i], "expected": str(x.at(i)), "wrong": True} for i in range(n - 9, n)]
     failure = SizeOutcome("past", n, n, Verdict.WRONG)
-    failure.mismatch = {"tensor": "output 0", "shape": [n], "rtol": 0, "atol": 0}
+    failure.mismatch = {"returned": 0, "shape": [n], "rtol": 0, "atol": 0}
     failure.mismatch |= {"dtype": "int8", "elements": elements}
     script = script_of(case, failure)
     tracemalloc.start()  # it sees NumPy's arrays, and no other library's

@@ -102,7 +102,7 @@ def test_a_script_counts_unwritten_output_and_its_own_copy(monkeypatch, copies_b
     spelling = Spelling(copies_back=copies_back)
     monkeypatch.setattr(type(get_backend("numpy")), "spelling", lambda *_: spelling)
     failure = SizeOutcome("past", n, n, Verdict.WRONG, need_bytes=5 * n, dtypes=["int32"])
-    failure.unwritten, failure.mismatch = [(n // 4, n)], {"tensor": "output 0", "shape": [n]}
+    failure.unwritten, failure.mismatch = [(n // 4, n)], {"returned": 0, "shape": [n]}
     assert script_of(case, failure).startswith(f"# Needs about {memory} of real memory.")
 
 
@@ -125,7 +125,10 @@ def test_a_script_counts_the_wrong_tensor_and_not_one_with_a_similar_name():
     inputs = (*[lt.virtual((4,), "float64")] * 10, lt.virtual((lt.N,), "int8"))
     case = dataclasses.replace(chosen.engine_case(chosen.cases[0], "physical"), inputs=inputs)
     failure = SizeOutcome("past", n, n, Verdict.WRONG, need_bytes=5 * n)
-    failure.unwritten, failure.mismatch = [(0, n)], {"tensor": "input 10", "shape": [n]}
+    failure.unwritten, failure.mismatch = (
+        [(0, n)],
+        {"argument": "input 10", "is_parent": False, "shape": [n]},
+    )
     assert script_of(case, failure).startswith("# Needs about 6 MiB of real memory.")
 
 

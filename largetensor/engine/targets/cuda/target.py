@@ -2,33 +2,33 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 from largetensor.backends import Backend, imported_backends
+from largetensor.backends.spelling import Spelling
 from largetensor.engine.case import Case
 from largetensor.engine.planning.plan import Plan
 from largetensor.engine.settings import Settings
 from largetensor.engine.size import Size
-from largetensor.engine.target import Placed, Target
+from largetensor.engine.target import Placed
 from largetensor.engine.targets.cuda.runner import CudaRunner
 from largetensor.engine.targets.cuda.sharing import CudaJob
 from largetensor.engine.targets.cuda.trial import CudaTrial
-from largetensor.engine.targets.runner import Runner
+from largetensor.engine.targets.runner import RunnableTarget, Runner
 from largetensor.engine.targets.trial import Trial
 from largetensor.engine.worker.client import Worker
-from largetensor.engine.worker.job import Job
+from largetensor.engine.worker.job import Job, Subject
 from largetensor.memory import core, physical
 from largetensor.memory.budget import CUDA_LIBRARIES
 from largetensor.memory.cuda import arrays, driver, placing
 from largetensor.memory.cuda.driver import Device
-from largetensor.model.dtypes import Array
+from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import NoRoom
 from largetensor.model.outcome import Failure, Verdict
 from largetensor.model.quantities import MIB
 from largetensor.model.tensor import Tensor
 
 
-class CudaTarget(Target):
+class CudaTarget(RunnableTarget):
     tier = "physical"
     poisons_allocations = True
     has_own_memory = True
@@ -36,15 +36,16 @@ class CudaTarget(Target):
     most_leaked_bytes = 512 * MIB  # its libraries and compilers load kernels at any size
 
     def job(
-        self, worker: Worker, subject: Any, settings: Settings, limits: Sequence[int]
-    ) -> Job[Any]:
+        self, worker: Worker, subject: Subject, settings: Settings, limits: Sequence[int]
+    ) -> Job[Subject]:
         return CudaJob(worker, subject, settings, limits)
 
-    def runner(self, job: CudaJob[Case], plan: Plan) -> Runner:
+    def runner(self, job: Job[Case], plan: Plan) -> Runner:
+        assert isinstance(job, CudaJob)
         return CudaRunner(job, plan)
 
     def trial(self, case: Case, size: Size) -> Trial:
-        return CudaTrial(case, size)
+        return CudaTrial(case, size, self._gpu)
 
     @property
     def _gpu(self) -> Device:
@@ -77,6 +78,9 @@ class CudaTarget(Target):
 
     def synchronize(self) -> None:
         self._gpu.synchronize()
+
+    def spelling(self, backend: Backend, dtype: DType | None = None) -> Spelling | None:
+        return backend.spelling(dtype)
 
 
 class MockedCudaTarget(CudaTarget):

@@ -3,13 +3,14 @@
 import re
 from typing import Any
 
-from largetensor.backends import Backend, get_backend
+from largetensor.backends import Backend
 from largetensor.engine.arguments import Arguments, Resolved
-from largetensor.engine.case import is_tensor
+from largetensor.engine.case import Case, is_tensor
+from largetensor.engine.size import Size
 from largetensor.engine.targets.trial import Trial
 from largetensor.memory.cuda.driver import Device, DeviceFault
 from largetensor.memory.cuda.filling import fill_bytes
-from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import KIB
 
 _SMALL_BUFFER = 512 * KIB  # libraries keep a pool of their own for these
@@ -25,13 +26,9 @@ def requested_bytes(error: BaseException) -> int:
 
 
 class CudaTrial(Trial):
-    _gpu: Device
-
-    def run(self) -> SizeOutcome:
-        gpu = get_backend(self._case.settings.backend, self._case.settings.device).gpu
-        assert gpu
+    def __init__(self, case: Case, size: Size, gpu: Device) -> None:
+        super().__init__(case, size)
         self._gpu = gpu
-        return super().run()
 
     def _poison_pool(self, backend: Backend, given: int) -> None:
         """Leaves poisoned buffers of the outputs' sizes free, for the library to hand out next."""
