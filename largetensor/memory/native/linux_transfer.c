@@ -99,7 +99,10 @@ static bool is_file(Kind kind) { return kind == FILE_WITH_POSITION || kind == FI
 
 static Kind kind_of(const Transfer *how) {
     struct stat file;
-    if (fstat(how->descriptor, &file) != 0) return OTHER;
+    if (fstat(how->descriptor, &file) != 0) {
+        if (errno != EBADF) core_stop(STOP_SYSTEM, errno);
+        return OTHER;
+    }
     if (S_ISREG(file.st_mode)) return how->has_offset ? FILE_AT_OFFSET : FILE_WITH_POSITION;
     int type;
     if (!S_ISSOCK(file.st_mode) ||
@@ -111,7 +114,7 @@ static Kind kind_of(const Transfer *how) {
 /* One call would have stopped short there, where a second is killed by SIGXFSZ. */
 static bool has_reached_size_limit(off_t position) {
     struct rlimit limit;
-    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)position >= limit.rlim_cur;
+    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || (rlim_t)position >= limit.rlim_cur;
 }
 
 /* How long the call may still wait for data, as `poll` takes it. */

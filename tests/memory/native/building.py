@@ -42,7 +42,9 @@ def fallible_calls():
 _ADDRESSES = _wrapping("direct.c", "redirect", "store_allocate", "store_free")
 TARGETS = {
     "native": Target(),
-    "failing": Target(core_flags=("-O1", *_wrapping("failing.c", *fallible_calls()))),
+    "failing": Target(
+        flags=("-DNO_TRAPS",), core_flags=("-O1", *_wrapping("failing.c", *fallible_calls()))
+    ),
     "address": Target("gcc", ("-O1", "-fsanitize=address", "-DDIRECT", "-DADDRESSES"), _ADDRESSES),
     "undefined": Target("gcc", ("-O1", "-fsanitize=undefined", _HALT, "-DNO_TRAPS")),
     "thread": Target(

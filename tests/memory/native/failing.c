@@ -12,10 +12,10 @@
 #include <string.h>
 #include <unistd.h>
 
-long __real_write(long, long, long, long, long, long);
+long __real_write(long, long, long, long, long, long, long);
 
 static long setting(const char *name) { return getenv(name) ? atol(getenv(name)) : 0; }
-static void say(const char *text) { __real_write(2, (long)text, (long)strlen(text), 0, 0, 0); }
+static void say(const char *text) { __real_write(2, (long)text, (long)strlen(text), 0, 0, 0, 0); }
 
 static bool lists(const char *variable, const char *name) {
     return getenv(variable) && strstr(getenv(variable), name);
@@ -37,12 +37,12 @@ static bool fails(const char *name, const char *notice) {
     return call == only || (first && call >= first);
 }
 
-/* Each takes at most six integers or pointers, so one signature passes them all on. */
+/* Each takes at most seven integers or pointers, so one signature passes them all on. */
 #define FAILS_IF(condition, name, result, error)                                                   \
-    long __real_##name(long, long, long, long, long, long);                                        \
-    long __wrap_##name(long a, long b, long c, long d, long e, long f) {                           \
+    long __real_##name(long, long, long, long, long, long, long);                                  \
+    long __wrap_##name(long a, long b, long c, long d, long e, long f, long g) {                   \
         if (!(condition) || !fails(" " #name " ", "injected into " #name "\n"))                    \
-            return __real_##name(a, b, c, d, e, f);                                                \
+            return __real_##name(a, b, c, d, e, f, g);                                             \
         errno = error;                                                                             \
         return result;                                                                             \
     }

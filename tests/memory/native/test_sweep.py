@@ -23,6 +23,8 @@ INFALLIBLE = """
 """
 # These make the same calls as others, thousands of times.
 AT_LENGTH = ("threads", "inner", "short_counts", "appends", "tables", "other_processes")
+# In these, one side would wait for good once the other has been refused.
+TWO_SIDED = ("connection_reset", "reader_leaves", "locks")
 SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}
 each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
 each_kind = pytest.mark.parametrize("kind", build.KINDS)
@@ -100,7 +102,7 @@ def test_sliding(built, way):
     [
         each
         for each in scenarios("mappings", "allocators", "transfers", "pins")
-        if each[1] not in AT_LENGTH
+        if each[1] not in AT_LENGTH + TWO_SIDED
     ],
 )
 def test_each_hook(built, way, program, scenario):
