@@ -119,16 +119,25 @@ static void pin_entry(const char *call, const RingEntry *entry) {
     }
 }
 
+typedef struct {
+    const char *call;
+    bool has_found_ring;
+} Search;
+
 /* Entries that were used earlier are pinned already, so there is no need to tell them apart. */
-static bool pin_entries(const MapLine *line, void *call) {
+static bool pin_entries(const MapLine *line, void *data) {
+    Search *search = data;
     if (line->offset != ENTRIES_OFFSET || !strstr(line->path, "[io_uring]")) return false;
     for (const RingEntry *entry = (void *)line->start; entry < (RingEntry *)line->end; entry++)
-        pin_entry(call, entry);
+        pin_entry(search->call, entry);
+    search->has_found_ring = true;
     return false;
 }
 
 void prepare_ring_enter(const char *call, const long *arguments) {
     refuse_hidden_ring(call);
-    if ((unsigned)arguments[1] && any_region())
-        find_mapping(0, pin_entries, (void *)(uintptr_t)call);
+    if (!(unsigned)arguments[1] || !any_region()) return;
+    Search search = {call, false};
+    find_mapping(0, pin_entries, &search);
+    if (!search.has_found_ring) core_stop_call(call, STOP_UNKNOWN_BUFFER);
 }

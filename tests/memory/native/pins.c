@@ -169,7 +169,7 @@ static void locks(void) {
 }
 
 static int lock_and_leave(void *lock) {
-    CHECK(BY_INSTRUCTION(SYS_getcwd, fresh(), PATH_MAX) > 0);
+    TRY(BY_INSTRUCTION(SYS_getcwd, fresh(), PATH_MAX) > 0);
     return pthread_mutex_lock(lock), page_out(), 0;
 }
 

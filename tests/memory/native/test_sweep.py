@@ -25,6 +25,8 @@ INFALLIBLE = """
 AT_LENGTH = ("threads", "inner", "short_counts", "appends", "tables", "other_processes")
 # In these, one side would wait for good once the other has been refused.
 TWO_SIDED = ("connection_reset", "reader_leaves", "locks")
+# It puts mocked memory into the environment, which failing.c reads under the core's lock.
+IN_ENVIRONMENT = ("programs",)
 SPILLING = {"mkostemp", "pwrite", "pread", "fallocate", "close"}
 each_way = pytest.mark.parametrize("way", ["FAIL_AT", "FAIL_FROM"])
 each_kind = pytest.mark.parametrize("kind", build.KINDS)
@@ -102,7 +104,7 @@ def test_sliding(built, way):
     [
         each
         for each in scenarios("mappings", "allocators", "transfers", "pins")
-        if each[1] not in AT_LENGTH + TWO_SIDED
+        if each[1] not in AT_LENGTH + TWO_SIDED + IN_ENVIRONMENT
     ],
 )
 def test_each_hook(built, way, program, scenario):

@@ -219,7 +219,7 @@ static void longest_vector(void) {
     TRY(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0 && getcwd(block + MIB, PATH_MAX));
     for (int i = 0; i < COUNT(parts); i++) parts[i] = (struct iovec){block + MIB - 8 - 16 * i, 16};
     TRY(writev(ends[0], parts, COUNT(parts)) == 16 * COUNT(parts));
-    CHECK(recv(ends[1], real_in, SIZE, 0) == 16 * COUNT(parts));
+    TRY(recv(ends[1], real_in, SIZE, 0) == 16 * COUNT(parts));
 }
 
 /* Records of several writers stay whole. */
