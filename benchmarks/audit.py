@@ -24,26 +24,26 @@ def operators_outside(*names):
 
 
 def measure(targets, name, results):
-    judged = [each for each in results if each["verdict"] in JUDGED]
-    supported = {each["op"] for each in results} & operators_outside("random")
-    without = sorted(supported - {each["op"] for each in judged})
+    judged = [each for each in results if each.verdict in JUDGED]
+    supported = {each.op for each in results} & operators_outside("random")
+    without = sorted(supported - {each.op for each in judged})
     if supported:
         share, detail = 100 * len(without) / len(supported), " ".join(without)
         targets.at_most(f"{name}, of {len(supported)} operators no verdict", share, 5, "%", detail)
     if judged:
-        largest = max(judged, key=lambda each: each["peak_bytes"])
-        peak = largest["peak_bytes"] / MIB
-        targets.at_most(f"{name}, the most memory of a case", peak, 512, " MiB", largest["id"])
-    if timed := [each for each in judged if each["kernel_seconds"]]:
-        own = statistics.median(each["seconds"] / each["kernel_seconds"] - 1 for each in timed)
+        largest = max(judged, key=lambda each: each.peak_bytes)
+        peak = largest.peak_bytes / MIB
+        targets.at_most(f"{name}, the most memory of a case", peak, 512, " MiB", largest.id)
+    if timed := [each for each in judged if each.kernel_seconds]:
+        own = statistics.median(each.seconds / each.kernel_seconds - 1 for each in timed)
         targets.at_most(f"{name}, own time over the kernel's in the median case", own, 1)
 
 
 def main(targets, paths):
     sets = defaultdict(list)
-    for each in merged([read_results(Path(path)) for path in paths])["results"]:
-        if each["tier"] == "mocked" and each["verdict"] != "unsupported":
-            sets[each["operator_set"]].append(each)
+    for each in merged([read_results(Path(path)) for path in paths]).results:
+        if each.tier == "mocked" and each.verdict != "unsupported":
+            sets[each.operator_set].append(each)
     for name, results in sets.items():
         measure(targets, name, results)
     return targets.missed > 0

@@ -11,7 +11,7 @@ import largetensor as lt
 from largetensor.memory.reservations import Gate
 from largetensor.model import closed_forms
 from largetensor.model.runs import fill
-from largetensor.report.results import large_sizes
+from largetensor.report.json_format import result_from_json
 
 SIZE = 2 * GIB
 TENSORS = {
@@ -53,8 +53,9 @@ def predictions(targets, operators):
     run = watched_run(*operators, "--tier=physical", "--max-memory=10GiB", "-n4")
     detail = f"{len(run.results)} cases in {run.seconds:.0f} s"
     targets.at_most("four workers together", run.all_processes / GIB, 10, " GiB", detail)
-    ran = [size for result in run.results for size in large_sizes(result) if size["seconds"]]
-    ratios = [size["need_bytes"] / max(size["peak_bytes"], 1) for size in ran]
+    results = map(result_from_json, run.results)
+    ran = [size for result in results for size in result.large_sizes if size.seconds]
+    ratios = [size.need_bytes / max(size.peak_bytes, 1) for size in ran]
     targets.at_most(
         "measured against predicted, at worst", 1 / min(ratios), 1, "x", f"{len(ran)} runs"
     )

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,18 @@ from largetensor.catalog.entry import Entry, Trait
 from largetensor.catalog.profiles import Variation, sample_tensors, variations, with_int32_indices
 from largetensor.engine.gradient_options import Gradients
 from largetensor.model.dtypes import parse_dtype
+
+
+class CaseName(NamedTuple):
+    """The parts of a case's id."""
+
+    op: str
+    variant: str
+    dtype: str
+    backend: str
+
+    def __str__(self) -> str:
+        return "-".join(self)
 
 
 @dataclass(frozen=True)
@@ -39,8 +52,12 @@ class CatalogCase:
         return Gradients(inputs=self.entry.differentiated) if self.variation.gradcheck else None
 
     @property
+    def name(self) -> CaseName:
+        return CaseName(self.entry.op, self.entry.variant, self.dtype, self.backend)
+
+    @property
     def id(self) -> str:
-        return f"{self.entry.op}-{self.entry.variant}-{self.dtype}-{self.backend}"
+        return str(self.name)
 
 
 def operator_sets(name: str) -> list[Backend]:

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from largetensor.backends.registry import LIBRARIES, entry_points
+from largetensor.catalog.cases import CaseName
 from largetensor.catalog.selection import parse_boundaries
 from largetensor.config.toml_file import TomlFile
 from largetensor.engine.settings import TIERS
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
+from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_count
 
 # The manual has published this path.
@@ -68,10 +69,9 @@ class KnownFailure:
     def names(self, case_id: str) -> bool:
         return fnmatch.fnmatchcase(case_id.lower(), self.cases)
 
-    def names_library_of(self, case_id: str) -> bool:
+    def names_library_of(self, name: CaseName) -> bool:
         """By its `library`, or by a pattern that depends on the backend at the end of the id."""
-        op, variant, dtype, _ = case_id.split("-", 3)
-        return bool(self.library) or not self.names(f"{op}-{variant}-{dtype}-")
+        return bool(self.library) or not self.names(str(name._replace(backend="")))
 
     def is_for_another_than(self, libraries: Sequence[Library]) -> bool:
         """Whether it names a library that exists, and is not one of these."""
@@ -86,11 +86,11 @@ class KnownFailure:
         is_on_device = self.device in ("", library.device, library.device.partition(":")[0])
         return is_on_device and versions.contains(library.version, prereleases=True)
 
-    def applies(self, case_id: str, tier: str, own: Library, run: Sequence[Library]) -> bool:
+    def applies(self, name: CaseName, tier: str, own: Library, run: Sequence[Library]) -> bool:
         """`own` is the case's library, among those of the run."""
-        if not self.names(case_id) or self.tier not in ("", tier):
+        if not self.names(str(name)) or self.tier not in ("", tier):
             return False
-        if self.names_library_of(case_id):
+        if self.names_library_of(name):
             is_own = self.library in ("", own.name.lower())
             return is_own and self._fits(own, _with_later_releases(self.versions))
         # Only the range tells whose it is, and a higher number may be another library's.
@@ -116,13 +116,6 @@ class KnownFailure:
         may_land = Verdict.CRASHED in self.verdicts and not is_guarded
         is_listed = size.verdict in self.verdicts or (may_land and size.verdict is Verdict.WRONG)
         return is_listed and size.elements >= self.least_elements
-
-
-def failed_sizes(outcome: Outcome) -> list[SizeOutcome]:
-    failed = [size for size in outcome.sizes if size.verdict.fails()]
-    if outcome.verdict.fails() and all(size.verdict is not outcome.verdict for size in failed):
-        failed.append(SizeOutcome("outside its large sizes", 0, 0, outcome.verdict))
-    return failed
 
 
 def _verdicts(value: Any) -> tuple[Verdict, ...]:

@@ -35,7 +35,10 @@ from largetensor.model.resolution import Resolution
 from largetensor.model.sources import BOUNDARIES
 from largetensor.model.switches import PORTABLE_VARIABLE, is_switched_on
 from largetensor.model.tolerance import Tolerance
-from largetensor.report.results import Result, result_of
+from largetensor.report.recording import result_of
+from largetensor.report.result import (
+    Result,
+)
 
 # What the command that repeats a case must carry over, where it is not the default.
 _REPEATED = ("backend", "device", "profile", "boundaries", "budget", "max-memory", "timeout")

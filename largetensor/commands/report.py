@@ -14,8 +14,8 @@ from largetensor.report.files import is_stream, require_writable
 from largetensor.report.merging import merged, missing_shards
 from largetensor.report.outputs import in_folder, write_outputs
 from largetensor.report.overview import Overview
-from largetensor.report.reading import Content, read_baseline, read_results, results_file
-from largetensor.report.results import key_of
+from largetensor.report.reading import read_baseline, read_results, results_file
+from largetensor.report.result import ResultsFile
 
 DEFAULT_PAGE = Path("largetensor-report.html")
 _FILES = {
@@ -26,19 +26,19 @@ _FILES = {
 }
 
 
-def overview_of(contents: Sequence[Content], baseline: Content | None) -> Overview:
+def overview_of(contents: Sequence[ResultsFile], baseline: ResultsFile | None) -> Overview:
     content = merged(contents)
-    results, missing = content["results"], list(missing_shards(content["environment"]))
+    results, missing = content.results, list(missing_shards(content.environment))
     if baseline is None:
-        return Overview(content["environment"], results, None, missing)
+        return Overview(content.environment, results, None, missing)
     if missing:  # its cases keep their history, and go first the next night
-        present = set(map(key_of, results))
+        present = {each.key for each in results}
         results += [
-            history.carried(history.not_run(before, "its shard is missing"), before)
-            for before in baseline["results"]
-            if key_of(before) not in present
+            history.with_history(history.not_run(before, "its shard is missing"), before)
+            for before in baseline.results
+            if before.key not in present
         ]
-    return Overview(content["environment"], results, compare(baseline["results"], results), missing)
+    return Overview(content.environment, results, compare(baseline.results, results), missing)
 
 
 def _require_apart(paths: Mapping[str, Path], inputs: Sequence[Path]) -> None:

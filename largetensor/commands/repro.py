@@ -13,48 +13,54 @@ from largetensor.commands.arguments import OF_PYTEST_RUNS, add_options, options_
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.reproduction import script_for
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.outcome import Verdict
 from largetensor.model.palette import PATTERN_VERSION, PATTERN_VERSIONS
 from largetensor.model.statuses import AS_EXPECTED, NOTHING_RAN
 from largetensor.report.files import require_writable
+from largetensor.report.json_format import size_outcome
 from largetensor.report.reading import read_results, results_file
-from largetensor.report.results import Result, size_outcomes
+from largetensor.report.result import (
+    Environment,
+    Result,
+    ResultsFile,
+)
 
 _LONGEST_NAME = 120
 
 Scripts = dict[str, str | NotPortable]  # by case id; an error says why there is none
 
 
-def _recorded_script(result: Result, environment: Any, options: Mapping[str, Any]) -> str:
-    if "test" in result:  # only its run had the user's kernel at hand
-        if "reproducer" not in result:
-            raise NotPortable(result.get("no_reproducer", "its result has none"))
-        return result["reproducer"]
-    recorded = {name: result[name] for name in ("backend", "device", "seed")}
-    boundaries = ",".join(map(str, result["boundaries"]))
-    selection = Selection({**options, **recorded, "op": [result["id"]], "boundaries": boundaries})
-    case = selection.engine_case(selection.cases[0], result["tier"])
-    version = environment["libraries"].get(result["backend"])
-    return script_for(case, size_outcomes(result), version)
+def _recorded_script(result: Result, environment: Environment, options: Mapping[str, Any]) -> str:
+    if not result.is_of_catalog:  # only its run had the user's kernel at hand
+        if result.reproducer is None:
+            raise NotPortable(result.no_reproducer or "its result has none")
+        return result.reproducer
+    if result.seed is None or result.boundaries is None:
+        raise KeyError("seed" if result.seed is None else "boundaries")
+    recorded = {"backend": result.backend, "device": result.device, "seed": result.seed}
+    boundaries = ",".join(map(str, result.boundaries))
+    selection = Selection({**options, **recorded, "op": [result.id], "boundaries": boundaries})
+    case = selection.engine_case(selection.cases[0], result.tier)
+    version = environment["libraries"].get(result.backend)
+    return script_for(case, list(map(size_outcome, result.sizes)), version)
 
 
-def _from_content(content: Any, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
-    environment, results = content["environment"], content["results"]
+def _from_content(content: ResultsFile, case_id: str | None, options: Mapping[str, Any]) -> Scripts:
+    environment, results = content.environment, content.results
     if environment["pattern_version"] not in PATTERN_VERSIONS:
         raise UsageError(
             f"its inputs have pattern version {environment['pattern_version']!r}, and this version "
             f"builds {PATTERN_VERSION}. Run the case again"
         )
-    ids = [result["id"] for result in results]
+    ids = [result.id for result in results]
     if case_id is not None and case_id not in ids:
         raise unknown_choice("case id", case_id, ids)
     scripts: Scripts = {}
     for result in results:
-        if case_id in (None, result["id"]) and Verdict(result["verdict"]).fails():
+        if case_id in (None, result.id) and result.has_failed:
             try:
-                scripts[result["id"]] = _recorded_script(result, environment, options)
+                scripts[result.id] = _recorded_script(result, environment, options)
             except NotPortable as error:
-                scripts[result["id"]] = error
+                scripts[result.id] = error
     return scripts
 
 

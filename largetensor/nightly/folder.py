@@ -9,14 +9,16 @@ import filelock
 
 from largetensor.model.errors import UsageError
 from largetensor.report.files import require_writable, save
+from largetensor.report.json_format import results_text
 from largetensor.report.outputs import in_folder
-from largetensor.report.reading import Content
-from largetensor.report.results import results_text
+from largetensor.report.result import (
+    ResultsFile,
+)
 
 BASELINE_NAME = "baseline.json"
 
 
-class Folder:
+class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.outputs = path, in_folder(path)
         self.scratch = path.absolute() / ".running"
@@ -37,10 +39,10 @@ class Folder:
             finally:
                 shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def begin(self, baseline: Content | None) -> None:
+    def begin(self, baseline: ResultsFile | None) -> None:
         """If this night is killed, the last one's report must not pass for its own."""
         if baseline:
-            text = results_text(baseline["environment"], baseline["results"])
+            text = results_text(baseline.environment, baseline.results)
             save(self.path / BASELINE_NAME, text)
         else:
             (self.path / BASELINE_NAME).unlink(missing_ok=True)

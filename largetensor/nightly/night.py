@@ -3,46 +3,53 @@
 import secrets
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from largetensor.catalog.shards import parse_shard
 from largetensor.config.options import parse_seed
 from largetensor.engine.run_defaults import OUT_OF_TIME
+from largetensor.model.outcome import Verdict
 from largetensor.nightly import plan, signals
 from largetensor.nightly.budget import parse_time_budget
-from largetensor.nightly.folder import Folder
-from largetensor.nightly.plan import BEHIND_ITS_TEST, Step, Task
-from largetensor.nightly.steps import Steps
+from largetensor.nightly.folder import OutputFolder
+from largetensor.nightly.plan import BEHIND_ITS_TEST, Stage, Task
+from largetensor.nightly.stages import StageRunner
 from largetensor.report import terminal
 from largetensor.report.changes import compare
 from largetensor.report.history import is_one_shard
 from largetensor.report.outputs import write_outputs
 from largetensor.report.overview import Overview
-from largetensor.report.reading import Content, read_baseline
-from largetensor.report.results import UNREACHED, Result, environment, has_failed, key_of
+from largetensor.report.reading import read_baseline
+from largetensor.report.recording import environment
+from largetensor.report.result import (
+    UNREACHED,
+    Result,
+    ResultsFile,
+)
 from largetensor.report.text import counted
 
 _SEEDS = 10**6
 _WHILE_RUNNING = "the night has not ended, or was killed"
 
 
-def _new_seed(baseline: Content | None) -> int:
+def _new_seed(baseline: ResultsFile | None) -> int:
     """Never the last night's."""
-    last = int(baseline["environment"].get("seed", 0)) if baseline else 0
+    last = int(baseline.environment.get("seed", 0)) if baseline else 0
     return (last + 1 + secrets.randbelow(_SEEDS - 1)) % _SEEDS
 
 
 def _strictly(result: Result) -> Result:
     """Where a test has failed or skipped, its own result decides, and not the checks after it."""
-    is_unrun = result["verdict"] in ("not_run", "no_room")
-    return (
-        result | {"strict": True} if is_unrun and result["diagnosis"] != BEHIND_ITS_TEST else result
-    )
+    is_unrun = result.verdict in (Verdict.NOT_RUN, Verdict.NO_ROOM)
+    if is_unrun and result.diagnosis != BEHIND_ITS_TEST:
+        return replace(result, strict=True)
+    return result
 
 
 class Night:
-    def __init__(self, options: Mapping[str, Any], folder: Folder) -> None:
+    def __init__(self, options: Mapping[str, Any], folder: OutputFolder) -> None:
         self._deadline = time.monotonic() + parse_time_budget(options["time-budget"])
         self._folder = folder
         self._is_limited, self._is_strict = options["time-budget"] is not None, options["strict"]
@@ -50,22 +57,22 @@ class Night:
         self._baseline = read_baseline(options["baseline"] or folder.path)
         seed = parse_seed(options["seed"])
         self._seed = _new_seed(self._baseline) if seed is None else seed
-        self._steps = Steps({**options, "seed": self._seed}, folder.scratch)
+        self._stages = StageRunner({**options, "seed": self._seed}, folder.scratch)
 
-        every = self._steps.tasks(self._deadline)
-        plan.recall(every, self._baseline["results"] if self._baseline else ())
+        every = self._stages.tasks(self._deadline)
+        plan.attach_baseline(every, self._baseline.results if self._baseline else ())
         is_shared = options["baseline"] and self._baseline and not is_one_shard(self._baseline)
         division = plan.divided(every, options["shard"], bool(is_shared))
         self._tasks = division.own(every)
         own = {task.id for task in self._tasks}
-        self._elsewhere = {key_of(r) for task in every if task.id not in own for r in task.before}
+        self._elsewhere = {r.key for task in every if task.id not in own for r in task.before}
 
         self._problems: list[str] = []
-        self._about = environment(self._steps.libraries, self._seed)
+        self._about = environment(self._stages.libraries, self._seed)
         self._about |= {"division": division.digest, "peak_bytes": 0}
         self._about["settings"] = {
-            "backend": "+".join(self._steps.backends),
-            "tier": "+".join(self._steps.tiers),
+            "backend": "+".join(self._stages.backends),
+            "tier": "+".join(self._stages.tiers),
             "shard": shard,
             **{name: options[name] for name in ("device", "profile", "boundaries", "time-budget")},
         }
@@ -82,7 +89,7 @@ class Night:
     def _overview(self, *problems: str) -> Overview:
         results, changes = self._results(), None
         if self._baseline:
-            own = [r for r in self._baseline["results"] if key_of(r) not in self._elsewhere]
+            own = [r for r in self._baseline.results if r.key not in self._elsewhere]
             changes = compare(own, results)
         about = {**self._about, "problems": [*self._problems, *problems]}
         return Overview(about, results, changes)
@@ -91,37 +98,36 @@ class Night:
         write_outputs(self._overview(_WHILE_RUNNING), {"json": self._folder.outputs["json"]})
 
     def _gather(self, tasks: list[Task], seeds: Mapping[str, int]) -> None:
-        if not (content := self._steps.results()):
+        if not (content := self._stages.results()):
             return
-        peaks = self._about["peak_bytes"], content["environment"]["peak_bytes"]
+        peaks = self._about["peak_bytes"], content.environment["peak_bytes"]
         self._about["peak_bytes"] = max(peaks)
         found: dict[str, list[Result]] = {}
-        for result in content["results"]:
-            name = result.get("test", result["id"])
-            if name in seeds and result["diagnosis"] != UNREACHED:
-                # A check's own seed must not be taken for that of the others in its test.
-                replay = (
-                    {"test_seed": seeds[name]} if "test" in result and has_failed(result) else {}
-                )
-                found.setdefault(name, []).append(result | replay)
+        for result in content.results:
+            name = result.test or result.id
+            if name in seeds and result.diagnosis != UNREACHED:
+                if result.has_failed and not result.is_of_catalog:
+                    # A check's own seed must not be taken for that of the others in its test.
+                    result = replace(result, test_seed=seeds[name])
+                found.setdefault(name, []).append(result)
         for task in tasks:
             task.results = found.get(task.name)
 
-    def _run_stint(self, step: Step, tasks: list[Task]) -> None:
+    def _run_batch(self, stage: Stage, tasks: list[Task]) -> None:
         seeds = {t.name: self._seed if t.failed_seed is None else t.failed_seed for t in tasks}
-        print(f"largetensor nightly: {step}, {counted(len(tasks), 'test')}", flush=True)
+        print(f"largetensor nightly: {stage}, {counted(len(tasks), 'test')}", flush=True)
 
         def keep_up() -> None:
             self._gather(tasks, seeds)
             self._save_progress()
 
         try:
-            status = self._steps.run(step, list(seeds.items()), self._deadline, keep_up)
+            status = self._stages.run(stage, list(seeds.items()), self._deadline, keep_up)
         finally:
             self._gather(tasks, seeds)
         if not self._is_over and (left := sum(task.results is None for task in tasks)):
             self._problems.append(
-                f"{step}: pytest ended with status {status}, and {counted(left, 'test')} not run"
+                f"{stage}: pytest ended with status {status}, and {counted(left, 'test')} not run"
             )
         self._save_progress()
 
@@ -131,9 +137,9 @@ class Night:
         against = "a baseline" if self._baseline else "no baseline, so every failure is new"
         print(f"largetensor nightly: seed {self._seed}, with {against}", flush=True)
         waiting = [task for task in self._tasks if task.results is None]
-        for step, tasks in plan.stints(waiting, self._is_limited):
+        for stage, tasks in plan.batches(waiting, self._is_limited):
             if not self._is_over:
-                self._run_stint(step, tasks)
+                self._run_batch(stage, tasks)
 
     def report(self, *problems: str) -> Overview:
         overview = self._overview(*problems)
@@ -145,7 +151,7 @@ class Night:
 
 def run_night(options: Mapping[str, Any]) -> int:
     """Gives the exit status."""
-    folder = Folder(Path(options["output"]).expanduser())
+    folder = OutputFolder(Path(options["output"]).expanduser())
     with folder.held(), signals.as_ctrl_c() as interrupts:
         night = Night(options, folder)
         try:

@@ -1,68 +1,78 @@
-"""The controller's hooks for a run of the catalog."""
+"""The controller's part in a run of the catalog: the header, the workers' inputs, the status."""
 
 import json
 import sys
 import warnings
-from collections.abc import Generator, Hashable, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import pytest
 
+from largetensor.catalog.cases import CatalogCase
+from largetensor.catalog.shards import parse_shard
+from largetensor.engine.settings import TIERS
 from largetensor.model.outcome import Outcome, Verdict
-from largetensor.plugin import own_results, resume
+from largetensor.plugin.catalog_items import CaseOnTier
 from largetensor.plugin.catalog_session import CatalogSession
-from largetensor.plugin.collector import Recorder
-from largetensor.plugin.node_ids import case_of_node
-from largetensor.report import results, terminal
-from largetensor.report.reading import Content
-from largetensor.report.results import UNREACHED, Result, key_of
+from largetensor.plugin.resume import ResumedRun
+from largetensor.plugin.sender import results_in
+from largetensor.report import terminal
+from largetensor.report.recording import environment
+from largetensor.report.result import UNREACHED, Result
 
 _Exit = pytest.ExitCode
+_WITHOUT_FAILURES = (_Exit.OK, _Exit.NO_TESTS_COLLECTED)
 
 
-def _result_in(report: pytest.TestReport) -> Result | None:
-    sent = getattr(report, "largetensor", None)
-    return json.loads(sent) if sent else None
+def _run_settings(session: CatalogSession) -> dict[str, Any]:
+    """Those that decide what a result means. Which operators run is not among them."""
+    options, settings = session.options, session.selection.settings
+    return {
+        "backend": session.backend.library,
+        "device": settings.device or "cpu",
+        "tier": "physical" if session.asks_for_physical else "mocked",
+        "profile": options["profile"],
+        "shard": "{}/{}".format(*parse_shard(options["shard"])),
+        "boundaries": options["boundaries"] and list(session.selection.boundaries),
+        "budget": settings.budget,
+        "timeout": settings.timeout,
+    }
 
 
-class CatalogRecorder(Recorder):
-    def __init__(
-        self,
-        session: CatalogSession,
-        config: pytest.Config,
-        earlier: resume.Earlier | None,
-        baseline: Content | None,
-        has_own_tests: bool,
-    ) -> None:
+class CatalogController:
+    def __init__(self, session: CatalogSession, resumed: ResumedRun | None) -> None:
         self._session, self._seed = session, session.selection.settings.seed
-        about = results.environment(session.versions, self._seed)
-        about |= {"settings": resume.run_settings(session), "division": session.selection.division}
-        if earlier:
-            earlier.require_same(about)
-        super().__init__(config, about, baseline, has_own_tests)
-        self._done = earlier.done if earlier else []
-        self._slots: dict[str, Hashable] = {}  # by node id
-        self._other_tests, self._complaint = 0, ""
-        if earlier:
-            self._results.update(earlier.results.items())
-            self._peak_before = earlier.peak_bytes
+        self.resumed = resumed
+        self.environment = environment(session.versions, self._seed)
+        self.environment["settings"] = _run_settings(session)
+        self.environment["division"] = session.selection.division
+        if resumed:
+            resumed.require_same(self.environment)
+        self._done = resumed.done if resumed else []
+        self._gpu_complaint = ""
+        # Under xdist the controller has no items, and knows a test only by its node id.
+        self._by_test_name = {
+            CaseOnTier(case.id, tier).test_name: (case, tier)
+            for case in session.selection.cases
+            for tier in TIERS
+        }
 
     def pytest_report_header(self) -> list[str]:
         libraries = ", ".join(map(" ".join, self._session.versions.items()))
-        lines = [f"largetensor: seed {self._seed}, {libraries}"]
+        lines = [f"seed {self._seed}, {libraries}"]
         if self._session.gpu and self._session.gpu.why_unusable:
-            lines.append(f"largetensor: no GPU cases: {self._session.gpu.why_unusable}")
-        if self._done:
-            lines.append(f"largetensor: resuming, with {len(self._done)} results from {self._path}")
+            lines.append(f"no GPU cases: {self._session.gpu.why_unusable}")
+        if self.resumed and self._done:
+            lines.append(f"resuming, with {len(self._done)} results from {self.resumed.path}")
         if self._session.asks_for_physical:
-            lines.append(f"largetensor: room for physical cases is {self._session.gate.room()}")
-        return lines
+            lines.append(f"room for physical cases is {self._session.gate.room()}")
+        return [f"largetensor: {line}" for line in lines]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput.update(
             lt_seed=self._seed,
-            lt_done=self._done,
+            lt_done=[tuple(key) for key in self._done],
             lt_durations=json.dumps(self._session.durations),
             lt_gpu=self._session.gpu and tuple(self._session.gpu),
         )
@@ -76,60 +86,48 @@ class CatalogRecorder(Recorder):
             warnings.warn(pytest.PytestWarning(message), stacklevel=1)
         return (yield)
 
-    def _unreached(self, node_ids: Iterable[str]) -> Iterable[tuple[Hashable, Result]]:
-        cases = {case.id: case for case in self._session.selection.cases}
-        outcome = Outcome(Verdict.NOT_RUN, UNREACHED)
-        for node_id in node_ids:
-            if (case := case_of_node(node_id)) and case[0] in cases:
-                result = self._session.selection.result(cases[case[0]], case[1], outcome)
-                yield self._slots.setdefault(node_id, key_of(result)), result
-        yield from super()._unreached([each for each in node_ids if each not in self._slots])
+    def _case_at(self, node_id: str) -> tuple[CatalogCase, str] | None:
+        return self._by_test_name.get(node_id.rpartition("::")[2])
 
-    def _hear(self, report: pytest.TestReport) -> None:
-        slot = self._slots.get(report.nodeid)
-        if result := _result_in(report):
-            self._keep(slot or key_of(result), result)
-            self._save()
-        elif slot is None:
-            self._other_tests += report.when == "call" and not report.skipped
-            super()._hear(report)
-        elif report.failed:  # largetensor raised an error itself, or its worker was lost
-            fault = {"verdict": "error", "diagnosis": report.longreprtext, "known": False}
-            kept = {k: v for k, v in self._results[slot].items() if k not in ("waited", "last_run")}
-            self._keep(slot, kept | fault | {"cause": "the case ended without a verdict"})
-            self._save()
-        if slot and hasattr(report, "largetensor_again"):
-            self._keep(slot, own_results.with_second_attempt(self._results[slot], report))
-            self._save()
+    def name_of(self, node_id: str) -> str:
+        """A case goes by its id."""
+        found = self._case_at(node_id)
+        return found[0].id if found else node_id
+
+    def unreached_results(self, node_ids: Iterable[str]) -> dict[str, Result]:
+        """Of those tests that are cases, by node id."""
+        results, outcome = {}, Outcome(Verdict.NOT_RUN, UNREACHED)
+        for node_id in node_ids:
+            if found := self._case_at(node_id):
+                results[node_id] = self._session.selection.result(*found, outcome)
+        return results
 
     @pytest.hookimpl(wrapper=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        """The word that pytest prints with -v."""
         category, letter, word = yield
-        if not report.failed and (result := _result_in(report)):
-            word = terminal.status_word(result)
+        for result, _ in results_in(report):
+            if result.is_of_catalog and not report.failed:
+                word = terminal.status_word(result)
         return category, letter, word
 
-    def _excused(self, status: int) -> int:
-        """No baseline excuses a GPU that went unused."""
-        status, gpu = super()._excused(status), self._session.gpu
-        if gpu and self._session.options["strict"]:
-            self._complaint = gpu.complaint(self._results.values())
-        is_fine = status in (_Exit.OK, _Exit.NO_TESTS_COLLECTED)
-        return _Exit.TESTS_FAILED if self._complaint and is_fine else status
-
-    def pytest_unconfigure(self) -> None:
-        if self._complaint:
-            print(f"largetensor: {self._complaint}", file=sys.stderr)
-        super().pytest_unconfigure()
-
-    def _status(self, status: int) -> int:
-        if status not in (_Exit.OK, _Exit.NO_TESTS_COLLECTED):
+    def exit_status(self, status: int, results: Sequence[Result], ran_other_tests: bool) -> int:
+        """pytest knows nothing of resumed results, and takes skips for success."""
+        if status not in _WITHOUT_FAILURES:
             return status
         strict = self._session.options["strict"]
-        if any(results.fails(self._results[key], strict) for key in self._done):
+        if self.resumed and any(self.resumed.results[key].fails(strict) for key in self._done):
             return _Exit.TESTS_FAILED
-        found = self._results.values()
-        nothing_ran = bool(found) and not any(map(results.ran_large, found))
-        if (nothing_ran or not self._session.selection.cases) and not self._other_tests:
+        nothing_ran = bool(results) and not any(result.ran_large for result in results)
+        if (nothing_ran or not self._session.selection.cases) and not ran_other_tests:
             return _Exit.NO_TESTS_COLLECTED
         return _Exit.OK if self._done else status
+
+    def failing_for_unused_gpu(self, status: int, results: Sequence[Result]) -> int:
+        if self._session.gpu and self._session.options["strict"]:
+            self._gpu_complaint = self._session.gpu.complaint(results)
+        return _Exit.TESTS_FAILED if self._gpu_complaint and status in _WITHOUT_FAILURES else status
+
+    def pytest_unconfigure(self) -> None:
+        if self._gpu_complaint:
+            print(f"largetensor: {self._gpu_complaint}", file=sys.stderr)

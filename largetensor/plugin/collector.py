@@ -1,73 +1,97 @@
-"""The hooks that gather results, print them and save them. They run in the controller alone."""
+"""The one collector of results, the catalog's and users' own. It prints them and saves them.
 
+It runs in the controller alone.
+"""
+
+from __future__ import annotations
+
+import dataclasses
 import os
 import sys
 import time
-from collections.abc import Generator, Hashable, Iterable
-from typing import Any
+from collections.abc import Generator, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from largetensor.config.options import PREFIX
 from largetensor.memory.meter import PeakMeter
-from largetensor.plugin import own_results, resume
-from largetensor.report import files, results, terminal
+from largetensor.plugin import from_reports
+from largetensor.plugin.sender import Report, has_results
+from largetensor.report import files, terminal
 from largetensor.report.changes import compare
-from largetensor.report.history import carried
+from largetensor.report.history import with_history
+from largetensor.report.json_format import write_results
 from largetensor.report.live_file import LiveFile
 from largetensor.report.overview import Overview
-from largetensor.report.reading import Content
-from largetensor.report.results import Result, key_of
+from largetensor.report.result import UNREACHED, Environment, Result, ResultsFile
+
+if TYPE_CHECKING:
+    from largetensor.plugin.catalog_controller import CatalogController
+    from largetensor.plugin.progress import Progress
 
 _Exit = pytest.ExitCode
 
 
-class Recorder:
-    """Of a user's own tests. `CatalogRecorder` adds the catalog's cases."""
-
+class ResultCollector:
     def __init__(
         self,
         config: pytest.Config,
-        about: dict[str, Any],
-        baseline: Content | None,
+        about: Environment | None = None,
+        path: Path | None = None,
+        baseline: ResultsFile | None = None,
+        catalog: CatalogController | None = None,
         has_own_tests: bool = True,
+        progress: Progress | None = None,
     ) -> None:
-        self._config, self._about, self._has_own_tests = config, about, has_own_tests
-        self._baseline = {key_of(each): each for each in baseline["results"]} if baseline else None
+        self._config, self._about, self._path = config, about, path
+        self._catalog, self._has_own_tests, self._progress = catalog, has_own_tests, progress
+        self._baseline = {each.key: each for each in baseline.results} if baseline else None
+        # By a case's key, or by a test's node id and the place among its results.
         self._results: dict[Hashable, Result] = {}
+        self._peak_before = 0
+        if catalog and catalog.resumed:
+            self._results.update(catalog.resumed.results.items())
+            self._peak_before = catalog.resumed.peak_bytes
+        # By node id.
+        self._unreached_cases: dict[str, Result] = {}
         self._unfinished: dict[str, list[pytest.TestReport]] = {}
         self._died: dict[str, list[pytest.TestReport]] = {}
         self._started: dict[str, float] = {}
-        self._peak_before, self._has_unrecorded_failure = 0, False
+        self._ran_other_tests = self._has_unrecorded_failure = False
         self._meter = PeakMeter(os.getpid())
         self._write_failure = ""
-        self._path = resume.results_path(config)
         self._live = None
-        if self._path:
-            files.require_writable(self._path)
-            self._live = None if files.is_stream(self._path) else LiveFile(self._path)
-        # A schedule lists tests so as to have them on file.
-        self._is_idle = config.getoption("collectonly") and not config.getoption(
-            PREFIX + "schedule"
-        )
+        if path:
+            files.require_writable(path)
+            self._live = None if files.is_stream(path) else LiveFile(path)
+        # The nightly job lists tests so as to have them on file.
+        self._is_idle = config.option.collectonly and not config.option.lt_schedule
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._run = session
+        self._session = session
 
-    def _keep(self, slot: Hashable, result: Result) -> None:
-        if self._baseline is not None:
-            result = carried(result, self._baseline.get(key_of(result)))
-        self._results[slot] = result
+    @staticmethod
+    def _slot(result: Result, place: int = 0) -> Hashable:
+        return result.key if result.is_of_catalog else (result.test, place)
 
-    def _unreached(self, node_ids: Iterable[str]) -> Iterable[tuple[Hashable, Result]]:
-        own = node_ids if self._has_own_tests else ()
-        return [((node_id, 0), own_results.unreached_test(node_id)) for node_id in own]
+    def _keep(self, results: Iterable[Result]) -> None:
+        for place, result in enumerate(results):
+            if self._baseline is not None:
+                result = with_history(result, self._baseline.get(result.key))
+            self._results[self._slot(result, place)] = result
 
-    def _expect(self, node_ids: Iterable[str]) -> None:
-        """Until a case has run, its result says that it has not."""
-        for slot, result in self._unreached(list(node_ids)):
-            if slot not in self._results:
-                self._keep(slot, result)
+    def _expect(self, node_ids: Sequence[str]) -> None:
+        """Until a test has run, its result says that it has not."""
+        if self._catalog:
+            self._unreached_cases = self._catalog.unreached_results(node_ids)
+        expected = list(self._unreached_cases.values())
+        if self._has_own_tests:
+            own = [each for each in node_ids if each not in self._unreached_cases]
+            expected += map(from_reports.unreached_test, own)
+        for result in expected:
+            if self._slot(result) not in self._results:
+                self._keep([result])
         if self._results:
             self._meter.start()
             if self._live:
@@ -76,68 +100,81 @@ class Recorder:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not self._is_idle:
-            self._expect(item.nodeid for item in session.items)
+            self._expect([item.nodeid for item in session.items])
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: Iterable[str]) -> None:
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._expect(ids)
 
-    def _keep_test(self, reports: Iterable[own_results.Report]) -> None:
-        for i, result in enumerate(own_results.results_of_test(list(reports))):
-            self._keep((result["test"], i), result)
+    def _collect(self, reports: Sequence[Report]) -> list[Result]:
+        """Keeps and saves the results of one test, as far as it has come."""
+        unreached = self._unreached_cases.get(reports[0].nodeid)
+        results = from_reports.results_of_test(reports, unreached)
+        if not results[0].is_of_catalog:
+            self._ran_other_tests |= any(r.when == "call" and not r.skipped for r in reports)
+            if not self._has_own_tests:
+                self._has_unrecorded_failure |= any(each.failed for each in reports)
+                return results
+        if len(results) > 1 or results[0] != self._results.get(self._slot(results[0])):
+            self._keep(results)
+            self._save()
+        return results
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if self._has_own_tests and not report.passed:
-            self._keep_test([report])
+            self._keep(from_reports.results_of_test([report], None))
         else:
             self._has_unrecorded_failure |= report.failed
-
-    def _hear(self, report: pytest.TestReport) -> None:
-        if not self._has_own_tests:
-            self._has_unrecorded_failure |= report.failed
-            return
-        if getattr(report, own_results.OF_SECOND_ATTEMPT, False):
-            return
-        self._unfinished.setdefault(report.nodeid, []).append(report)
-        if report.when not in ("teardown", own_results.WORKER_DIED):
-            if report.failed and report.nodeid not in self._died:  # its teardown may never come
-                self._keep_test(self._unfinished[report.nodeid])
-                self._save()
-            return
-        reports = self._unfinished.pop(report.nodeid)
-        if first := self._died.pop(report.nodeid, None):
-            own_results.mark_second_attempt(first, reports)
-        elif report.when != "teardown":
-            self._died[report.nodeid] = reports
-        self._keep_test(first or reports)
-        self._save()
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._started[nodeid] = time.monotonic()
 
-    def _note_cut_off(self) -> None:
-        """The time of a test that never ends tells the next night not to start with it."""
-        for node_id, started in self._started.items():
-            if self._results.get((node_id, 0), {}).get("diagnosis") == results.UNREACHED:
-                seconds = round(time.monotonic() - started, 3)
-                cut_off = {"seconds": seconds, "diagnosis": "it was stopped when the run ended"}
-                self._keep((node_id, 0), own_results.unreached_test(node_id) | cut_off)
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """First, so that what has been printed has been saved."""
-        self._hear(report)
+        if getattr(report, from_reports.OF_SECOND_ATTEMPT, False):
+            return
+        node_id, is_case = report.nodeid, report.nodeid in self._unreached_cases
+        reports = self._unfinished.setdefault(node_id, [])
+        reports.append(report)
+        if report.when not in ("teardown", from_reports.WORKER_DIED):
+            is_decided = report.failed or (is_case and has_results(report))
+            if is_decided and node_id not in self._died:  # its teardown may never come
+                self._collect(reports)
+            return
+        del self._unfinished[node_id]
+        if first := self._died.pop(node_id, None):
+            from_reports.mark_second_attempt(first, reports)
+        elif report.when == from_reports.WORKER_DIED and not is_case:
+            self._died[node_id] = reports  # a case's kernel runs elsewhere, and is not to blame
+        results = self._collect(first or reports)
+        if self._progress:
+            self._progress.show_ended(report, results)
+
+    def _note_cut_off(self) -> None:
+        """The time of a test that never ends tells the next night not to start with it."""
+        for node_id, started in self._started.items():
+            result = self._results.get((node_id, 0))
+            if result and result.diagnosis == UNREACHED:
+                cut_off = dataclasses.replace(
+                    from_reports.unreached_test(node_id),
+                    seconds=round(time.monotonic() - started, 3),
+                    diagnosis="it was stopped when the run ended",
+                )
+                self._keep([cut_off])
 
     @property
-    def _environment(self) -> dict[str, Any]:
-        cases = (each["peak_bytes"] for each in self._results.values())
+    def _environment(self) -> Environment:
+        if self._about is None:
+            return {}
+        cases = (each.peak_bytes for each in self._results.values())
         return {**self._about, "peak_bytes": max([self._meter.peak, self._peak_before, *cases])}
 
     def _overview(self) -> Overview:
         found, changes = list(self._results.values()), None
         if self._baseline is not None:  # what this run did not choose has not stopped running
-            keys = map(key_of, found)
-            changes = compare([self._baseline[k] for k in keys if k in self._baseline], found)
+            before = [self._baseline[each.key] for each in found if each.key in self._baseline]
+            changes = compare(before, found)
         return Overview(self._environment, found, changes)
 
     def _save(self) -> None:
@@ -148,29 +185,31 @@ class Recorder:
         except OSError as error:
             self._write_failure = files.cannot_write(self._path, error)
             # Further results would be lost. xdist has a flag of its own.
-            for run in (self._run, self._config.pluginmanager.getplugin("dsession")):
+            for run in (self._session, self._config.pluginmanager.getplugin("dsession")):
                 if run:
                     run.shouldstop = self._write_failure
 
-    def _save_last(self) -> None:
+    def _save_last(self, path: Path) -> None:
         """In the cases' order."""
-        assert self._path
         if self._live:
             self._live.tidy()
         try:
-            results.write_results(self._path, self._environment, list(self._results.values()))
+            write_results(path, self._environment, self._results.values())
         except OSError as error:
             if not (self._live and self._results):  # or else the file has them all already
-                self._write_failure = files.cannot_write(self._path, error)
+                self._write_failure = files.cannot_write(path, error)
 
-    def _status(self, status: int) -> int:
+    def _exit_status(self, status: int) -> int:
+        if self._write_failure:
+            return _Exit.USAGE_ERROR
+        results, fail_on = list(self._results.values()), self._config.option.lt_fail_on
+        if self._catalog:
+            status = self._catalog.exit_status(status, results, self._ran_other_tests)
+        if status == _Exit.TESTS_FAILED and fail_on != "any" and not self._has_unrecorded_failure:
+            status = self._overview().status(fail_on)
+        if self._catalog:  # no baseline excuses this
+            status = self._catalog.failing_for_unused_gpu(status, results)
         return status
-
-    def _excused(self, status: int) -> int:
-        fail_on = self._config.getoption(PREFIX + "fail-on")
-        if status != _Exit.TESTS_FAILED or fail_on == "any" or self._has_unrecorded_failure:
-            return status
-        return self._overview().status(fail_on)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -180,18 +219,19 @@ class Recorder:
             return
         self._note_cut_off()
         if self._path:
-            self._save_last()
-        status = self._excused(self._status(session.exitstatus))
-        session.exitstatus = _Exit.USAGE_ERROR if self._write_failure else status
+            self._save_last(self._path)
+        session.exitstatus = self._exit_status(session.exitstatus)
+
+    def print_summary(self, reporter: Any) -> None:
+        # A night prints one summary, at its end.
+        if self._results and not self._config.option.lt_schedule:
+            terminal.write_summary(reporter, self._overview())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         """After pytest's own, so that the run ends with it."""
         yield
-        options = self._config.option
-        # A night prints one summary, at its end.
-        if self._results and not (options.collectonly or options.lt_schedule):
-            terminal.write_summary(terminalreporter, self._overview())
+        self.print_summary(terminalreporter)
 
     def pytest_unconfigure(self) -> None:
         """Last, and not on standard output, which may be what could not be written."""

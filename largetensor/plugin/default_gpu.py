@@ -7,7 +7,7 @@ from largetensor.backends import get_backend
 from largetensor.engine.targets.cuda.devices import count_gpus
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import UsageError
-from largetensor.report.results import Result, ran_large
+from largetensor.report.result import Result
 
 BACKEND = "cupy"
 
@@ -28,7 +28,7 @@ class DefaultGpu(NamedTuple):
 
     def complaint(self, results: Iterable[Result]) -> str:
         """For a strict run."""
-        if not self.is_present or any(is_gpu(r["device"]) and ran_large(r) for r in results):
+        if not self.is_present or any(is_gpu(r.device) and r.ran_large for r in results):
             return ""
         why = self.why_unusable or "its cases were skipped or left out"
         return f"a GPU is present, and nothing ran on it: {why}"

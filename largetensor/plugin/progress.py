@@ -6,7 +6,7 @@ On a terminal, the last line names what is running, and is written over.
 import contextlib
 import shutil
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import pytest
@@ -15,11 +15,8 @@ from largetensor.engine.case import Case
 from largetensor.engine.listeners import Listener, listening
 from largetensor.engine.size import Size
 from largetensor.model.quantities import format_bytes
-from largetensor.plugin import own_results
-from largetensor.plugin.node_ids import case_of_node
 from largetensor.report import terminal
-from largetensor.report.overview import STATES
-from largetensor.report.results import label_of, state_of
+from largetensor.report.result import STATES, Result
 from largetensor.report.text import counted, one_line
 
 _COLOURS = {"passed": "green", "failed": "red"}
@@ -27,14 +24,18 @@ _WITHOUT_HEADER, _WITHOUT_TOTALS = -1, -2  # pytest's levels of verbosity
 
 
 class Progress(Listener):
-    def __init__(self, config: pytest.Config, header: Sequence[str], is_command: bool) -> None:
-        """Under a `largetensor` command, pytest's own totals and list of failures go too."""
-        self._config, self._header, self._is_command = config, header, is_command
+    def __init__(
+        self, config: pytest.Config, header: Sequence[str], name_of: Callable[[str], str]
+    ) -> None:
+        """`name_of` shortens a node id."""
+        self._config, self._header, self._name_of = config, header, name_of
+        # Under a `largetensor` command, pytest's own totals and list of failures go too.
+        self._is_command = config.option.lt_command
         self._verbosity = config.option.verbose
-        config.option.verbose = _WITHOUT_TOTALS if is_command else _WITHOUT_HEADER
+        config.option.verbose = _WITHOUT_TOTALS if self._is_command else _WITHOUT_HEADER
         config.option.no_header = True  # xdist goes by this
         self._terminal: Any = None
-        self._running: dict[str, list[pytest.TestReport]] = {}  # by node id
+        self._running: dict[str, str] = {}  # names, by node id
         self._ended: set[str] = set()
         self._total, self._started = 0, time.monotonic()
         self._is_over = False
@@ -51,7 +52,7 @@ class Progress(Listener):
     def pytest_sessionstart(self) -> None:
         self._terminal = self._config.pluginmanager.getplugin("terminalreporter")
         if self._is_command:
-            self._terminal.reportchars = ""
+            self._terminal.reportchars = "w"  # warnings alone
         for line in self._header:
             self._terminal.write_line(line)
         self._terminal.flush()
@@ -86,7 +87,7 @@ class Progress(Listener):
 
     def _show_running(self, step: str = "") -> None:
         if self._running:
-            names = ", ".join(map(_name_of, self._running))
+            names = ", ".join(self._running.values())
             counter = self._counter(min(len(self._ended) + 1, self._total))
             self._show_status(f"{counter} running {names}{step}")
 
@@ -105,29 +106,24 @@ class Progress(Listener):
         self._show_step(f"waiting for {format_bytes(need_bytes)}")
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._running.setdefault(nodeid, [])
+        self._running[nodeid] = one_line(self._name_of(nodeid))
         self._show_running()
 
-    def _print_line(self, reports: Sequence[pytest.TestReport]) -> None:
-        node_id, results = reports[0].nodeid, own_results.results_of_test(reports)
-        result = min(results, key=lambda each: STATES.index(state_of(each)))
+    def show_ended(self, last: pytest.TestReport, results: Sequence[Result]) -> None:
+        """The line of one test, with the most urgent of its results."""
+        node_id = last.nodeid
+        self._wipe_status()
+        self._running.pop(node_id, None)
+        result = min(results, key=lambda each: STATES.index(each.state))
         self._ended.add(node_id)
         self._terminal.write(f"{self._counter(len(self._ended))} ")
-        colour = _COLOURS.get(state_of(result), "yellow")
-        self._terminal.write(f"{label_of(result):7}", **{colour: True})
-        line = f" {_name_of(node_id):31} {terminal.costs(results)}"
+        colour = _COLOURS.get(result.state, "yellow")
+        self._terminal.write(f"{result.label:7}", **{colour: True})
+        line = f" {one_line(self._name_of(node_id)):31} {terminal.costs(results)}"
+        if self._config.option.lt_remote:
+            line = f"{line.rstrip()} on {vars(last)['node'].gateway.id}"
         self._terminal.write(line.rstrip() + "\n", flush=True)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Last, so that what has been printed has been saved."""
-        if getattr(report, own_results.OF_SECOND_ATTEMPT, False):
-            return
-        self._running.setdefault(report.nodeid, []).append(report)
-        if report.when in ("teardown", own_results.WORKER_DIED):
-            self._wipe_status()
-            self._print_line(self._running.pop(report.nodeid))
-            self._show_running()
+        self._show_running()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(self) -> None:
@@ -149,8 +145,3 @@ class Progress(Listener):
             seconds = time.monotonic() - self._started
             # pytest ends the line.
             self._terminal.write(f"{counted(len(self._ended), 'case')} in {seconds:,.1f} s")
-
-
-def _name_of(node_id: str) -> str:
-    case = case_of_node(node_id)
-    return one_line(case[0] if case else node_id)

@@ -1,6 +1,10 @@
 """Registers the hooks that a pytest run needs, and imports no others."""
 
+from __future__ import annotations
+
 import json
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -8,7 +12,12 @@ from largetensor.config import pyproject
 from largetensor.config.options import ACTIVE_INI, OPTIONS, PREFIX, resolved
 from largetensor.model.errors import UsageError
 from largetensor.model.switches import PORTABLE_VARIABLE
-from largetensor.plugin.sender import OwnChecks, OwnSummary
+from largetensor.plugin.sender import ResultSender, has_results
+
+if TYPE_CHECKING:
+    from largetensor.plugin.catalog_controller import CatalogController
+    from largetensor.plugin.collector import ResultCollector
+    from largetensor.report.result import ResultsFile
 
 
 def switch_on(config: pytest.Config, variable: str) -> None:
@@ -24,58 +33,75 @@ def _apply_settings(config: pytest.Config) -> list[str]:
     settings = pyproject.settings_in(path) if path and pyproject.mentions_largetensor(path) else {}
     given = {name: config.getoption(PREFIX + name) for name in OPTIONS}
     # The nightly job has applied them already, with its own table over them.
-    for name, value in resolved(
-        given, {} if config.option.lt_schedule else settings, OPTIONS
-    ).items():
+    applied = {} if config.option.lt_schedule else settings
+    for name, value in resolved(given, applied, OPTIONS).items():
         setattr(config.option, f"lt_{name.replace('-', '_')}", value)
     return list(settings)
 
 
-def _for_catalog(
-    config: pytest.Config, configured: list[str], has_own_tests: bool, is_unnamed: bool
-) -> list[str]:
-    from largetensor.plugin.catalog_controller import CatalogRecorder
+def _catalog_in_worker(config: pytest.Config, sender: ResultSender, configured: list[str]) -> None:
+    from largetensor.plugin.catalog_session import SESSION, CatalogSession
+    from largetensor.plugin.default_gpu import DefaultGpu
+    from largetensor.plugin.resume import SkipDone
+
+    sent = vars(config)["workerinput"]
+    gpu = DefaultGpu(*sent["lt_gpu"]) if sent["lt_gpu"] else None
+    durations = json.loads(sent["lt_durations"])
+    config.stash[SESSION] = CatalogSession(config, sender, durations, configured, gpu)
+    config.pluginmanager.register(config.stash[SESSION])
+    if sent["lt_done"]:
+        config.pluginmanager.register(SkipDone(sent["lt_done"]))
+
+
+def _catalog_in_controller(
+    config: pytest.Config,
+    sender: ResultSender,
+    configured: list[str],
+    names_backend: bool,
+    baseline: ResultsFile | None,
+) -> CatalogController:
+    from largetensor.plugin.catalog_controller import CatalogController
     from largetensor.plugin.catalog_session import SESSION, CatalogSession, asks_for_physical
     from largetensor.plugin.default_gpu import DefaultGpu
-    from largetensor.plugin.resume import Earlier, SkipDone
+    from largetensor.plugin.resume import ResumedRun, SkipDone
     from largetensor.report.history import durations_of
-    from largetensor.report.reading import read_baseline
 
-    register, earlier, baseline = config.pluginmanager.register, None, None
-    if from_controller := getattr(config, "workerinput", None):
-        durations = json.loads(from_controller["lt_durations"])
-        gpu = from_controller["lt_gpu"] and DefaultGpu(*from_controller["lt_gpu"])
-    else:
-        gpu = DefaultGpu.find() if is_unnamed and asks_for_physical(config) else None
-        earlier, baseline = Earlier.load(config), read_baseline(config.option.lt_baseline)
-        durations = durations_of(baseline, "physical" if asks_for_physical(config) else "mocked")
-    if earlier and config.option.lt_seed is None:
-        config.option.lt_seed = earlier.seed
-    session = CatalogSession(config, durations, configured, gpu)
-    register(config.stash.setdefault(SESSION, session))
-    header = []
-    if not from_controller:
-        recorder = CatalogRecorder(session, config, earlier, baseline, has_own_tests)
-        register(recorder)
-        header = recorder.pytest_report_header()
-    if done := earlier.done if earlier else (from_controller or {}).get("lt_done"):
-        register(SkipDone(done))
-    return header
+    is_physical, resumed = asks_for_physical(config), ResumedRun.load(config)
+    gpu = DefaultGpu.find() if is_physical and not names_backend else None
+    durations = durations_of(baseline, "physical" if is_physical else "mocked")
+    if resumed and config.option.lt_seed is None:
+        config.option.lt_seed = resumed.seed
+    config.stash[SESSION] = CatalogSession(config, sender, durations, configured, gpu)
+    controller = CatalogController(config.stash[SESSION], resumed)
+    config.pluginmanager.register(config.stash[SESSION])
+    config.pluginmanager.register(controller)
+    if resumed and resumed.done:
+        config.pluginmanager.register(SkipDone(resumed.done))
+    return controller
 
 
-def _recorder_of_own_tests(config: pytest.Config) -> object:
-    if config.option.lt_resume:
-        raise UsageError("--lt-resume is for the catalog: `largetensor nightly` resumes own tests")
-    if not (
-        config.option.lt_json or config.option.lt_baseline or config.option.lt_fail_on != "any"
-    ):
-        return OwnSummary()
-    from largetensor.plugin.collector import Recorder
-    from largetensor.report.reading import read_baseline
-    from largetensor.report.results import environment
+class _LateCollector:
+    """For a run that asks for no results. It loads the collector only if a test makes a check."""
 
-    about = environment({}, int(config.option.lt_seed or 0))
-    return Recorder(config, about, read_baseline(config.option.lt_baseline))
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._collector: ResultCollector | None = None
+        self._tests_with_checks: set[str] = set()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if has_results(report):
+            self._tests_with_checks.add(report.nodeid)
+        if report.nodeid in self._tests_with_checks:
+            from largetensor.plugin.collector import ResultCollector
+
+            self._collector = self._collector or ResultCollector(self._config)
+            self._collector.pytest_runtest_logreport(report)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
+        yield
+        if self._collector:
+            self._collector.print_summary(terminalreporter)
 
 
 def _for_night(config: pytest.Config, is_controller: bool) -> bool:
@@ -105,32 +131,62 @@ def _shows_progress(config: pytest.Config) -> bool:
     return is_catalog_alone and config.option.verbose == 0
 
 
+def _register_collector(
+    config: pytest.Config,
+    baseline: ResultsFile | None,
+    catalog: CatalogController | None,
+    has_own_tests: bool,
+) -> None:
+    from largetensor.plugin.collector import ResultCollector
+    from largetensor.plugin.progress import Progress
+    from largetensor.plugin.resume import results_path
+    from largetensor.report.recording import environment
+
+    progress = None
+    if _shows_progress(config):
+        if catalog:
+            progress = Progress(config, catalog.pytest_report_header(), catalog.name_of)
+        else:
+            progress = Progress(config, [], str)
+        config.pluginmanager.register(progress)
+    about = catalog.environment if catalog else environment({}, int(config.option.lt_seed or 0))
+    path = results_path(config)
+    collector = ResultCollector(config, about, path, baseline, catalog, has_own_tests, progress)
+    config.pluginmanager.register(collector)
+
+
 def register_hooks(config: pytest.Config) -> None:
-    register, is_catalog = config.pluginmanager.register, config.getini(ACTIVE_INI)
-    named = [name for name in ("backend", "device") if config.getoption(PREFIX + name)]
-    configured, is_controller = _apply_settings(config), not hasattr(config, "workerinput")
-    if config.option.lt_portable:
+    options, register = config.option, config.pluginmanager.register
+    is_catalog, is_controller = config.getini(ACTIVE_INI), not hasattr(config, "workerinput")
+    names_backend = bool(options.lt_backend or options.lt_device)  # before the defaults
+    configured = _apply_settings(config)
+    names_backend |= "backend" in configured or "device" in configured
+    if options.lt_portable:
         switch_on(config, PORTABLE_VARIABLE)
     # Beside the catalog are the tests of largetensor or of a backend, with faults made on purpose.
-    has_own_tests = not is_catalog
-    if config.option.lt_schedule:
-        has_own_tests = _for_night(config, is_controller)
+    has_own_tests = _for_night(config, is_controller) if options.lt_schedule else not is_catalog
+    sender = ResultSender(config)
+    register(sender)
     if has_own_tests:
-        register(OwnChecks(config))
-    header = []
-    if is_catalog:
-        is_unnamed = {"backend", "device"}.isdisjoint([*named, *configured])
-        header = _for_catalog(config, configured, has_own_tests, is_unnamed)
-    elif is_controller:
-        register(_recorder_of_own_tests(config))
-    if not is_controller:
-        sent = vars(config)["workerinput"]
-        config.option.verbose = sent.get("lt_verbosity", config.option.verbose)
-    elif _shows_progress(config):
-        from largetensor.plugin.progress import Progress
+        sender.listen_to_checks()
 
-        register(Progress(config, header, config.option.lt_command))
-    if is_controller and config.option.lt_remote:
+    if not is_controller:
+        options.verbose = vars(config)["workerinput"].get("lt_verbosity", options.verbose)
+        if is_catalog:
+            _catalog_in_worker(config, sender, configured)
+        return
+    if options.lt_resume and not is_catalog:
+        raise UsageError("--lt-resume is for the catalog: `largetensor nightly` resumes own tests")
+    if is_catalog or options.lt_json or options.lt_baseline or options.lt_fail_on != "any":
+        from largetensor.report.reading import read_baseline
+
+        baseline, catalog = read_baseline(options.lt_baseline), None
+        if is_catalog:
+            catalog = _catalog_in_controller(config, sender, configured, names_backend, baseline)
+        _register_collector(config, baseline, catalog, has_own_tests)
+    else:
+        register(_LateCollector(config))
+    if options.lt_remote:
         from largetensor.plugin.remote_workers import RemoteWorkers
 
         register(RemoteWorkers())

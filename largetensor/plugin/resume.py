@@ -8,16 +8,17 @@ from typing import Any
 
 import pytest
 
-from largetensor.catalog.shards import parse_shard
 from largetensor.config.options import PREFIX
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Verdict
 from largetensor.model.palette import PATTERN_VERSIONS
-from largetensor.plugin.catalog_session import CatalogSession
-from largetensor.plugin.node_ids import case_of_node
+from largetensor.plugin.catalog_items import case_of
 from largetensor.report.files import is_stream
 from largetensor.report.reading import read_results
-from largetensor.report.results import Key, key_of
+from largetensor.report.result import (
+    ResultKey,
+    ResultsFile,
+)
 
 
 def results_path(config: pytest.Config) -> Path | None:
@@ -26,22 +27,7 @@ def results_path(config: pytest.Config) -> Path | None:
     return Path(config.invocation_params.dir, Path(path).expanduser()) if path else None
 
 
-def run_settings(session: CatalogSession) -> dict[str, Any]:
-    """Those that decide what a result means. Which operators run is not among them."""
-    options, settings = session.options, session.selection.settings
-    return {
-        "backend": session.backend.library,
-        "device": settings.device or "cpu",
-        "tier": "physical" if session.asks_for_physical else "mocked",
-        "profile": options["profile"],
-        "shard": "{}/{}".format(*parse_shard(options["shard"])),
-        "boundaries": options["boundaries"] and list(session.selection.boundaries),
-        "budget": settings.budget,
-        "timeout": settings.timeout,
-    }
-
-
-def _terms(environment: Mapping[str, Any]) -> dict[str, Any]:
+def _conditions(environment: Mapping[str, Any]) -> dict[str, Any]:
     pattern = environment["pattern_version"]
     return {
         **environment["settings"],
@@ -53,18 +39,18 @@ def _terms(environment: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-class Earlier:
+class ResumedRun:
     """What the results file held when this run started."""
 
-    def __init__(self, path: Path, content: Mapping[str, Any]) -> None:
-        self._path, self._terms = path, _terms(content["environment"])
-        self.seed = int(self._terms["seed"])
-        self.peak_bytes = int(content["environment"]["peak_bytes"])
-        self.results = {key_of(each): each for each in content["results"]}
-        self.done = [key for key, r in self.results.items() if r["verdict"] != Verdict.NOT_RUN]
+    def __init__(self, path: Path, content: ResultsFile) -> None:
+        self.path, self._conditions = path, _conditions(content.environment)
+        self.seed = int(self._conditions["seed"])
+        self.peak_bytes = int(content.environment["peak_bytes"])
+        self.results = {each.key: each for each in content.results}
+        self.done = [key for key, r in self.results.items() if r.verdict is not Verdict.NOT_RUN]
 
     @staticmethod
-    def load(config: pytest.Config) -> Earlier | None:
+    def load(config: pytest.Config) -> ResumedRun | None:
         """None where there is no file yet, so that one command serves to start and to restart."""
         if not config.getoption(PREFIX + "resume"):
             return None
@@ -75,23 +61,26 @@ class Earlier:
             return None
         content = read_results(path)
         try:
-            return Earlier(path, content)
+            return ResumedRun(path, content)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UsageError(
                 f"cannot resume from {path}: it does not record the settings of its run"
             ) from error
 
     def require_same(self, environment: Mapping[str, Any]) -> None:
-        differing = [
-            f"{name} was {self._terms[name] or 'the default'}, and is now {now or 'the default'}"
-            if name != "seed"
-            else f"the seed was {self.seed}, and is now {now}"
-            for name, now in _terms(environment).items()
-            if self._terms.get(name, now) != now
-        ]
+        differing = []
+        for name, now in _conditions(environment).items():
+            was = self._conditions.get(name, now)
+            if was == now:
+                continue
+            if name == "seed":
+                differing.append(f"the seed was {was}, and is now {now}")
+            else:
+                was, now = was or "the default", now or "the default"
+                differing.append(f"{name} was {was}, and is now {now}")
         if differing:
             raise UsageError(
-                f"cannot resume from {self._path}, which comes from other settings: "
+                f"cannot resume from {self.path}, which comes from other settings: "
                 f"{'; '.join(differing)}. Use the same ones, or another file"
             )
 
@@ -99,12 +88,12 @@ class Earlier:
 class SkipDone:
     """The hook that leaves them out, wherever tests are collected."""
 
-    def __init__(self, done: list[Key]) -> None:
+    def __init__(self, done: list[ResultKey]) -> None:
         self._done = {(case_id, tier) for case_id, tier, _ in done}
 
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        done = [item for item in items if case_of_node(item.nodeid) in self._done]
+        done = [item for item in items if case_of(item) in self._done]
         config.hook.pytest_deselected(items=done)
-        items[:] = [item for item in items if case_of_node(item.nodeid) not in self._done]
+        items[:] = [item for item in items if case_of(item) not in self._done]

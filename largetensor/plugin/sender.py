@@ -1,11 +1,15 @@
-"""Hears of each check in a user's own tests. Every suite has these hooks, so they import late."""
+"""Where the tests run: puts each result on its test's report, which takes it to the collector.
+
+Every suite has these hooks, so they import late.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
@@ -15,16 +19,57 @@ from largetensor.engine.run_defaults import RUN
 
 if TYPE_CHECKING:
     from largetensor.model.outcome import Outcome
-    from largetensor.report.results import Result
+    from largetensor.report.result import Result
+
+Report = pytest.TestReport | pytest.CollectReport
+_ATTRIBUTE = "largetensor_results"
 
 
-class OwnChecks(Listener):
-    """Where the tests run, their checks travel with the reports."""
+class SentResult(NamedTuple):
+    result: Result
+    was_raised: bool  # whether its exception ended the phase of the test
 
+
+def attach_results(report: Report, sent: Iterable[SentResult]) -> None:
+    """As text, since xdist cannot carry every string."""
+    from largetensor.report.json_format import result_to_json
+
+    pairs = [(result_to_json(result), was_raised) for result, was_raised in sent]
+    setattr(report, _ATTRIBUTE, json.dumps(pairs))
+
+
+def has_results(report: Report) -> bool:
+    return hasattr(report, _ATTRIBUTE)
+
+
+def results_in(*reports: Report) -> list[SentResult]:
+    from largetensor.report.json_format import result_from_json
+
+    found = []
+    for report in filter(has_results, reports):
+        for stored, was_raised in json.loads(getattr(report, _ATTRIBUTE)):
+            found.append(SentResult(result_from_json(stored), was_raised))
+    return found
+
+
+def check_result(check: FinishedCheck) -> Result:
+    """Its id and its test are filled in from the report."""
+    from largetensor.report.recording import result_of
+
+    control = check.outcome.control
+    dtype = control.input_dtype if control else ""
+    result = result_of("", check.case.name, dtype, check.case.settings, check.outcome)
+    return dataclasses.replace(result, test="", strict=check.is_strict or None)
+
+
+class ResultSender(Listener):
     def __init__(self, config: pytest.Config) -> None:
-        self._is_saved = config.getoption(PREFIX + "json") is not None
-        self._heard: list[tuple[Outcome, Result]] = []
-        changes = pytest.MonkeyPatch()
+        self._config = config
+        self._unsent: list[tuple[Result, Outcome]] = []
+
+    def listen_to_checks(self) -> None:
+        """Those of a user's own tests, which also get the run's seed and its limit of memory."""
+        config, changes = self._config, pytest.MonkeyPatch()
         changes.setattr(RUN, "seed", parse_seed(config.getoption(PREFIX + "seed")))
         changes.setattr(RUN, "max_memory", config.getoption(PREFIX + "max-memory"))
         config.add_cleanup(changes.undo)
@@ -32,47 +77,27 @@ class OwnChecks(Listener):
         hearing.enter_context(listening(self))
         config.add_cleanup(hearing.close)
 
-    def on_outcome(self, check: FinishedCheck) -> None:
-        if check.case.id:  # the catalog's session makes the results of its own cases
-            return
-        from largetensor.plugin.own_results import check_result
+    def send(self, result: Result, outcome: Outcome) -> None:
+        self._unsent.append((result, outcome))
 
-        result = check_result(check.case, check.outcome, check.is_strict)
-        if self._is_saved:
-            result |= check.reproduction()
-        self._heard.append((check.outcome, result))
+    def on_outcome(self, check: FinishedCheck) -> None:
+        if check.case.id:  # the catalog's session sends it, once it has seen the known failures
+            return
+        from largetensor.report.recording import with_reproduction
+
+        result = check_result(check)
+        if self._config.getoption(PREFIX + "json") is not None:
+            result = with_reproduction(result, check.reproduction())
+        self.send(result, check.outcome)
 
     def pytest_collection_finish(self) -> None:
-        self._heard.clear()  # a check at import time belongs to no test
+        self._unsent.clear()  # a check at import time belongs to no test
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
-        heard, self._heard = self._heard, []
-        if heard:
+        unsent, self._unsent = self._unsent, []
+        if unsent:
             raised = getattr(call.excinfo and call.excinfo.value, "outcome", None)
-            # As text, since xdist cannot carry every string.
-            report.largetensor_checks = json.dumps([[r, each is raised] for each, r in heard])
+            attach_results(report, [SentResult(result, each is raised) for result, each in unsent])
         return report
-
-
-class OwnSummary:
-    """For a run that saves no results. It says nothing unless a test makes a check."""
-
-    def __init__(self) -> None:
-        self._reports: dict[str, list[pytest.TestReport]] = {}
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.nodeid in self._reports or hasattr(report, "largetensor_checks"):
-            self._reports.setdefault(report.nodeid, []).append(report)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
-        yield
-        if self._reports:
-            from largetensor.plugin.own_results import results_of_test
-            from largetensor.report.overview import Overview
-            from largetensor.report.terminal import write_summary
-
-            results = [r for each in self._reports.values() for r in results_of_test(each)]
-            write_summary(terminalreporter, Overview({}, results))

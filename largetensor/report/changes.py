@@ -3,19 +3,15 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import MIB, format_bytes
 from largetensor.report.history import last_judged, not_run
-from largetensor.report.results import (
-    Key,
+from largetensor.report.result import (
     Result,
-    fails,
-    has_failed,
-    is_judged,
-    key_of,
-    label_of,
-    large_sizes,
+    ResultKey,
+    SizeResult,
 )
 
 # Growth must pass both a factor and an amount. Times on one machine vary by about a quarter.
@@ -23,7 +19,7 @@ _TIME_FACTOR, _TIME_AMOUNT = 1.5, 1.0
 _MEMORY_FACTOR, _MEMORY_AMOUNT = 1.25, 32 * MIB
 # With this many times that are long enough to compare, their median tells the machine's pace.
 _PACE_CASES, _PACE_SECONDS = 10, 0.1
-_CORRUPTS = ("wrong", "crashed")
+_CORRUPTS = (Verdict.WRONG, Verdict.CRASHED)
 
 
 class Change(NamedTuple):
@@ -65,25 +61,28 @@ class _Cost(NamedTuple):
     peak_bytes: int
 
 
-def _passed_sizes(result: Result) -> dict[tuple[str, int], dict[str, Any]]:
-    passed = (size for size in large_sizes(result) if size["verdict"] == "passed")
-    return {(size.get("label", ""), size["elements"]): size for size in passed}
+def _passed_sizes(result: Result) -> dict[tuple[str, int], SizeResult]:
+    passed = [size for size in result.large_sizes if size.verdict is Verdict.PASSED]
+    return {(size.label, size.elements): size for size in passed}
+
+
+def _cost(result: Result, sizes: Sequence[SizeResult]) -> _Cost:
+    """That of the whole result, unless each of these sizes has its own."""
+    seconds = [size.kernel_seconds for size in sizes if size.kernel_seconds is not None]
+    peaks = [size.peak_bytes for size in sizes if size.peak_bytes is not None]
+    if sizes and len(seconds) == len(peaks) == len(sizes):
+        return _Cost(sum(seconds), max(peaks))
+    return _Cost(result.seconds, result.peak_bytes)
 
 
 def _costs(before: Result, now: Result) -> tuple[_Cost, _Cost] | None:
     """The operator's own, over the large sizes that both passed. Other sizes are other work."""
-    sizes = _passed_sizes(before), _passed_sizes(now)
-    shared = [key for key in sizes[0] if key in sizes[1]]
-    if not shared and (before["sizes"] or not before["verdict"] == now["verdict"] == "passed"):
+    old, new = _passed_sizes(before), _passed_sizes(now)
+    shared = [key for key in old if key in new]
+    both_passed = before.verdict is Verdict.PASSED and now.verdict is Verdict.PASSED
+    if not shared and (before.sizes or not both_passed):
         return None
-
-    def cost(result: Result, own: dict[tuple[str, int], dict[str, Any]]) -> _Cost:
-        runs = [own[key] for key in shared]
-        if runs and all("kernel_seconds" in run and "peak_bytes" in run for run in runs):
-            return _Cost(sum(r["kernel_seconds"] for r in runs), max(r["peak_bytes"] for r in runs))
-        return _Cost(result["seconds"], result["peak_bytes"])
-
-    return cost(before, sizes[0]), cost(now, sizes[1])
+    return _cost(before, [old[key] for key in shared]), _cost(now, [new[key] for key in shared])
 
 
 def _note_growth(changes: Changes, costs: list[tuple[Result, _Cost, _Cost]]) -> None:
@@ -100,42 +99,42 @@ def _note_growth(changes: Changes, costs: list[tuple[Result, _Cost, _Cost]]) -> 
 
 
 def _is_new_failure(result: Result, before: Result | None) -> bool:
-    last = last_judged(before) if is_judged(result) else before
-    if last is None or not fails(last):
+    last = last_judged(before) if result.is_judged else before
+    if last is None or not last.fails():
         return True
     # A refusal that turns into silent damage is another bug.
-    return result["verdict"] in _CORRUPTS and last["verdict"] not in _CORRUPTS
+    return result.verdict in _CORRUPTS and last.verdict not in _CORRUPTS
 
 
 def _note_absent(changes: Changes, absent: list[Result], results: Sequence[Result]) -> None:
     by_test: dict[str, list[Result]] = {}
-    for result in (each for each in results if "test" in each):
-        for name in {result["test"], result["test"].partition("::")[0]}:
+    for result in results:
+        for name in filter(None, {result.test, result.test_file}):
             by_test.setdefault(name, []).append(result)
     for before in absent:
         # A test or a file has a result of its own only while its checks do not speak for it.
-        if checks := by_test.get(before["id"]):
+        if checks := by_test.get(before.id):
             last = last_judged(before)
-            if last and has_failed(last) and all(map(is_judged, checks)):
-                changes.fixed.append(Change(before, f"was {last['verdict']}"))
-        elif is_judged(before):
+            if last and last.has_failed and all(each.is_judged for each in checks):
+                changes.fixed.append(Change(before, f"was {last.verdict}"))
+        elif before.is_judged:
             gone = not_run(before, "it is no longer in the run")
-            changes.stopped.append(Change(gone, f"was {before['verdict']}, now absent"))
+            changes.stopped.append(Change(gone, f"was {before.verdict}, now absent"))
 
 
 def compare(baseline: Sequence[Result], results: Sequence[Result]) -> Changes:
     changes, costs = Changes(), []
-    earlier: dict[Key, Result] = {key_of(each): each for each in baseline}
+    earlier: dict[ResultKey, Result] = {each.key: each for each in baseline}
     for result in results:
-        before = earlier.pop(key_of(result), None)
-        last, verdict = last_judged(before), result["verdict"]
-        if fails(result) and _is_new_failure(result, before):
-            was = f"was {label_of(last)}" if last else "no earlier verdict"
+        before = earlier.pop(result.key, None)
+        last, verdict = last_judged(before), result.verdict
+        if result.fails() and _is_new_failure(result, before):
+            was = f"was {last.label}" if last else "no earlier verdict"
             changes.new_failures.append(Change(result, f"{was}, now {verdict}"))
-        if last and verdict == "passed" and has_failed(last) and not last.get("flaky"):
-            changes.fixed.append(Change(result, f"was {label_of(last)}"))
-        if before and is_judged(before) and not is_judged(result):
-            changes.stopped.append(Change(result, f"was {before['verdict']}, now {verdict}"))
+        if last and verdict is Verdict.PASSED and last.has_failed and not last.flaky:
+            changes.fixed.append(Change(result, f"was {last.label}"))
+        if before and before.is_judged and not result.is_judged:
+            changes.stopped.append(Change(result, f"was {before.verdict}, now {verdict}"))
         if before and (pair := _costs(last or before, result)):
             costs.append((result, *pair))
     _note_absent(changes, list(earlier.values()), results)

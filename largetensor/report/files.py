@@ -18,8 +18,10 @@ def require_writable(path: Path) -> None:
 
 
 def cannot_write(path: Path | None, error: OSError) -> str:
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return f"cannot write {path}: {'the disk is full: ' * is_full}{error.strerror or error}"
+    cause = error.strerror or str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        cause = f"the disk is full: {cause}"
+    return f"cannot write {path}: {cause}"
 
 
 def hidden_beside(path: Path) -> Path:

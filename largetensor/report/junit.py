@@ -3,26 +3,29 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from largetensor.model.outcome import Verdict
 from largetensor.report.overview import Overview, cause_of
-from largetensor.report.results import Result, has_failed, label_of, state_of
+from largetensor.report.result import (
+    Result,
+)
 from largetensor.report.text import one_line, visible
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def _add_case(suite: Element, result: Result, is_new: bool) -> None:
-    name, seconds = visible(result["id"]), f"{result['seconds']:.3f}"
+    name, seconds = visible(result.id), f"{result.seconds:.3f}"
     case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=name, time=seconds)
-    state, label = state_of(result), "new " * is_new + label_of(result)
+    state, label = result.state, f"new {result.label}" if is_new else result.label
     if state == "passed":
         return
-    reason = cause_of(result) if has_failed(result) else one_line(result["diagnosis"])
+    reason = cause_of(result) if result.has_failed else one_line(result.diagnosis)
     # flakyFailure is Maven Surefire's. A reader that does not know it sees a pass.
     tag = {"failed": "failure", "flaky": "flakyFailure"}.get(state, "skipped")
-    if tag == "failure" and result["verdict"] == "error":
+    if tag == "failure" and result.verdict is Verdict.ERROR:
         tag = "error"
-    detail = SubElement(case, tag, type=result["verdict"], message=f"{label}: {reason}")
-    detail.text = visible(result["diagnosis"])
+    detail = SubElement(case, tag, type=result.verdict.value, message=f"{label}: {reason}")
+    detail.text = visible(result.diagnosis)
 
 
 def _add_totals(element: Element) -> None:
@@ -36,7 +39,7 @@ def _add_totals(element: Element) -> None:
 def junit(overview: Overview) -> str:
     root, suites = Element("testsuites", name="largetensor"), dict[str, Element]()
     for result in overview.results:
-        name = f"{result['backend']}.{result['device']}.{result['tier']}"
+        name = f"{result.backend}.{result.device}.{result.tier}"
         if name not in suites:
             suites[name] = SubElement(root, "testsuite", name=visible(name))
         _add_case(suites[name], result, overview.is_new(result))

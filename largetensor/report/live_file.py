@@ -12,7 +12,10 @@ from typing import Any
 import psutil
 
 from largetensor.report.files import hidden_beside
-from largetensor.report.results import FORMAT, Result, write_results
+from largetensor.report.json_format import FORMAT, result_line, write_results
+from largetensor.report.result import (
+    Result,
+)
 
 # Up to this many results, the file is simply written again.
 _FEW = 64
@@ -33,7 +36,7 @@ class _Copy:
             for key, result in results.items():
                 if self._written.get(key) is result:
                     continue
-                line = b"\n" + json.dumps(result).encode() + b" "
+                line = b"\n" + result_line(result).encode() + b" "
                 file.seek(self._end - 1)
                 file.write((b"," if self._spans else b"[") + line)
                 if key in self._spans:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from largetensor.report.overview import Overview, by_cause, name_of
-from largetensor.report.results import label_of
 from largetensor.report.text import counted, one_line
 
 _LISTED = 10
@@ -40,12 +39,12 @@ def _blocks(overview: Overview) -> Iterator[str]:
             yield "Nothing changed since the baseline."
     else:
         yield "There is no baseline to compare with."
-    fixed = [f"{_code(name_of(each))}: {_code(each['fixed'])}" for each in overview.fixed]
+    fixed = [f"{_code(name_of(each))}: {_code(each.fixed or '')}" for each in overview.fixed]
     yield from _section("Known failures that are fixed here", len(fixed), fixed)
     for state, heading in (("failed", "Broken, by cause"), ("flaky", "Flaky, by cause")):
         items = []
         for cause, results in by_cause(overview.by_state[state]):
-            named = [f"{_code(name_of(each))} ({label_of(each)})" for each in results[:_NAMED]]
+            named = [f"{_code(name_of(each))} ({each.label})" for each in results[:_NAMED]]
             more = ", ..." if len(results) > _NAMED else ""
             items.append(
                 f"{_code(cause)}, {counted(len(results), 'case')}: {', '.join(named)}{more}"

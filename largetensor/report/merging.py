@@ -3,15 +3,17 @@
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from largetensor.report.reading import Content
-from largetensor.report.results import FORMAT, Key, Result, fails, is_judged, key_of
+from largetensor.model.outcome import Verdict
+from largetensor.report.result import (
+    Environment,
+    Result,
+    ResultKey,
+    ResultsFile,
+)
 
 _LISTED = 8
 _OF_A_RUN = ("backend", "device", "tier", "profile")
-
-Environment = dict[str, Any]
 
 
 def _parts(environment: Environment) -> list[Environment]:
@@ -19,17 +21,17 @@ def _parts(environment: Environment) -> list[Environment]:
 
 
 def _weight(result: Result) -> tuple[bool, bool, bool]:
-    return fails(result), is_judged(result), result["verdict"] != "not_run"
+    return result.fails(), result.is_judged, result.verdict is not Verdict.NOT_RUN
 
 
-def merged(contents: Sequence[Content]) -> Content:
+def merged(contents: Sequence[ResultsFile]) -> ResultsFile:
     """Where files share a case, a failure counts before a pass, and that before a skip."""
-    kept: dict[Key, Result] = {}
-    for result in (each for content in contents for each in content["results"]):
-        key = key_of(result)
+    kept: dict[ResultKey, Result] = {}
+    for result in (each for content in contents for each in content.results):
+        key = result.key
         if key not in kept or _weight(result) >= _weight(kept[key]):
             kept[key] = result
-    parts = [part for content in contents for part in _parts(content["environment"])]
+    parts = [part for content in contents for part in _parts(content.environment)]
     about = parts[0]
     if len(parts) > 1:
         about = {
@@ -44,7 +46,15 @@ def merged(contents: Sequence[Content]) -> Content:
         if starts := [part["started"] for part in parts if "started" in part]:
             about["started"] = min(starts)
         about["parts"] = parts
-    return {"format": FORMAT, "environment": about, "results": list(kept.values())}
+    return ResultsFile(about, list(kept.values()))
+
+
+def _shards_are(listed: Sequence[str], more: int) -> str:
+    if len(listed) == 1:
+        return f"shard {listed[0]} is"
+    if more > 0:
+        return f"shards {', '.join(listed)} and {more} more are"
+    return f"shards {', '.join(listed)} are"
 
 
 def missing_shards(environment: Environment) -> Iterator[str]:
@@ -60,10 +70,7 @@ def missing_shards(environment: Environment) -> Iterator[str]:
         for present in divisions.values():
             lacking = (f"{i}/{count}" for i in range(1, count + 1) if i not in present)
             if listed := list(itertools.islice(lacking, _LISTED)):
-                more = count - len(present) - len(listed)
-                what = (
-                    f"shard {listed[0]} is" if len(listed) == 1 else f"shards {', '.join(listed)}"
-                )
-                what += "" if len(listed) == 1 else f" and {more} more are" if more > 0 else " are"
+                what = _shards_are(listed, count - len(present) - len(listed))
                 doubt = ", or had other cases or another baseline" if len(divisions) > 1 else ""
-                yield f"{what} missing{f' ({name})' if name else ''}{doubt}"
+                run = f" ({name})" if name else ""
+                yield f"{what} missing{run}{doubt}"

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from largetensor.report.files import save
+from largetensor.report.json_format import results_text
 from largetensor.report.junit import junit
 from largetensor.report.markdown import markdown
 from largetensor.report.overview import Overview
 from largetensor.report.page import page
 from largetensor.report.reading import RESULTS_NAME
-from largetensor.report.results import results_text
 
 
 class Output(NamedTuple):

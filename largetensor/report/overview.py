@@ -4,41 +4,36 @@ import collections
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from largetensor.model.outcome import ONE_OF, OR
+from largetensor.model.outcome import ONE_OF, OR, Verdict
 from largetensor.model.statuses import AS_EXPECTED, FAILED, NOTHING_RAN
 from largetensor.report.changes import Changes
-from largetensor.report.results import Result, has_failed, key_of, label_of, ran_large, state_of
+from largetensor.report.result import (
+    STATES,
+    Environment,
+    Result,
+    ResultKey,
+)
 from largetensor.report.text import counted, one_line
-
-# From the most urgent to the least.
-STATES = ("failed", "flaky", "known", "not_run", "no_room", "passed", "unsupported")
 
 
 def name_of(result: Result) -> str:
     """The id, and where it ran unless that is the usual place."""
-    place = [each for each in (result["tier"], result["device"]) if each not in ("mocked", "cpu")]
-    return result["id"] + (f" [{', '.join(place)}]" if place else "")
+    place = [each for each in (result.tier, result.device) if each not in ("mocked", "cpu")]
+    return result.id + (f" [{', '.join(place)}]" if place else "")
 
 
 def cause_of(result: Result) -> str:
     """Without the details after its colon, in which cases of one bug differ."""
-    if cause := result.get("cause"):
+    if cause := result.cause:
         candidates = cause.removeprefix(ONE_OF).split(OR)
         return one_line(OR.join(each.partition(": ")[0] for each in candidates))
-    if result["verdict"] == "passed":
+    if result.verdict is Verdict.PASSED:
         return "listed as a known failure, but passes"
-    for size in result["sizes"]:
-        if size["verdict"] == "refused" and size.get("diagnosis"):
-            return one_line(size["diagnosis"].partition("\n")[0].partition(": ")[0])
-    return f"{result['verdict']}, with no cause found" if has_failed(result) else result["verdict"]
-
-
-def command_of(result: Result) -> str:
-    """Early files have it only in the diagnosis."""
-    _, found, rest = result["diagnosis"].rpartition("\nrepeat with: ")
-    return result.get("command") or (rest.partition("\n")[0] if found else "")
+    for size in result.sizes:
+        if size.verdict is Verdict.REFUSED and size.diagnosis:
+            return one_line(size.diagnosis.partition("\n")[0].partition(": ")[0])
+    return f"{result.verdict}, with no cause found" if result.has_failed else result.verdict.value
 
 
 def by_cause(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
@@ -51,7 +46,7 @@ def by_cause(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
 
 @dataclass
 class Overview:
-    environment: dict[str, Any]
+    environment: Environment
     results: Sequence[Result]
     changes: Changes | None = None  # None without a baseline
     missing: list[str] = field(default_factory=list)  # shards
@@ -64,29 +59,29 @@ class Overview:
     def by_state(self) -> dict[str, list[Result]]:
         states: dict[str, list[Result]] = {state: [] for state in STATES}
         for result in self.results:
-            states[state_of(result)].append(result)
+            states[result.state].append(result)
         return states
 
     @property
     def fixed(self) -> list[Result]:
         """Known failures that pass on this release or card."""
-        return [result for result in self.by_state["passed"] if result.get("fixed")]
+        return [result for result in self.by_state["passed"] if result.fixed]
 
     @functools.cached_property
-    def _new_keys(self) -> set[tuple[str, ...]]:
-        return {key_of(c.result) for c in self.changes.new_failures} if self.changes else set()
+    def _new_keys(self) -> set[ResultKey]:
+        return {c.result.key for c in self.changes.new_failures} if self.changes else set()
 
     def is_new(self, result: Result) -> bool:
-        return key_of(result) in self._new_keys
+        return result.key in self._new_keys
 
     @functools.cached_property
     def unrun(self) -> dict[str, int]:
-        verdicts = collections.Counter(result["verdict"] for result in self.results)
+        verdicts = collections.Counter(result.verdict.value for result in self.results)
         return {verdict: verdicts[verdict] for verdict in ("not_run", "no_room")}
 
     @functools.cached_property
     def has_run(self) -> bool:
-        return any(map(ran_large, self.results))
+        return any(each.ran_large for each in self.results)
 
     @property
     def headline(self) -> str:
@@ -111,7 +106,7 @@ class Overview:
 
     @property
     def totals(self) -> str:
-        counts = collections.Counter(map(label_of, self.results))
+        counts = collections.Counter(each.label for each in self.results)
         return ", ".join(f"{n} {label}" for label, n in counts.most_common()) or "no results"
 
     def status(self, fail_on: str) -> int:

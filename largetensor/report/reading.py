@@ -10,13 +10,14 @@ import fastjsonschema
 
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import GIB
-from largetensor.report.results import FORMAT
+from largetensor.report.json_format import FORMAT, file_from_json
+from largetensor.report.result import (
+    ResultsFile,
+)
 
 SCHEMA = Path(__file__).with_name("results.schema.json")
 RESULTS_NAME = "results.json"
 _LARGEST_FILE = GIB
-
-Content = dict[str, Any]
 
 
 @functools.cache
@@ -64,7 +65,7 @@ def results_file(path: Path) -> Path:
     return path / RESULTS_NAME if path.is_dir() else path
 
 
-def read_results(path: Path) -> Content:
+def read_results(path: Path) -> ResultsFile:
     path = results_file(path)
     content = _parsed(path)
     given = content.get("format") if isinstance(content, dict) else None
@@ -75,14 +76,14 @@ def read_results(path: Path) -> Content:
         )
     try:
         _validator()(content)
+        return file_from_json(content)
     except fastjsonschema.JsonSchemaValueException as error:
         raise UsageError(f"{path} is not a results file: {_objection(error)}") from error
     except RecursionError as error:
         raise UsageError(f"{path} is not a results file: it is nested too deeply") from error
-    return content
 
 
-def read_baseline(given: str | Path | None) -> Content | None:
+def read_baseline(given: str | Path | None) -> ResultsFile | None:
     """None where there is no file yet, so that the first night has the command of all others."""
     if given is None:
         return None

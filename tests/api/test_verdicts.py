@@ -6,9 +6,9 @@ import signal
 
 import numpy as np
 import pytest
+from made_up import result
 
 import largetensor as lt
-from largetensor.report.results import fails
 
 X = lt.virtual((lt.N,), "int8")
 SMALL = {"boundaries": [2**15, 2**16]}
@@ -124,6 +124,5 @@ def test_only_what_this_machine_lacks_is_a_skip(run, strict, raised):
 
 
 def test_an_own_check_that_fails_for_want_of_a_verdict_fails_its_run():
-    result = {"verdict": "unsupported", "known": False, "diagnosis": "no", "strict": True}
-    assert fails(result | {"test": "test_own.py::test_it"})
-    assert not fails(result)  # an operator that a library lacks
+    assert result("a", "unsupported", strict=True, test="test_own.py::test_it").fails()
+    assert not result("a", "unsupported", strict=True).fails()  # an operator that a library lacks

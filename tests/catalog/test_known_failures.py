@@ -3,14 +3,16 @@ import json
 import re
 from pathlib import Path
 
+import made_up
 import pytest
 
 from largetensor.catalog import known_failures, operators
+from largetensor.catalog.cases import CaseName
+from largetensor.catalog.judging import judge_failure, judge_pass
 from largetensor.catalog.known_failures import Library
 from largetensor.catalog.profiles import variations
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, SizeOutcome, Verdict
-from largetensor.plugin import catalog_session as session
 
 ENTRY = '[[failure]]\ncases = "take-*"\nversions = ">=1.2,<2"\nreason = "It wraps."\n'
 
@@ -25,9 +27,13 @@ def load(tmp_path):
     return read
 
 
+def named(case_id):
+    return CaseName(*case_id.split("-", 3))
+
+
 def applies(entry, case_id, version, device, tier):
     library = Library("x", version, device)
-    return entry.applies(case_id, tier, library, [library])
+    return entry.applies(named(case_id), tier, library, [library])
 
 
 def test_an_entry_applies_by_case_version_device_and_tier(load):
@@ -85,16 +91,14 @@ def judged(entries, verdicts, tier="mocked", device="cpu"):
         for bits, verdict in enumerate(verdicts.split(), 31)
     ]
     outcome = Outcome(Verdict.most_severe(size.verdict for size in sizes), sizes=sizes)
-    result = {"id": "take-flat-int8-x", "operator_set": "x", "version": "1.5", "seed": 0}
-    result |= {"tier": tier, "device": device, "diagnosis": ""}
-    judge = session._failure_of_listed if outcome.verdict.fails() else session._pass_of_listed
-    try:
-        judge(result, outcome, entries)
-    except pytest.xfail.Exception:
-        return "known"
-    except pytest.fail.Exception:
-        return result["diagnosis"].strip()
-    return "passed"
+    name = named("take-flat-int8-x")
+    about = {"operator_set": "x", "version": "1.5", "seed": 0, "tier": tier, "device": device}
+    result = made_up.result(str(name), outcome.verdict, diagnosis="", **about)
+    if result.has_failed:
+        result = judge_failure(result, outcome, entries).result
+    else:
+        result = judge_pass(name, result, outcome, entries)
+    return result.diagnosis.strip() if result.fails() else result.state
 
 
 @pytest.mark.parametrize("where", [{}, {"tier": "physical"}, {"device": "cuda"}])
@@ -134,7 +138,9 @@ def libraries_of(entries, case):
     return [
         own.name
         for own in (NUMPY, CUPY)
-        if any(e.applies(f"{case}-{own.name}", "physical", own, [NUMPY, CUPY]) for e in entries)
+        if any(
+            e.applies(named(f"{case}-{own.name}"), "physical", own, [NUMPY, CUPY]) for e in entries
+        )
     ]
 
 
@@ -167,7 +173,7 @@ def test_a_users_entry_is_one_librarys(load, cases, versions, more, owner):
 def test_a_pin_does_not_carry_over_to_another_backend_of_a_night(load):
     (entry,) = load(ENTRY.replace(">=1.2,<2", "==2.4.*"))
     torch = Library("torch", "2.13.0", "cpu")
-    assert not entry.applies("take-flat-int8-torch", "mocked", torch, [torch])
+    assert not entry.applies(named("take-flat-int8-torch"), "mocked", torch, [torch])
 
 
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load):

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from made_up import content, result
+from made_up import changed, content, result
 
 from largetensor import UsageError
 from largetensor.catalog.shards import Division, dealt
 from largetensor.nightly import plan
 from largetensor.nightly.budget import parse_time_budget
-from largetensor.nightly.plan import OWN_TESTS, Step, Task
+from largetensor.nightly.plan import OWN_TESTS, Stage, Task
 from largetensor.plugin.launch import distribution
 from largetensor.report.changes import compare
 from largetensor.report.history import durations_of
@@ -22,13 +22,13 @@ from largetensor.report.history import durations_of
 def tasks_of(names, baseline):
     """A capital is a case on the physical tier."""
     tiers = {name: "physical" if name.isupper() else "mocked" for name in names}
-    tasks = [Task(Step("numpy", t), n, result(n, "not_run", tier=t)) for n, t in tiers.items()]
-    plan.recall(tasks, baseline)
+    tasks = [Task(Stage("numpy", t), n, result(n, "not_run", tier=t)) for n, t in tiers.items()]
+    plan.attach_baseline(tasks, baseline)
     return tasks
 
 
 def order(tasks, is_limited=True):
-    return [task for _, stint in plan.stints(tasks, is_limited) for task in stint]
+    return [task for _, batch in plan.batches(tasks, is_limited) for task in batch]
 
 
 def night(seconds, budget, baseline):
@@ -41,7 +41,7 @@ def night(seconds, budget, baseline):
                 "diagnosis": "",
                 "seconds": min(budget, seconds[task.name]),
             }
-            task.results, budget = [task.unreached | spent], budget - seconds[task.name]
+            task.results, budget = [changed(task.unreached, **spent)], budget - seconds[task.name]
             ran += [task.name] * (verdict == "passed")
     return ran, [each for task in tasks for each in task.tonight()]
 
@@ -71,16 +71,16 @@ def test_a_failure_keeps_its_seed_over_nights_that_miss_it():
     for _ in range(3):
         baseline = night({"a": 1, "b": 1}, 0, baseline)[1]
     assert [task.failed_seed for task in tasks_of("ab", baseline)] == [7, None]
-    assert [each["waited"] for each in baseline] == [3, 3]
+    assert [each.waited for each in baseline] == [3, 3]
 
 
 def test_checks_after_a_failed_one_are_not_run():
     first, second = result("t::f", test="t"), result("t::g", test="t")
     task = Task(OWN_TESTS, "t", result("t", "not_run", test="t"))
-    plan.recall([task], [first, second])
-    assert [each["last_run"] for each in task.tonight()] == [first, second]
-    task.results = [first | {"verdict": "wrong"}]
-    assert [each["verdict"] for each in task.tonight()] == ["wrong", "not_run"]
+    plan.attach_baseline([task], [first, second])
+    assert [each.last_run for each in task.tonight()] == [first, second]
+    task.results = [changed(first, verdict="wrong")]
+    assert [each.verdict for each in task.tonight()] == ["wrong", "not_run"]
     task.results = [first]
     assert task.tonight() == [first]
 
@@ -89,9 +89,9 @@ def test_checks_after_a_failed_one_are_not_run():
 def test_a_night_that_cannot_collect_a_file_forgets_none_of_its_tests(verdict):
     failure, whole = result("f::t::g", "wrong", test="f::t", seed=7), result("f", verdict, test="f")
     file = Task(OWN_TESTS, "f", whole, results=[whole])
-    plan.recall([file], [failure])
+    plan.attach_baseline([file], [failure])
     test = Task(OWN_TESTS, "f::t", result("f::t", "not_run", test="f::t"), results=[failure])
-    plan.recall([test], between := file.tonight())
+    plan.attach_baseline([test], between := file.tonight())
     changes = compare(between, test.tonight())
     assert (test.failed_seed, changes.new_failures, changes.stopped) == (7, [], [])
     assert len(changes.fixed) == (verdict == "error")
@@ -121,7 +121,7 @@ def test_a_long_case_has_a_shard_to_itself():
     baseline = content([result(name, seconds=50 if name == "c" else 10) for name in "abcdef"])
     assert Division(cases, "1/2", durations_of(baseline, "mocked")).own(cases) == [cases[2]]
     assert durations_of(baseline, "physical") == {}
-    assert durations_of(content(baseline["results"], settings={"shard": "1/2"}), "mocked") == {}
+    assert durations_of(content(baseline.results, settings={"shard": "1/2"}), "mocked") == {}
 
 
 @pytest.mark.parametrize("workers", [None, "0", "1"])

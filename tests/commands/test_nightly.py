@@ -15,13 +15,13 @@ import filelock
 import jsonschema
 import psutil
 import pytest
-from made_up import result, saved
+from made_up import changed, result, saved
 
 import largetensor as lt
 from largetensor import cli as command_line
 from largetensor.engine.run_defaults import RUN
 from largetensor.memory.reservations import Gate
-from largetensor.report.reading import SCHEMA
+from largetensor.report.reading import SCHEMA, read_results
 
 SMALL = "--boundaries=2^12"
 OWN = ("nightly", "tests", "--no-catalog")
@@ -447,9 +447,9 @@ def test_socket_workers_share_a_night_and_reserve_on_their_own_hosts(
     about, results = left_in(tmp_path)
     assert (done.returncode, list(verdicts(results).values())) == (0, ["passed"] * 4), done.output
     assert {each["seed"] for each in results.values()} == {about["seed"]}
-    assert set(re.findall(r"\[(gw\d)\] \[.*passed", done.stdout)) == {"gw0", "gw1"}
+    assert set(re.findall(r"passed .* on (gw\d)", done.stdout)) == {"gw0", "gw1"}
     assert [[path.name for path in host.iterdir()] for host in hosts] == [["ledger"]] * 2
-    assert re.search(r"= largetensor =+\n4 passed; seed", done.stdout), done.stdout
+    assert re.search(r"4 cases in .*\n\n.*\n4 passed; seed", done.stdout), done.stdout
 
 
 @pytest.mark.slow
@@ -484,8 +484,8 @@ def test_run_compares_with_a_baseline_and_starts_with_the_longest(cli, tmp_path)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     command = ("run", "negative", "flip-flat", SMALL, "--baseline=old.json", "--fail-on=new")
     assert cli(*command, "--json=old.json", env=environment).returncode == 1
-    old = json.loads((tmp_path / "old.json").read_text())["results"]
-    saved(tmp_path / "old.json", [old[0], old[1] | {"seconds": 99}])
+    old = read_results(tmp_path / "old.json").results
+    saved(tmp_path / "old.json", [old[0], changed(old[1], seconds=99)])
     done = cli(*command, env=environment)
     assert (done.returncode, "since the baseline: new failures 0" in done.stdout) == (0, True)
     assert re.findall(r"(?m)^\d/2 \w+ +(\w+)", done.stdout) == ["flip", "negative"]

@@ -4,13 +4,15 @@ import json
 
 import numpy as np
 import pytest
+from made_up import result
 from small_checks import SMALL, outcome_of
 
 import largetensor as lt
 from largetensor.api.keywords import case_of
+from largetensor.engine.listeners import FinishedCheck
 from largetensor.model.outcome import SizeKind
-from largetensor.plugin.own_results import check_result
-from largetensor.report.results import large_sizes, ran_large, size_outcomes
+from largetensor.plugin.sender import check_result
+from largetensor.report.json_format import result_from_json, result_line, size_outcome
 from largetensor.report.terminal import status_word
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -20,7 +22,8 @@ TWO = {"a": np.negative, "b": lambda x: -x}
 
 
 def stored(outcome):
-    return json.loads(json.dumps(check_result(case_of(abs, X), outcome, strict=False)))
+    made = check_result(FinishedCheck(case_of(abs, X), outcome, False, dict))
+    return result_from_json(json.loads(result_line(made)))
 
 
 @pytest.mark.parametrize(("check", "fn"), [(lt.check, np.negative), (lt.check_consistency, TWO)])
@@ -29,7 +32,7 @@ def test_control_sizes_are_no_sign_that_anything_large_ran(check, fn, own_ledger
     outcome = outcome_of(fn, X, check=check, **options)
     assert {size.verdict for size in outcome.large_sizes} == {"no_room"}
     assert outcome.control.verdict == "passed"
-    assert not ran_large(stored(outcome))
+    assert not stored(outcome).ran_large
     assert status_word(stored(outcome)) == "no_room"
 
 
@@ -37,8 +40,8 @@ def test_sizes_name_their_variant_and_come_back_from_a_file_as_they_were():
     outcome = lt.check_consistency(TWO, X, boundaries=SMALL)
     controls = [size for size in outcome.sizes if size.kind is SizeKind.CONTROL]
     assert [size.variant for size in controls] == ["a", "b"]
-    assert len(large_sizes(stored(outcome))) == len(outcome.sizes) - 2
-    for size, read in zip(outcome.sizes, size_outcomes(stored(outcome)), strict=True):
+    assert len(stored(outcome).large_sizes) == len(outcome.sizes) - 2
+    for size, read in zip(outcome.sizes, map(size_outcome, stored(outcome).sizes), strict=True):
         assert (read.kind, read.variant, read.n) == (size.kind, size.variant, size.n)
 
 
@@ -47,14 +50,15 @@ def test_the_dtype_of_a_result_is_that_of_its_first_input_with_an_axis():
         return x * factor
 
     outcome = lt.check(scale, np.array(2, "int8"), "int64[3]", X, boundaries=SMALL)
-    assert stored(outcome)["dtype"] == "float32"
+    assert stored(outcome).dtype == "float32"
 
 
 def test_a_file_from_before_sizes_had_kinds_is_read_by_its_labels():
     labels = ["control", "past 2^31", "control, gradient of input 0, input 1"]
     sizes = [{"label": each, "n": 1, "elements": 1, "verdict": "passed"} for each in labels]
-    assert large_sizes({"sizes": sizes}) == [sizes[1]]
-    assert [size.gradient_of for size in size_outcomes({"sizes": sizes})] == [
+    read = result("a", sizes=sizes)
+    assert [size.label for size in read.large_sizes] == ["past 2^31"]
+    assert [size.gradient_of for size in map(size_outcome, read.sizes)] == [
         [],
         [],
         ["input 0", "input 1"],
@@ -91,4 +95,4 @@ def test_the_wrong_tensor_has_fields_that_a_released_file_gets_back(fn, inputs, 
     assert fields.items() <= mismatch.items()
     released = {k: v for k, v in mismatch.items() if k not in ("returned", "argument", "is_parent")}
     size = {"label": "past", "n": 1, "elements": 1, "verdict": "wrong", "mismatch": released}
-    assert size_outcomes({"sizes": [size]})[0].mismatch == mismatch
+    assert size_outcome(result("a", sizes=[size]).sizes[0]).mismatch == mismatch

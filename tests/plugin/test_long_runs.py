@@ -10,9 +10,11 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from made_up import result, stored
 
 import largetensor as lt
 from largetensor.catalog.shards import Division
+from largetensor.report.json_format import result_from_json
 from largetensor.report.live_file import LiveFile
 
 RUN = ("run", "negative", "add", "flip", "--boundaries=2^16", "--json=out.json")
@@ -70,23 +72,25 @@ def test_the_file_is_whole_after_each_result(tmp_path, monkeypatch, has_links):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     if not has_links:
         monkeypatch.setattr(os, "link", refuse)
-    live, results = LiveFile(tmp_path / "out.json"), {i: {"id": i} for i in range(80)}
+    live, results = LiveFile(tmp_path / "out.json"), {i: result(f"{i:02}") for i in range(80)}
     for i in [79, 0, 0, *random.Random(0).sample(range(80), 80)]:
         live.save({"step": i}, results)
-        assert sorted(saved(tmp_path)["results"], key=lambda r: r["id"]) == list(results.values())
-        results[i] = {"id": i, "text": "é" * i}
+        assert sorted(
+            map(result_from_json, saved(tmp_path)["results"]), key=lambda r: r.id
+        ) == list(results.values())
+        results[i] = result(f"{i:02}", text="é" * i)
     live.tidy()
     assert os.listdir(tmp_path) == ["out.json"]
 
 
 def test_saving_a_result_does_not_write_the_others_again(tmp_path, monkeypatch):
-    live, results = LiveFile(tmp_path / "out.json"), {i: {"id": i} for i in range(5000)}
+    live, results = LiveFile(tmp_path / "out.json"), {i: result(str(i)) for i in range(5000)}
     live.save({}, results)
     live.save({}, results)
     dumped, dumps = [], json.dumps
     monkeypatch.setattr(json, "dumps", lambda value: dumped.append(value) or dumps(value))
-    live.save({}, results | {7: {"id": 7, "new": True}})
-    assert dumped == [{"id": 7, "new": True}, {}]
+    live.save({}, results | {7: result("7", "wrong")})
+    assert dumped == [stored("7", "wrong"), {}]
 
 
 @pytest.mark.parametrize("workers", ["1", pytest.param("2", marks=pytest.mark.slow)])

@@ -1,7 +1,6 @@
-"""What changed, merging, and the reports in text."""
+"""What kinds_of_change, merging, and the reports in text."""
 
 import io
-import json
 import os
 import sys
 from xml.etree import ElementTree
@@ -9,25 +8,28 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up import HOSTILE, content, hostile_result, result, saved, size
+from made_up import HOSTILE, changed, content, hostile_result, result, saved, size
 from markdown_it import MarkdownIt
 
 from largetensor import Verdict, cli
 from largetensor.commands.report import overview_of
+from largetensor.engine.targets.choose import parse_settings
+from largetensor.model.outcome import Outcome, SizeOutcome
 from largetensor.report.changes import compare
-from largetensor.report.history import carried
+from largetensor.report.history import with_history
 from largetensor.report.junit import junit
 from largetensor.report.markdown import markdown
 from largetensor.report.overview import Overview
-from largetensor.report.results import kernel_seconds
+from largetensor.report.reading import read_results
+from largetensor.report.recording import result_of
 from largetensor.report.terminal import summary
 
 MIB = 2**20
 
 
-def changed(before, now):
+def kinds_of_change(before, now):
     kinds = compare(before, now).kinds
-    return {kind: [c.result["id"] for c in found] for kind, found in kinds.items() if found}
+    return {kind: [c.result.id for c in found] for kind, found in kinds.items() if found}
 
 
 def timed(name, seconds, peak=MIB, overhead=0, **more):
@@ -80,27 +82,30 @@ def report(tmp_path, monkeypatch, capsys):
     ],
 )
 def test_each_kind_of_change(before, now, kind):
-    assert ",".join(changed([before], [now])) == kind
+    assert ",".join(kinds_of_change([before], [now])) == kind
 
 
 def test_a_slower_machine_is_told_once():
     before = [timed(f"a{i}", 10) for i in range(12)]
     now = [timed("a0", 50), *(timed(f"a{i}", 20) for i in range(1, 12))]
-    assert changed(before, now) == {"Slower": ["a0"]}
+    assert kinds_of_change(before, now) == {"Slower": ["a0"]}
     assert "2.0 times as long" in compare(before, now).pace_note
 
 
 def test_a_call_that_hung_is_the_operators_time():
-    sizes = [size(kernel_seconds=2, seconds=9), size("timeout", kernel_seconds=0, seconds=300)]
-    assert kernel_seconds(result("a", "timeout", sizes=sizes)) == 302
+    passed = SizeOutcome("", 1, 1, Verdict.PASSED, kernel_seconds=2, seconds=9)
+    hung = SizeOutcome("", 1, 1, Verdict.TIMEOUT, seconds=300)
+    outcome = Outcome(Verdict.TIMEOUT, sizes=[passed, hung])
+    settings = parse_settings("numpy", None, "mocked")
+    assert result_of("a", "a", "int8", settings, outcome).kernel_seconds == 302
 
 
 @given(st.lists(st.sampled_from(["passed", "wrong", "not_run", "no_room"]), max_size=8))
 def test_nights_without_a_verdict_forget_nothing(verdicts):
     before, last = [], None
     for verdict in verdicts:
-        now = [carried(result("a", verdict), *before or [None])]
-        found = changed(before, now)
+        now = [with_history(result("a", verdict), *before or [None])]
+        found = kinds_of_change(before, now)
         assert ("New failures" in found) == (verdict == "wrong" != last)
         assert ("Fixed" in found) == ((last, verdict) == ("wrong", "passed"))
         before, last = now, verdict if verdict in ("passed", "wrong") else last
@@ -134,8 +139,8 @@ def test_merging_notices_a_missing_shard_and_keeps_its_history(report, tmp_path)
     assert (status, "INCOMPLETE: shard 2/3 is missing (numpy)" in output) == (1, True)
     for name in ("report.html", "junit.xml", "summary.md"):
         assert "shard 2/3 is missing" in (tmp_path / "out" / name).read_text()
-    lost = json.loads((tmp_path / "out/results.json").read_text())["results"][-1]
-    assert (lost["verdict"], lost["last_run"]) == ("not_run", every[1])
+    lost = read_results(tmp_path / "out").results[-1]
+    assert (lost.verdict, lost.last_run) == ("not_run", every[1])
     assert report("out")[0] == 1
     status, output = report("out", files[1])
     assert (status, output.splitlines()[-1][:17]) == (0, "2 passed, 1 wrong")
@@ -249,7 +254,7 @@ def markup_of(text):
 )
 def test_foreign_text_stays_text(text):
     def overview(words):
-        failure = hostile_result() | dict.fromkeys(["id", "cause", "diagnosis"], words)
+        failure = changed(hostile_result(), id=words, cause=words, diagnosis=words)
         return overview_of([content([failure], problems=[words])], content([]))
 
     hostile, plain = overview(text), overview("x")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from browser import chromium, set_scheme
-from made_up import content, hostile_result, result, size
+from made_up import changed, content, hostile_result, result, size
 
 from largetensor.commands.report import overview_of
 from largetensor.report.page import page
@@ -14,8 +14,10 @@ ENTER, TAB, RIGHT, DOWN = "\ue007", "\ue004", "\ue014", "\ue015"
 DAMAGED = size("wrong", 2**33, label="past 2^32", tensor="output 0")
 DAMAGED |= {"wrong": [[2**31, 2**32]], "unwritten": [[3 * 2**31, 2**33]]}
 FAILURE = result("take-rows", "wrong", backend="jax", cause="reads wrap", sizes=[DAMAGED])
-FAILURE |= {"command": "largetensor run take-rows", "reproducer": "if 1 < 2:\n    print('&')\n"}
-FAILURE |= {"predicted_bytes": 2**34, "seconds": 900, "kernel_seconds": 700}
+FAILURE = changed(
+    FAILURE, command="largetensor run take-rows", reproducer="if 1 < 2:\n    print('&')\n"
+)
+FAILURE = changed(FAILURE, predicted_bytes=2**34, seconds=900, kernel_seconds=700)
 # The least contrast of any text against the nearest background behind it, by WCAG's formula.
 LEAST_CONTRAST = """
 const light = (colour) => {
@@ -93,7 +95,7 @@ def the_reproducer_is_copied(shown):
     shown.browser.execute_cdp_cmd("Browser.grantPermissions", permissions)
     for name in ("command", "reproducer"):
         shown.find(f"[aria-label='Copy the {name}']").send_keys(ENTER)
-        assert shown.run("return navigator.clipboard.readText()") == FAILURE[name]
+        assert shown.run("return navigator.clipboard.readText()") == getattr(FAILURE, name)
 
 
 def it_reads_in_light_and_dark(shown):
@@ -158,7 +160,7 @@ def test_the_page_in_chromium(tmp_path):
     ]
     with chromium() as browser:
         shown = Page(
-            browser, tmp_path / "a.html", results, [old, results[0] | {"verdict": "wrong"}]
+            browser, tmp_path / "a.html", results, [old, changed(results[0], verdict="wrong")]
         )
         the_answer_comes_first(shown)
         a_failure_has_its_picture(shown)
@@ -181,6 +183,6 @@ def test_the_page_refers_to_nothing_outside():
 def test_a_small_output_is_drawn_at_its_own_length():
     small = DAMAGED | {"wrong": [[0, 8]], "unwritten": []}
     small["mismatch"] = {"tensor": "output 0", "shape": [4, 16]}
-    text = page(overview_of([content([FAILURE | {"sizes": [small]}])], None))
+    text = page(overview_of([content([changed(FAILURE, sizes=[small])])], None))
     (row,) = json.loads(re.search(r'application/json">(.*)</script>', text)[1])["rows"]
     assert row[-1]["strips"][0]["length"] == 64

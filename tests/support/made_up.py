@@ -2,6 +2,9 @@
 
 import json
 
+from largetensor.report.json_format import result_from_json, result_to_json
+from largetensor.report.result import ResultsFile
+
 # Markup of every kind that a report is written in, and what none of them can hold.
 HOSTILE = (
     "</script><img src=x onerror='window.hit=1'><!-- ]]> &amp; ``|*[a](b)\n"
@@ -13,7 +16,7 @@ def size(verdict="passed", elements=5 * 10**9, **more):
     return {"elements": elements, "verdict": verdict, "wrong": [], "unwritten": [], **more}
 
 
-def result(name, verdict="passed", **more):
+def stored(name, verdict="passed", **more):
     return {
         "id": name,
         "op": name.partition("-")[0],
@@ -31,6 +34,15 @@ def result(name, verdict="passed", **more):
     }
 
 
+def result(name, verdict="passed", **more):
+    return result_from_json(stored(name, verdict, **more))
+
+
+def changed(result, **fields):
+    """With these fields, as they would be stored."""
+    return result_from_json(result_to_json(result) | fields)
+
+
 def hostile_result():
     texts = "op backend device tier dtype diagnosis cause command reproducer no_reproducer host"
     sizes = [size("wrong", label=HOSTILE, tensor=HOSTILE, wrong=[[0, 5]])]
@@ -39,9 +51,14 @@ def hostile_result():
 
 
 def content(results, **environment):
-    return {"format": 1, "environment": environment, "results": list(results)}
+    return ResultsFile(environment, list(results))
+
+
+def file_text(results, **environment):
+    listed = list(map(result_to_json, results))
+    return json.dumps({"format": 1, "environment": environment, "results": listed})
 
 
 def saved(path, results, **environment):
-    path.write_text(json.dumps(content(results, **environment)))
+    path.write_text(file_text(results, **environment))
     return path

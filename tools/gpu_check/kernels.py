@@ -1,6 +1,7 @@
 """One part of the GPU check: planted faults with their twins, or released Triton kernels."""
 
 import argparse
+import dataclasses
 import functools
 import runpy
 from pathlib import Path
@@ -9,7 +10,8 @@ import released
 
 import largetensor as lt
 from largetensor.engine.targets.choose import parse_settings
-from largetensor.report import results
+from largetensor.report.json_format import write_results
+from largetensor.report.recording import environment, result_of
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples/gpu"
 
@@ -63,14 +65,13 @@ PARTS = {
 def _result(part, name, is_twin, where, outcome):
     suffix = {True: "-twin", False: "-faulty", None: ""}[is_twin]
     family = part.removesuffix("-interpreted")
-    result = results.result_of(
-        f"{family}-{name}{suffix}", name, "", parse_settings(*where), outcome
-    )
+    result = result_of(f"{family}-{name}{suffix}", name, "", parse_settings(*where), outcome)
     if is_twin is False and outcome.verdict is lt.Verdict.PASSED:
-        result["diagnosis"] = "this planted fault was not caught"
+        result = dataclasses.replace(result, diagnosis="this planted fault was not caught")
     # The interpreter cannot run every released kernel, which is no fault of the library's.
     is_excused = part == "released-interpreted" and outcome.verdict.fails()
-    return result | {"known": is_excused or (not is_twin and outcome.verdict.is_size_bug)}
+    is_known = is_excused or (not is_twin and outcome.verdict.is_size_bug)
+    return dataclasses.replace(result, known=is_known)
 
 
 def main():
@@ -81,15 +82,15 @@ def main():
     options = parser.parse_args()
     checks, unreached = list(PARTS[options.part](options.bits)), lt.Outcome(lt.Verdict.NOT_RUN)
     found = [_result(options.part, *each[:2], each[3], unreached) for each in checks]
-    about = results.environment({}, 0)
+    about = environment({}, 0)
     for i, (name, is_twin, check, where) in enumerate(checks):
-        results.write_results(options.json, about, found)
+        write_results(options.json, about, found)
         try:
             outcome = check(tier=where[2])
         except (lt.CheckFailed, lt.CheckSkipped) as error:
             outcome = error.outcome
         found[i] = _result(options.part, name, is_twin, where, outcome)
-    results.write_results(options.json, about, found)
+    write_results(options.json, about, found)
 
 
 if __name__ == "__main__":

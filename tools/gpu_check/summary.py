@@ -7,10 +7,12 @@ from kernels import PARTS
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Verdict
 from largetensor.plugin.default_gpu import DefaultGpu
-from largetensor.report import results
 from largetensor.report.files import require_writable
+from largetensor.report.json_format import write_results
 from largetensor.report.merging import merged
 from largetensor.report.reading import read_results
+from largetensor.report.recording import environment
+from largetensor.report.result import ResultsFile
 
 __all__ = ["ALONE", "PARTS", "obstacle", "target", "without_room", "write"]
 
@@ -36,7 +38,7 @@ def _read(folder, names):
 
 
 def _results_of(parts, name):
-    return parts[name]["results"] if name in parts else []
+    return parts[name].results if name in parts else []
 
 
 def without_room(folder, names):
@@ -44,27 +46,25 @@ def without_room(folder, names):
     found = {}
     for name, part in _read(folder, names).items():
         profile = "broad" if name.endswith("-broad") else "quick"
-        for result in part["results"] if name not in PARTS else ():
-            if any(size["verdict"] == "no_room" for size in result["sizes"]):
-                found.setdefault((result["backend"], result["tier"], profile), []).append(
-                    result["id"]
-                )
+        for result in part.results if name not in PARTS else ():
+            if any(size.verdict == "no_room" for size in result.sizes):
+                found.setdefault((result.backend, result.tier, profile), []).append(result.id)
     return found
 
 
 def _verdicts(result):
-    return " ".join(size["verdict"] for size in result["sizes"]) or result["verdict"]
+    return " ".join(size.verdict for size in result.sizes) or result.verdict
 
 
 def _disagreements(parts):
     """Prints the GPU's verdicts beside the interpreter's, and gives those that contradict."""
     for name in ("triton", "released"):
-        interpreted = {each["id"]: each for each in _results_of(parts, f"{name}-interpreted")}
+        interpreted = {each.id: each for each in _results_of(parts, f"{name}-interpreted")}
         for result in _results_of(parts, name):
-            if other := interpreted.get(result["id"]):
-                line = f"{result['id']}: GPU {_verdicts(result)}; interpreter {_verdicts(other)}"
+            if other := interpreted.get(result.id):
+                line = f"{result.id}: GPU {_verdicts(result)}; interpreter {_verdicts(other)}"
                 print(line)
-                pair = Verdict(result["verdict"]), Verdict(other["verdict"])
+                pair = result.verdict, other.verdict
                 if Verdict.PASSED in pair and any(each.is_size_bug for each in pair):
                     yield f"they disagree on {line}"
 
@@ -72,23 +72,23 @@ def _disagreements(parts):
 def _rooms_missed(parts, alone):
     """Sizes that had no room beside other workers, and had it with the card to themselves."""
     lacked = {
-        (*results.key_of(result), size["label"])
+        (*result.key, size.label)
         for part in parts.values()
-        for result in part["results"]
-        for size in result["sizes"]
-        if size["verdict"] == "no_room"
+        for result in part.results
+        for size in result.sizes
+        if size.verdict == "no_room"
     }
-    for result in (each for part in alone.values() for each in part["results"]):
-        for size in result["sizes"]:
-            if size["verdict"] != "no_room" and (*results.key_of(result), size["label"]) in lacked:
-                yield result["id"]
+    for result in (each for part in alone.values() for each in part.results):
+        for size in result.sizes:
+            if size.verdict != "no_room" and (*result.key, size.label) in lacked:
+                yield result.id
 
 
 def _catalog_targets(parts, alone, seconds):
     for name in (each for each in parts if each.endswith("-broad")):
-        passed = [each for each in parts[name]["results"] if each["verdict"] == "passed"]
-        kernels = sum(each["kernel_seconds"] for each in passed)
-        own = sum(each["seconds"] - each["queued_seconds"] for each in passed) - kernels
+        passed = [each for each in parts[name].results if each.verdict == "passed"]
+        kernels = sum(each.kernel_seconds for each in passed)
+        own = sum(each.seconds - each.queued_seconds for each in passed) - kernels
         detail = f"{own:.0f} s against {kernels:.0f} s, in {len(passed)} passing cases"
         yield target(
             f"own time over the kernels' in {name} ({detail})", own / (kernels or 1), "<=", 1
@@ -97,11 +97,11 @@ def _catalog_targets(parts, alone, seconds):
     yield target(" ".join(["sizes without room that fit the card", *missed]), len(missed), "<=", 0)
     explained = [
         # It has no such time if the diagnosis was cut short.
-        (size["judging_seconds"] or size["seconds"], result["id"])
+        (size.judging_seconds or size.seconds, result.id)
         for part in parts.values()
-        for result in part["results"]
-        for size in result["sizes"]
-        if size["verdict"] == "wrong" and size["gpu"]
+        for result in part.results
+        for size in result.sizes
+        if size.verdict == "wrong" and size.gpu
     ]
     if explained:
         slowest, case = max(explained)
@@ -120,7 +120,7 @@ def _is_incomplete(name, part, states):
     return (
         any(states[each] for each in unjudged)
         or not (may_be_empty or states["passed"] + states["known"] + states["failed"])
-        or part["environment"].get("is_whole") is False
+        or part.environment.get("is_whole") is False
     )
 
 
@@ -132,27 +132,23 @@ def write(folder, seconds_of_parts, path, seconds):
         if name not in parts:
             problems.append(f"{name} wrote no results:\n{log}")
             continue
-        states = Counter(map(results.state_of, parts[name]["results"]))
+        states = Counter(each.state for each in parts[name].results)
         counts = [f"{count} {state}" for state, count in states.items()]
         print(f"{name}: " + ", ".join([*counts, f"{taken:.0f} s"]))
         if _is_incomplete(name, parts[name], states):
             problems.append(f"{name} is incomplete:\n{log}")
     problems += _disagreements(parts)
     alone = {name: parts.pop(name) for name in list(parts) if name.endswith(ALONE)}
-    measured = parts.get("targets", {}).get("environment", {})
+    measured = parts["targets"].environment if "targets" in parts else {}
     targets = [*measured.get("targets", []), *_catalog_targets(parts, alone, seconds_of_parts)]
     for each in targets:
         mark = "met   " if each["met"] else "MISSED"
         print(f"{mark} {each['name']}: {each['value']:.3g} ({each['target']})")
-    content = merged(
-        list(parts.values()) or [{"environment": results.environment({}, 0), "results": []}]
-    )
-    about = content["environment"] | {"gpu": measured.get("gpu"), "targets": targets}
-    results.write_results(
-        path, about | {"problems": problems, "seconds": seconds}, content["results"]
-    )
-    failed = [each for each in content["results"] if results.fails(each)]
-    for text in (*(f"FAILED {r['id']} ({r['tier']}): {r['diagnosis']}" for r in failed), *problems):
+    content = merged(list(parts.values()) or [ResultsFile(environment({}, 0), [])])
+    about = content.environment | {"gpu": measured.get("gpu"), "targets": targets}
+    write_results(path, about | {"problems": problems, "seconds": seconds}, content.results)
+    failed = [each for each in content.results if each.fails()]
+    for text in (*(f"FAILED {r.id} ({r.tier}): {r.diagnosis}" for r in failed), *problems):
         print(text[:2500])
     print(f"{len(failed)} failed, {len(problems)} parts incomplete, in {seconds:.0f} s: see {path}")
     return int(bool(failed or problems or not all(each["met"] for each in targets)))

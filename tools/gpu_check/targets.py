@@ -17,7 +17,8 @@ import largetensor as lt
 from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.memory.cuda import driver, filling, placing
 from largetensor.model.runs import runs
-from largetensor.report import results
+from largetensor.report.json_format import write_results
+from largetensor.report.recording import environment
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 from measuring import MIB, best_seconds
@@ -82,11 +83,11 @@ def main():
     parser.add_argument("--bits", type=int)
     parser.add_argument("--json", type=Path)
     options, gpu = parser.parse_args(), driver.device(0)
-    about = results.environment({"cupy": cupy.__version__}, 0)
+    about = environment({"cupy": cupy.__version__}, 0)
     about |= {"gpu": gpu.describe()._asdict(), "targets": []}
     for measure in (bandwidths, mocked_input, warm_case, reproducer):
         about["targets"] += [target(*each) for each in measure(gpu, options.bits)]
-        results.write_results(options.json, about | {"is_whole": measure is reproducer}, [])
+        write_results(options.json, about | {"is_whole": measure is reproducer}, [])
 
 
 if __name__ == "__main__":

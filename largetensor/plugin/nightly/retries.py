@@ -5,8 +5,8 @@ from typing import Any
 import pytest
 
 from largetensor.engine.run_defaults import RUN
+from largetensor.plugin.from_reports import OF_SECOND_ATTEMPT, mark_second_attempt
 from largetensor.plugin.mocked_memory.runner import reports_of
-from largetensor.plugin.own_results import OF_SECOND_ATTEMPT, mark_second_attempt
 
 
 class Retries:

@@ -14,7 +14,7 @@ import pytest
 from largetensor.catalog.shards import dealt
 from largetensor.config.options import PREFIX
 from largetensor.engine.run_defaults import RUN
-from largetensor.plugin.node_ids import case_of_node
+from largetensor.plugin.catalog_items import FIXTURE, case_of
 
 SEED = pytest.StashKey[int]()
 
@@ -48,10 +48,10 @@ class FollowSchedule:
         node.workerinput["lt_schedule"] = json.dumps([paths, seeds, deadline - time.monotonic()])
 
     def _name(self, item: pytest.Item) -> str | None:
-        case = case_of_node(item.nodeid)
+        case = case_of(item)
         if self._schedule.paths:  # a user's test may be named as the catalog's are
-            return None if "catalog_case" in getattr(item, "fixturenames", ()) else item.nodeid
-        return case[0] if case else None
+            return None if FIXTURE in getattr(item, "fixturenames", ()) else item.nodeid
+        return case.id if case else None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(

@@ -10,8 +10,10 @@ import pytest
 def _serializable(value: Any) -> Any:
     if isinstance(value, dict):
         return {_serializable(key): _serializable(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_serializable, value))
+    if isinstance(value, list):
+        return list(map(_serializable, value))
+    if isinstance(value, tuple):
+        return tuple(map(_serializable, value))
     if value is None or type(value) in (bool, int, float, bytes):
         return value
     return str(value).encode(errors="backslashreplace").decode()

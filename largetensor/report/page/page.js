@@ -114,7 +114,6 @@ function caseBody({ facts, diagnosis, failure, state }) {
   if (diagnosis) body.append(...(failure ? copyable("Diagnosis", diagnosis) : [block(diagnosis)]));
   if (failure?.command) body.append(...copyable("Command", failure.command));
   if (failure?.reproducer) body.append(...copyable("Reproducer", failure.reproducer));
-  if (failure?.scriptCommand) body.append(...copyable("Command that writes the reproducer", failure.scriptCommand));
   if (failure?.noReproducer) body.append(element("p", "quiet", `There is no reproducer: ${failure.noReproducer}`));
   return body;
 }

@@ -1,4 +1,4 @@
-"""Lists the tests of each step, and has pytest run some of them."""
+"""Lists the tests of each stage, and has pytest run some of them."""
 
 import json
 import os
@@ -17,12 +17,12 @@ from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.quantities import parse_bytes
 from largetensor.nightly.child import run_pytest
-from largetensor.nightly.plan import OWN_TESTS, Step, Task
+from largetensor.nightly.plan import OWN_TESTS, Stage, Task
 from largetensor.plugin import launch
 from largetensor.plugin.nightly.schedule import Schedule
 from largetensor.report.files import save
-from largetensor.report.reading import Content, read_results
-from largetensor.report.results import UNREACHED
+from largetensor.report.reading import read_results
+from largetensor.report.result import UNREACHED, ResultsFile
 
 _FOR_OWN_TESTS = ("seed", "max-memory", "strict")
 _LAST_LINES = 15
@@ -38,7 +38,7 @@ def _relative(path: str) -> str:
     return os.path.relpath(file) + separator + node
 
 
-class Steps:
+class StageRunner:
     def __init__(self, options: Mapping[str, Any], scratch: Path) -> None:
         self._options, self._scratch = options, scratch
         self._paths = [_relative(each) for each in options["paths"] or ()]
@@ -56,21 +56,21 @@ class Steps:
             raise UsageError("without the catalog there is nothing to run: give the paths of tests")
         self.libraries: dict[str, str] = {}
 
-    def _catalog_options(self, step: Step) -> dict[str, Any]:
+    def _catalog_options(self, stage: Stage) -> dict[str, Any]:
         shared = {name: self._options[name] for name in OPTIONS if name not in OF_ONE_RUN}
         if shared["known-failures"]:
             shared["known-failures"] = list(map(os.path.relpath, shared["known-failures"]))
-        return shared | step._asdict()
+        return shared | stage._asdict()
 
     def _catalog_tasks(self, backend: str) -> Iterable[Task]:
-        selection = Selection(self._catalog_options(Step(backend, self.tiers[0])))
+        selection = Selection(self._catalog_options(Stage(backend, self.tiers[0])))
         library = get_backend(selection.settings.backend)
         self.libraries[library.library] = library.version
         known_failures.load(library.library, self._options["known-failures"] or ())
         outcome = Outcome(Verdict.NOT_RUN, UNREACHED)
         for tier in self.tiers:
             for case in selection.cases:
-                yield Task(Step(backend, tier), case.id, selection.result(case, tier, outcome))
+                yield Task(Stage(backend, tier), case.id, selection.result(case, tier, outcome))
 
     def _own_tasks(self, deadline: float) -> Iterable[Task]:
         """A file that cannot be collected has its result already."""
@@ -88,18 +88,20 @@ class Steps:
             )
         content = self.results()
         # A listing that broke off has some of the tests, and would pass for all.
-        if status not in _LISTED or not (content and content["results"]):
+        if status not in _LISTED or not (content and content.results):
             trouble = "there are no tests in" if status == 5 else "pytest cannot collect"
             raise UsageError(f"{trouble} {', '.join(self._paths)}:\n{last_words}")
-        for result in content["results"]:
-            is_test = result["verdict"] == Verdict.NOT_RUN
-            yield Task(OWN_TESTS, result["test"], result, results=None if is_test else [result])
+        for result in content.results:
+            is_test = result.verdict is Verdict.NOT_RUN
+            yield Task(
+                OWN_TESTS, result.test or result.id, result, results=None if is_test else [result]
+            )
 
     def tasks(self, deadline: float) -> list[Task]:
         """The mocked tier, the user's own tests, and then the physical tier."""
         catalog = {task.id: task for name in self.backends for task in self._catalog_tasks(name)}
         own = list(self._own_tasks(deadline)) if self._paths else []
-        mocked, physical = ([t for t in catalog.values() if t.step.tier == tier] for tier in TIERS)
+        mocked, physical = ([t for t in catalog.values() if t.stage.tier == tier] for tier in TIERS)
         return [*mocked, *own, *physical]
 
     def _own_arguments(self, is_listing: bool) -> list[str]:
@@ -118,7 +120,7 @@ class Steps:
 
     def _pytest(
         self,
-        step: Step,
+        stage: Stage,
         schedule: Schedule,
         deadline: float,
         meanwhile: Callable[[], None] = lambda: None,
@@ -126,28 +128,28 @@ class Steps:
     ) -> int:
         save(path := self._scratch / "schedule.json", json.dumps(schedule))
         self._results_path.unlink(missing_ok=True)
-        if step == OWN_TESTS:
+        if stage == OWN_TESTS:
             arguments, environment = self._own_arguments(schedule.seeds is None), {}
         else:
-            arguments = launch.catalog_arguments(self._catalog_options(step), *self._workers)
+            arguments = launch.catalog_arguments(self._catalog_options(stage), *self._workers)
             environment = launch.CATALOG_ENVIRONMENT
         arguments += launch.flags({"schedule": path, "json": self._results_path})
         return run_pytest(arguments, environment, deadline, meanwhile, output)
 
     @property
     def _results_path(self) -> Path:
-        return self._scratch / "step.json"
+        return self._scratch / "stage.json"
 
     def run(
         self,
-        step: Step,
+        stage: Stage,
         seeds: Sequence[tuple[str, int]],
         deadline: float,
         meanwhile: Callable[[], None],
     ) -> int:
-        paths = self._paths if step == OWN_TESTS else []
-        return self._pytest(step, Schedule(paths, list(seeds), deadline), deadline, meanwhile)
+        paths = self._paths if stage == OWN_TESTS else []
+        return self._pytest(stage, Schedule(paths, list(seeds), deadline), deadline, meanwhile)
 
-    def results(self) -> Content | None:
+    def results(self) -> ResultsFile | None:
         """Those of the latest call of pytest, however it ended."""
         return read_results(self._results_path) if self._results_path.exists() else None

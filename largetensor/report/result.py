@@ -1,0 +1,152 @@
+"""What a case came to, as the reports and the nightly job see it. `json_format` stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from largetensor.model.outcome import SizeKind, Verdict
+
+UNREACHED = "the run ended before this case did"
+# From the most urgent to the least.
+STATES = ("failed", "flaky", "known", "not_run", "no_room", "passed", "unsupported")
+_FAILURES = frozenset(verdict for verdict in Verdict if verdict.fails())
+_STRICT_FAILURES = frozenset(verdict for verdict in Verdict if verdict.fails(strict=True))
+
+Environment = dict[str, Any]  # of a run; tools add fields of their own
+
+
+class ResultKey(NamedTuple):
+    """What makes two results those of one case."""
+
+    id: str
+    tier: str
+    device: str
+
+
+class SizeResult(NamedTuple):
+    """The fields of a `SizeOutcome` that are reported. None where a file does not say."""
+
+    verdict: Verdict
+    kind: SizeKind
+    label: str
+    elements: int
+    diagnosis: str
+    tensor: str  # the damaged one
+    tensor_shape: Sequence[int] | None
+    wrong: Sequence[Sequence[int]]
+    unwritten: Sequence[Sequence[int]]
+    seconds: float
+    kernel_seconds: float | None
+    judging_seconds: float
+    peak_bytes: int | None
+    need_bytes: int | None
+    gpu: str
+    stored: Mapping[str, Any]  # all of its fields, for `json_format` alone
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Result:
+    """`results.schema.json` says what the fields mean. One that is None is not stored."""
+
+    id: str
+    op: str
+    backend: str
+    version: str | None = None
+    operator_set: str | None = None
+    device: str
+    tier: str
+    dtype: str
+    test: str | None = None
+    host: str | None = None
+    verdict: Verdict
+    known: bool = False
+    diagnosis: str = ""
+    cause: str | None = None
+    seed: int | None = None
+    test_seed: int | None = None
+    boundaries: Sequence[int] | None = None
+    seconds: float = 0.0
+    kernel_seconds: float | None = None
+    queued_seconds: float | None = None
+    peak_bytes: int = 0
+    predicted_bytes: int | None = None
+    sizes: Sequence[SizeResult] = ()
+    fixed: str | None = None
+    strict: bool | None = None
+    attempts: int | None = None
+    flaky: bool | None = None
+    command: str | None = None
+    reproducer: str | None = None
+    no_reproducer: str | None = None
+    waited: int | None = None
+    last_run: Result | None = None
+    # Those that are stored as null, and those that this version does not know.
+    other_fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(self.id, self.tier, self.device)
+
+    @property
+    def is_of_catalog(self) -> bool:
+        return self.test is None
+
+    @property
+    def test_file(self) -> str | None:
+        """The node id that pytest gives to the file of its test."""
+        return self.test and self.test.partition("::")[0]
+
+    @property
+    def large_sizes(self) -> list[SizeResult]:
+        return [size for size in self.sizes if size.kind.is_large]
+
+    @property
+    def has_failed(self) -> bool:
+        """Known and flaky failures too."""
+        return self.verdict in _FAILURES
+
+    @property
+    def is_judged(self) -> bool:
+        return self.verdict is Verdict.PASSED or self.has_failed
+
+    @property
+    def ran_large(self) -> bool:
+        """Whether a kernel was judged at all."""
+        return self.is_judged or any(size.verdict is Verdict.PASSED for size in self.large_sizes)
+
+    def fails(self, strict: bool = False) -> bool:
+        """Whether it fails the run."""
+        if self.verdict is Verdict.PASSED:
+            return bool(self.diagnosis)  # which says that it is listed as a known failure
+        if self.known or self.flaky:
+            return False
+        # A library may lack an operator, but a strict check of one's own must be made.
+        if self.strict and not self.is_of_catalog:
+            return True
+        return self.verdict in (_STRICT_FAILURES if strict or self.strict else _FAILURES)
+
+    @property
+    def state(self) -> str:
+        """One of `STATES`."""
+        if self.fails():
+            return "failed"
+        if self.has_failed:
+            return "flaky" if self.flaky else "known"
+        return self.verdict.value
+
+    @property
+    def label(self) -> str:
+        """For people."""
+        state, verdict = self.state, self.verdict.value
+        if state == "failed" and self.verdict is Verdict.PASSED:
+            return "unexpectedly passed"
+        if self.fixed:
+            return "fixed"
+        return f"{state} {verdict}" if state in ("flaky", "known") else verdict
+
+
+class ResultsFile(NamedTuple):
+    environment: Environment
+    results: list[Result]
