@@ -71,7 +71,7 @@ class Division:
         return _hash(repr(sorted(self._places.items())))[:16]
 
 
-def dealt(items: Sequence[Anything], workers: int) -> list[Anything]:
+def spread_over_workers(items: Sequence[Anything], workers: int) -> list[Anything]:
     """So that the first items start first: xdist gives each worker one stretch of the list."""
     # It makes the shorter stretches first.
     return [item for hand in reversed(range(workers)) for item in items[hand::workers]]

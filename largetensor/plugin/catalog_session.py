@@ -17,7 +17,7 @@ from largetensor.catalog.cases import CatalogCase
 from largetensor.catalog.judging import judge_failure, judge_pass
 from largetensor.catalog.known_failures import KnownFailure, Library
 from largetensor.catalog.selection import Selection
-from largetensor.catalog.shards import dealt, likely_seconds
+from largetensor.catalog.shards import likely_seconds, spread_over_workers
 from largetensor.config.options import OPTIONS, PREFIX
 from largetensor.engine.repro.reproduction import reproduction
 from largetensor.engine.settings import TIERS
@@ -134,7 +134,9 @@ class CatalogSession:
         ids = {item: case.id for item in items if (case := case_of(item))}
         seconds = likely_seconds(list(ids.values()), self.durations)
         ordered = sorted(items, key=lambda item: -seconds[ids[item]] if item in ids else 0)
-        items[:] = dealt(ordered, getattr(self._config, "workerinput", {}).get("workercount", 1))
+        items[:] = spread_over_workers(
+            ordered, getattr(self._config, "workerinput", {}).get("workercount", 1)
+        )
 
     def _outcome_and_result(
         self, case: CatalogCase, tier: str, seed: int

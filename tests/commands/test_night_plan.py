@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from made_up import changed, content, result
 
 from largetensor import UsageError
-from largetensor.catalog.shards import Division, dealt
+from largetensor.catalog.shards import Division, spread_over_workers
 from largetensor.nightly import plan
 from largetensor.nightly.budget import parse_time_budget
 from largetensor.nightly.plan import OWN_TESTS, Stage, Task
@@ -130,7 +130,7 @@ def test_few_workers_do_not_take_away_the_one_that_own_tests_have(workers):
 
 
 def test_each_worker_starts_with_one_of_the_first():
-    assert dealt(range(8), 3) == [2, 5, 1, 4, 7, 0, 3, 6]
+    assert spread_over_workers(range(8), 3) == [2, 5, 1, 4, 7, 0, 3, 6]
 
 
 @pytest.mark.parametrize("text", ["5400", "90m", "1.5H", "1h30m", " 1 hour 30 min", "01:30:00"])

@@ -88,7 +88,7 @@ class _Withhold:
     pytest_runtest_logfinish = pytest_runtest_logstart
 
 
-class _Progress:
+class _SendPhases:
     """Tells the outer run how far the test has come, and how long it may take."""
 
     def __init__(self, item: pytest.Item) -> None:
@@ -149,7 +149,7 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
     # The test has a process to itself already, and a fork would lose its coverage and timeout.
     config.pluginmanager.set_blocked("pytest_forked")
     config.pluginmanager.register(_Withhold(item))
-    config.pluginmanager.register(_Progress(item))  # the last is the outermost
+    config.pluginmanager.register(_SendPhases(item))  # the last is the outermost
     config.hook.pytest_runtest_protocol(item=item, nextitem=None)
     if summary := other_plugins.flaky_summary():
         assignment.send("flaky", summary.getvalue())

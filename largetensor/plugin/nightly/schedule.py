@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from largetensor.catalog.shards import dealt
+from largetensor.catalog.shards import spread_over_workers
 from largetensor.config.options import PREFIX
 from largetensor.engine.run_defaults import RUN
 from largetensor.plugin.catalog_items import FIXTURE, case_of
@@ -68,7 +68,9 @@ class FollowSchedule:
                     chosen.append(named[name])
         kept = set(chosen)
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-        items[:] = dealt(chosen, getattr(config, "workerinput", {}).get("workercount", 1))
+        items[:] = spread_over_workers(
+            chosen, getattr(config, "workerinput", {}).get("workercount", 1)
+        )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
