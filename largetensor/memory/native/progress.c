@@ -34,7 +34,8 @@ static int64_t read_clock(clockid_t clock) {
 static bool is_thread_clock_fine(void) {
     for (int tries = 0; tries < 3; tries++) {
         int64_t before = read_clock(CLOCK_THREAD_CPUTIME_ID), began = read_clock(CLOCK_MONOTONIC);
-        while (read_clock(CLOCK_MONOTONIC) - began < LEAST_WORK_NS) continue;
+        for (int64_t now = began; now && now - began < LEAST_WORK_NS;) /* 0 if it cannot be read */
+            now = read_clock(CLOCK_MONOTONIC);
         int64_t step = read_clock(CLOCK_THREAD_CPUTIME_ID) - before;
         if (step > 0 && step < SECOND / 1000) return true;
     }
