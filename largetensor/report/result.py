@@ -25,7 +25,8 @@ class ResultKey(NamedTuple):
     device: str
 
 
-class SizeResult(NamedTuple):
+@dataclass(slots=True)  # quicker to make than a frozen one, and a file may have a million
+class SizeResult:
     """The fields of a `SizeOutcome` that are reported. None where a file does not say."""
 
     verdict: Verdict
