@@ -281,11 +281,12 @@ def pytest_runtest_protocol():
     with open("clocks", "a") as file: file.write("started ")
     return (yield)
 def pytest_xdist_auto_num_workers(): return 3
+def pytest_xdist_setupnodes(specs): print(len(specs), "workers")
 """)
     one_core = [min(os.sched_getaffinity(0))]
     done = cli(*OWN, "-nauto", preexec_fn=lambda: os.sched_setaffinity(0, one_core))
     assert (tmp_path / "clocks").read_text() == "started " * 2
-    assert "1/1 worker" in done.stdout
+    assert re.findall(r"(\d+) workers", done.stdout) == ["1"]
 
 
 @pytest.mark.slow
