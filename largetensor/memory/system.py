@@ -12,7 +12,7 @@ def is_portable() -> bool:
     return sys.platform != "linux" or is_switched_on(PORTABLE_VARIABLE)
 
 
-class Family(Protocol):
+class ProcessFamily(Protocol):
     def now(self) -> list[int]: ...
 
 
@@ -26,7 +26,7 @@ class System(Protocol):
     def proportional_usage(self, pid: int) -> int:
         """Counts a share of the pages that a forked child still has in common with its parent."""
 
-    def descendants(self, pid: int) -> Family: ...
+    def descendants(self, pid: int) -> ProcessFamily: ...
 
     def program_name(self, pid: int) -> str: ...
 
