@@ -19,8 +19,7 @@ from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import format_count
 
-# The manual has published this path.
-BUILT_IN = Path(__file__).parents[1] / "suite" / "known"
+BUILT_IN = Path(__file__).with_name("known")
 _REQUIRED = ("cases", "versions", "reason")
 _CHOICES = {
     "tier": TIERS,

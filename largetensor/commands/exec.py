@@ -4,7 +4,7 @@ import argparse
 import os
 
 from largetensor.memory.budget import DEFAULT_BUDGET
-from largetensor.memory.command import obstacle
+from largetensor.memory.command import why_unavailable
 from largetensor.model.errors import UsageError
 
 
@@ -18,11 +18,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ample-memory", action="store_true", help="make psutil report 1 TiB of free memory to it"
     )
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
+    parser.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="-- COMMAND ...",
+        help="the program to run, with its arguments",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if reason := obstacle():
+    if reason := why_unavailable():
         raise UsageError(reason)
     from largetensor.memory.command import launch  # imports what only Linux has
 

@@ -15,7 +15,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "backend": {"default": "numpy", "help": "the array library (default: numpy)"},
     "device": {"help": "cpu, cuda or cuda:I (default: cpu, and cuda for cupy)"},
     "tier": {"help": "mocked or physical"},
-    "profile": {"default": "quick", "help": "quick, broad or full (default: quick)"},
+    "profile": {
+        "default": "quick",
+        "help": "quick, broad or full (default: quick, but broad for `list`)",
+    },
     "dtype": {
         "action": "append",
         "help": "run this dtype instead of each case's own; may be repeated",
@@ -28,7 +31,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "budget": {"metavar": "SIZE", "help": "real memory for a mocked case (default: 512MiB)"},
     "max-memory": {"metavar": "SIZE", "help": "real memory for all physical cases together"},
     "timeout": {"metavar": "SECONDS", "help": "the time limit of one call (default: 300 or more)"},
-    "strict": {"action": "store_true", "help": "fail, instead of skipping, where there is no room"},
+    "strict": {
+        "action": "store_true",
+        "help": "fail, instead of skipping, where there is no room or time",
+    },
     "portable": {"action": "store_true", "help": "mock memory with only what macOS also has"},
     "known-failures": {
         "action": "append",

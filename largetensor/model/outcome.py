@@ -143,6 +143,9 @@ class SizeOutcome:
 
 @dataclass
 class Outcome:
+    """What a check found: its `verdict`, the `diagnosis` to read, the likely `cause` if one is
+    known, and in `sizes` what happened at each size."""
+
     verdict: Verdict
     diagnosis: str = ""
     cause: str = ""

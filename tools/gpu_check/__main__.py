@@ -138,8 +138,8 @@ def main():
         _add_missing_packages(options.wheels, folder / "packages")
         import summary
 
-        if obstacle := summary.obstacle(options.json):
-            print(f"ci/gpu-check: {obstacle}", file=sys.stderr)
+        if reason := summary.why_cannot_run(options.json):
+            print(f"ci/gpu-check: {reason}", file=sys.stderr)
             return 2
         parts = Parts(folder, began + options.seconds - _WINDING_UP)
         _run_parts(parts, options, folder)

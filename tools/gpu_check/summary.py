@@ -14,12 +14,12 @@ from largetensor.report.reading import read_results
 from largetensor.report.recording import environment
 from largetensor.report.result import ResultsFile
 
-__all__ = ["ALONE", "PARTS", "obstacle", "target", "without_room", "write"]
+__all__ = ["ALONE", "PARTS", "target", "why_cannot_run", "without_room", "write"]
 
 ALONE = "-alone"  # ends the name of a part that runs the cases without room again, one at a time
 
 
-def obstacle(path):
+def why_cannot_run(path):
     try:
         require_writable(path)
     except UsageError as error:

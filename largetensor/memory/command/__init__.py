@@ -3,7 +3,7 @@
 from largetensor.memory.system import is_portable
 
 
-def obstacle() -> str:
+def why_unavailable() -> str:
     """Asked first, since the modules here import what only Linux has."""
     if is_portable():
         return "mocking a whole program needs Linux, and is not part of portable mode"

@@ -8,7 +8,7 @@ import pytest
 
 from largetensor.memory import core
 from largetensor.memory.budget import LARGE_ALLOCATION
-from largetensor.memory.command import obstacle
+from largetensor.memory.command import why_unavailable
 from largetensor.model.switches import reason_to_skip
 from largetensor.plugin.mocked_memory.messages import ASSIGNMENT
 
@@ -51,7 +51,7 @@ def require_mocked(item: pytest.Item) -> None:
                 "the test was stopped, because its process has real memory. Something dropped "
                 f"LD_PRELOAD or the {core.EXEC_PREFIX} variables, or replaced malloc",
             )
-    elif reason := reason_to_skip() or obstacle():
+    elif reason := reason_to_skip() or why_unavailable():
         raise pytest.skip.Exception(reason, _use_item_location=True)
     else:
         fail(

@@ -8,7 +8,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from largetensor.memory.budget import DEFAULT_BUDGET, parse_budget
-from largetensor.memory.command import obstacle
+from largetensor.memory.command import why_unavailable
 from largetensor.model.errors import UsageError
 from largetensor.model.switches import reason_to_skip
 from largetensor.plugin.mocked_memory import other_plugins, process
@@ -69,7 +69,7 @@ def _run_elsewhere(item: pytest.Item, options: list[str]) -> list[pytest.TestRep
 def reports_of(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
     """Runs any test: one that has the marker runs elsewhere, unless it has to be skipped."""
     marker = item.get_closest_marker("mocked_memory")
-    if not marker or reason_to_skip() or obstacle():  # its setup then skips a marked one
+    if not marker or reason_to_skip() or why_unavailable():  # its setup then skips a marked one
         return runtestprotocol(item, log=False, nextitem=nextitem)
     try:
         reports = _run_elsewhere(item, _exec_options(marker))
