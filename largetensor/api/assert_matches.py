@@ -1,5 +1,7 @@
 """`lt.assert_matches`: the engine's verification, in the calling process."""
 
+from __future__ import annotations  # so that `help` shows them as they are written
+
 from typing import Any
 
 from largetensor.backends.conversion import as_array

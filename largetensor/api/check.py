@@ -1,5 +1,7 @@
 """`lt.check`."""
 
+from __future__ import annotations  # so that `help` shows them as they are written
+
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -90,15 +92,16 @@ def check(
         rtol: Replaces the relative tolerance that the output's dtype has.
         atol: Replaces the absolute tolerance.
         budget: Real memory for a mocked run, beyond the imported library. Default: "512MiB".
-        max_memory: The most real memory that a run may take.
+        max_memory: The most real memory that a run may take, such as a physical one.
         timeout: Seconds for one call, apart from paging. Default: 300.
         dump: A folder for a failure's wrong values and its stand-alone script.
         seed: Changes the values of all inputs that have no seed of their own.
-        strict: True fails where the check would be skipped. False skips whenever there is no
-            verdict. By default, it is skipped only if another machine could give one.
+        strict: What to do without a verdict. By default the check is skipped if this machine lacks
+            something, such as a GPU, and fails if no machine would do, as when the kernel outgrows
+            its budget. True always fails, and False always skips.
 
     Returns:
-        The outcome, and only if the kernel passed.
+        The outcome of a pass. Anything else raises.
 
     Raises:
         CheckFailed: It did not pass. The exception's `outcome` says why.

@@ -1,5 +1,7 @@
 """`lt.check_consistency`."""
 
+from __future__ import annotations  # so that `help` shows them as they are written
+
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

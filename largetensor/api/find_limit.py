@@ -1,5 +1,7 @@
 """`lt.find_limit`."""
 
+from __future__ import annotations  # so that `help` shows them as they are written
+
 import os
 from collections.abc import Callable, Sequence
 from typing import Any

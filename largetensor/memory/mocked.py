@@ -113,16 +113,15 @@ def mocked_memory(budget: str | int = DEFAULT_BUDGET) -> Iterator[None]:
     They stay valid after the block, until they are freed. Unlike `lt.check`, this runs your code
     in the calling process, so a kernel that crashes takes the process with it.
 
+    >>> import numpy as np
+    >>> import largetensor as lt
+    >>> x = lt.virtual((2**23,), "int8")  # or 2**33, in the same budget
+    >>> with lt.mocked_memory(budget="512MiB"):
+    ...     y = np.negative(x.to("numpy"))
+    ...     lt.assert_matches(y, -x)
+
     Args:
         budget: The real memory that mocked memory may use, such as "512MiB", or in bytes.
-
-    Example:
-        >>> import numpy as np
-        >>> import largetensor as lt
-        >>> x = lt.virtual((2**23,), "int8")  # or 2**33, in the same budget
-        >>> with lt.mocked_memory(budget="512MiB"):
-        ...     y = np.negative(x.to("numpy"))
-        ...     lt.assert_matches(y, -x)
     """
     try:
         with capturing(parse_budget(budget)):

@@ -181,7 +181,9 @@ def test_every_operator_has_forms_or_a_reason():
     for family, entries in families():
         if family in ("coordinates", "factorisations", "fourier", "random", "sparse"):
             exempt |= {entry.op for entry in entries}
-    assert set(operators()) - {form.op for form in MODEL_FORMS} == exempt
+    assert set(operators()) - {form.op for form in MODEL_FORMS} == exempt, (
+        "add a form in ops/model_forms/, or list the operator in WITHOUT_FORMS"
+    )
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ class Plan(NamedTuple):
 
     @property
     def top(self) -> Size:
-        """The size with which the last boundary, or the last given N, begins."""
+        """The ragged size past the last boundary, or the last given N. The aligned size beside it
+        may be a little larger."""
         return next(size for size in self.large if size.is_largest)
 
 
@@ -35,7 +36,7 @@ def _around(sizer: Sizer, boundary: int | Under, least: int) -> list[Size]:
 
 
 def _shared(sizes: list[Size]) -> list[Size]:
-    """For a costly kernel: only the last boundary is passed aligned, and only the first met."""
+    """Fewer sizes for a costly kernel: aligned past the last boundary, and at the first."""
     boundaries = [size.boundary for size in sizes if size.kind is SizeKind.RAGGED]
 
     def is_kept(size: Size) -> bool:

@@ -48,8 +48,9 @@ class _Extents(NamedTuple):
 
 
 def _last_plane(shape: Sequence[int], longest_axis: float) -> int:
-    """The least that the last index of an outer axis, times its stride, comes to. Those that would
-    take over three times the elements to pass a boundary are left out."""
+    """Where the last plane starts: for (3, N), at 2 N. An offset such as `plane * N` overflows only
+    once that start is past the boundary. Of several short axes the earliest start counts, unless
+    passing it would take over three times the elements."""
     size = stride = math.prod(shape)
     starts: list[int] = []
     for length in (each for each in shape if each > 1):
@@ -124,7 +125,7 @@ def _power_of_two_within(most: int) -> int:
 
 def ragged(n: int) -> int:
     """The next N that leaves a partial last block, and whose last index float32 cannot hold."""
-    n = (n + 2) | 3
+    n = (n + 2) | 3  # odd, and 3 more than a multiple of 4
     if FLOAT32_INTEGERS < n <= 2 * FLOAT32_INTEGERS:
         return n + 3  # float32 holds every even number here, and the index matters more
     # With its low bits set, the remainder is long and a count of blocks is not round either.
@@ -134,6 +135,7 @@ def ragged(n: int) -> int:
 
 def aligned(n: int, is_cheap: bool = False) -> int:
     """The next N that is a multiple of as many block sizes as a small step up allows."""
+    # The step may add 1/256 to a large N. A small N needs more, to reach a vector's width at all.
     most = max(2, n // 256, min(n // 4, 16), min(n // 8, 128), n // 4 if is_cheap else 0)
     step = next(each for each in _ALIGNMENTS if each <= most)
     return -(-n // step) * step
@@ -146,6 +148,11 @@ def barely_aligned(n: int) -> int:
 
 
 class Sizer:
+    """Each public method gives the size for one purpose. `least` is the control's N.
+
+    For (N, 4096) past 2^32, `past` adds 1/64 to the boundary, `first_reaching` finds the N with
+    that many elements, and `ragged` rounds it up to 1,067,007."""
+
     def __init__(self, case: Case, expectation: Expectation | None = None) -> None:
         """It may call the kernel to learn the outputs' shapes, so it belongs in the worker."""
         expectation = expectation or expectation_of(case)
@@ -220,6 +227,7 @@ class Sizer:
         )
 
     def control(self) -> Size:
+        """Small enough for no size bug, but with several periods along each axis that grows."""
         n, most = self._start, min(_LARGEST_CONTROL, self._case.limits[0] // 2)
         while not self._spans_periods(n) and self.largest(2 * n + 1) <= most:
             n = 2 * n + 1
@@ -241,6 +249,7 @@ class Sizer:
         return min(starts, default=largest)
 
     def first_past(self, boundary: int, least: int) -> int:
+        """The N, not yet rounded, at which every large tensor is well past the boundary."""
         # In a merged result, a few wrong rows among many right ones are lost in the tolerance.
         target = boundary + boundary // 4 if self._case.combine else past(boundary)
         n = first_reaching(self._least_of_the_large, target, least, slack=1e-4)
@@ -260,17 +269,22 @@ class Sizer:
         return boundary >= max(self._passed, default=0)
 
     def under(self, boundary: int, least: int) -> Size:
+        """The largest size at which every tensor is still below the boundary."""
         n = first_reaching(self.largest, boundary, least) - 1
         return self._near("under", boundary, max(n, least), SizeKind.UNDER)
 
     def ragged_past(self, boundary: int, least: int) -> Size:
+        """Past the boundary with a partial last block, for the code that handles remainders."""
         n = self.first_past(boundary, least)
-        if self._is_last(boundary):  # once, each of up to three planes passes it by itself
+        # For (3, N) an index within one plane can overflow too, so N itself passes the boundary.
+        # That triples the size, so only the last boundary pays for it.
+        if self._is_last(boundary):
             within_a_plane = functools.partial(self._least_last_plane, longest_axis=math.inf)
             n = first_reaching(within_a_plane, boundary + 1, n, slack=1e-4)
         return self._near("past", boundary, ragged(n), SizeKind.RAGGED)
 
     def aligned_past(self, boundary: int, least: int) -> Size | None:
+        """Past the boundary in whole blocks, for vectorised paths. None if the shape has none."""
         n = self.first_past(boundary, least)
         # The last boundary has the widest blocks. Small boundaries stand in for narrower floats.
         is_small = boundary < FLOAT32_INTEGERS
@@ -284,6 +298,7 @@ class Sizer:
         return self._near("aligned past", boundary, whole, SizeKind.ALIGNED)
 
     def at(self, boundary: int, least: int) -> Size | None:
+        """Exactly the boundary. None if no N gives that many elements."""
         n = self._exactly_at(boundary, least)
         return self._near("at", boundary, n, SizeKind.AT) if n else None
 
@@ -319,6 +334,7 @@ class Sizer:
         return self._probe(n)._replace(is_verified=False)
 
     def probes(self, least: int, most: int) -> list[Size]:
+        """Small sizes whose use of memory predicts that of the large ones."""
         values = {
             first_reaching(self._footprint, size, least, slack=0.1) | 1 for size in _PROBE_BYTES
         }
@@ -327,6 +343,7 @@ class Sizer:
         return [self._probe(n) for n in sorted({min(n, most) for n in values})]
 
     def ladder(self, least: int) -> list[Size]:
+        """Small sizes, each eight times the last, that show how a hidden buffer grows."""
         most = min(TOP_OF_LADDER, self._case.limits[0] // 2)
         rungs = [self._probe(least * 8**steps | 1) for steps in range(2)]
         while self.largest(n := rungs[-1].n * 8 | 1) <= most:
