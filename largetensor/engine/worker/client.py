@@ -35,6 +35,7 @@ Answer = TypeVar("Answer")
 
 _POLL_SECONDS = 0.005
 _KEPT_OUTPUT = 64 * KIB
+_NO_ANSWER: Any = object()  # a function may answer None
 
 
 class Worker:
@@ -96,10 +97,10 @@ class Worker:
 
     def _converse(self, process: Process, request: Request, watchdog: Watchdog) -> Any:
         watchdog.attach(process.popen.pid, process.status)
-        output, calling, answer, message = b"", None, None, None
+        output, calling, answer, message = b"", None, _NO_ANSWER, None
         with contextlib.suppress(EOFError, ConnectionError):
             process.connection.send(request)
-            while answer is None:
+            while answer is _NO_ANSWER:
                 ready = process.wait(max(_POLL_SECONDS, watchdog.idle_seconds))
                 output = (output + process.read_output(_KEPT_OUTPUT))[-_KEPT_OUTPUT:]
                 if process.connection in ready:
@@ -119,16 +120,16 @@ class Worker:
                     break
                 elif ready:
                     time.sleep(_POLL_SECONDS / 10)  # a closed pipe is always ready
-                answer = watchdog.objection()
+                answer = watchdog.objection() or _NO_ANSWER
 
         was_warm, process.is_warm = process.is_warm, True
-        if answer is None and message is None and was_warm:
+        if answer is _NO_ANSWER and message is None and was_warm:
             return Stale()
-        if answer is None:
+        if answer is _NO_ANSWER:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.popen.wait(5)
         text = (output + process.read_output(_KEPT_OUTPUT)).decode(errors="replace")
-        if answer is None:
+        if answer is _NO_ANSWER:
             death = crashes.Death(
                 process.popen.returncode, process.status, text, watchdog.saw_oom_kill
             )

@@ -12,6 +12,9 @@ import pytest
 
 import largetensor as lt
 from largetensor.engine.run_defaults import RUN
+from largetensor.engine.settings import Settings
+from largetensor.engine.targets.physical import PhysicalTarget
+from largetensor.engine.worker.job import open_job
 
 X = lt.virtual((lt.N,), "int8")
 ONE_SIZE = {"expect": lambda x: x, "boundaries": [2**15]}
@@ -90,3 +93,18 @@ def test_a_worker_reuses_the_pages_of_its_temporaries(python):
         x = lt.virtual((lt.N,), "int8")
         lt.check(negate, x, expect=np.negative, boundaries=[2**17], tier="physical")
     """)
+
+
+def test_none_is_an_answer_and_keeps_the_worker():
+    with open_job(None, Settings(PhysicalTarget())) as job:
+        before = job.call(_pid)
+        assert job.call(_nothing) is None
+        assert job.call(_pid) == before
+
+
+def _pid(_):
+    return os.getpid()
+
+
+def _nothing(_):
+    return None
