@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import ragged_verdicts
+from sampling import mostly_slow
 
 import largetensor as lt
 from largetensor.model import ranges
@@ -34,7 +35,7 @@ def outcome_of(check, *arguments, **options):
 interpreted = functools.partial(outcome_of, lt.check)
 
 
-@pytest.mark.parametrize("name", planted_triton.PLANTED)
+@pytest.mark.parametrize("name", mostly_slow(planted_triton.PLANTED, 2))
 def test_a_planted_fault_is_caught_at_its_line_and_its_twin_passes(name):
     planted = planted_triton.PLANTED[name]
     twin, faulty = (outcome_of(planted.check, wide, boundaries=None) for wide in (True, False))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from catalog_cases import ENTRIES, case_of, parameters, selection
+from sampling import mostly_slow
 
 from largetensor.backends import get_backend
 from largetensor.backends.operators.names import aliases
@@ -112,6 +113,7 @@ def test_a_slow_kernel_is_not_taken_for_one_that_hangs(is_paced, verdict):
     assert run_case(dataclasses.replace(case, fn=slow, is_paced=is_paced)).verdict == verdict
 
 
+@pytest.mark.slow
 def test_a_kernel_too_slow_for_the_run_that_sets_its_pace_gets_more_time():
     def slow(x):
         time.sleep(2 if x.size > 2**22 else 0)
@@ -134,7 +136,7 @@ def test_a_kernel_that_is_slow_only_when_large_gets_time_by_the_size_before(is_p
 
 @pytest.mark.parametrize(
     ("is_paced", "wraps", "verdict"),
-    [(True, False, "passed"), (True, True, "timeout"), (False, False, "timeout")],
+    mostly_slow([(True, True, "timeout"), (False, False, "timeout"), (True, False, "passed")], 2),
 )
 def test_a_kernel_that_still_reaches_new_memory_is_not_stopped(is_paced, wraps, verdict):
     def slow(x):
@@ -164,6 +166,7 @@ def test_a_physical_timeout_claims_nothing_about_new_memory():
     assert (outcome.verdict, "new memory" in outcome.diagnosis) == ("timeout", False)
 
 
+@pytest.mark.slow
 def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
     pytest.importorskip("torch")
     cases = "layer_norm-long_axis", "group_norm-long_axis"

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 from planted import FAULTS, ragged_verdicts
+from sampling import mostly_slow
 
 import largetensor as lt
 
@@ -34,7 +35,7 @@ def test_fault_is_named(planted_library, outcome_of, fault, bits):
 
 
 @each_fault
-@each_width
+@pytest.mark.parametrize("bits", mostly_slow([16, 32]))
 def test_twin_passes(planted_library, fault, bits):
     fn, inputs, expect = fault.arguments(planted_library(bits), bits, twin=True)
     outcome = lt.check(fn, *inputs, expect=expect, boundaries=boundaries_for(fault, bits))
@@ -291,7 +292,7 @@ def variance(x, axis, total):
         ("norm", lambda x, axis, total: total(x * x, axis) ** 0.5, (lt.N,), 0),
     ],
 )
-@pytest.mark.parametrize("total", [one_at_a_time, cut_short])
+@pytest.mark.parametrize("total", mostly_slow([one_at_a_time, cut_short]))
 def test_a_stall_inside_an_operator_is_named(outcome_of, name, reduced, shape, axis, total):
     def exactly(terms, axis):
         return terms.sum(axis, "float64", keepdims=True)

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from sampling import mostly_slow
 
 
 def test_operators_chain_on_five_billion_elements(python):
@@ -43,7 +44,7 @@ def test_regular_outputs_are_stored_small(python, expression):
     """)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", mostly_slow(range(3)))
 def test_random_reads_and_writes_match_plain_memory(python, seed):
     python(f"""
         rng, size = np.random.default_rng({seed}), 96 * 2**20 + 12345

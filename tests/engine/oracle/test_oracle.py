@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from planted import FAULTS, ragged_verdicts
+from sampling import mostly_slow
 
 import largetensor as lt
 
@@ -65,7 +66,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", mostly_slow(KERNELS, 8))
 def test_a_correct_kernel_passes_and_its_wrapping_twin_is_named(outcome_of, name):
     fn, inputs, options = KERNELS[name]
     outcome = outcome_of(fn, *inputs, **options)

@@ -83,6 +83,7 @@ def test_a_rehearsal_of_the_gpu_check(gpu_environment, tmp_path):
     assert found["argmax-flat-int8-cupy", "physical"]["verdict"] == "passed"
 
 
+@pytest.mark.slow
 def test_cupys_own_conventions_are_no_failure(gpu_environment, cli):
     cases = "choose", "sparse_csr_matrix", "sparse_to_csc", "bartlett"
     done = cli("run", *cases, "--backend=cupy", "--boundaries=2^20", env=gpu_environment)

@@ -124,6 +124,7 @@ def test_a_case_that_fits_only_without_the_other_contexts_gets_the_whole_card(st
     assert {json.loads(line)["verdict"] for line in busy.stdout.readlines()[:-1]} <= {"passed"}
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_idle_outside_the_queue_makes_way_too(start, tmp_path):
     idle = start("check(with_temporary(0)); wait_for('go'); check(with_temporary(0))")
     assert size_of(idle).verdict == "passed"

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 from planted import FAULTS
+from sampling import mostly_slow
 
 import largetensor as lt
 from largetensor.engine.agreement import compare_all, compare_tiers
@@ -61,7 +62,9 @@ def test_the_need_is_what_the_mocked_run_touches(physical, fn, expect, copies):
     assert copies * size.n * 0.98 < size.peak_bytes <= size.need_bytes < copies * size.n + 100 * MIB
 
 
-@pytest.mark.parametrize("hidden", [3, 5], ids=["probes in budget", "probe over budget"])
+@pytest.mark.parametrize(
+    "hidden", mostly_slow([3, 5]), ids=["probes in budget", "probe over budget"]
+)
 def test_a_need_that_mocked_memory_cannot_see_is_extrapolated(physical, hidden):
     def kernel(x):
         np.frombuffer(mmap.mmap(-1, hidden * x.size), np.uint8).fill(1)

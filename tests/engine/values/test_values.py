@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sampling import mostly_slow
 from small_checks import outcome_of
 
 import largetensor as lt
@@ -68,7 +69,7 @@ SUMMARIES = {
 }
 
 
-@pytest.mark.parametrize("has_closed_form", [True, False])
+@pytest.mark.parametrize("has_closed_form", mostly_slow([True, False]))
 @pytest.mark.parametrize("name", [*ALONG_N, *SUMMARIES])
 def test_a_wrap_shows_in_a_result_that_default_values_hardly_move(name, has_closed_form):
     function, x, *combine = (ALONG_N | SUMMARIES)[name]
@@ -192,12 +193,14 @@ def test_so_does_the_total_behind_a_mean_and_the_length_of_a_selection():
 
 @pytest.mark.parametrize(
     ("counts", "shape"),
-    [
-        (lambda x, y: (x > y).sum(), (lt.N,)),
-        (lambda x, y: (x[1:] != x[:-1]).sum(), (lt.N,)),
-        (lambda x, y: ((x > 1) & (x < 5)).sum(), (lt.N,)),
-        (lambda x, y: (x > 0).sum(axis=0), (lt.N, 2)),
-    ],
+    mostly_slow(
+        [
+            (lambda x, y: (x > y).sum(), (lt.N,)),
+            (lambda x, y: (x[1:] != x[:-1]).sum(), (lt.N,)),
+            (lambda x, y: ((x > 1) & (x < 5)).sum(), (lt.N,)),
+            (lambda x, y: (x > 0).sum(axis=0), (lt.N, 2)),
+        ]
+    ),
     ids=["of two inputs", "large by default", "in a band", "of two columns"],
 )
 def test_so_does_each_of_several_counts(counts, shape):
