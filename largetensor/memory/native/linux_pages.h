@@ -10,9 +10,6 @@ typedef struct {
 } Pages;
 
 static inline uint8_t *pages_address(Pages pages) { return pages.region->base + pages.offset; }
-static inline bool pages_include(Pages pages, SpanState state) {
-    return spans_include(pages.region, pages.offset, pages.size, state);
-}
 
 /* The leading pages that share a state. */
 Pages pages_first_span(Pages pages, SpanState *state);

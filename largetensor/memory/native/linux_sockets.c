@@ -13,7 +13,6 @@
 #ifndef __GLIBC__ /* musl's flags are unsigned, and its own macros mix signs */
 #pragma GCC diagnostic ignored "-Wsign-conversion"
 #endif
-#define SECOND ((int64_t)1000000000)
 
 static struct msghdr piece_of(const Transfer *how, const struct iovec *parts, int count) {
     struct msghdr piece = *(const struct msghdr *)how->context;
@@ -52,8 +51,7 @@ static ssize_t move_in(Transfer *how, const struct iovec *parts, int count) {
 }
 
 static void pin_envelope(const char *name, const struct msghdr *message) {
-    pin(name, message->msg_name,
-        message->msg_namelen < PIN_SMALL ? message->msg_namelen : PIN_SMALL);
+    pin(name, message->msg_name, smaller(message->msg_namelen, PIN_SMALL));
     pin(name, message->msg_control, message->msg_controllen);
 }
 
@@ -172,14 +170,6 @@ static int hooked_sendmmsg(int socket, struct mmsghdr *messages, unsigned count,
     return sent;
 }
 
-static int64_t nanoseconds(struct timespec time) { return time.tv_sec * SECOND + time.tv_nsec; }
-
-static int64_t now(void) {
-    struct timespec time = {0};
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return nanoseconds(time);
-}
-
 /* As in Linux, the timeout is looked at only after each message. */
 static int hooked_recvmmsg(int socket, struct mmsghdr *messages, unsigned count, int flags,
                            struct timespec *timeout) {
@@ -189,7 +179,7 @@ static int hooked_recvmmsg(int socket, struct mmsghdr *messages, unsigned count,
         return recvmmsg(socket, messages, count, flags, timeout);
     int received = 0, saved_errno = errno;
     bool is_timed = timeout && timeout->tv_sec < INT_MAX;
-    int64_t deadline = is_timed ? now() + nanoseconds(*timeout) : 0;
+    int64_t deadline = is_timed ? clock_ns(CLOCK_MONOTONIC) + nanoseconds(*timeout) : 0;
     while ((unsigned)received < count && received < MOST_PARTS) {
         struct mmsghdr *next = &messages[received];
         ssize_t moved = hooked_recvmsg(socket, &next->msg_hdr, flags & ~MSG_WAITFORONE);
@@ -198,7 +188,7 @@ static int hooked_recvmmsg(int socket, struct mmsghdr *messages, unsigned count,
         next->msg_len = (unsigned)moved;
         received++;
         if (flags & MSG_WAITFORONE) flags |= MSG_DONTWAIT;
-        int64_t left = is_timed ? max64(0, deadline - now()) : 1;
+        int64_t left = is_timed ? max64(0, deadline - clock_ns(CLOCK_MONOTONIC)) : 1;
         if (is_timed) *timeout = (struct timespec){left / SECOND, left % SECOND};
         if (!left || next->msg_hdr.msg_flags & MSG_OOB) break;
     }

@@ -33,6 +33,18 @@ void os_note_region(void);
 /* As clock_gettime, for where all signals are blocked. */
 void os_read_clock(clockid_t clock, struct timespec *now);
 
+#define SECOND ((int64_t)1000000000)
+
+static inline int64_t nanoseconds(struct timespec time) {
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+static inline int64_t clock_ns(clockid_t clock) {
+    struct timespec now = {0};
+    os_read_clock(clock, &now);
+    return nanoseconds(now);
+}
+
 static inline void keep_out_of_dumps(void *address, int64_t size) {
 #ifdef MADV_DONTDUMP
     madvise(address, (size_t)size, MADV_DONTDUMP);

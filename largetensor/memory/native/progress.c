@@ -14,7 +14,6 @@
 #define REUSES_PER_FAULT 64
 #define MOST_POOR_WINDOWS 3
 #define THREAD_SLOTS 251
-#define SECOND ((int64_t)1000000000)
 /* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
 #define PATIENCE_NS ((settings.preloaded ? 30 : core_is_supervised() ? 8 : 120) * SECOND)
 
@@ -24,19 +23,13 @@ static int64_t window_faults, window_work_ns, window_paging_ns;
 static int64_t stalled_faults, stalled_ns;
 static bool last_chance;
 
-static int64_t read_clock(clockid_t clock) {
-    struct timespec now = {0};
-    os_read_clock(clock, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
-
 /* gVisor counts a thread's time in ticks of 10 ms, by which all work would look like a stall. */
 static bool is_thread_clock_fine(void) {
     for (int tries = 0; tries < 3; tries++) {
-        int64_t before = read_clock(CLOCK_THREAD_CPUTIME_ID), began = read_clock(CLOCK_MONOTONIC);
+        int64_t before = clock_ns(CLOCK_THREAD_CPUTIME_ID), began = clock_ns(CLOCK_MONOTONIC);
         for (int64_t now = began; now && now - began < LEAST_WORK_NS;) /* 0 if it cannot be read */
-            now = read_clock(CLOCK_MONOTONIC);
-        int64_t step = read_clock(CLOCK_THREAD_CPUTIME_ID) - before;
+            now = clock_ns(CLOCK_MONOTONIC);
+        int64_t step = clock_ns(CLOCK_THREAD_CPUTIME_ID) - before;
         if (step > 0 && step < SECOND / 1000) return true;
     }
     return false;
@@ -47,7 +40,7 @@ int64_t progress_clock(void) {
     enum { UNTRIED, FINE, COARSE };
     static atomic_int thread_clock;
     if (thread_clock == UNTRIED) thread_clock = is_thread_clock_fine() ? FINE : COARSE;
-    return read_clock(thread_clock == FINE ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC);
+    return clock_ns(thread_clock == FINE ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC);
 }
 
 static void rechunk(Region *region, int64_t chunk) {

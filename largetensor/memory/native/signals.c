@@ -21,23 +21,17 @@ static int another_signal;
 static bool is_fault(int number) { return number == SIGSEGV || number == SIGBUS; }
 static struct sigaction *next_action(int number) { return &next_actions[0][number]; }
 
-static int64_t now_ns(void) {
-    struct timespec now = {0};
-    os_read_clock(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 /* Paging time runs while any handler is at work, so that those side by side count once. */
 static int64_t handlers_at_work, counted_until;
 
 static void begin_work(void) {
-    if (handlers_at_work++ == 0) counted_until = now_ns();
+    if (handlers_at_work++ == 0) counted_until = clock_ns(CLOCK_MONOTONIC);
 }
 
 static void note_served(Region *region, const uint8_t *address, int64_t arrived) {
     progress_note_fault(region, address - region->base, arrived);
     status->faults++;
-    int64_t now = now_ns();
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
     status->paging_ns += now - counted_until;
     counted_until = now;
 }
