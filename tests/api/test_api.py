@@ -5,7 +5,6 @@ import inspect
 import io
 import os
 import pydoc
-import re
 import sys
 import warnings
 
@@ -122,7 +121,7 @@ def written_to(stream, function, monkeypatch):
 @pytest.mark.parametrize("kind", [Terminal, Notebook])
 def test_someone_who_watches_sees_the_size_and_then_a_clean_line(kind, function, monkeypatch):
     text, line = written_to(kind(), function, monkeypatch), ""
-    assert re.search(r"negative: past (twice )?2\^12 \(", text)  # twice, if other threads were busy
+    assert "negative: past 2^12 (" in text
     assert "\n" not in text
     for part in text.split("\r"):
         line = part + line[len(part) :]

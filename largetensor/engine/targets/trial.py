@@ -163,7 +163,9 @@ class Trial:
     def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
         arguments.backend.poison_pool(arguments.poison)
         started = time.perf_counter()
-        process_time, thread_time = time.process_time(), time.thread_time()
+        # This thread's span encloses the process's, or reading the clocks would count as another
+        # thread's work, which outweighs a short call.
+        thread_time, process_time = time.thread_time(), time.process_time()
         try:
             return arguments.call(self._function(arguments), given)
         except BaseException as error:  # a Rust panic is no Exception
@@ -171,8 +173,8 @@ class Trial:
             return None
         finally:
             self._outcome.kernel_seconds = time.perf_counter() - started
-            by_this_thread = time.thread_time() - thread_time
             by_all = time.process_time() - process_time
+            by_this_thread = time.thread_time() - thread_time
             self._outcome.is_threaded = by_all - by_this_thread > _THREADS_SHARE * by_all
 
     def _raised(self, error: BaseException, is_out_of_memory: bool) -> None:

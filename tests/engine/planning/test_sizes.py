@@ -146,3 +146,9 @@ def test_the_second_of_two_threads_starts_past_the_boundary(outcome_of, boundari
 
     outcome = outcome_of(kernel, X, expect=same, boundaries=boundaries)
     assert [size.label for size in outcome.sizes if size.verdict == "wrong"] == ["past twice 2^16"]
+
+
+def test_a_call_of_a_microsecond_is_not_taken_for_one_on_threads():
+    x = lt.virtual((lt.N,), "int8")
+    outcome = lt.check(np.negative, x, expect=np.negative, boundaries=[], n=list(range(200, 220)))
+    assert not any(size.is_threaded for size in outcome.large_sizes)

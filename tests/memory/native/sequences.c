@@ -79,14 +79,37 @@ static size_t open_size(struct iovec part) {
                                      : part.iov_len;
 }
 
+static bool overlap(const struct iovec *parts, int count) {
+    for (int i = 0; i < count; i++)
+        for (int j = 0; j < count; j++)
+            if (i != j &&
+                (uintptr_t)parts[j].iov_base - (uintptr_t)parts[i].iov_base < parts[i].iov_len)
+                return true;
+    return false;
+}
+
+/* A direct write that fails may have written any part of its data, as write(2) says. How much
+ * depends on where the pages lie in real memory, so the file starts afresh. */
+static void forget_failed_direct_write(long result, const struct iovec *parts, int count) {
+    long total = 0;
+    for (int i = 0; i < count; i++) total += (long)parts[i].iov_len;
+    if (result == total) return;
+    TRY(ftruncate(ends[1], 0) == 0 && pwrite(ends[1], pumped, MIB, 0) == MIB);
+}
+
 /* A read that runs into protected pages, or that is direct, may have written more than it
- * counts. That is wiped. */
+ * counts, and a direct one fills its parts in any order. What that leaves open is wiped. */
 static void show(const char *name, long result, const struct iovec *parts, int count) {
     int error = errno;
     uint64_t sum = 0;
     bool has_run_out = is_direct;
     for (int i = 0; i < count; i++) has_run_out |= is_partly_protected(parts[i]);
     size_t counted = result > 0 && strcmp(name, "several") != 0 ? (size_t)result : 0;
+    if (is_direct && strstr(name, "read") && overlap(parts, count)) counted = 0;
+    if (is_direct && strstr(name, "write")) forget_failed_direct_write(result, parts, count);
+    /* Of two errors that both apply, a call may give either. */
+    for (int i = 0; i < count && is_direct && error == EFAULT; i++)
+        if (((uintptr_t)parts[i].iov_base | parts[i].iov_len) % PAGE) error = EINVAL;
     for (int i = 0; i < count; i++) {
         size_t size = open_size(parts[i]), kept = has_run_out && counted < size ? counted : size;
         memset((char *)parts[i].iov_base + kept, 'w', size - kept);
