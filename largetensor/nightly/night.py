@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from largetensor.nightly import plan, signals
 from largetensor.nightly.budget import parse_time_budget
 from largetensor.nightly.folder import OutputFolder
 from largetensor.nightly.plan import BEHIND_ITS_TEST, Stage, Task
-from largetensor.nightly.stages import StageRunner
+from largetensor.nightly.stages import StageRunner, Stages
 from largetensor.report import terminal
 from largetensor.report.changes import compare
 from largetensor.report.history import is_one_shard
@@ -49,15 +49,19 @@ def _strictly(result: Result) -> Result:
 
 
 class Night:
+    """A scan is one too, with its own baseline, stages and batches."""
+
+    title = "largetensor nightly"
+
     def __init__(self, options: Mapping[str, Any], folder: OutputFolder) -> None:
         self._deadline = time.monotonic() + parse_time_budget(options["time-budget"])
         self._folder = folder
         self._is_limited, self._is_strict = options["time-budget"] is not None, options["strict"]
         shard = "{}/{}".format(*parse_shard(options["shard"]))
-        self._baseline = read_baseline(options["baseline"] or folder.path)
+        self._baseline = self._read_baseline(options)
         seed = parse_seed(options["seed"])
         self._seed = _new_seed(self._baseline) if seed is None else seed
-        self._stages = StageRunner({**options, "seed": self._seed}, folder.scratch)
+        self._stages = self._make_stages({**options, "seed": self._seed})
 
         every = self._stages.tasks(self._deadline)
         plan.attach_baseline(every, self._baseline.results if self._baseline else ())
@@ -76,6 +80,15 @@ class Night:
             "shard": shard,
             **{name: options[name] for name in ("device", "profile", "boundaries", "time-budget")},
         }
+
+    def _read_baseline(self, options: Mapping[str, Any]) -> ResultsFile | None:
+        return read_baseline(options["baseline"] or self._folder.path)
+
+    def _make_stages(self, options: Mapping[str, Any]) -> Stages:
+        return StageRunner(options, self._folder.scratch)
+
+    def _batches(self, waiting: list[Task]) -> Iterable[tuple[Stage, list[Task]]]:
+        return plan.batches(waiting, self._is_limited)
 
     @property
     def _is_over(self) -> bool:
@@ -115,7 +128,7 @@ class Night:
 
     def _run_batch(self, stage: Stage, tasks: list[Task]) -> None:
         seeds = {t.name: self._seed if t.failed_seed is None else t.failed_seed for t in tasks}
-        print(f"largetensor nightly: {stage}, {counted(len(tasks), 'test')}", flush=True)
+        print(f"{self.title}: {stage}, {counted(len(tasks), 'test')}", flush=True)
 
         def keep_up() -> None:
             self._gather(tasks, seeds)
@@ -135,25 +148,27 @@ class Night:
         self._folder.begin(self._baseline)
         self._save_progress()
         against = "a baseline" if self._baseline else "no baseline, so every failure is new"
-        print(f"largetensor nightly: seed {self._seed}, with {against}", flush=True)
+        print(f"{self.title}: seed {self._seed}, with {against}", flush=True)
         waiting = [task for task in self._tasks if task.results is None]
-        for stage, tasks in plan.batches(waiting, self._is_limited):
+        for stage, tasks in self._batches(waiting):
             if not self._is_over:
                 self._run_batch(stage, tasks)
 
     def report(self, *problems: str) -> Overview:
         overview = self._overview(*problems)
         write_outputs(overview, self._folder.outputs)
-        print(f"\nlargetensor nightly: wrote {', '.join(map(str, self._folder.outputs.values()))}")
+        print(f"\n{self.title}: wrote {', '.join(map(str, self._folder.outputs.values()))}")
         print(*terminal.summary(overview), sep="\n")
         return overview
 
 
-def run_night(options: Mapping[str, Any]) -> int:
+def run_night(
+    options: Mapping[str, Any], make: Callable[[Mapping[str, Any], OutputFolder], Night] = Night
+) -> int:
     """Gives the exit status."""
     folder = OutputFolder(Path(options["output"]).expanduser())
     with folder.held(), signals.as_ctrl_c() as interrupts:
-        night = Night(options, folder)
+        night = make(options, folder)
         try:
             night.run()
             interrupts.ignore()

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from largetensor.backends import get_backend
 from largetensor.catalog import known_failures
@@ -36,6 +36,26 @@ def _relative(path: str) -> str:
     if not os.path.exists(file):
         raise UsageError(f"there is no file or folder {file}. Operators are chosen with --op")
     return os.path.relpath(file) + separator + node
+
+
+class Stages(Protocol):
+    """What a night asks of them."""
+
+    libraries: dict[str, str]
+    backends: list[str]
+    tiers: list[str]
+
+    def tasks(self, deadline: float) -> list[Task]: ...
+
+    def run(
+        self,
+        stage: Stage,
+        seeds: Sequence[tuple[str, int]],
+        deadline: float,
+        meanwhile: Callable[[], None],
+    ) -> int: ...
+
+    def results(self) -> ResultsFile | None: ...
 
 
 class StageRunner:

@@ -81,6 +81,10 @@ class Result:
     command: str | None = None
     reproducer: str | None = None
     no_reproducer: str | None = None
+    call: str | None = None
+    caller: str | None = None
+    breaks_from: str | None = None
+    check_source: str | None = None
     waited: int | None = None
     last_run: Result | None = None
     # Those that are stored as null, and those that this version does not know.

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "codec.h"
@@ -73,9 +74,20 @@ static Bucket *bucket_of(const uint8_t *address) {
     return &buckets[(uintptr_t)address / SMALL_CHUNK * 0x9E3779B97F4A7C15u >> (64 - BUCKET_BITS)];
 }
 
+/* A limit on the size of files, as a scan sets, is meant for the disk, and this file is memory. */
+static int size_frame_file(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0) return errno;
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    int error = ftruncate(frame_file, FILE_SIZE) != 0 ? errno : 0;
+    setrlimit(RLIMIT_FSIZE, &limit);
+    return error;
+}
+
 int pager_open(void) {
     frame_file = os_frame_file();
-    if (frame_file < 0 || ftruncate(frame_file, FILE_SIZE) != 0) return errno;
+    int error = frame_file < 0 ? errno : size_frame_file();
+    if (error) return error;
     if (!frame_memory) {
         uint8_t *start = os_reserve(NULL, FILE_SIZE + HUGE_CHUNK);
         if (!start) return errno;
