@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from largetensor.api.check import check
     from largetensor.api.check_consistency import check_consistency
     from largetensor.api.find_limit import Limit, find_limit
+    from largetensor.backends.torch.pretend_gpu import pretend_gpu
     from largetensor.engine.consistency.variant import Variant
     from largetensor.engine.gradient_options import Gradients
     from largetensor.memory.mocked import mocked_memory
@@ -33,6 +34,7 @@ _HOMES = {
     "engine.gradient_options": "Gradients",
     "api.assert_matches": "assert_matches",
     "engine.consistency.variant": "Variant",
+    "backends.torch.pretend_gpu": "pretend_gpu",
     "memory.mocked": "mocked_memory",
     "model.errors": "UsageError",
     "model.outcome": "CheckFailed CheckSkipped Outcome Verdict WeakCheckWarning",
@@ -65,6 +67,7 @@ __all__ = [
     "integers",
     "mask",
     "mocked_memory",
+    "pretend_gpu",
     "under",
     "uniform",
     "virtual",

@@ -20,7 +20,7 @@ SECTIONS = {
     "Tensors": ["virtual", "indices", "formula", "empty", "Virtual", "mocked_memory"],
     "Patterns": ["integers", "uniform", "mask", "constant"],
     "Sizes": ["N", "derived", "under"],
-    "Options": ["Gradients", "Variant"],
+    "Options": ["Gradients", "Variant", "pretend_gpu"],
     "Exceptions and warnings": ["CheckFailed", "CheckSkipped", "UsageError", "WeakCheckWarning"],
     "Results": ["Outcome", "Verdict", "Limit"],
 }

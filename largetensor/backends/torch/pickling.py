@@ -1,10 +1,15 @@
 """How PyTorch's objects that cannot pickle themselves reach the worker."""
 
+import operator
 import pickle
 import pkgutil
+import re
 import sys
+from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import torch
 
 from largetensor.backends import triton
@@ -30,12 +35,41 @@ def _restore_and_compile(module: Any, saved: tuple[Any, dict[str, Any]]) -> None
     module.compile(**options)
 
 
-def _by_name(value: Any, fn: Any) -> Any:
+def _importable_modules() -> Iterator[tuple[str, dict[str, Any]]]:
+    by_value = {"__main__", "__mp_main__", *cloudpickle.list_registry_pickle_by_value()}
+    for name, module in list(sys.modules.items()):
+        if name not in by_value and issubclass(type(module), ModuleType):
+            yield name, vars(module)
+
+
+def _by_name(definition: Any) -> Any:
     """An operator is registered when its module is imported, and cannot be pickled otherwise."""
-    module = sys.modules.get(fn.__module__)
-    if fn.__module__ == "__main__" or getattr(module, fn.__name__, None) is not value:
-        return None
-    return pkgutil.resolve_name, (f"{fn.__module__}:{fn.__name__}",)
+    for module, names in _importable_modules():
+        for name, value in list(names.items()):
+            if value is definition:
+                return pkgutil.resolve_name, (f"{module}:{name}",)
+    return None
+
+
+def _operator(path: str, *registrars: Any) -> Any:
+    """Unpickling the registrars has registered it."""
+    return operator.attrgetter(path)(torch.ops)
+
+
+def _by_registration(value: Any) -> Any:
+    """Of `torch.ops.space.name`, or one of its overloads."""
+    packet = getattr(value, "overloadpacket", value)
+    name = packet._qualified_op_name
+    if definition := torch._library.custom_ops.OPDEFS.get(name):
+        return _operator, (str(value), definition)
+    overloads = (f"{name}.{each}".removesuffix(".default") for each in packet.overloads())
+    files = re.findall(
+        r"registered at (.+?\.py):", "".join(map(torch._C._dispatch_dump, overloads))
+    )
+    libraries = (sys.modules[k] for k, v in _importable_modules() if v.get("__file__") in files)
+    # A compiled extension records no Python file, but its namespace is mostly its package.
+    package = [sys.modules[k] for k, _ in _importable_modules() if k == name.partition("::")[0]]
+    return _operator, (str(value), *package, *libraries)
 
 
 class TorchPickling(PicklingSupport):
@@ -44,7 +78,9 @@ class TorchPickling(PicklingSupport):
         if value is torch._C._functions:  # `once_differentiable` uses it, and it has no import name
             return getattr, (torch._C, "_functions")
         if isinstance(value, torch.library.CustomOpDef):
-            return _by_name(value, value._init_fn)
+            return _by_name(value)
+        if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            return _by_registration(value)
         if compilation := compilation_of(value):
             return _compiled, tuple(compilation)
         if (source := kept_from_compiler(value)) is not None:

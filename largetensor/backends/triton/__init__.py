@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from largetensor.backends.triton import gpu
+from largetensor.backends.triton.gpu.limits import need_of_a_gpu
 from largetensor.backends.triton.sampling import Sampling
 from largetensor.model.errors import UsageError
 from largetensor.model.versions import require_supported
@@ -26,11 +28,12 @@ def start_interpreter() -> None:
     importlib.import_module("triton")
     require_supported("triton")  # only now is the version of a build without metadata known
     importlib.import_module(f"{__name__}.patches").install()
+    gpu.install()
 
 
 def reduce(value: Any) -> Any:
     """How to pickle a kernel, or None for anything else."""
-    if not type(value).__module__.startswith("triton.runtime."):
+    if not type(value).__module__.startswith(("triton.runtime.", f"{__name__}.kernels")):
         return None
     return importlib.import_module(f"{__name__}.pickling").reduce(value)
 
@@ -40,6 +43,11 @@ def sampled(fn: Callable[..., Any], sampling: Sampling) -> Callable[..., Any]:
 
     def call(*inputs: Any, **options: Any) -> Any:
         with importlib.import_module(f"{__name__}.host").skipping_programs(sampling):
-            return fn(*inputs, **options)
+            try:
+                return fn(*inputs, **options)
+            except Exception as error:
+                if need := need_of_a_gpu(error):
+                    raise need from None
+                raise
 
     return call

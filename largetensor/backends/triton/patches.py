@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
@@ -16,7 +17,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import _normalize_ty
 
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.triton import arithmetic, loops, tracing
+from largetensor.backends.triton import arithmetic, kernels, loops, tracing
 from largetensor.backends.triton.buffers import bounds_of
 from largetensor.backends.triton.launch import Index, Launch, Pointer
 from largetensor.backends.triton.program import running
@@ -100,12 +101,12 @@ def _launch(kernel: Any, *inputs: Any, grid: Any, warmup: bool, **options: Any) 
         Launch(sampling, shape, pointers, execute).run()
 
 
-def _tuned(run: Callable[..., Any], prune: Callable[..., Any]) -> Callable[..., Any]:
+def _tuned(run: Callable[..., Any]) -> Callable[..., Any]:
     """There is nothing to time, so the sampling says which configuration wins."""
 
     def with_chosen_config(tuner: Any, *inputs: Any, **options: Any) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, inputs, strict=False))
-        configs = list(prune(tuner, options)) if len(tuner.configs) > 1 else tuner.configs
+        configs = list(tuner.prune_configs(options)) if len(tuner.configs) > 1 else tuner.configs
         first = 0
         if sampling := current_sampling.get():
             sampling.configs = max(sampling.configs, len(configs))
@@ -124,6 +125,17 @@ def _tuned(run: Callable[..., Any], prune: Callable[..., Any]) -> Callable[..., 
         return None
 
     return with_chosen_config
+
+
+def _choose_configs_of(tuner: Any) -> None:
+    """A library's own autotuner may have its own `run`."""
+    if "run" in vars(tuner):
+        tuner.run = _tuned(tuner.run)
+
+
+def _uncompiled(model: Any = None, **_: Any) -> Any:
+    """For `torch.compile`, which would write C++ for these tensors and cannot trace a launch."""
+    return _uncompiled if model is None else model
 
 
 def _with_closure(rewrite: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -192,4 +204,7 @@ def install() -> None:
     )
     interpreter.InterpretedFunction.run = _launch
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
-    Autotuner.run = _tuned(Autotuner.run, Autotuner.prune_configs)
+    kernels.install()
+    _choose_configs_of(Autotuner)
+    Autotuner.__init_subclass__ = classmethod(_choose_configs_of)
+    torch.compile = _uncompiled

@@ -1,6 +1,7 @@
 """What a function that runs in the worker can tell its supervisor. Elsewhere nobody listens."""
 
 import contextlib
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import Any
 from largetensor.engine.worker.protocol import Calling, Damaged, Preparing, Resumed
 from largetensor.model.errors import UsageError
 from largetensor.model.tensor import TooCostly
+
+_LIBRARY = re.compile(r"-packages.(torch|triton|numpy|jax|cupy)\W|largetensor.backends\W")
 
 
 @dataclass
@@ -27,14 +30,16 @@ def announce(message: Preparing | Calling | Resumed | Damaged) -> None:
 
 
 def with_traceback(error: BaseException) -> str:
-    """The exception, and the last frames of the code that raised it."""
+    """The exception, its last frames, and the last one outside the array libraries."""
     summary = "".join(traceback.format_exception_only(error)).strip()
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if "largetensor/engine/" not in frame.filename and frame.filename != contextlib.__file__
     ]
-    return f"{summary}\n{''.join(traceback.format_list(frames[-3:]))}".strip()
+    own = [frame for frame in frames if not _LIBRARY.search(frame.filename)][-1:]
+    shown = [frame for frame in own if frame not in frames[-3:]] + frames[-3:]
+    return f"{summary}\n{''.join(traceback.format_list(shown))}".strip()
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 
 from largetensor.backends import triton
 from largetensor.backends.errors import Unsupported
+from largetensor.backends.triton.gpu.limits import need_of_a_gpu
 from largetensor.backends.triton.sampling import Sampling
 from largetensor.engine.case import Case
 from largetensor.engine.size import Size
@@ -27,8 +28,8 @@ class _Interpreter(Target):
         return {"TRITON_INTERPRET": "1"}
 
     def failure_of(self, error: Exception) -> Failure | None:
-        if isinstance(error, Unsupported):
-            return Failure(Verdict.UNSUPPORTED, str(error), on_any_machine=True)
+        if reason := error if isinstance(error, Unsupported) else need_of_a_gpu(error):
+            return Failure(Verdict.UNSUPPORTED, str(reason), on_any_machine=True)
         return None
 
     def for_shapes_only(self, fn: Callable[..., Any]) -> Callable[..., Any]:
