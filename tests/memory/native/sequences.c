@@ -94,7 +94,7 @@ static void forget_failed_direct_write(long result, const struct iovec *parts, i
     long total = 0;
     for (int i = 0; i < count; i++) total += (long)parts[i].iov_len;
     if (result == total) return;
-    TRY(ftruncate(ends[1], 0) == 0 && pwrite(ends[1], pumped, MIB, 0) == MIB);
+    TRY(ftruncate(ends[1], 0) == 0 && pwrite(ends[1], pumped, MIB / 2, 0) == MIB / 2);
 }
 
 /* A read that runs into protected pages, or that is direct, may have written more than it
