@@ -9,8 +9,9 @@ from pathlib import Path
 from largetensor.config.options import OPTIONS
 from largetensor.model.errors import UsageError
 from largetensor.report import history, terminal
-from largetensor.report.changes import compare
+from largetensor.report.changes import changes_since
 from largetensor.report.files import is_stream, require_writable
+from largetensor.report.locks import writing_results
 from largetensor.report.merging import merged, missing_shards
 from largetensor.report.outputs import in_folder, write_outputs
 from largetensor.report.overview import Overview
@@ -26,19 +27,26 @@ _FILES = {
 }
 
 
-def overview_of(contents: Sequence[ResultsFile], baseline: ResultsFile | None) -> Overview:
+def overview_of(
+    contents: Sequence[ResultsFile], baseline: ResultsFile | None, source: str = ""
+) -> Overview:
+    """`source` is where the baseline came from."""
     content = merged(contents)
     results, missing = content.results, list(missing_shards(content.environment))
     if baseline is None:
         return Overview(content.environment, results, None, missing)
+    results = history.after(baseline, content)
     if missing:  # its cases keep their history, and go first the next night
         present = {each.key for each in results}
         results += [
-            history.with_history(history.not_run(before, "its shard is missing"), before)
+            history.with_history(
+                history.not_run(before, "its shard is missing"), before, baseline.date
+            )
             for before in baseline.results
             if before.key not in present
         ]
-    return Overview(content.environment, results, compare(baseline.results, results), missing)
+    changes = changes_since(baseline, source, content._replace(results=results))
+    return Overview(content.environment, results, changes, missing)
 
 
 def _require_apart(paths: Mapping[str, Path], inputs: Sequence[Path]) -> None:
@@ -88,12 +96,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     paths, baseline = _output_paths(arguments), arguments.baseline
     inputs = [Path(each).expanduser() for each in arguments.results]
-    overview = overview_of(list(map(read_results, inputs)), read_baseline(baseline))
-    if baseline:
-        inputs.append(Path(baseline).expanduser())
-    _require_apart(paths, inputs)
-    write_outputs(overview, paths)
+    with writing_results(paths["json"]) if "json" in paths else contextlib.nullcontext():
+        overview = overview_of(list(map(read_results, inputs)), read_baseline(baseline), baseline)
+        if baseline:
+            inputs.append(Path(baseline).expanduser())
+        _require_apart(paths, inputs)
+        write_outputs(overview, paths)
     if Path("/dev/stdout") not in paths.values():
+        print(overview.headline)
         print(f"wrote {', '.join(map(str, paths.values()))}")
         if baseline and not overview.changes:
             print(f"there is no baseline at {baseline}, so every failure is new")

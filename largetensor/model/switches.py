@@ -4,6 +4,7 @@ import os
 
 SKIP_VARIABLE = "LARGETENSOR_SKIP"
 PORTABLE_VARIABLE = "LARGETENSOR_PORTABLE"
+SWITCHED_OFF = f"large checks are switched off by --lt-skip or {SKIP_VARIABLE}"
 
 
 def is_switched_on(variable: str) -> bool:
@@ -11,5 +12,4 @@ def is_switched_on(variable: str) -> bool:
 
 
 def reason_to_skip() -> str:
-    is_on = is_switched_on(SKIP_VARIABLE)
-    return f"large checks are switched off by --lt-skip or {SKIP_VARIABLE}" if is_on else ""
+    return SWITCHED_OFF if is_switched_on(SKIP_VARIABLE) else ""

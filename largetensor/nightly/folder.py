@@ -5,15 +5,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
-from largetensor.model.errors import UsageError
 from largetensor.report.files import require_writable, save
 from largetensor.report.json_format import results_text
+from largetensor.report.locks import locked, writing_results
 from largetensor.report.outputs import in_folder
-from largetensor.report.result import (
-    ResultsFile,
-)
+from largetensor.report.result import ResultsFile
 
 BASELINE_NAME = "baseline.json"
 
@@ -27,13 +23,8 @@ class OutputFolder:
     def held(self) -> Iterator[None]:
         for path in self.outputs.values():
             require_writable(path)
-        try:
-            lock = filelock.FileLock(self.path / ".lock", timeout=0).acquire()
-        except filelock.Timeout:
-            raise UsageError(
-                f"another nightly is writing to {self.path}: give each its own --output"
-            ) from None
-        with lock:
+        if_busy = f"another nightly is writing to {self.path}: give each its own --output"
+        with locked(self.path / ".lock", if_busy), writing_results(self.outputs["json"]):
             try:
                 yield
             finally:

@@ -11,13 +11,14 @@ from largetensor.catalog.shards import parse_shard
 from largetensor.config.options import parse_seed
 from largetensor.engine.run_defaults import OUT_OF_TIME
 from largetensor.model.outcome import Verdict
+from largetensor.model.statuses import NOTHING_RAN
 from largetensor.nightly import plan, signals
 from largetensor.nightly.budget import parse_time_budget
-from largetensor.nightly.folder import OutputFolder
+from largetensor.nightly.folder import BASELINE_NAME, OutputFolder
 from largetensor.nightly.plan import BEHIND_ITS_TEST, Stage, Task
 from largetensor.nightly.stages import StageRunner, Stages
 from largetensor.report import terminal
-from largetensor.report.changes import compare
+from largetensor.report.changes import changes_since
 from largetensor.report.history import is_one_shard
 from largetensor.report.outputs import write_outputs
 from largetensor.report.overview import Overview
@@ -59,6 +60,7 @@ class Night:
         self._is_limited, self._is_strict = options["time-budget"] is not None, options["strict"]
         shard = "{}/{}".format(*parse_shard(options["shard"]))
         self._baseline = self._read_baseline(options)
+        self._baseline_source = options["baseline"] or folder.path / BASELINE_NAME
         seed = parse_seed(options["seed"])
         self._seed = _new_seed(self._baseline) if seed is None else seed
         self._stages = self._make_stages({**options, "seed": self._seed})
@@ -96,14 +98,16 @@ class Night:
 
     def _results(self) -> list[Result]:
         reason = OUT_OF_TIME if self._is_over else UNREACHED
-        found = [result for task in self._tasks for result in task.tonight(reason)]
+        date = self._baseline.date if self._baseline else ""
+        found = [result for task in self._tasks for result in task.tonight(reason, date)]
         return list(map(_strictly, found)) if self._is_strict else found
 
     def _overview(self, *problems: str) -> Overview:
         results, changes = self._results(), None
         if self._baseline:
             own = [r for r in self._baseline.results if r.key not in self._elsewhere]
-            changes = compare(own, results)
+            before, now = self._baseline._replace(results=own), ResultsFile(self._about, results)
+            changes = changes_since(before, self._baseline_source, now)
         about = {**self._about, "problems": [*self._problems, *problems]}
         return Overview(about, results, changes)
 
@@ -157,7 +161,8 @@ class Night:
     def report(self, *problems: str) -> Overview:
         overview = self._overview(*problems)
         write_outputs(overview, self._folder.outputs)
-        print(f"\n{self.title}: wrote {', '.join(map(str, self._folder.outputs.values()))}")
+        print(f"\n{self.title}: {overview.headline}")
+        print(f"wrote {', '.join(map(str, self._folder.outputs.values()))}")
         print(*terminal.summary(overview), sep="\n")
         return overview
 
@@ -176,4 +181,6 @@ def run_night(
             interrupts.ignore()
             night.report("the night was interrupted")
             raise
-        return night.report().status(options["fail-on"])
+        overview = night.report()
+        # `--fail-on never` excuses failures, and not a night that checked nothing.
+        return overview.status(options["fail-on"]) or (0 if overview.has_run else NOTHING_RAN)

@@ -63,8 +63,9 @@ class Task:
         recorded = [each for each in map(history.recorded_seconds, self.before) if each is not None]
         return sum(recorded) if recorded else None
 
-    def tonight(self, reason: str = UNREACHED) -> list[Result]:
-        """Its results. Checks that an own test did not get to keep their history."""
+    def tonight(self, reason: str = UNREACHED, date: str = "") -> list[Result]:
+        """Its results, after a baseline of that date. Checks that an own test did not get to keep
+        their history."""
         found = list(self.results or ())
         keys = {each.key for each in found}
         if self.stage == OWN_TESTS and not (found and found[-1].verdict is Verdict.PASSED):
@@ -74,7 +75,7 @@ class Task:
             found += [history.not_run(each, reason) for each in (checks if found else lost)]
         found = found or [replace(self.unreached, diagnosis=reason)]
         before = {each.key: each for each in self.before}
-        return [history.with_history(each, before.get(each.key)) for each in found]
+        return [history.with_history(each, before.get(each.key), date) for each in found]
 
 
 def attach_baseline(tasks: Sequence[Task], baseline: Iterable[Result]) -> None:

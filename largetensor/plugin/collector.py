@@ -19,12 +19,12 @@ from largetensor.memory.meter import PeakMeter
 from largetensor.plugin import from_reports
 from largetensor.plugin.sender import Report, has_results
 from largetensor.report import files, terminal
-from largetensor.report.changes import compare
+from largetensor.report.changes import changes_since
 from largetensor.report.history import with_history
 from largetensor.report.json_format import write_results
 from largetensor.report.live_file import LiveFile
 from largetensor.report.overview import Overview
-from largetensor.report.result import UNREACHED, Environment, Result, ResultsFile
+from largetensor.report.result import UNREACHED, Environment, Result, ResultsFile, date_of
 
 if TYPE_CHECKING:
     from largetensor.plugin.catalog_controller import CatalogController
@@ -47,6 +47,7 @@ class ResultCollector:
         self._config, self._about, self._path = config, about, path
         self._catalog, self._has_own_tests, self._progress = catalog, has_own_tests, progress
         self._baseline = {each.key: each for each in baseline.results} if baseline else None
+        self._baseline_about = baseline.environment if baseline else {}
         # By a case's key, or by a test's node id and the place among its results.
         self._results: dict[Hashable, Result] = {}
         self._peak_before = 0
@@ -78,7 +79,8 @@ class ResultCollector:
     def _keep(self, results: Iterable[Result]) -> None:
         for place, result in enumerate(results):
             if self._baseline is not None:
-                result = with_history(result, self._baseline.get(result.key))
+                before = self._baseline.get(result.key)
+                result = with_history(result, before, date_of(self._baseline_about))
             self._results[self._slot(result, place)] = result
 
     def _expect(self, node_ids: Sequence[str]) -> None:
@@ -174,7 +176,11 @@ class ResultCollector:
         found, changes = list(self._results.values()), None
         if self._baseline is not None:  # what this run did not choose has not stopped running
             before = [self._baseline[each.key] for each in found if each.key in self._baseline]
-            changes = compare(before, found)
+            changes = changes_since(
+                ResultsFile(self._baseline_about, before),
+                self._config.option.lt_baseline,
+                ResultsFile(self._environment, found),
+            )
         return Overview(self._environment, found, changes)
 
     def _save(self) -> None:

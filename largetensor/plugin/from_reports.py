@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from largetensor.model.outcome import Verdict
-from largetensor.plugin.sender import Report, attach_results, results_in
+from largetensor.model.switches import SWITCHED_OFF
+from largetensor.plugin.sender import Report, attach_results, marker_in, results_in
 from largetensor.report.result import UNREACHED, Result
 
 WORKER_DIED = "???"  # the phase in xdist's report
@@ -39,6 +40,8 @@ def _skipped(result: Result, report: Report) -> Result:
         return replace(result, verdict=Verdict.ERROR, known=True, diagnosis=str(report.wasxfail))
     reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
     reason = reason.removeprefix("Skipped: ")
+    if reason == SWITCHED_OFF:  # with a time, it would pass for one that was cut off
+        return replace(result, verdict=Verdict.NOT_RUN, diagnosis=reason, seconds=0.0)
     verdict = Verdict.NO_ROOM if reason.startswith("no_room") else Verdict.UNSUPPORTED
     return replace(result, verdict=verdict, diagnosis=reason)
 
@@ -63,6 +66,7 @@ def _test_result(reports: Sequence[Report], deciding: Report | None) -> Result:
     result = replace(
         unreached_test(reports[0].nodeid),
         verdict=Verdict.PASSED,
+        marker=marker_in(*reports),
         diagnosis="",
         seconds=sum(seconds.values()),
         kernel_seconds=seconds.get("call", 0.0),

@@ -16,7 +16,8 @@ from largetensor.engine.listeners import Listener, listening
 from largetensor.engine.size import Size
 from largetensor.model.quantities import format_bytes
 from largetensor.report import terminal
-from largetensor.report.result import STATES, Result
+from largetensor.report.harm import urgency
+from largetensor.report.result import Result
 from largetensor.report.text import counted, one_line
 
 _COLOURS = {"passed": "green", "failed": "red"}
@@ -114,10 +115,10 @@ class Progress(Listener):
         node_id = last.nodeid
         self._wipe_status()
         self._running.pop(node_id, None)
-        result = min(results, key=lambda each: STATES.index(each.state))
+        result = min(results, key=urgency)
         self._ended.add(node_id)
         self._terminal.write(f"{self._counter(len(self._ended))} ")
-        colour = _COLOURS.get(result.state, "yellow")
+        colour = "yellow" if result.is_weak else _COLOURS.get(result.state, "yellow")
         self._terminal.write(f"{result.label:7}", **{colour: True})
         line = f" {one_line(self._name_of(node_id)):31} {terminal.costs(results)}"
         if self._config.option.lt_remote:

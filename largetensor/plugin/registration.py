@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -131,6 +132,18 @@ def _shows_progress(config: pytest.Config) -> bool:
     return is_catalog_alone and config.option.verbose == 0
 
 
+def _lock_results(config: pytest.Config) -> None:
+    """Before `--resume` reads them. A night has a lock on its whole folder."""
+    from largetensor.plugin.resume import results_path
+    from largetensor.report.locks import writing_results
+
+    path = results_path(config)
+    if path and not (config.option.collectonly or config.option.lt_schedule):
+        held = contextlib.ExitStack()
+        held.enter_context(writing_results(path))
+        config.add_cleanup(held.close)
+
+
 def _register_collector(
     config: pytest.Config,
     baseline: ResultsFile | None,
@@ -180,6 +193,7 @@ def register_hooks(config: pytest.Config) -> None:
     if is_catalog or options.lt_json or options.lt_baseline or options.lt_fail_on != "any":
         from largetensor.report.reading import read_baseline
 
+        _lock_results(config)
         baseline, catalog = read_baseline(options.lt_baseline), None
         if is_catalog:
             catalog = _catalog_in_controller(config, sender, configured, names_backend, baseline)

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from largetensor.report.result import Result
 
 Report = pytest.TestReport | pytest.CollectReport
-_ATTRIBUTE = "largetensor_results"
+_ATTRIBUTE, _MARKER = "largetensor_results", "largetensor_marker"
+_LARGE_MARKERS = ("mocked_memory", "needs_memory")
 
 
 class SentResult(NamedTuple):
@@ -40,6 +41,11 @@ def attach_results(report: Report, sent: Iterable[SentResult]) -> None:
 
 def has_results(report: Report) -> bool:
     return hasattr(report, _ATTRIBUTE)
+
+
+def marker_in(*reports: Report) -> str | None:
+    """The one that makes their test a large one."""
+    return next((getattr(each, _MARKER) for each in reports if hasattr(each, _MARKER)), None)
 
 
 def results_in(*reports: Report) -> list[SentResult]:
@@ -94,8 +100,12 @@ class ResultSender(Listener):
         self._unsent.clear()  # a check at import time belongs to no test
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
         report = yield
+        for name in filter(item.get_closest_marker, _LARGE_MARKERS):
+            setattr(report, _MARKER, name)
         unsent, self._unsent = self._unsent, []
         if unsent:
             raised = getattr(call.excinfo and call.excinfo.value, "outcome", None)

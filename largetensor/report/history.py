@@ -1,16 +1,24 @@
-"""What a night that did not run a case hands on to the next."""
+"""What a case hands on from night to night."""
 
 import dataclasses
+from typing import Any
 
 from largetensor.model.outcome import Verdict
 from largetensor.report.result import Result, ResultsFile
 
 _NIGHTS_AT_THE_BACK = 7
+VERDICTS_SHOWN = 14  # tonight's is one of them
 
 
 def last_judged(result: Result | None) -> Result | None:
     """The latest pass or failure of this case, however many nights ago."""
     return result if result is None or result.is_judged else result.last_run
+
+
+def stopped_failure(result: Result) -> Result | None:
+    """The failure that nobody has seen fixed, of a case that now has no verdict."""
+    last = result.last_run
+    return last if last and not result.is_judged and last.has_failed and last.fails() else None
 
 
 def recorded_seconds(result: Result) -> float | None:
@@ -49,6 +57,7 @@ def not_run(result: Result, reason: str) -> Result:
         tier=result.tier,
         dtype=result.dtype,
         test=result.test,
+        marker=result.marker,
         seed=result.seed,
         verdict=Verdict.NOT_RUN,
         diagnosis=reason,
@@ -70,16 +79,48 @@ def waited(result: Result | None) -> int:
     return 1 if result.waited is None else result.waited
 
 
-def with_history(result: Result, before: Result | None) -> Result:
-    """With its last verdict and its wait, so that a night without one forgets nothing."""
-    if result.is_judged:
-        return result
-    if last := last_judged(before):
-        result = dataclasses.replace(result, last_run=last)
-    if result.verdict is not Verdict.NOT_RUN:
-        return result
+def _wait_of(result: Result, before: Result | None) -> int:
     # A case that no night can hold would otherwise go first for good, and starve the others.
     went_first = before is not None and was_cut_off(before) and waited(before) > 0
     is_too_long = went_first and was_cut_off(result)
-    nights = -_NIGHTS_AT_THE_BACK if is_too_long else waited(before) + 1
-    return dataclasses.replace(result, waited=nights)
+    return -_NIGHTS_AT_THE_BACK if is_too_long else waited(before) + 1
+
+
+def is_failing(result: Result) -> bool:
+    """Whether its latest verdict is a failure. A flaky case ended with a pass."""
+    last = last_judged(result)
+    return last is not None and last.has_failed and not last.flaky
+
+
+def _failing_since(before: Result, date: str) -> str:
+    if before.failing_since is not None:
+        return before.failing_since
+    return date if before.is_judged else ""  # an old file's `last_run` has no date
+
+
+def with_history(result: Result, before: Result | None, date: str = "") -> Result:
+    """With what it takes over from its result of that date, so that no night forgets anything."""
+    fields: dict[str, Any] = {}
+    if result.verdict is Verdict.NOT_RUN:
+        fields["waited"] = _wait_of(result, before)
+    if before is not None:
+        fields["history"] = [*(before.history or ()), [date, before.label]][1 - VERDICTS_SHOWN :]
+        if not result.is_judged and (last := last_judged(before)):
+            fields["last_run"] = dataclasses.replace(last, history=None, failing_since=None)
+        if is_failing(before) and (is_failing(result) or not result.is_judged):
+            fields["failing_since"] = _failing_since(before, date)
+    return dataclasses.replace(result, **fields) if fields else result
+
+
+def after(baseline: ResultsFile, content: ResultsFile) -> list[Result]:
+    """The results, each of which has a history of its own or else takes over the baseline's."""
+    started = baseline.environment.get("started"), content.environment.get("started")
+    if all(started) and str(started[0]) > str(started[1]):  # a comparison with a later run
+        return content.results
+    earlier, date = {each.key: each for each in baseline.results}, baseline.date
+    may_be_same_run, results = baseline.environment == content.environment, []
+    for result in content.results:
+        before = earlier.get(result.key) if result.history is None else None
+        is_own = before is None or (may_be_same_run and before == result)
+        results.append(result if is_own else with_history(result, before, date))
+    return results

@@ -32,23 +32,26 @@ def _kind(size: Json, position: int) -> SizeKind:
 def _size_from_json(size: Json, position: int) -> SizeResult:
     mismatch = size.get("mismatch", {})
     is_of_tensor = mismatch.get("tensor") == size.get("tensor")
-    return SizeResult(
-        verdict=_VERDICTS[size["verdict"]],
-        kind=_kind(size, position),
-        label=size.get("label", ""),
-        elements=size["elements"],
-        diagnosis=size.get("diagnosis", ""),
-        tensor=size.get("tensor", ""),
-        tensor_shape=mismatch.get("shape") if is_of_tensor else None,
-        wrong=size.get("wrong", ()),
-        unwritten=size.get("unwritten", ()),
-        seconds=size.get("seconds", 0.0),
-        kernel_seconds=size.get("kernel_seconds"),
-        judging_seconds=size.get("judging_seconds", 0.0),
-        peak_bytes=size.get("peak_bytes"),
-        need_bytes=size.get("need_bytes"),
-        gpu=size.get("gpu", ""),
-        stored=size,
+    return SizeResult(  # by position, since keywords take twice as long
+        _VERDICTS[size["verdict"]],
+        _kind(size, position),
+        size.get("label", ""),
+        size["elements"],
+        size.get("diagnosis", ""),
+        size.get("note", ""),
+        size.get("call", ""),
+        size.get("tensor", ""),
+        mismatch.get("shape") if is_of_tensor else None,
+        size.get("wrong", ()),
+        size.get("unwritten", ()),
+        size.get("seconds", 0.0),
+        size.get("kernel_seconds"),
+        size.get("judging_seconds", 0.0),
+        size.get("peak_bytes"),
+        size.get("need_bytes"),
+        size.get("gpu", ""),
+        size.get("device_bytes", 0),
+        size,
     )
 
 

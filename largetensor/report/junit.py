@@ -4,13 +4,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from largetensor.model.outcome import Verdict
+from largetensor.report.history import stopped_failure
 from largetensor.report.overview import Overview, cause_of
-from largetensor.report.result import (
-    Result,
-)
+from largetensor.report.result import Result
 from largetensor.report.text import one_line, visible
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_NOTHING_RAN = "no large size got a verdict"
 
 
 def _add_case(suite: Element, result: Result, is_new: bool) -> None:
@@ -18,8 +18,12 @@ def _add_case(suite: Element, result: Result, is_new: bool) -> None:
     case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=name, time=seconds)
     state, label = result.state, f"new {result.label}" if is_new else result.label
     if state == "passed":
+        if result.is_weak:  # JUnit has no warnings
+            SubElement(case, "system-out").text = visible(f"{label}: {'; '.join(result.notes)}")
         return
     reason = cause_of(result) if result.has_failed else one_line(result.diagnosis)
+    if last := stopped_failure(result):
+        reason += f"; {last.verdict} when it last ran"
     # flakyFailure is Maven Surefire's. A reader that does not know it sees a pass.
     tag = {"failed": "failure", "flaky": "flakyFailure"}.get(state, "skipped")
     if tag == "failure" and result.verdict is Verdict.ERROR:
@@ -43,12 +47,14 @@ def junit(overview: Overview) -> str:
         if name not in suites:
             suites[name] = SubElement(root, "testsuite", name=visible(name))
         _add_case(suites[name], result, overview.is_new(result))
-    if overview.problems:
+    # A reader of JUnit takes skips for success.
+    if problems := overview.problems + ([] if overview.has_run else [_NOTHING_RAN]):
         suite = SubElement(root, "testsuite", name="largetensor")
-        for problem in map(one_line, overview.problems):
+        for problem in map(one_line, problems):
             case = SubElement(suite, "testcase", classname="largetensor", name=problem)
             SubElement(case, "error", type="incomplete", message=problem)
     for element in (root, *root):
         _add_totals(element)
+    del root.attrib["skipped"]  # the schema of Jenkins' xUnit forbids it there
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

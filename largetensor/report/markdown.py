@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from largetensor.report.overview import Overview, by_cause, name_of
+from largetensor.report.overview import Overview, by_cause, last_verdict, name_of
 from largetensor.report.text import counted, one_line
 
 _LISTED = 10
@@ -27,9 +27,12 @@ def _section(heading: str, count: int, items: Sequence[str]) -> Iterator[str]:
 def _blocks(overview: Overview) -> Iterator[str]:
     yield f"## largetensor: {overview.headline}"
     seed = overview.environment.get("seed")
-    yield f"{overview.totals}. {overview.coverage}." + ("" if seed is None else f" Seed {seed}.")
+    sentences = [overview.breakage] if overview.by_state["failed"] else []
+    sentences += [overview.totals, overview.coverage, *([] if seed is None else [f"Seed {seed}"])]
+    yield ". ".join(sentences) + "."
     yield from _section("Incomplete", len(overview.problems), list(map(_code, overview.problems)))
     if changes := overview.changes:
+        yield f"The baseline is {_code(changes.baseline)}."
         for kind, found in changes.kinds.items():
             items = [f"{_code(name_of(each.result))}: {each.detail}" for each in found]
             yield from _section(kind, len(found), items)
@@ -39,6 +42,8 @@ def _blocks(overview: Overview) -> Iterator[str]:
             yield "Nothing changed since the baseline."
     else:
         yield "There is no baseline to compare with."
+    stopped = [f"{_code(name_of(r))}: {last_verdict(r)}" for r in overview.stopped_failures]
+    yield from _section("Broken when they last ran", len(stopped), stopped)
     fixed = [f"{_code(name_of(each))}: {_code(each.fixed or '')}" for each in overview.fixed]
     yield from _section("Known failures that are fixed here", len(fixed), fixed)
     for state, heading in (("failed", "Broken, by cause"), ("flaky", "Flaky, by cause")):
@@ -50,6 +55,8 @@ def _blocks(overview: Overview) -> Iterator[str]:
                 f"{_code(cause)}, {counted(len(results), 'case')}: {', '.join(named)}{more}"
             )
         yield from _section(heading, len(overview.by_state[state]), items)
+    weak = [f"{_code(name_of(each))}: {_code('; '.join(each.notes))}" for each in overview.weak]
+    yield from _section("Weak passes", len(weak), weak)
 
 
 def markdown(overview: Overview) -> str:

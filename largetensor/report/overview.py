@@ -8,12 +8,9 @@ from dataclasses import dataclass, field
 from largetensor.model.outcome import ONE_OF, OR, Verdict
 from largetensor.model.statuses import AS_EXPECTED, FAILED, NOTHING_RAN
 from largetensor.report.changes import Changes
-from largetensor.report.result import (
-    STATES,
-    Environment,
-    Result,
-    ResultKey,
-)
+from largetensor.report.harm import HARMS, urgency
+from largetensor.report.history import stopped_failure
+from largetensor.report.result import STATES, Environment, Result, ResultKey
 from largetensor.report.text import counted, one_line
 
 
@@ -36,12 +33,17 @@ def cause_of(result: Result) -> str:
     return f"{result.verdict}, with no cause found" if result.has_failed else result.verdict.value
 
 
+def last_verdict(result: Result) -> str:
+    """Of a case that has stopped running."""
+    return f"was {(result.last_run or result).verdict}, now {result.verdict}"
+
+
 def by_cause(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
-    """The commonest first."""
+    """The most harmful first, and among equals the commonest."""
     groups: dict[str, list[Result]] = {}
-    for result in results:
+    for result in sorted(results, key=urgency):
         groups.setdefault(cause_of(result), []).append(result)
-    return sorted(groups.items(), key=lambda group: -len(group[1]))
+    return sorted(groups.items(), key=lambda group: (urgency(group[1][0]), -len(group[1])))
 
 
 @dataclass
@@ -68,6 +70,16 @@ class Overview:
         return [result for result in self.by_state["passed"] if result.fixed]
 
     @functools.cached_property
+    def weak(self) -> list[Result]:
+        return [result for result in self.by_state["passed"] if result.is_weak]
+
+    @functools.cached_property
+    def stopped_failures(self) -> list[Result]:
+        """The cases that failed when they last ran, and have no verdict now."""
+        absent = self.changes.absent if self.changes else []
+        return sorted(filter(stopped_failure, [*self.results, *absent]), key=urgency)
+
+    @functools.cached_property
     def _new_keys(self) -> set[ResultKey]:
         return {c.result.key for c in self.changes.new_failures} if self.changes else set()
 
@@ -76,24 +88,60 @@ class Overview:
 
     @functools.cached_property
     def unrun(self) -> dict[str, int]:
-        verdicts = collections.Counter(result.verdict.value for result in self.results)
-        return {verdict: verdicts[verdict] for verdict in ("not_run", "no_room")}
+        verdicts = collections.Counter(result.verdict for result in self.results)
+        return {each.value: verdicts[each] for each in (Verdict.NOT_RUN, Verdict.NO_ROOM)}
 
     @functools.cached_property
     def has_run(self) -> bool:
+        """Whether any large size got a verdict."""
         return any(each.ran_large for each in self.results)
 
-    @property
+    def _harms(self) -> list[str]:
+        """What fails, and what failed when it last ran, the worst first."""
+        now = collections.Counter(each.verdict for each in self.by_state["failed"])
+        last = [each.last_run.verdict for each in self.stopped_failures if each.last_run]
+        harms = [f"{now[verdict]:,} {words}" for verdict, words in HARMS.items() if now[verdict]]
+        if wrong := last.count(Verdict.WRONG):
+            stopped = f"{counted(wrong, 'wrong result')} stopped running"
+            harms.insert(1 if now[Verdict.WRONG] else 0, stopped)
+        if others := len(last) - wrong:
+            noun = "other failure" if harms else "failure"
+            harms.append(f"{counted(others, noun)} stopped running")
+        return harms
+
+    def _answer(self) -> list[str]:
+        total, (unreached, lacking) = len(self.results), self.unrun.values()
+        reach = []
+        if unreached:
+            only = "only " if unreached < total else ""
+            reach.append(f"{only}{total - unreached:,} of {counted(total, 'case')} reached")
+        if not self.has_run:
+            reach.insert(0, "nothing ran at a large size")
+        if harms := self._harms():
+            new = f" ({len(self._new_keys):,} new)" if self._new_keys else ""
+            return [", ".join(harms) + new, *reach]
+        if not self.has_run:
+            return reach
+        is_clean = not (self.by_state["known"] or self.by_state["flaky"])
+        answer = "nothing is broken" if is_clean else "only known or flaky failures"
+        clauses = [*reach, f"{answer} in what ran" if unreached or lacking else answer]
+        if lacking:
+            clauses.append(f"{lacking:,} of {counted(total, 'case')} lacked room")
+        if self.weak:
+            clauses.append(f"{len(self.weak):,} passed only weakly")
+        return clauses
+
+    @functools.cached_property
     def headline(self) -> str:
+        clauses = self._answer() + (["the run is incomplete"] if self.problems else [])
+        text = "; ".join(clauses)
+        return text[0].upper() + text[1:]
+
+    @property
+    def breakage(self) -> str:
         broken = len(self.by_state["failed"])
-        if not broken:
-            is_clean = not (self.by_state["known"] or self.by_state["flaky"])
-            answer = "Nothing is broken" if is_clean else "Only known or flaky failures"
-            answer = answer if self.has_run else "Nothing ran"
-        else:
-            answer = f"{counted(broken, 'case')} {'is' if broken == 1 else 'are'} broken"
-            answer += f", {len(self._new_keys):,} new" if self.changes else ""
-        return answer + (", but the run is incomplete" if self.problems else "")
+        text = f"{counted(broken, 'case')} {'is' if broken == 1 else 'are'} broken"
+        return text + (f", {len(self._new_keys):,} new" if self.changes else "")
 
     @property
     def coverage(self) -> str:
@@ -104,7 +152,7 @@ class Overview:
             f"{lacking:,} without room"
         )
 
-    @property
+    @functools.cached_property
     def totals(self) -> str:
         counts = collections.Counter(each.label for each in self.results)
         return ", ".join(f"{n} {label}" for label, n in counts.most_common()) or "no results"

@@ -13,6 +13,10 @@ UNREACHED = "the run ended before this case did"
 STATES = ("failed", "flaky", "known", "not_run", "no_room", "passed", "unsupported")
 _FAILURES = frozenset(verdict for verdict in Verdict if verdict.fails())
 _STRICT_FAILURES = frozenset(verdict for verdict in Verdict if verdict.fails(strict=True))
+_JUDGED = _FAILURES | {Verdict.PASSED}
+_LARGE_KINDS = frozenset(kind for kind in SizeKind if kind.is_large)
+_NAMES = {verdict: verdict.value for verdict in Verdict}  # quicker than asking the enum
+WEAK_PASS = "weakly passed"
 
 Environment = dict[str, Any]  # of a run; tools add fields of their own
 
@@ -34,6 +38,8 @@ class SizeResult:
     label: str
     elements: int
     diagnosis: str
+    note: str  # why a pass says little
+    call: str
     tensor: str  # the damaged one
     tensor_shape: Sequence[int] | None
     wrong: Sequence[Sequence[int]]
@@ -44,7 +50,12 @@ class SizeResult:
     peak_bytes: int | None
     need_bytes: int | None
     gpu: str
+    device_bytes: int
     stored: Mapping[str, Any]  # all of its fields, for `json_format` alone
+
+    @property
+    def is_judged(self) -> bool:
+        return self.verdict in _JUDGED
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -60,6 +71,7 @@ class Result:
     tier: str
     dtype: str
     test: str | None = None
+    marker: str | None = None
     host: str | None = None
     verdict: Verdict
     known: bool = False
@@ -87,6 +99,8 @@ class Result:
     check_source: str | None = None
     waited: int | None = None
     last_run: Result | None = None
+    history: Sequence[Sequence[str]] | None = None
+    failing_since: str | None = None
     # Those that are stored as null, and those that this version does not know.
     other_fields: Mapping[str, Any] = field(default_factory=dict)
 
@@ -105,7 +119,7 @@ class Result:
 
     @property
     def large_sizes(self) -> list[SizeResult]:
-        return [size for size in self.sizes if size.kind.is_large]
+        return [size for size in self.sizes if size.kind in _LARGE_KINDS]
 
     @property
     def has_failed(self) -> bool:
@@ -114,12 +128,25 @@ class Result:
 
     @property
     def is_judged(self) -> bool:
-        return self.verdict is Verdict.PASSED or self.has_failed
+        return self.verdict in _JUDGED
 
     @property
     def ran_large(self) -> bool:
-        """Whether a kernel was judged at all."""
-        return self.is_judged or any(size.verdict is Verdict.PASSED for size in self.large_sizes)
+        """Whether a large size got a verdict. A marked test has no sizes, and is large itself."""
+        if self.marker:
+            return self.is_judged
+        return any(size.is_judged for size in self.large_sizes)
+
+    @property
+    def notes(self) -> list[str]:
+        """Why its passes say little."""
+        return list(dict.fromkeys([size.note for size in self.sizes if size.note]))
+
+    @property
+    def is_weak(self) -> bool:
+        if self.verdict is not Verdict.PASSED or self.diagnosis:
+            return False
+        return any(size.note for size in self.sizes)
 
     def fails(self, strict: bool = False) -> bool:
         """Whether it fails the run."""
@@ -139,14 +166,16 @@ class Result:
             return "failed"
         if self.has_failed:
             return "flaky" if self.flaky else "known"
-        return self.verdict.value
+        return _NAMES[self.verdict]
 
     @property
     def label(self) -> str:
         """For people."""
-        state, verdict = self.state, self.verdict.value
+        state, verdict = self.state, _NAMES[self.verdict]
         if state == "failed" and self.verdict is Verdict.PASSED:
             return "unexpectedly passed"
+        if self.is_weak:
+            return WEAK_PASS
         if self.fixed:
             return "fixed"
         return f"{state} {verdict}" if state in ("flaky", "known") else verdict
@@ -155,3 +184,12 @@ class Result:
 class ResultsFile(NamedTuple):
     environment: Environment
     results: list[Result]
+
+    @property
+    def date(self) -> str:
+        return date_of(self.environment)
+
+
+def date_of(environment: Environment) -> str:
+    """The day on which a run started, in UTC. Empty if its file does not say."""
+    return environment.get("started", "").partition("T")[0]

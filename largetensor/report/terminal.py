@@ -6,38 +6,47 @@ from typing import Any
 
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import GIB, format_bytes
-from largetensor.report.overview import Overview, by_cause, name_of
-from largetensor.report.result import Result
+from largetensor.report.memory_use import lack_of_room, sizes_that_ran
+from largetensor.report.overview import Overview, by_cause, last_verdict, name_of
+from largetensor.report.result import Result, SizeResult
 from largetensor.report.text import counted, one_line
 
 _WITH_MARGIN = 1.1
 _LISTED, _LISTED_SKIPS = 20, 5
 _HEADINGS = {"known": "known", "flaky": "flaky", "failed": "FAILED"}  # the worst last, in sight
-NOTHING_RAN = "NOTHING RAN: every case was skipped, so no kernel was checked at a large size"
+NOTHING_RAN = "NOTHING RAN: no kernel was checked at a large size"
 HOW_TO_RESUME = "It holds the earlier results: make room, and run the same command with --resume"
+
+
+def _on_gpu(sizes: Sequence[SizeResult]) -> str:
+    most = max((size.device_bytes for size in sizes), default=0)
+    return f", and {format_bytes(most)} on the GPU" if most else ""
 
 
 def status_word(result: Result) -> str:
     verdict = f"{result.verdict}{' (known)' if result.known else ''}"
     if not result.ran_large:
         return verdict
-    elements = max((s.elements for s in result.sizes if s.seconds), default=0)
-    cost = f"{result.seconds:.1f} s, {format_bytes(result.peak_bytes)}"
+    sizes = sizes_that_ran(result)
+    elements = max((size.elements for size in sizes), default=0)
+    cost = f"{result.seconds:.1f} s, {format_bytes(result.peak_bytes)}{_on_gpu(sizes)}"
+    verdict = result.label if result.is_weak else verdict
     return f"{verdict}: {elements:,} elements, {cost}"
 
 
 def costs(results: Sequence[Result]) -> str:
-    """Those of one test, in columns. Nothing if it came to no large size."""
-    ran = [result for result in results if result.ran_large]
+    """Those of one test, in columns. Nothing if it was skipped."""
+    ran = [result for result in results if result.is_judged or result.ran_large]
     if not ran:
         return ""
-    elements = [size.elements for result in ran for size in result.sizes if size.seconds]
+    sizes = [size for result in ran for size in result.sizes if size.is_judged]
+    elements = [size.elements for size in sizes]
     seconds = f"{sum(result.seconds for result in ran):5.1f} s"
     if not elements:
         return f"{'':14} {seconds}"
     digits, _, exponent = f"{max(elements):.1e}".partition("e")
     peak = format_bytes(max(result.peak_bytes for result in ran))
-    return f"{digits}e{int(exponent)} elements {seconds} {peak:>8}"
+    return f"{digits}e{int(exponent)} elements {seconds} {peak:>8}{_on_gpu(sizes)}"
 
 
 def _listed(lines: Sequence[str], most: int = _LISTED) -> Iterator[str]:
@@ -52,11 +61,8 @@ def _lacking_room(results: Sequence[Result]) -> Iterator[str]:
         sizes = result.large_sizes
         passed = [size.label for size in sizes if size.verdict is Verdict.PASSED]
         lacking = [size for size in result.sizes if size.verdict is Verdict.NO_ROOM]
-        reason = result.diagnosis
-        if lacking:
-            reason = f"{lacking[-1].label}: {lacking[-1].diagnosis or reason}"
         lines.append(
-            f"no room: {one_line(name_of(result))} {one_line(reason)}"
+            f"no room: {one_line(name_of(result))} {lack_of_room(result)}"
             + (one_line(f"; passed {', '.join(passed)}") if passed else "")
         )
         if result.tier == "physical":
@@ -84,12 +90,14 @@ def _changes(overview: Overview) -> Iterator[str]:
     if not (changes := overview.changes):
         return
     for kind, found in changes.kinds.items():
-        if found and found is not changes.new_failures:  # those are marked under their causes
+        if found:
             yield f"{kind.lower()}, {counted(len(found), 'case')}:"
             yield from _listed([f"- {one_line(name_of(c.result))}: {c.detail}" for c in found])
     yield from filter(None, [changes.pace_note])
-    counts = (f"{kind.lower()} {len(found):,}" for kind, found in changes.kinds.items())
-    yield f"since the baseline: {', '.join(counts)}"
+    yield f"the baseline is {changes.baseline}"
+    regressions, _, *others = (f"{kind.lower()} {len(c):,}" for kind, c in changes.kinds.items())
+    new = f"new failures {len(changes.new_failures):,} ({regressions})"
+    yield f"since the baseline: {', '.join([new, *others])}"
 
 
 def summary(overview: Overview) -> Iterator[str]:
@@ -101,11 +109,18 @@ def summary(overview: Overview) -> Iterator[str]:
     if fixed := overview.fixed:
         yield f"known failures that are fixed here, {counted(len(fixed), 'case')}:"
         yield from _listed([f"- {one_line(name_of(r))}: {one_line(r.fixed or '')}" for r in fixed])
+    if weak := overview.weak:
+        yield f"weak passes, {counted(len(weak), 'case')}:"
+        yield from _listed([f"- {one_line(name_of(r))}: {one_line(r.notes[0])}" for r in weak])
+    if stopped := overview.stopped_failures:
+        yield f"broken when they last ran, {counted(len(stopped), 'case')}:"
+        yield from _listed([f"- {one_line(name_of(r))}: {last_verdict(r)}" for r in stopped])
     yield from _failures(overview)
     yield from _changes(overview)
     yield from (f"INCOMPLETE: {one_line(problem)}" for problem in overview.problems)
     if not overview.has_run:
-        reasons = (r.diagnosis.partition("\n")[0] for r in overview.by_state["unsupported"])
+        skipped = (r for r in overview.results if not r.is_judged and r.state != "no_room")
+        reasons = (r.diagnosis.partition("\n")[0] for r in skipped)
         yield from _listed([f"- {one_line(r)}" for r in dict.fromkeys(reasons)], _LISTED_SKIPS)
         yield NOTHING_RAN
     about, totals = overview.environment, [overview.totals]
@@ -121,7 +136,7 @@ def write_summary(reporter: Any, overview: Overview) -> None:
     reporter.ensure_newline()
     reporter.section("largetensor")
     for line in summary(overview):
-        if line == NOTHING_RAN:
-            reporter.write_sep("!", line, red=True, bold=True)
-        else:
+        if line != NOTHING_RAN:
             reporter.write_line(line)
+        elif not any(each.is_judged for each in overview.results):  # small checks are no mishap
+            reporter.write_sep("!", line, red=True, bold=True)

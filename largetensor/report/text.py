@@ -19,5 +19,11 @@ def one_line(text: str) -> str:
     return line if len(line) <= _LONGEST_LINE else line[: _LONGEST_LINE - 3] + "..."
 
 
+def moment(started: str) -> str:
+    """`2027-01-02T01:17:05+00:00` as `2027-01-02 01:17 UTC`."""
+    match = re.fullmatch(r"([\d-]+)T(\d\d:\d\d)[\d:.]*(?:\+00:00|Z)", started)
+    return f"{match[1]} {match[2]} UTC" if match else started
+
+
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -82,7 +82,7 @@ def test_checks_after_a_failed_one_are_not_run():
     task.results = [changed(first, verdict="wrong")]
     assert [each.verdict for each in task.tonight()] == ["wrong", "not_run"]
     task.results = [first]
-    assert task.tonight() == [first]
+    assert task.tonight(date="2027-01-01") == [changed(first, history=[["2027-01-01", "passed"]])]
 
 
 @pytest.mark.parametrize("verdict", ["error", "unsupported"])

@@ -89,7 +89,7 @@ def test_two_nights_of_own_tests(cli, project, tmp_path):
             "test_skipped": "unsupported",
         },
     ), first.output
-    wrong, seed = results["test_two::wraps"], about["seed"]
+    wrong, seed, first_date = results["test_two::wraps"], about["seed"], about["started"][:10]
     assert (wrong["attempts"], wrong["flaky"], results["test_flaky"]["flaky"]) == (2, False, True)
     assert (wrong["seed"], results["test_two::negative#2"]["seed"]) == (seed, 3)
     assert wrong["command"] == f"pytest tests/test_k.py::test_two --lt-seed={seed}"
@@ -120,6 +120,7 @@ def test_two_nights_of_own_tests(cli, project, tmp_path):
     assert about["seed"] != seed == left_in(folder, "baseline.json")[0]["seed"]
     summary = (folder / "summary.md").read_text()
     assert "### Fixed (1)\n\n- `tests/test_k.py::test_two::wraps`" in summary
+    assert results["test_two::wraps"]["history"] == [[first_date, "wrong"]]
     assert "### Stopped running (1)\n\n- `tests/test_k.py::test_plain`" in summary
 
 
@@ -164,6 +165,39 @@ def test_a_spent_budget_lists_every_case_as_not_run(tmp_path, capsys):
     assert [(r["diagnosis"], r["waited"]) for r in results] == [("the time budget ran out", 2)] * 4
     assert command_line.main([*command, f"--baseline={tmp_path}/none.json"]) == 5
     assert not (tmp_path / "baseline.json").exists()
+    assert command_line.main([*command, "--fail-on=never"]) == 5
+
+
+SWITCHABLE = """
+def test_small(): pass
+def test_check(): check(np.negative)
+@pytest.mark.needs_memory("1MiB")
+def test_marked(): pass
+"""
+
+
+def test_a_strict_night_with_checks_switched_off_fails(cli, project, tmp_path):
+    project(SWITCHABLE)
+    done = cli(*OWN, "--strict", env={**os.environ, "LARGETENSOR_SKIP": "1"})
+    found = list(verdicts(left_in(tmp_path)[1]).values())
+    assert (done.returncode, found) == (1, ["passed", "not_run", "not_run"]), done.output
+    assert "nightly: 2 not run; nothing ran at a large size; only 1 of 3 cases" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("test", "status"),
+    [
+        ("def test_a(): pass", 5),
+        ("def test_a(): lt.check_consistency([np.negative, lambda x: -x], np.arange(5))", 5),
+        ("def test_a(): check(np.negative)", 0),
+        ("@pytest.mark.needs_memory('1MiB')\ndef test_a(): pass", 0),
+        ("@pytest.mark.mocked_memory\ndef test_a(): pass", 0),
+    ],
+)
+def test_a_night_is_green_only_if_something_large_was_judged(cli, project, test, status):
+    project(test)
+    assert cli(*OWN).returncode == status
 
 
 def test_the_deadline_stops_a_kernel_in_its_call(outcome_of, monkeypatch):
@@ -450,7 +484,9 @@ def test_socket_workers_share_a_night_and_reserve_on_their_own_hosts(
     assert {each["seed"] for each in results.values()} == {about["seed"]}
     assert set(re.findall(r"passed .* on (gw\d)", done.stdout)) == {"gw0", "gw1"}
     assert [[path.name for path in host.iterdir()] for host in hosts] == [["ledger"]] * 2
-    assert re.search(r"4 cases in .*\n\n.*\n4 passed; seed", done.stdout), done.stdout
+    assert re.search(r"4 cases in .*\n\n.*: Nothing is broken\n.*\n4 passed; seed", done.stdout), (
+        done.stdout
+    )
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 """Shards, and results that outlive a kill or a full disk."""
 
 import errno
+import fcntl
 import json
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -14,8 +16,10 @@ from made_up import result, stored
 
 import largetensor as lt
 from largetensor.catalog.shards import Division
+from largetensor.report import locks
 from largetensor.report.json_format import result_from_json
 from largetensor.report.live_file import LiveFile
+from largetensor.report.locks import writing_results
 
 RUN = ("run", "negative", "add", "flip", "--boundaries=2^16", "--json=out.json")
 # Only saving is limited: a worker's mocked memory is a file too.
@@ -138,6 +142,35 @@ def test_resume_refuses_other_settings_and_other_files(cli, tmp_path):
     assert "boundaries was [65536], and is now [32768]; the seed was 1, and is now 2" in done.output
     (tmp_path / "out.json").write_text("[]")
     assert "is not a results file" in cli(*RUN, "--resume").output
+
+
+@pytest.mark.parametrize("command", [(*RUN, "--resume"), ("report", "out.json", "--json=link")])
+def test_a_second_writer_of_one_file_is_refused(cli, tmp_path, command):
+    (tmp_path / "link").symlink_to("out.json")
+    (path := tmp_path / "out.json").write_text("the first run's")
+    with writing_results(path):
+        done = cli(*command)
+    assert (done.returncode, "another run is writing to" in done.stderr) == (2, True)
+    assert path.read_text() == "the first run's"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_folder_without_flock_still_has_one_writer(tmp_path, monkeypatch, number):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.2)
+    path, lease = tmp_path / "out.json", tmp_path / ".out.json.lock.lease"
+    with writing_results(path):
+        left_by_another_node = lease.read_text().replace(socket.gethostname(), "node9")
+    lease.write_text(left_by_another_node)
+    with writing_results(path):
+        monkeypatch.setattr(locks, "_PATIENCE", 0)
+        with pytest.raises(lt.UsageError, match="another run"), writing_results(path):
+            pass
+    assert os.listdir(tmp_path) == []
 
 
 def test_a_full_disk_is_named(cli):

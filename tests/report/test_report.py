@@ -25,6 +25,7 @@ from largetensor.report.recording import result_of
 from largetensor.report.terminal import summary
 
 MIB = 2**20
+FIRST = "Failed at their first verdict"
 
 
 def kinds_of_change(before, now):
@@ -50,12 +51,12 @@ def report(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("before", "now", "kind"),
     [
-        (result("a"), result("a", "wrong"), "New failures"),
-        (result("b"), result("a", "wrong"), "New failures,Stopped running"),
-        (result("a", "wrong", known=True), result("a", "timeout"), "New failures"),
-        (result("a", "wrong", flaky=True), result("a", "wrong"), "New failures"),
-        (result("a", "refused"), result("a", "wrong"), "New failures"),
-        (result("a", "no_room"), result("a", "wrong"), "New failures"),
+        (result("a"), result("a", "wrong"), "Regressions"),
+        (result("b"), result("a", "wrong"), f"{FIRST},Stopped running"),
+        (result("a", "wrong", known=True), result("a", "timeout"), "Regressions"),
+        (result("a", "wrong", flaky=True), result("a", "wrong"), "Regressions"),
+        (result("a", "refused"), result("a", "wrong"), "Regressions"),
+        (result("a", "no_room"), result("a", "wrong"), FIRST),
         (result("a", "wrong"), result("a", "crashed"), ""),
         (result("a"), result("a", "wrong", known=True), ""),
         (result("a"), result("a", "wrong", flaky=True), ""),
@@ -67,7 +68,7 @@ def report(tmp_path, monkeypatch, capsys):
         (
             result("a", "wrong"),
             result("a", "wrong", device="cuda:0"),
-            "New failures,Stopped running",
+            f"{FIRST},Stopped running",
         ),
         (result("t", "error", test="t"), result("t::f", test="t"), "Fixed"),
         (timed("a", 10), timed("a", 16), "Slower"),
@@ -83,6 +84,41 @@ def report(tmp_path, monkeypatch, capsys):
 )
 def test_each_kind_of_change(before, now, kind):
     assert ",".join(kinds_of_change([before], [now])) == kind
+
+
+def with_peaks(control, *large, **more):
+    """In MiB. A pair is the host's and the GPU's."""
+    sizes = [size(elements=99, label="control", peak_bytes=control * MIB)]
+    for i, peaks in enumerate(large):
+        host, gpu = peaks if isinstance(peaks, tuple) else (peaks, 0)
+        costs = {"peak_bytes": host * MIB, "device_bytes": gpu * MIB, "gpu": "H100" * bool(gpu)}
+        sizes.append(size(label=f"size {i}", **costs))
+    return result("a", sizes=sizes, peak_bytes=max(each["peak_bytes"] for each in sizes), **more)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "detail"),
+    [
+        (with_peaks(5, 40, 40, 40), with_peaks(280, 40, 40, 40), None),
+        (with_peaks(5, 40, 40, 40), with_peaks(5, 280, 40, 40), None),  # a kernel for large sizes
+        (with_peaks(5, 40, 40, 40), with_peaks(205, 240, 240, 240), None),  # a cold cache
+        (with_peaks(5, (9, 4000)), with_peaks(5, (280, 4000)), None),
+        (with_peaks(5, 40, 40, 40), with_peaks(5, 40, 90, 99), "40 MiB of host memory, now 99 MiB"),
+        (with_peaks(5, 40, 40), with_peaks(5, 40, 4096), "40 MiB of host memory, now 4 GiB"),
+        (with_peaks(5, (9, 4096)), with_peaks(5, (9, 8192)), "4 GiB of GPU memory, now 8 GiB"),
+    ],
+)
+def test_a_first_compilation_is_not_more_memory(before, now, detail):
+    assert [each.detail for each in compare([before], [now]).larger] == [detail] * bool(detail)
+
+
+def test_the_baseline_is_named(report, tmp_path):
+    about = {"started": "2027-01-01T01:17:05+00:00", "seed": 7}
+    saved(tmp_path / "old.json", [result("a")], **about, libraries={"jax": "0.9", "numpy": "2"})
+    saved(tmp_path / "new.json", [result("a")], libraries={"jax": "0.10", "numpy": "2"})
+    output = report("new.json", "--baseline=old.json", "-o", "out")[1]
+    name = "old.json, started 2027-01-01 01:17 UTC, seed 7, jax 0.9 (now 0.10)"
+    assert (name in output, name in (tmp_path / "out/summary.md").read_text()) == (True, True)
 
 
 def test_a_slower_machine_is_told_once():
@@ -106,7 +142,8 @@ def test_nights_without_a_verdict_forget_nothing(verdicts):
     for verdict in verdicts:
         now = [with_history(result("a", verdict), *before or [None])]
         found = kinds_of_change(before, now)
-        assert ("New failures" in found) == (verdict == "wrong" != last)
+        assert ("Regressions" in found) == ((last, verdict) == ("passed", "wrong"))
+        assert (FIRST in found) == ((last, verdict) == (None, "wrong"))
         assert ("Fixed" in found) == ((last, verdict) == ("wrong", "passed"))
         before, last = now, verdict if verdict in ("passed", "wrong") else last
 
@@ -228,12 +265,30 @@ def test_junit_has_every_verdict():
         "flaky": "flakyFailure",
         "passed": "",
     }
-    assert [root.get(n) for n in ("tests", "failures", "errors", "skipped")] == [
-        "12",
-        "5",
-        "1",
-        "4",
-    ]
+    counts = [root[0].get(name) for name in ("tests", "failures", "errors", "skipped")]
+    assert counts == ["12", "5", "1", "4"]
+
+
+def test_junit_has_only_what_the_schema_of_jenkins_xunit_allows():
+    """The attributes and the children that its junit-10.xsd has, as far as they are used."""
+    totals, detail = {"name", "tests", "failures", "errors", "time"}, ({"type", "message"}, set())
+    details = dict.fromkeys(["failure", "error", "skipped", "flakyFailure"], detail)
+    allowed = {
+        "testsuites": (totals, {"testsuite"}),
+        "testsuite": ({*totals, "skipped"}, {"testcase"}),
+        "testcase": ({"name", "classname", "time"}, {*details, "system-out"}),
+        "system-out": (set(), set()),
+        **details,
+    }
+    results = [result(verdict.value, verdict.value) for verdict in Verdict]
+    results += [result("flaky", "wrong", flaky=True), result("weak", sizes=[size(note="x")])]
+    root = ElementTree.fromstring(junit(Overview({"problems": ["killed"]}, results)))
+    assert {element.tag for element in root.iter()} == set(allowed)
+    for element in root.iter():
+        attributes, children = allowed[element.tag]
+        assert (set(element.attrib) - attributes, {c.tag for c in element} - children) == (
+            set(),
+        ) * 2
 
 
 def test_the_markdown_stays_short():

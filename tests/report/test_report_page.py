@@ -60,7 +60,10 @@ class Page:
 
 
 def the_answer_comes_first(shown):
-    assert shown.find("h1").text == "2 cases are broken, 1 new"
+    assert (
+        shown.find("h1").text
+        == "1 silently wrong, 1 crashed (1 new); only 20,003 of 20,004 cases reached"
+    )
     assert shown.texts(".tile b") == ["2", "1", "1"]
     assert shown.find(".tiles").rect["y"] < 300 < shown.find("#grid").rect["y"]
     assert re.search(r"Fixed \(1\)\s+op0-v0 was wrong", shown.texts("#changes")[0])
@@ -170,7 +173,10 @@ def test_the_page_in_chromium(tmp_path):
         it_filters_quickly(shown)
         assert shown.run("return performance.getEntriesByType('resource')") == []
         foreign_text_stays_text(Page(browser, tmp_path / "b.html", [hostile_result()], []))
-        assert Page(browser, tmp_path / "c.html", [], []).find("h1").text == "Nothing ran"
+        assert (
+            Page(browser, tmp_path / "c.html", [], []).find("h1").text
+            == "Nothing ran at a large size"
+        )
         assert browser.get_log("browser") == []
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -146,6 +147,7 @@ def test_what_cannot_fit_is_no_room_and_an_absurd_request_is_a_refusal(start):
     )
     too_large, absurd, square = size_of(run), size_of(run), size_of(run)
     assert (too_large.verdict, too_large.need_bytes >= 640 * MIB) == ("no_room", True)
+    assert re.match(r"needs at least .* of GPU memory, and the room is \d", too_large.diagnosis)
     assert (absurd.verdict, absurd.cause[:28]) == ("refused", "absurd allocation of 2.4 TiB")
     assert (square.verdict, "grows faster than its tensors" in square.diagnosis) == (
         "no_room",

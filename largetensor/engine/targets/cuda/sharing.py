@@ -35,6 +35,13 @@ def _too_large(least: int, gpu: Description) -> Failure:
     )
 
 
+def _with_need_and_room(answer: Answer, gpu: Description | None) -> Answer:
+    """A library's own message does not say how much the card had to give."""
+    if gpu and isinstance(answer, SizeOutcome) and _lacks_room(answer) and answer.need_bytes:
+        answer.diagnosis = f"{_too_large(answer.need_bytes, gpu).diagnosis}\n{answer.diagnosis}"
+    return answer
+
+
 def _query(device: str, query: Callable[[Device], Description]) -> Description:
     """In the worker. From its first context on, others may ask it to give that memory back."""
     gpu = driver.device_named(device)
@@ -103,7 +110,7 @@ class SharedGpu:
                 if alone and least > alone.free:
                     answer: Answer | Failure = _too_large(least, gpu._replace(free=alone.free))
                 else:
-                    answer = work()
+                    answer = _with_need_and_room(work(), alone and gpu._replace(free=alone.free))
                 if not _lacks_room(answer) or gate.evicts:
                     return answer
                 if alone:

@@ -1,0 +1,141 @@
+"""What a night is said to have come to, and what it hands on to the next."""
+
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up import content, result, size
+
+from largetensor.commands.report import overview_of
+from largetensor.report.junit import junit
+from largetensor.report.markdown import markdown
+from largetensor.report.memory_use import lack_of_room, memory_use
+from largetensor.report.overview import Overview, by_cause
+from largetensor.report.terminal import costs, summary
+
+GIB = 2**30
+NOTE = "this check would also pass if reads wrapped"
+WEAK = result("weak", sizes=[size(elements=99), size(note=NOTE)])
+PLAIN_TEST = result("t", backend="pytest", test="t", sizes=[])
+
+
+def several(verdict, count, **more):
+    return [result(f"{verdict}{i}", verdict, **more) for i in range(count)]
+
+
+def night(day, results, baseline=None):
+    started = f"2027-01-{day:02}T01:00:00+00:00"
+    before = baseline and content(baseline.results, **baseline.environment)
+    return overview_of([content(results, started=started)], before)
+
+
+@pytest.mark.parametrize(
+    ("results", "headline", "status"),
+    [
+        ([result("a")], "Nothing is broken", 0),
+        ([PLAIN_TEST], "Nothing ran at a large size", 5),
+        ([result("a", sizes=[size(kind="small")])], "Nothing ran at a large size", 5),
+        (
+            [result("a", "error", known=True, sizes=[size("error")])],
+            "Nothing ran at a large size",
+            5,
+        ),
+        ([result("t", test="t", marker="mocked_memory", sizes=[])], "Nothing is broken", 0),
+        (
+            several("passed", 8) + several("not_run", 408),
+            "Only 8 of 416 cases reached; nothing is broken in what ran",
+            0,
+        ),
+        (
+            [WEAK, result("a", "no_room")],
+            "Nothing is broken in what ran; 1 of 2 cases lacked room; 1 passed only weakly",
+            0,
+        ),
+        (
+            several("timeout", 9)
+            + several("refused", 3)
+            + [result("a", "crashed"), result("b", "wrong")],
+            "1 silently wrong, 1 crashed, 9 hung, 3 refused",
+            1,
+        ),
+    ],
+)
+def test_the_first_line_and_the_status(results, headline, status):
+    overview = Overview({}, results)
+    assert (overview.headline, overview.status("any")) == (headline, status)
+    assert markdown(overview).startswith(f"## largetensor: {headline}\n")
+    assert (ElementTree.fromstring(junit(overview)).get("errors") == "1") == (status == 5)
+
+
+def test_causes_come_in_the_order_of_harm():
+    results = several("refused", 5, cause="r") + several("timeout", 3, cause="t")
+    results += [result("a", "crashed", cause="w"), result("b", "wrong", cause="w")]
+    found = [(cause, each[0].verdict) for cause, each in by_cause(results)]
+    assert found == [("w", "wrong"), ("t", "timeout"), ("r", "refused")]
+
+
+def test_a_weak_pass_shows_as_one():
+    overview = Overview({}, [WEAK, result("strong")])
+    assert overview.totals == "1 weakly passed, 1 passed"
+    assert f"### Weak passes (1)\n\n- `weak`: `{NOTE}`" in markdown(overview)
+    assert f"  - weak: {NOTE}" in summary(overview)
+    cases = ElementTree.fromstring(junit(overview)).iter("testcase")
+    assert [case.findtext("system-out") for case in cases] == [f"weakly passed: {NOTE}", None]
+
+
+@pytest.mark.parametrize("verdict", ["not_run", "no_room", "unsupported"])
+def test_a_wrong_result_that_stops_running_stays_in_the_headline(verdict):
+    overview = night(1, [result("a", "wrong"), result("b")])
+    for day in (2, 3, 4):
+        overview = night(day, [result("a", verdict), result("b")], overview)
+        assert overview.headline.startswith("1 wrong result stopped running")
+        assert f"- `a`: was wrong, now {verdict}" in markdown(overview)
+    assert night(5, [result("b")], overview).headline == "1 wrong result stopped running"
+    assert night(5, [result("a"), result("b")], overview).headline == "Nothing is broken"
+
+
+@given(st.lists(st.sampled_from(["passed", "wrong", "wrong", "crashed", "no_room"]), max_size=24))
+def test_results_carry_their_history(verdicts):
+    overview, earlier, since = None, [], None
+    for day, verdict in enumerate(verdicts, 1):
+        overview = night(day, [result("a", verdict)], overview)
+        (now,) = overview.results
+        since = None if verdict == "passed" else since
+        assert (now.history or [], now.failing_since) == (earlier[-13:], since)
+        assert now.last_run is None or now.last_run.history is None
+        # Merging a night again, into the folder that holds it, adds no night.
+        assert night(day, [now], overview).results == [now]
+        earlier.append([f"2027-01-{day:02}", verdict])
+        if verdict in ("wrong", "crashed"):
+            since = since or earlier[-1][0]
+
+
+def test_a_later_run_is_no_history():
+    assert night(1, [result("a")], night(2, [result("a", "wrong")])).results == [result("a")]
+
+
+def test_memory_is_that_of_the_sizes_that_ran():
+    def on_gpu(verdict, elements, need, host, gpu):
+        costs = {"need_bytes": need * GIB, "peak_bytes": host * GIB, "device_bytes": gpu * GIB}
+        return size(verdict, elements, label="large", gpu="H100", seconds=1, **costs)
+
+    lacking = on_gpu("no_room", 10**10, 99, 3, 70) | {"diagnosis": "the call raised OOM"}
+    sizes = [size(elements=9, peak_bytes=2 * GIB), on_gpu("passed", 10**9, 40, 1, 30), lacking]
+    found = result("a", "no_room", sizes=sizes)
+    assert memory_use(found) == (40 * GIB, GIB, 30 * GIB)
+    assert costs([found]).split() == [
+        "1.0e9",
+        "elements",
+        "1.0",
+        "s",
+        "1",
+        "MiB,",
+        "and",
+        "30",
+        "GiB",
+        "on",
+        "the",
+        "GPU",
+    ]
+    assert lack_of_room(found) == "large: needs at least 99 GiB of GPU memory: the call raised OOM"
