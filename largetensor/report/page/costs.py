@@ -9,7 +9,7 @@ from largetensor.report.result import Result
 _LISTED = 10
 
 
-class MemoryUse(NamedTuple):
+class TierMemory(NamedTuple):
     tier: str
     tested: int  # the most that a case takes, or would take, on physical memory
     used: int
@@ -27,7 +27,7 @@ def _predicted(result: Result) -> int:
     return result.predicted_bytes or 0
 
 
-def memory_use(results: Sequence[Result]) -> list[MemoryUse]:
+def memory_use(results: Sequence[Result]) -> list[TierMemory]:
     tiers: dict[str, list[Result]] = {}
     for result in results:
         if result.predicted_bytes and result.peak_bytes:
@@ -36,7 +36,7 @@ def memory_use(results: Sequence[Result]) -> list[MemoryUse]:
     for tier, ran in tiers.items():
         largest = heapq.nlargest(_LISTED // len(tiers) or 1, ran, _predicted)
         used = max(each.peak_bytes for each in ran)
-        uses.append(MemoryUse(tier, _predicted(largest[0]), used, largest))
+        uses.append(TierMemory(tier, _predicted(largest[0]), used, largest))
     return uses
 
 
