@@ -18,13 +18,10 @@ HARMS = {
 }
 _OF_VERDICT = {verdict: place for place, verdict in enumerate(HARMS)}
 _OF_STATE = {state: place for place, state in enumerate(STATES)}
-# A failure that has stopped running comes right after those that were seen to fail.
-_STOPPED = _OF_VERDICT[Verdict.ERROR] + 1
 
 
 def urgency(result: Result) -> tuple[int, ...]:
-    """Sorts the most harmful first."""
+    """Sorts the most harmful first. A failure that has stopped running follows its like."""
     if last := stopped_failure(result):
-        return _OF_STATE["failed"], _STOPPED, _OF_VERDICT[last.verdict]
-    place = _OF_VERDICT[result.verdict]
-    return _OF_STATE[result.state], place, len(HARMS) + (not result.is_weak)
+        return _OF_STATE["failed"], _OF_VERDICT[last.verdict], 1
+    return _OF_STATE[result.state], _OF_VERDICT[result.verdict], -result.is_weak

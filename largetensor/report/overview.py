@@ -14,10 +14,14 @@ from largetensor.report.result import STATES, Environment, Result, ResultKey
 from largetensor.report.text import counted, one_line
 
 
-def name_of(result: Result) -> str:
-    """The id, and where it ran unless that is the usual place."""
+def place_of(result: Result) -> str:
+    """Where it ran, unless that is the usual place."""
     place = [each for each in (result.tier, result.device) if each not in ("mocked", "cpu")]
-    return result.id + (f" [{', '.join(place)}]" if place else "")
+    return f" [{', '.join(place)}]" if place else ""
+
+
+def name_of(result: Result) -> str:
+    return result.id + place_of(result)
 
 
 def cause_of(result: Result) -> str:
@@ -73,11 +77,15 @@ class Overview:
     def weak(self) -> list[Result]:
         return [result for result in self.by_state["passed"] if result.is_weak]
 
+    @property
+    def absent(self) -> list[Result]:
+        """Stand-ins for the baseline's cases that are no longer in the run."""
+        return self.changes.absent if self.changes else []
+
     @functools.cached_property
     def stopped_failures(self) -> list[Result]:
         """The cases that failed when they last ran, and have no verdict now."""
-        absent = self.changes.absent if self.changes else []
-        return sorted(filter(stopped_failure, [*self.results, *absent]), key=urgency)
+        return sorted(filter(stopped_failure, [*self.results, *self.absent]), key=urgency)
 
     @functools.cached_property
     def _new_keys(self) -> set[ResultKey]:
@@ -112,14 +120,15 @@ class Overview:
     def _answer(self) -> list[str]:
         total, (unreached, lacking) = len(self.results), self.unrun.values()
         reach = []
-        if unreached:
-            only = "only " if unreached < total else ""
-            reach.append(f"{only}{total - unreached:,} of {counted(total, 'case')} reached")
+        if total / 2 < unreached < total:
+            reach.append(f"only {total - unreached:,} of {counted(total, 'case')} reached")
+        elif unreached:
+            reach.append(f"{unreached:,} of {counted(total, 'case')} not reached")
         if not self.has_run:
             reach.insert(0, "nothing ran at a large size")
         if harms := self._harms():
-            new = f" ({len(self._new_keys):,} new)" if self._new_keys else ""
-            return [", ".join(harms) + new, *reach]
+            new = [f"{len(self._new_keys):,} new"] if self._new_keys else []
+            return [", ".join(harms), *new, *reach]
         if not self.has_run:
             return reach
         is_clean = not (self.by_state["known"] or self.by_state["flaky"])

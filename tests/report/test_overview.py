@@ -48,6 +48,11 @@ def night(day, results, baseline=None):
             0,
         ),
         (
+            [result("a"), result("b", "not_run")],
+            "1 of 2 cases not reached; nothing is broken in what ran",
+            0,
+        ),
+        (
             [WEAK, result("a", "no_room")],
             "Nothing is broken in what ran; 1 of 2 cases lacked room; 1 passed only weakly",
             0,

@@ -4,16 +4,17 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from largetensor.report.memory_use import MemoryUse, memory_use
 from largetensor.report.result import Result
 
 _LISTED = 10
 
 
-class TierMemory(NamedTuple):
+class PlaceMemory(NamedTuple):
     tier: str
-    tested: int  # the most that a case takes, or would take, on physical memory
-    used: int
-    largest: list[Result]
+    device: str
+    most: MemoryUse
+    largest: list[tuple[Result, MemoryUse]]
 
 
 class OperatorTime(NamedTuple):
@@ -23,21 +24,18 @@ class OperatorTime(NamedTuple):
     seconds: float
 
 
-def _predicted(result: Result) -> int:
-    return result.predicted_bytes or 0
-
-
-def memory_use(results: Sequence[Result]) -> list[TierMemory]:
-    tiers: dict[str, list[Result]] = {}
+def memory_by_place(results: Sequence[Result]) -> list[PlaceMemory]:
+    places: dict[tuple[str, str], list[tuple[Result, MemoryUse]]] = {}
     for result in results:
-        if result.predicted_bytes and result.peak_bytes:
-            tiers.setdefault(result.tier, []).append(result)
-    uses = []
-    for tier, ran in tiers.items():
-        largest = heapq.nlargest(_LISTED // len(tiers) or 1, ran, _predicted)
-        used = max(each.peak_bytes for each in ran)
-        uses.append(TierMemory(tier, _predicted(largest[0]), used, largest))
-    return uses
+        if any(use := memory_use(result)):
+            places.setdefault((result.tier, result.device), []).append((result, use))
+    found = []
+    for (tier, device), ran in places.items():
+        most = MemoryUse(*map(max, zip(*(use for _, use in ran), strict=True)))
+        largest = heapq.nlargest(_LISTED // len(places) or 1, ran, lambda each: each[1].tested)
+        if most.tested:
+            found.append(PlaceMemory(tier, device, most, largest))
+    return found
 
 
 def slowest_operators(results: Sequence[Result]) -> list[OperatorTime]:

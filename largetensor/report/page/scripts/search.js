@@ -1,0 +1,33 @@
+// Which results the filters in an address select.
+
+const PLACE = ["backend", "device", "tier"];
+const IMPORTED_AS = new Map(Object.entries({ np: "numpy", jnp: "jax", lax: "jax", cp: "cupy", mx: "mxnet", f: "torch", nn: "torch" }));
+
+// With the case's name in each form that the page and the summaries print.
+function searchText(result) {
+  const { name, op, column, label, verdict, tags, more } = result, { failure } = more;
+  return result.searchText ??= [
+    name, `${op.name} on ${column.name}:`, ...op.aliases, label, standingOf(result).words, data.verdicts[verdict].name,
+    ...tags.map((tag) => data.tags[tag].name), failure?.group, failure?.cause, failure?.breaksFrom, failure?.diagnosis,
+    more.reason, more.diagnosis, more.notes, more.call, more.caller,
+  ].join(" ").toLowerCase();
+}
+
+// A word like `torch.nn.functional.pad` or `np.concatenate()` names a library's operator.
+function wordTest(word) {
+  const [, first, last] = /^(\w+)\.(?:\w+\.)*(\w*)(?:\(\)?)?$/.exec(word) ?? [];
+  const library = IMPORTED_AS.get(first) ?? first;
+  const isCalled = ({ op, column }) => column.backend === library && [op.name, ...op.aliases].some((name) => name.startsWith(last));
+  return (result) => searchText(result).includes(word) || isCalled(result);
+}
+
+function selectedBy(address) {
+  const tests = (address.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean).map(wordTest);
+  const require = (name, test) => address.has(name) && tests.unshift(test.bind(null, address.get(name)));
+  require("case", (name, result) => result.name === name);
+  require("verdict", (verdict, result) => result.verdict === verdict);
+  require("show", (tag, result) => result.tags.includes(tag));
+  require("cause", (cause, { more }) => more.failure?.group === cause && !more.was);
+  for (const part of PLACE) require(part, (value, result) => result.column[part] === value);
+  return results.filter((result) => tests.every((test) => test(result)));
+}
