@@ -139,7 +139,10 @@ def test_the_launcher_sees_an_h100():
 
 
 def imports_an_extension(x):
-    import fused_scan_cuda  # noqa: F401
+    import cuda_probe
+
+    assert cuda_probe.optional_cuda is None
+    cuda_probe.fused_scan_cuda.forward(x)
 
 
 def captures_a_graph(x):
@@ -157,7 +160,7 @@ def calls_a_compiled_operator(x):
 @pytest.mark.parametrize(
     ("first", "named"),
     [
-        (imports_an_extension, "the compiled extension `fused_scan_cuda`"),
+        (imports_an_extension, "`fused_scan_cuda.forward` is in a compiled extension"),
         (captures_a_graph, "a CUDA graph"),
         (calls_a_compiled_operator, "`compiled::scan`, compiled for CUDA alone"),
     ],

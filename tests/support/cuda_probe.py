@@ -1,9 +1,15 @@
 """A library that cannot even be imported without a GPU."""
 
 import cuda_launchers
+import fused_scan_cuda  # noqa: F401
 import torch
 import triton
 from torch.utils._triton import has_triton
+
+try:
+    import optional_cuda
+except ImportError:
+    optional_cuda = None
 
 assert torch.cuda.is_available()
 assert has_triton()

@@ -1,15 +1,13 @@
-"""Where the interpreter computes otherwise than a GPU: short floats, libdevice and scalars."""
+"""Where the interpreter computes otherwise than a GPU: short floats and scalars."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from largetensor.backends.errors import Unsupported
-from largetensor.backends.triton.tags import Tag, source_line, tag_of, tagged
+from largetensor.backends.triton.tags import Tag, tag_of, tagged
 from largetensor.model.dtypes import Array, DType, float_info, parse_dtype
 
 _BFLOAT16 = parse_dtype("bfloat16")
@@ -23,26 +21,6 @@ COMPUTING = (
     *("exp", "exp2", "log", "log2", "sin", "cos", "erf", "sqrt", "precise_sqrt", "rsqrt"),
 )
 CASTS = ("si_to_fp", "ui_to_fp", "fp_to_si", "fp_to_ui", "fp_ext", "fp_trunc", "fp_to_fp")
-_LIBDEVICE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, f"arc{name[1:]}") for name in ("asin", "acos", "atan", "atan2")},
-    **{name: getattr(np, f"arc{name[1:]}") for name in ("asinh", "acosh", "atanh")},
-    **{name: np.vectorize(getattr(math, name)) for name in ("erf", "erfc", "lgamma")},
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "pow": np.power,
-    "fast_expf": np.exp,
-    "fast_logf": np.log,
-    "fast_dividef": np.divide,
-    "nearbyint": np.rint,
-    "round": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
-    **{
-        name: getattr(np, name)
-        for name in (
-            *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "hypot"),
-            *("sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil", "trunc", "rint"),
-            *("abs", "fmod", "copysign", "isnan", "isinf"),
-        )
-    },
-}
 
 
 def _is_bfloat16(value: Any) -> bool:
@@ -72,12 +50,17 @@ def computing(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(builder, *arguments)
         result = method(builder, *map(widened, arguments))
         if result.data.dtype == bool:
-            return Handle(result.data, tl.int1)
+            return result
         # A product takes its accumulator's type, which comes last.
         last = [each for each in arguments if isinstance(each, Handle)][-1]
         return narrowed(result) if _is_bfloat16(last) else result
 
     return in_float32
+
+
+def comparing(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The interpreter gives the answer its operands' type, so a broadcast would make it numbers."""
+    return lambda *arguments: Handle(method(*arguments).data.astype(bool, copy=False), tl.int1)
 
 
 def casting(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -123,19 +106,25 @@ def reducing(apply: Callable[..., Any]) -> Callable[..., Any]:
     return in_float32
 
 
-def libdevice_function(name: str) -> Callable[..., Any]:
-    def compute(*arguments: Any, **_: Any) -> Any:
-        if name not in _LIBDEVICE:
-            raise Unsupported(f"{source_line()} calls libdevice.{name}, which needs a GPU")
-        tensors = [interpreter.interpreter_semantic.to_tensor(each) for each in arguments]
-        data = np.asarray(_LIBDEVICE[name](*(each.handle.data for each in tensors)))
-        kind = tl.int1 if data.dtype == bool else tensors[0].dtype
-        handle = Handle(data.astype(interpreter._get_np_dtype(kind)), kind)
-        shape = max((each.shape for each in tensors), key=len)
-        tagged(handle, tag_of([each.handle for each in tensors]))
-        return tl.tensor(handle, tl.block_type(kind, list(data.shape)) if shape else kind)
+def as_tensor(value: Any) -> Any:
+    return interpreter.interpreter_semantic.to_tensor(value)
 
-    return compute
+
+def create_elementwise(builder: Any, compute: Callable[..., Any], kind: Any, *handles: Any) -> Any:
+    """One more of the builder's operations, for what NumPy computes in place of a GPU."""
+    inputs = [widened(each).data for each in handles]
+    shape = np.broadcast_shapes((1,), *(each.shape for each in inputs))
+    data = np.broadcast_to(compute(*inputs), shape)
+    if kind.is_bf16():
+        return narrowed(Handle(data.astype(np.float32), tl.float32))
+    return Handle(data.astype(interpreter._get_np_dtype(kind)), kind)
+
+
+def elementwise(compute: Callable[..., Any], tensors: Sequence[Any], kind: Any) -> Any:
+    builder = interpreter.interpreter_builder
+    handle = builder.create_elementwise(compute, kind, *(each.handle for each in tensors))
+    shape = np.broadcast_shapes(*(tuple(map(int, each.shape)) for each in tensors))
+    return tl.tensor(handle, tl.block_type(kind, list(shape)) if shape else kind)
 
 
 def scalar(name: str, value: bool | int | float, declared: str) -> Any:

@@ -10,14 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
-from triton.language.extra import libdevice
-from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import _normalize_ty
 
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.triton import arithmetic, kernels, loops, tracing
+from largetensor.backends.triton import (
+    arithmetic,
+    assembly,
+    kernels,
+    libdevice,
+    logic,
+    loops,
+    tracing,
+)
 from largetensor.backends.triton.buffers import bounds_of
 from largetensor.backends.triton.launch import Index, Launch, Pointer
 from largetensor.backends.triton.program import running
@@ -176,9 +182,12 @@ def install() -> None:
     builder = interpreter.InterpreterBuilder
     builder.get_bf16 = lambda self, value: arithmetic.narrowed(self.get_fp32(value))
     builder.create_inline_asm = builder.create_extern_elementwise = _needs_a_gpu
+    builder.create_elementwise = arithmetic.create_elementwise
     for name, method in list(vars(builder).items()):
         if (operation := name.removeprefix("create_")) == name:
             continue
+        if operation.startswith(("icmp", "fcmp")):
+            method = arithmetic.comparing(method)
         if operation in arithmetic.CASTS:
             method = arithmetic.casting(method)
         elif operation.rstrip("OULTGENQ") in arithmetic.COMPUTING:
@@ -188,23 +197,21 @@ def install() -> None:
     interpreter.interpreter_builder.options = dataclasses.replace(options, sanitize_overflow=False)
     operations = interpreter.ReduceScanOpInterface
     operations.apply = arithmetic.reducing(operations.apply)
-    for module in (libdevice, cuda_libdevice):
-        for name, _ in inspect.getmembers(libdevice, inspect.isfunction):
-            setattr(module, name, arithmetic.libdevice_function(name))
 
     # Triton would patch its language again at each call, which takes most of its time.
     interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     tl.static_assert = _static_assert
     tl.tensor.__bool__, tl.tensor.__index__ = _branching(bool), _branching(int)
-    vars(interpreter).update(loops.GLOBALS)  # a kernel's globals gain this module's
+    vars(interpreter).update(loops.GLOBALS | logic.GLOBALS)  # a kernel's globals gain this module's
     rewriter = interpreter.FunctionRewriter
     rewriter.ast_transformer, rewriter.rewrite_ast = (
-        loops.Rewriter(),
+        logic.Rewriter(loops.Rewriter()),
         _with_closure(rewriter.rewrite_ast),
     )
     interpreter.InterpretedFunction.run = _launch
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
-    kernels.install()
+    for part in (assembly, kernels, libdevice):
+        part.install()
     _choose_configs_of(Autotuner)
     Autotuner.__init_subclass__ = classmethod(_choose_configs_of)
     torch.compile = _uncompiled

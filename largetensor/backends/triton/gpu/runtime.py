@@ -93,8 +93,9 @@ class _Philox:
         self.set_state(torch.tensor([self.initial_seed(), offset]).view(torch.uint8))
 
 
-def _no_graphs(*_: Any, **__: Any) -> None:
-    raise Unsupported("the launcher captures a CUDA graph, which needs a GPU")
+class _Graph:
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise Unsupported("the launcher captures a CUDA graph, which needs a GPU")
 
 
 def _device_module(device: Any = None) -> Any:
@@ -137,7 +138,7 @@ def install() -> None:
         "initial_seed": torch.initial_seed,
         **dict.fromkeys(("manual_seed", "manual_seed_all"), generator.manual_seed),
         **dict.fromkeys(("Stream", "ExternalStream"), Stream),
-        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _no_graphs),
+        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _Graph),
         "Event": Event,
     }
     disguise_module(torch.cuda, shared | cuda)
