@@ -1,4 +1,4 @@
-"""Source text for compiled functions and modules, in a script that reproduces a failure."""
+"""Source text for compiled functions, modules and autograd functions, in a failure's script."""
 
 import inspect
 from collections.abc import Callable
@@ -41,6 +41,17 @@ def compiled_expression(value: Any, to_source: ToSource) -> str | None:
         return _expression(value, to_source)
     except _NoSource:
         return None
+
+
+def function_expression(value: Any, to_source: ToSource) -> str | None:
+    """A subclass of `torch.autograd.Function`, made again."""
+    if not (isinstance(value, type) and issubclass(value, torch.autograd.Function)):
+        return None
+    if value is torch.autograd.Function:
+        return f"{to_source(torch)}.autograd.Function"
+    bases = "".join(f"{to_source(base)}, " for base in value.__bases__)
+    members = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+    return f"type({value.__name__!r}, ({bases}), {to_source(members)})"
 
 
 def _expression(value: Any, to_source: ToSource) -> str:

@@ -56,12 +56,12 @@ def _operator(path: str, *registrars: Any) -> Any:
     return operator.attrgetter(path)(torch.ops)
 
 
-def _by_registration(value: Any) -> Any:
-    """Of `torch.ops.space.name`, or one of its overloads."""
+def registrars_of(value: Any) -> list[Any]:
+    """The definition or the modules that register `torch.ops.space.name`, or an overload of it."""
     packet = getattr(value, "overloadpacket", value)
     name = packet._qualified_op_name
     if definition := torch._library.custom_ops.OPDEFS.get(name):
-        return _operator, (str(value), definition)
+        return [definition]
     overloads = (f"{name}.{each}".removesuffix(".default") for each in packet.overloads())
     files = re.findall(
         r"registered at (.+?\.py):", "".join(map(torch._C._dispatch_dump, overloads))
@@ -69,7 +69,7 @@ def _by_registration(value: Any) -> Any:
     libraries = (sys.modules[k] for k, v in _importable_modules() if v.get("__file__") in files)
     # A compiled extension records no Python file, but its namespace is mostly its package.
     package = [sys.modules[k] for k, _ in _importable_modules() if k == name.partition("::")[0]]
-    return _operator, (str(value), *package, *libraries)
+    return [*package, *libraries]
 
 
 class TorchPickling(PicklingSupport):
@@ -80,7 +80,7 @@ class TorchPickling(PicklingSupport):
         if isinstance(value, torch.library.CustomOpDef):
             return _by_name(value)
         if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            return _by_registration(value)
+            return _operator, (str(value), *registrars_of(value))
         if compilation := compilation_of(value):
             return _compiled, tuple(compilation)
         if (source := kept_from_compiler(value)) is not None:

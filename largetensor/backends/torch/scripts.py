@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
-from largetensor.backends.capabilities.devices import DeviceSupport
-from largetensor.backends.capabilities.scripts import ScriptSupport
+from largetensor.backends import triton
+from largetensor.backends.capabilities.devices import INTERPRETER, DeviceSupport
+from largetensor.backends.capabilities.scripts import Decorated, ScriptSupport
 from largetensor.backends.spelling import EXPAND_BY_COPIES, GpuSpelling, Spelling
-from largetensor.backends.torch.compiled_source import compiled_expression
+from largetensor.backends.torch.compiled_source import compiled_expression, function_expression
+from largetensor.backends.torch.pickling import registrars_of
 from largetensor.memory.cuda import driver
 from largetensor.model.dtypes import (
     DType,
@@ -23,6 +25,8 @@ def pull_back(function, inputs, cotangents):
 
 class TorchScripts(ScriptSupport, DeviceSupport):
     def spelling(self, dtype: DType | None = None) -> Spelling:
+        if self.device == INTERPRETER:  # which would take days over every program
+            return self.on("cuda").spelling(dtype)
         shared = "torch.from_numpy({})"
         if dtype is not None and is_ml_float(dtype):
             bits = f"int{8 * dtype.itemsize}"
@@ -47,8 +51,21 @@ class TorchScripts(ScriptSupport, DeviceSupport):
             return str(value).replace("torch", to_source(torch), 1)
         if self.owns(value):
             array = self.to_numpy(value)
-            spelling = self.on(str(value.device)).spelling(array.dtype)
+            home = self if self.device == INTERPRETER else self.on(str(value.device))
+            spelling = home.spelling(array.dtype)
             return spelling.from_numpy.format(to_source(array)).replace(
                 "torch", to_source(torch), 1
             )
-        return compiled_expression(value, to_source)
+        if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            for registrar in registrars_of(value):
+                to_source(registrar)  # which imports it
+            return f"{to_source(torch)}.ops.{value}"
+        if (scripts := triton.script_writer()) and (
+            own := scripts.expression_for(value, to_source)
+        ):
+            return own
+        return function_expression(value, to_source) or compiled_expression(value, to_source)
+
+    def decorated(self, value: Any, to_source: Callable[[Any], str]) -> Decorated | None:
+        scripts = triton.script_writer()
+        return scripts.decorated(value, to_source) if scripts else None

@@ -38,6 +38,11 @@ def reduce(value: Any) -> Any:
     return importlib.import_module(f"{__name__}.pickling").reduce(value)
 
 
+def script_writer() -> Any:
+    """How a script writes Triton's objects, or None where there can be none."""
+    return sys.modules.get("triton") and importlib.import_module(f"{__name__}.scripts")
+
+
 def sampled(fn: Callable[..., Any], sampling: Sampling) -> Callable[..., Any]:
     """The function, with its launches sampled."""
 

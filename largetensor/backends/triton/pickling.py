@@ -20,18 +20,24 @@ def _rebuilt(decorator: str, fn: Any, options: dict[str, Any], lines: list[str])
     return getattr(triton, decorator)(fn, **options)
 
 
-def reduce(value: Any) -> Any:
+def decoration(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """The name of Triton's decorator that made this of a function, and its options."""
     kind = type(value).__name__
-    if kind not in ("JITFunction", "InterpretedFunction", "ConstexprFunction"):
+    if kind == "ConstexprFunction":
+        return "constexpr_function", {}
+    if kind not in ("JITFunction", "InterpretedFunction"):
         return None
-    fn = value.fn
+    given = value.rewriter.kwargs if kind == "InterpretedFunction" else vars(value)
+    # On a GPU, the Triton that an older PyTorch brings will do, and it has fewer options.
+    known = inspect.signature(triton.jit).parameters
+    return "jit", {name: given.get(name) for name in _OPTIONS if name in known}
+
+
+def reduce(value: Any) -> Any:
+    if not (found := decoration(value)):
+        return None
+    fn, (decorator, options) = value.fn, found
     if reduced := by_import(value, fn):
         return reduced
     lines = linecache.getlines(fn.__code__.co_filename, fn.__globals__)
-    if kind == "ConstexprFunction":
-        return _rebuilt, ("constexpr_function", fn, {}, lines)
-    given = value.kwargs if kind == "InterpretedFunction" else vars(value)
-    # On a GPU, the Triton that an older PyTorch brings will do, and it has fewer options.
-    known = inspect.signature(triton.jit).parameters
-    options = {name: given.get(name) for name in _OPTIONS if name in known}
-    return _rebuilt, ("jit", fn, options, lines)
+    return _rebuilt, (decorator, fn, options, lines)

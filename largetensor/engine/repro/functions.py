@@ -3,7 +3,7 @@
 import ast
 import inspect
 import linecache
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -93,7 +93,11 @@ class _Inliner(ast.NodeTransformer):
 
 
 def source_of(
-    function: FunctionType, name: str, to_source: ToSource, operators: OperatorNames | None = None
+    function: FunctionType,
+    name: str,
+    to_source: ToSource,
+    operators: OperatorNames | None = None,
+    decorators: Sequence[str] = (),
 ) -> str:
     """A `def` under this name. `to_source` gives an expression for each value from outside.
 
@@ -115,7 +119,9 @@ def source_of(
         outside[parameters.args.pop(0).arg] = operators
     for each in inner:
         if isinstance(each, ast.arg):
-            each.annotation = None
+            # Triton compiles a kernel by them.
+            kind = function.__annotations__.get(each.arg) if decorators else None
+            each.annotation = _parsed(to_source(kind)) if kind else None
     given = function.__kwdefaults__ or {}
     if any(isinstance(each, np.ndarray) for each in leaves((function.__defaults__, given))):
         raise NotPortable(f"{function.__qualname__} has an array as a default")
@@ -125,6 +131,7 @@ def source_of(
         for each in parameters.kwonlyargs
     ]
     written: Any = ast.parse(f"def {name}(): pass").body[0]
+    written.decorator_list = [*map(_parsed, decorators)]
     inliner = _Inliner(outside, to_source)
     written.args, written.body = parameters, [inliner.visit(each) for each in body]
     return ast.unparse(ast.fix_missing_locations(written))

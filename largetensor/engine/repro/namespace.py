@@ -2,16 +2,18 @@
 
 import builtins
 import functools
+import importlib.metadata
 import itertools
 import keyword
 import sys
 import sysconfig
-from types import FunctionType, ModuleType
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from largetensor.backends import imported_backends
+from largetensor.backends import Backend, imported_backends
 from largetensor.backends.operator_call import OperatorCall
 from largetensor.backends.spelling import Spelling
 from largetensor.engine.repro import arrays, packing
@@ -24,10 +26,16 @@ from largetensor.model.virtual import Virtual
 _OWN_PACKAGE = __name__.partition(".")[0]
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _RESERVED = (
-    *("np", "sys", "call", "main", "expand", "result", "output", "forward", "pull_back"),
+    *("np", "tl", "sys", "call", "main", "expand", "result", "output", "forward", "pull_back"),
     *("expand_on_gpu", "unpack", *packing.MODULES),
     *dir(builtins),
 )
+
+
+@functools.cache
+def _distributed() -> set[str]:
+    """Packages that pip knows, wherever they lie, as a library's own checkout does."""
+    return set(importlib.metadata.packages_distributions()) - {"test", "tests"}
 
 
 def _is_installed(module: str) -> bool:
@@ -38,11 +46,23 @@ def _is_installed(module: str) -> bool:
         return module in sys.stdlib_module_names
     path = getattr(sys.modules[module], "__file__", None)
     folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    return path is None or path.startswith(tuple(folders)) or "-packages" in path
+    if path is None or path.startswith(tuple(folders)) or "-packages" in path:
+        return True
+    return module.partition(".")[0] in _distributed()
+
+
+def _global_names(value: Any) -> Iterator[tuple[str, str]]:
+    """The installed modules that hold it, each with its name there."""
+    for module, loaded in list(sys.modules.items()):
+        for name, each in list(getattr(loaded, "__dict__", {}).items()):
+            if each is value and _is_installed(module):
+                yield module, name
 
 
 class Namespace:
-    def __init__(self) -> None:
+    def __init__(self, *own: Backend) -> None:
+        """That of the case is asked first how to write an object."""
+        self._backends = [*own, *imported_backends()]
         self.imports = {"import sys", "import numpy as np"}
         self.environment: dict[str, str] = {}  # set before anything is imported
         self.functions: list[str] = []
@@ -64,6 +84,9 @@ class Namespace:
             raise NotPortable(f"the call uses the module {name}, which a script cannot import")
         if name.partition(".")[0] == "numpy":
             return "np" + name.removeprefix("numpy")
+        if name == "triton.language":
+            self.imports.add(f"import {name} as tl")
+            return "tl"
         self.imports.add(f"import {name}")
         return name
 
@@ -146,16 +169,32 @@ class Namespace:
             listed = self.arguments((value.func, *value.args), value.keywords)
             return f"{self.module('functools')}.partial({listed})"
         name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or "numpy"
-        for module in (home.partition(".")[0], home):
-            if _is_installed(module) and getattr(sys.modules[module], name, None) is value:
+        for module in (home.partition(".")[0], home.removesuffix(".core"), home):
+            if _is_installed(module) and getattr(sys.modules.get(module), name, None) is value:
                 return name if module == "builtins" else f"{self.module(module)}.{name}"
-        if own := self._of_a_library(value):
-            return own
+        if isinstance(value, staticmethod):
+            return f"staticmethod({self.to_source(value.__func__)})"
+        if isinstance(value, MethodType) and isinstance(value.__self__, type):
+            return f"{self.to_source(value.__self__)}.{name}"
         if not isinstance(value, FunctionType):
-            raise NotPortable(f"the call uses a {type(value).__name__}, which has no source")
+            return self._object(value, "source")
         name = self._named(value, name)
         self.functions.append(source_of(value, name, self.to_source))
         return name
+
+    def _object(self, value: Any, lacking: str) -> str:
+        if own := self._of_a_library(value):
+            return own
+        for module, name in _global_names(value):
+            return f"{self.module(module)}.{name}"
+        for backend in self._backends:
+            if found := backend.decorated(value, self.to_source):
+                function, name = found.function, self._named(value, found.function.__name__)
+                self.functions.append(
+                    source_of(function, name, self.to_source, None, found.decorators)
+                )
+                return name
+        raise NotPortable(f"the call uses a {type(value).__name__}, which has no {lacking}")
 
     def to_source(self, value: Any) -> str:
         """An expression for it."""
@@ -187,14 +226,10 @@ class Namespace:
             return "{" + ", ".join(pairs) + "}"
         if isinstance(value, ModuleType):
             return self.module(value.__name__)
-        if callable(value):
-            return self._callable(value)
-        if own := self._of_a_library(value):
-            return own
-        raise NotPortable(f"the call uses a {type(value).__name__}, which has no literal")
+        return self._callable(value) if callable(value) else self._object(value, "literal")
 
     def _of_a_library(self, value: Any) -> str | None:
-        written = (backend.expression_for(value, self.to_source) for backend in imported_backends())
+        written = (backend.expression_for(value, self.to_source) for backend in self._backends)
         return next(filter(None, written), None)
 
     def arguments(self, inputs: Any, options: dict[str, Any]) -> str:

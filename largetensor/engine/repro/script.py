@@ -62,8 +62,6 @@ def _value(text: str) -> str:
 
 
 def _spelling(case: Case, dtype: DType | None = None) -> Spelling:
-    if case.settings.target.samples_programs:
-        raise NotPortable("a script would have to run every program of the grid")
     backend = get_backend(case.settings.backend, case.settings.device)
     if (spelling := case.settings.target.spelling(backend, dtype)) is None:
         raise NotPortable(f"the {case.settings.backend} backend has no `spelling` for scripts")
@@ -219,8 +217,8 @@ def _need(case: Case, failure: SizeOutcome, resolved: Resolved, sizes: list[int]
 
 def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> str:
     """Exits with 0 on a correct library. `version` is the one that failed, if not this one."""
-    names, backend = Namespace(), get_backend(case.settings.backend)
-    spelling = _spelling(case)
+    backend = get_backend(case.settings.backend, case.settings.device)
+    names, spelling = Namespace(backend), _spelling(case)
     for module in spelling.modules:
         names.module(module)
     names.assignments += spelling.setup
@@ -238,6 +236,8 @@ def script_of(case: Case, failure: SizeOutcome, version: str | None = None) -> s
         f"Needs {'about' if is_complete else 'at least'} {need}.",
         "Exits with 0 where the library is correct, and otherwise shows the bug.",
         f"{failure.verdict} on {backend.name} {version or backend.version}: {failure.call}",
+        "It was seen in Triton's interpreter, not on a GPU."
+        * case.settings.target.samples_programs,
         failure.diagnosis.partition("\n")[0],
         failure.cause and f"likely cause: {failure.cause}",
     ]

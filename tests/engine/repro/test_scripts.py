@@ -235,10 +235,7 @@ def test_a_failure_without_a_script_says_why(fn, more, options, words):
 
 
 def test_a_backend_may_have_no_scripts(monkeypatch):
-    pytest.importorskip("triton")
     crash = lt.Outcome(lt.Verdict.CRASHED, sizes=[SizeOutcome("", 9, 9, lt.Verdict.CRASHED)])
-    interpreted = case_of(abs, X, backend="torch", device="interpreter")
-    assert "every program of the grid" in reproduction(interpreted, crash)["no_reproducer"]
     monkeypatch.setattr(type(get_backend("numpy")), "spelling", lambda *_: None)
     assert "has no `spelling`" in reproduction(case_of(abs, X), crash)["no_reproducer"]
 

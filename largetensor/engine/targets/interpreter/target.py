@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from largetensor.backends import triton
+from largetensor.backends import Backend, triton
 from largetensor.backends.errors import Unsupported
+from largetensor.backends.spelling import Spelling
 from largetensor.backends.triton.gpu.limits import need_of_a_gpu
 from largetensor.backends.triton.sampling import Sampling
 from largetensor.engine.case import Case
@@ -14,6 +15,7 @@ from largetensor.engine.targets.interpreter.trial import InterpretedTrial
 from largetensor.engine.targets.mocked import MockedTarget, MockedTrial
 from largetensor.engine.targets.physical import PhysicalTarget
 from largetensor.engine.targets.trial import Trial
+from largetensor.model.dtypes import DType
 from largetensor.model.outcome import Failure, Verdict
 
 
@@ -31,6 +33,9 @@ class _Interpreter(Target):
         if reason := error if isinstance(error, Unsupported) else need_of_a_gpu(error):
             return Failure(Verdict.UNSUPPORTED, str(reason), on_any_machine=True)
         return None
+
+    def spelling(self, backend: Backend, dtype: DType | None = None) -> Spelling | None:
+        return backend.spelling(dtype)  # for a real GPU
 
     def for_shapes_only(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return triton.sampled(fn, Sampling())
