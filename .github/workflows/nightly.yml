@@ -36,13 +36,17 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4, 5, 6, 7, 8]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: ci/fetch-baseline "results-mocked-$PROFILE" baseline
         env:
           GH_TOKEN: ${{ github.token }}
+      # Into the environment of ci/nightly, which would take the CUDA build of several GB.
+      - run: |
+          python -m venv .venv
+          .venv/bin/pip install torch --index-url https://download.pytorch.org/whl/cpu
       - run: >-
           ci/nightly --tier mocked --backend numpy,torch,jax --profile "$PROFILE" -n auto
           --shard "$SHARD" --time-budget 5h --baseline baseline --fail-on never
@@ -50,7 +54,7 @@ jobs:
           EXTRAS: torch,jax
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: shard-${{ matrix.shard }}
           path: largetensor-nightly/results.json
@@ -62,15 +66,15 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: pip install .
       - run: ci/fetch-baseline "results-mocked-$PROFILE" baseline
         env:
           GH_TOKEN: ${{ github.token }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -78,7 +82,7 @@ jobs:
       - if: ${{ !cancelled() }}
         run: cat merged/summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-mocked-${{ env.PROFILE }}
           path: merged
@@ -89,8 +93,8 @@ jobs:
     runs-on: [self-hosted, gpu]
     timeout-minutes: 720
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: ci/fetch-baseline "results-physical-$PROFILE" baseline
@@ -104,7 +108,7 @@ jobs:
       - if: ${{ !cancelled() }}
         run: cat largetensor-nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-physical-${{ env.PROFILE }}
           path: largetensor-nightly

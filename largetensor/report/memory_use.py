@@ -39,8 +39,8 @@ def lack_of_room(result: Result) -> str:
     size = lacking[-1]
     reason = size.diagnosis or result.diagnosis
     # The engine starts with the need wherever it knew beforehand that there was too little.
-    is_real = size.gpu or result.tier == "physical"
-    if is_real and size.need_bytes and not reason.startswith("needs "):
+    has_run_out = size.device_bytes if size.gpu else result.tier == "physical"
+    if has_run_out and size.need_bytes and not reason.startswith("needs "):
         kind = "GPU" if size.gpu else "real"
         reason = f"needs at least {format_bytes(size.need_bytes)} of {kind} memory: {reason}"
     return one_line(f"{size.label}: {reason}" if size.label else reason)

@@ -9,12 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import browser
 import pytest
 
 from largetensor import cli
 
 ROOT = Path(__file__).parents[2]
-WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
+WORKFLOWS = sorted([*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("ci/recipes/*.yml")])
+# The first major versions that do not run on the retired Node 20.
+LEAST_VERSIONS = {"checkout": 5, "setup-python": 6, "upload-artifact": 6, "download-artifact": 7}
 
 
 def with_program(folder, name, script):
@@ -28,7 +31,7 @@ def with_program(folder, name, script):
 def test_the_workflows_pass_actionlint():
     command = ["actionlint", "-config-file", ROOT / ".github/actionlint.yaml", *WORKFLOWS]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (len(WORKFLOWS), done.returncode) == (3, 0), done.stdout
+    assert (len(WORKFLOWS), done.returncode) == (4, 0), done.stdout
 
 
 @pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
@@ -41,6 +44,52 @@ def test_the_workflows_make_valid_calls_and_paste_nothing_into_them(path):
     assert calls or path.name == "wheels.yml"
     for call in calls:
         cli._parser(call[0]).parse_args(call)
+
+
+@pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
+def test_no_action_is_retired_and_hosted_runners_get_torch_for_the_cpu(path):
+    for job in pytest.importorskip("yaml").safe_load(path.read_text())["jobs"].values():
+        for action in (step["uses"] for step in job["steps"] if "uses" in step):
+            name, version = action.removeprefix("actions/").split("@v")
+            assert int(version) >= LEAST_VERSIONS[name]
+        with_torch = [step for step in job["steps"] if "torch" in json.dumps(step)]
+        if with_torch and "self-hosted" not in job["runs-on"]:
+            assert with_torch[0]["run"].strip().endswith("download.pytorch.org/whl/cpu")
+
+
+def test_the_browser_is_chrome_where_that_starts_and_else_chromium(tmp_path, monkeypatch):
+    errors, broken = pytest.importorskip("selenium.common.exceptions"), []
+
+    def started(program, *_):
+        if Path(program).name in broken:
+            raise errors.SessionNotCreatedException("no usable sandbox")
+        return open(program)
+
+    for name in ("chromium", "google-chrome", "chromedriver"):
+        with_program(tmp_path, name, "")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(browser, "_started", started)
+    for name in ("google-chrome", "chromium"):
+        with browser.chromium() as chosen:
+            broken.append(Path(chosen.name).name)
+        assert broken[-1] == name
+    with pytest.raises(errors.SessionNotCreatedException), browser.chromium():
+        pass
+
+
+def test_slurm_takes_stepped_arrays_and_ids_with_a_cluster(tmp_path):
+    def submitted(*arguments, **variables):
+        variables = {f"SLURM_ARRAY_{name}": str(value) for name, value in variables.items()}
+        command, given = [ROOT / "ci/nightly.sbatch", *arguments], environment | variables
+        done = subprocess.run(command, cwd=tmp_path, env=given, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    environment = with_program(tmp_path, "largetensor", 'echo "$@"')
+    array = {"JOB_ID": 7, "TASK_MIN": 2, "TASK_COUNT": 3}
+    shards = [submitted(**array, TASK_STEP=5, TASK_ID=task).split()[2] for task in (2, 7, 12)]
+    assert shards == ["1/3", "2/3", "3/3"]
+    assert "not a list" in submitted(**array, TASK_STEP=1, TASK_ID=12)
+    assert submitted("merge", "7;blue").startswith("report largetensor-nightly/7/shard-*/")
 
 
 def test_the_wheels_are_tested_by_files_that_exist():

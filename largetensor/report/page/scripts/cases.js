@@ -77,7 +77,7 @@ function sizeList({ sizes }) {
 
 function historyList(result) {
   if (!result.history.length) return [];
-  const items = nightsOf(result).map(({ look, date, words }) => element("li", "", badge(look, words), " ", date));
+  const items = nightsOf(result).map(({ look, date, words }) => element("li", "", date, " ", badge(look, words)));
   return [element("h3", "", `Its last ${items.length} verdicts, the oldest first`), element("ul", "items", ...items)];
 }
 

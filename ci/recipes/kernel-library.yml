@@ -1,0 +1,44 @@
+# For a library of Triton kernels: copy this to its .github/workflows/. It needs no GPU.
+# Write the checks once, and commit them:
+#
+#   largetensor scan PACKAGE --device interpreter --emit tests/test_large.py -- pytest tests
+name: Large tensors
+
+on:
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: large-tensors-${{ github.ref }}
+  cancel-in-progress: true
+
+env:
+  CHECKS: tests/test_large.py
+  LARGETENSOR: ./third_party/largetensor # its path in your checkout, or its git+https URL
+
+jobs:
+  interpreter:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          submodules: true
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      # First, or the CUDA build comes with several GB of libraries. This one brings no Triton.
+      - run: pip install torch --index-url https://download.pytorch.org/whl/cpu
+      - run: pip install triton "$LARGETENSOR" .
+      # Unlike plain pytest, this fails if the checks were skipped or ran out of time.
+      - run: largetensor nightly "$CHECKS" --no-catalog --strict -n auto --time-budget 45m
+      - if: ${{ !cancelled() }}
+        run: cat largetensor-nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: large-tensors
+          path: largetensor-nightly
+          overwrite: true
