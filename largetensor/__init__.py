@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from largetensor.api.assert_matches import assert_matches
     from largetensor.api.check import check
     from largetensor.api.check_consistency import check_consistency
+    from largetensor.api.check_example import check_example
     from largetensor.api.find_limit import Limit, find_limit
     from largetensor.backends.torch.pretend_gpu import pretend_gpu
     from largetensor.engine.consistency.variant import Variant
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 # pytest imports this package in every suite, so NumPy waits until a name is used.
 _HOMES = {
     "api.check": "check",
+    "api.check_example": "check_example",
     "api.find_limit": "Limit find_limit",
     "api.check_consistency": "check_consistency",
     "engine.gradient_options": "Gradients",
@@ -58,6 +60,7 @@ __all__ = [
     "assert_matches",
     "check",
     "check_consistency",
+    "check_example",
     "constant",
     "derived",
     "empty",

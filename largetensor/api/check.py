@@ -75,7 +75,8 @@ def check(
             or None to leave one unchecked.
         reference: Without `expect`, the function to run on the slices in place of `fn`.
         combine: Without `expect`, how the kernel reduces over N: "sum", "mean", "min" or "max".
-            For several outputs a tuple, with None for those along N.
+            Or "reversed", "cumsum", "picked" (a gather or a scatter), "position" or "flat position"
+            (an argmax), or "unchecked". For several outputs a tuple, with None for those along N.
         halo: Without `expect`, how many neighbouring rows a row needs on either side.
         verify: `verify(outputs, inputs)` asserts a property of the backend's arrays.
         raises: The exception with which the kernel is meant to refuse a large size.

@@ -46,6 +46,10 @@ class BackendCore(abc.ABC):
     def to_numpy(self, value: Any) -> Any:
         """A finished result as a NumPy array over the same memory. Other values stay."""
 
+    def operator_set_of(self, value: Any) -> str:
+        """The name of the library's backend that makes arrays like this one, which it owns."""
+        return self.name
+
     def holds(self, dtype: DType) -> bool:
         """Whether its arrays can have this dtype."""
         return True

@@ -23,12 +23,21 @@ from largetensor.model.tolerance import PRODUCTS, require_tolerances
 from largetensor.model.virtual import Virtual, waits_for_n
 
 COMBINATIONS = ("sum", "mean", "min", "max")
+# The other words of `combine`, which merge nothing.
+REVERSED, CUMSUM, PICKED, POSITION, FLAT_POSITION, UNCHECKED = OTHER_WAYS = (
+    *("reversed", "cumsum", "picked", "position", "flat position", "unchecked"),
+)
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
     if isinstance(values, Iterable) and not isinstance(values, str):
         return tuple(values)
     return (values,)
+
+
+def _any_values(outputs: Any, inputs: Any) -> bool:
+    """As `verify`, it leaves what needs no oracle: crashes, unwritten output and unread input."""
+    return True
 
 
 @dataclass
@@ -39,6 +48,8 @@ class Case:
     reference: Callable[..., Any] | None = None
     combine: str | tuple[str | None, ...] | None = None
     halo: int = 0
+    # Those words of `combine` that are among OTHER_WAYS are moved here.
+    follows: str | tuple[str | None, ...] | None = field(default=None, kw_only=True)
     verify: Callable[..., Any] | None = None
     raises: type[BaseException] | tuple[type[BaseException], ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -105,13 +116,35 @@ class Case:
 
     def _require_oracle_options(self) -> None:
         for how in _listed(self.combine):
-            if how is not None and how not in COMBINATIONS:
-                raise unknown_choice("way to combine", how, COMBINATIONS)
+            if how is not None and how not in COMBINATIONS + OTHER_WAYS:
+                raise unknown_choice("way to combine", how, COMBINATIONS + OTHER_WAYS)
         self.halo = self.halo and positive_integer(self.halo, "a halo")
         if self.expect and (self.reference or self.combine or self.halo):
             raise UsageError("`reference`, `combine` and `halo` are for a check without `expect`")
+        self._split_combine()
         if self.combine and self.halo:
             raise UsageError("slices that overlap by a `halo` cannot be merged by `combine`")
+
+    def _split_combine(self) -> None:
+        words = _listed(self.combine)
+        if not any(how in OTHER_WAYS for how in words):
+            return
+        if isinstance(self.combine, str):
+            self.follows, self.combine = self.combine, None
+        else:
+            self.follows = tuple(how if how in OTHER_WAYS else None for how in words)
+            merges = tuple(how if how in COMBINATIONS else None for how in words)
+            self.combine = merges if any(merges) else None
+        if self.follows == UNCHECKED:
+            self.verify = self.verify or _any_values
+
+    def ways(self, count: int) -> list[str | None]:
+        """`follows`, for each of this many outputs."""
+        if not isinstance(self.follows, tuple):
+            return [self.follows] * count
+        if len(self.follows) != count:
+            raise UsageError(f"`combine` has {len(self.follows)} entries for {count} outputs")
+        return list(self.follows)
 
     def _positions(self, name: str) -> list[int]:
         positions = _listed(getattr(self, name))

@@ -157,6 +157,7 @@ class Outcome:
     on_any_machine: bool = False  # as for a size
     limit: int | None = None  # the smallest N that fails, if a search found it
     limit_meaning: str = ""  # the boundary that it meets
+    source: str = ""  # from `check_example`: the `lt.check` lines that it came to
 
     @property
     def control(self) -> SizeOutcome | None:

@@ -74,6 +74,9 @@ class MXNetBackend(MXNetGradients, MXNetScripts, MXNetSettings, Backend):
         is_dense = isinstance(value, mx.nd.NDArray) and value.stype == "default"
         return is_dense and self.holds(np.dtype(value.dtype))
 
+    def operator_set_of(self, value: Any) -> str:
+        return "mxnet_np" if isinstance(value, mx.np.ndarray) else "mxnet_nd"
+
     def from_numpy(self, array: Array) -> Any:
         if not is_numeric(array.dtype):
             return array

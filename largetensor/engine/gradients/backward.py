@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from largetensor.backends import get_backend
 from largetensor.engine import summary
-from largetensor.engine.case import Case
+from largetensor.engine.case import PICKED, UNCHECKED, Case
 from largetensor.engine.gradient_options import Gradients
 from largetensor.engine.gradients import calls, cotangents
 from largetensor.engine.gradients.calls import Operand
@@ -22,6 +22,7 @@ from largetensor.model.sources import POISON
 from largetensor.model.virtual import with_n
 
 _ALONG_N = "along N"
+_IN_ONE_STAGE = (PICKED, UNCHECKED)  # the gradients follow N as the outputs do
 _LEAST_HEADROOM = 2**-10
 
 
@@ -84,7 +85,7 @@ class _Planner:
         self.operands = calls.differentiable(found.operands, options)
         self.kinds: dict[int, str] = {}
         for i in calls.differentiable_outputs(dtypes, options):
-            if (kind := self._kind(i)) in (_ALONG_N, "sum", "mean"):
+            if (kind := self._kind(i)) in (_ALONG_N, "sum", "mean", *_IN_ONE_STAGE):
                 self.kinds[i] = kind
             else:
                 self.notes.append(
@@ -97,6 +98,8 @@ class _Planner:
             return _ALONG_N
         if self._options.expect or self._case.expect:
             return "sum"  # the control size shows whether that holds
+        if self._case.follows in _IN_ONE_STAGE:
+            return str(self._case.follows)
         combine = self._case.combine
         return (combine[output] if isinstance(combine, tuple) else combine) or ""
 
@@ -168,6 +171,9 @@ class _Planner:
             dense = self._each_output(self._dense)
             if self._options.expect:
                 yield stage(group, dense, expect=self._expected(group), halo=0)
+                continue
+            if self._case.follows in _IN_ONE_STAGE:
+                yield stage(group, dense, combine=self._case.follows)
                 continue
             parameters = [each for each in group if each in self._found.parameters]
             if rows := [each for each in group if each not in parameters]:

@@ -32,7 +32,7 @@ def restated(
     buffers = (o.key if isinstance(o.key, int) else count for o in operands if o.is_buffer)
     scratch = {*case.mutates, *case.scratch, *buffers, *range(count + 1, count + 1 + len(more))}
     plain: dict[str, Any] = dict.fromkeys(
-        ("expect", "reference", "verify", "combine", "backward", "gradcheck")
+        ("expect", "reference", "verify", "combine", "follows", "backward", "gradcheck")
     )
     return dataclasses.replace(
         case,

@@ -9,7 +9,7 @@ import numpy as np
 
 from largetensor.backends.errors import Unsupported
 from largetensor.engine.arguments import Arguments, Resolved, virtuals_of
-from largetensor.engine.case import Case, is_tensor
+from largetensor.engine.case import CUMSUM, REVERSED, Case, is_tensor
 from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth
 from largetensor.engine.worker.inside import small_call
 from largetensor.model.axis import Axis
@@ -83,7 +83,8 @@ class Slices:
         if small.index_spaces != large.index_spaces:
             raise UsageError(
                 "lt.indices(..., into=lt.N) reaches rows anywhere along N, so no slice of rows can "
-                "be the oracle. Pass expect=, such as `lambda table, ids: table[ids]` for a gather "
+                "be the oracle. Pass combine='picked' if the kernel only picks those rows, "
+                "or expect=, such as `lambda table, ids: table[ids]` for a gather "
                 "or `lambda table, ids, rows: table.updated(ids, rows)` for a scatter, or verify="
             )
 
@@ -137,7 +138,11 @@ class Slices:
         with small_call(f"on a slice of {rows} rows, {self.name}"):
             outputs = arguments.outputs(self._call(arguments, given, for_shapes=source is None))
         results = []
-        for name, value, argument in outputs:
+        ways = self._case.ways(len(outputs))
+        for (name, value, argument), how in zip(outputs, ways, strict=True):
+            if isinstance(self._case.follows, tuple) and how not in (None, REVERSED, CUMSUM):
+                results.append(SliceOutput(np.array(None), None))  # rows are no oracle for it
+                continue
             values = np.array(
                 value if np.isscalar(value) or is_tensor(value) or isinstance(value, list) else None
             )

@@ -178,6 +178,12 @@ def _dumps(value: Any) -> bytes:
     return buffer.getvalue()
 
 
+def dumps_by_value(value: Any) -> bytes:
+    """As the worker would get it."""
+    with _local_modules_by_value():
+        return _dumps(value)
+
+
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Case):
         yield from ((k, v) for k, v in vars(value).items() if k not in ("inputs", "kwargs"))

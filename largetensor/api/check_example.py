@@ -1,0 +1,163 @@
+"""`lt.check_example`."""
+
+from __future__ import annotations  # so that `help` shows them as they are written
+
+import dataclasses
+import inspect
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from largetensor.api.check import check
+from largetensor.api.ending import passed_or_raised, tell_listeners
+from largetensor.api.keywords import case_of, explains_keywords
+from largetensor.api.progress import showing_progress
+from largetensor.engine import summary
+from largetensor.engine.case import Case, name_of
+from largetensor.growth.example import Example
+from largetensor.growth.find import find_growths
+from largetensor.growth.growth import GrownCall, Left
+from largetensor.growth.lines import CheckCall
+from largetensor.growth.source import joined
+from largetensor.growth.verdicts import Judge
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.symbols import N
+
+_SHORT_SOURCE = 20  # lines
+_OPTIONS = [
+    p.name for p in inspect.signature(check).parameters.values() if p.kind is p.KEYWORD_ONLY
+]
+
+
+def _case(call: CheckCall, name: str = "") -> Case:
+    case = case_of(call.fn, *call.inputs, **call.options)
+    case.name = name or case.name
+    return case
+
+
+def growth_case(grown: GrownCall, **options: Any) -> Case:
+    return _case(grown.with_options(**options).call(), name_of(grown.example.fn))
+
+
+def run_growth(grown: GrownCall, **options: Any) -> tuple[GrownCall, Outcome]:
+    """Also the call that ran in the end: a weaker one takes the place of a wrong guess."""
+    name = name_of(grown.example.fn)
+    return Judge(lambda call: _case(call, name)).run(grown.with_options(**options))
+
+
+class _Checked(NamedTuple):
+    grown: GrownCall
+    outcome: Outcome
+
+    @property
+    def line(self) -> str:
+        grown, outcome = self
+        if outcome.verdict is Verdict.UNSUPPORTED:
+            said = outcome.diagnosis.strip().partition("\n")[0]
+        else:
+            said = f"{outcome.verdict} ({grown.follows})"
+        return "; ".join([f"{grown.label}: {said}", *grown.notes])
+
+
+def _verdict(checked: Sequence[_Checked], left: Sequence[Left]) -> tuple[Verdict, bool]:
+    """And whether no machine would give another."""
+    verdicts = [each.outcome.verdict for each in checked]
+    if any(each.fails() for each in verdicts):
+        return Verdict.most_severe(verdicts), False
+    if Verdict.PASSED in verdicts:
+        return Verdict.PASSED, False
+    if failure := next((each.failure for each in left if each.failure), None):
+        is_own = failure.verdict.is_size_bug  # so small a call has no size bug
+        return Verdict.ERROR if is_own else failure.verdict, failure.on_any_machine
+    elsewhere = [each.outcome.verdict for each in checked if not each.outcome.on_any_machine]
+    return (elsewhere[0], False) if elsewhere else (Verdict.UNSUPPORTED, True)
+
+
+def _summed_up(example: Example, checked: Sequence[_Checked], left: Sequence[Left]) -> Outcome:
+    verdict, on_any_machine = _verdict(checked, left)
+    outcomes = [summary.labelled(each.outcome, each.grown.label) for each in checked]
+    told = [each for each in checked if each.outcome.verdict.fails()]
+    if verdict is not Verdict.PASSED and not told:
+        told = [each for each in checked if each.outcome.verdict is not Verdict.UNSUPPORTED]
+    told.sort(key=lambda each: each.outcome.verdict is not verdict)
+    parts = [f"along {each.grown.label}, {each.outcome.diagnosis}" for each in told]
+    if failure := next((each.failure for each in left if each.failure), None):
+        parts = [f"{name_of(example.fn)}: the example itself does not run: {failure.diagnosis}"]
+    else:
+        if verdict is not Verdict.PASSED and not verdict.fails():
+            parts.insert(0, f"{name_of(example.fn)}: its values were checked along no axis")
+        lines = [each.line for each in checked] + [f"{e.label}: left, as {e.reason}" for e in left]
+        parts.append("\n".join(lines))
+    if told and verdict.fails() and len((source := told[0].grown.source()).lines) <= _SHORT_SOURCE:
+        parts.append("as a test of its own:\n" + textwrap.indent(str(source), "  "))
+    return dataclasses.replace(
+        summary.merged(outcomes) if outcomes else Outcome(verdict),
+        verdict=verdict,
+        diagnosis="\n\n".join(parts).rstrip(),
+        cause=next((each.outcome.cause for each in told if each.outcome.cause), ""),
+        on_any_machine=on_any_machine,
+        source=joined([each.grown.source() for each in checked]) if checked else "",
+    )
+
+
+@explains_keywords(more=_OPTIONS)
+def check_example(
+    fn: Callable[..., Any],
+    *args: Any,
+    kwargs: dict[str, Any] | None = None,
+    axes: Sequence[tuple[int | str, int]] | None = None,
+    **options: Any,
+) -> Outcome:
+    """Grows one small call along each of its axes, and checks each as `lt.check` does.
+
+    Small experiments in the worker show what must grow with an axis, how the result follows, and
+    what is written in place. Values stay in the example's range. Its arrays are not changed.
+
+    >>> import numpy as np
+    >>> import largetensor as lt
+    >>> def scale(x, weight):
+    ...     return x * weight
+    >>> x, weight = np.arange(-8, 8).reshape(4, 4) / 3, np.array([1.0, 2.0, 3.0, 4.0])
+    >>> outcome = lt.check_example(scale, x, weight, axes=[(0, 1)], boundaries=[2**12])
+    >>> print(outcome.diagnosis)
+    axis 1 of `x`: passed (row by row)
+    >>> print(outcome.source.splitlines()[-3])
+    x = lt.virtual((4, lt.N), "float64", lt.uniform(-2.33, 2.33))
+
+    Args:
+        fn: The function.
+        *args: Its arguments, with ordinary small arrays of any backend.
+        kwargs: Keyword arguments for `fn`.
+        axes: The axes to grow, as `(argument position or keyword, axis)` pairs. Default: all.
+        **options: Those of `lt.check`. They override what is worked out.
+
+    Returns:
+        The outcome of a pass: no axis failed, and the values were checked along at least one. Its
+        `diagnosis` has a line for each axis, and `source` the equivalent `lt.check` lines.
+        Anything else raises, as in `lt.check`.
+    """
+    __tracebackhide__ = True
+    stopwatch, strict = summary.Stopwatch(), options.pop("strict", None)
+    example = Example.of(fn, args, kwargs, options.get("backend"))
+    if axes is not None and not len(axes):
+        raise UsageError("`axes` is empty, so there is nothing to grow")
+    # Bad options are reported before any experiment. Positions are checked with the inputs.
+    plain = {"backend": example.backend, "device": example.device, **options}
+    whole = case_of(fn, *args, kwargs={**(kwargs or {}), "": N}, **plain)
+    checked, left = list[_Checked](), list[Left]()
+    with showing_progress():
+        for found in find_growths(example, axes, **options):
+            if isinstance(found, Left):
+                left.append(found)
+            else:
+                checked.append(_Checked(*run_growth(found)))
+    ranked = sorted(checked, key=lambda each: not each.outcome.verdict.fails())
+    outcome = stopwatch.stop(_summed_up(example, checked, left))
+    if ranked and outcome.verdict.fails():  # a script repeats the sizes of one case
+        failed = ranked[0]
+        own = dataclasses.replace(outcome, sizes=failed.outcome.sizes)
+        tell_listeners(growth_case(failed.grown), own, strict)
+    else:
+        tell_listeners(growth_case(ranked[0].grown) if ranked else whole, outcome, strict)
+    return passed_or_raised(outcome, strict)

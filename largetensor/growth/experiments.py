@@ -1,0 +1,230 @@
+"""Tries guesses of what grows with an axis, and has the engine confirm one. Runs in the worker."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from largetensor.engine.case import COMBINATIONS, PICKED, UNCHECKED
+from largetensor.engine.oracle.picking import PICKING
+from largetensor.engine.oracle.tolerances import alike
+from largetensor.engine.planning.sizer import Sizer
+from largetensor.engine.targets.runner import RunnableTarget
+from largetensor.growth.calling import Lab
+from largetensor.growth.domain import RAMP, SORTED
+from largetensor.growth.laws import Laws, LawSearch, SuperLinear
+from largetensor.growth.recipe import BUFFER, MUTATED, Recipe
+from largetensor.growth.ties import Ties
+from largetensor.model.dtypes import is_integer
+from largetensor.model.errors import UsageError
+from largetensor.model.outcome import Verdict
+from largetensor.model.tensor import TooCostly
+
+# What the function raises arrives as a UsageError. The others are from building inputs.
+_REFUSALS = (UsageError, TooCostly, ValueError, IndexError, ArithmeticError)
+_PART_ROWS = (24, 12, 6, 4, 2)  # whole numbers of the usual strides
+_LONG_PART, _BLOCK, _LONGEST_BLOCK = 192, 64, 1024
+_INTERPRETED_ROWS, _MOST_ELEMENTS = 4, 2**21
+_MOST_STEPS = 8
+
+
+class Tried(NamedTuple):
+    recipe: Recipe
+    laws: Laws | None = None  # None if the call could not be made
+    refusal: str = ""
+    is_super_linear: bool = False
+    rows: int = 0  # an N at which it ran
+
+    @property
+    def merit(self) -> tuple[bool, bool, int]:
+        """A halo, or picked rows, can also be how a length that should have grown looks."""
+        if self.laws is None:
+            return False, False, 0
+        checked = [how for how in self.laws.ways if how != UNCHECKED]
+        is_picked = not self.recipe.ties.pointers and any(how in PICKING for how in checked)
+        is_partial = len(checked) < len(self.laws.ways)
+        plainness = 1 if is_picked or is_partial else 2 if self.laws.halo else 3
+        return True, self.laws.is_reached, plainness if checked else 0
+
+    @property
+    def is_settled(self) -> bool:
+        return self.merit == (True, True, 3)
+
+
+def _first_line(error: BaseException | str) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _axis(lab: Lab, ties: Ties) -> tuple[int, int]:
+    """The length that the axis has in the example, and the most elements that grow with it."""
+    arrays = lab.example.arrays
+    index, (axis, _) = next(iter(ties.axes.items()))
+    return arrays[index].shape[axis], max(arrays[i].values.size for i in ties.axes)
+
+
+def _needed_length(lab: Lab, ties: Ties) -> int:
+    """Below which a number that stays as it is may send a compiled kernel outside the arrays."""
+    example, (length, _) = lab.example, _axis(lab, ties)
+    kept = [int(n) for i, n in enumerate(example.numbers) if i not in ties.numbers]
+    for i, array in enumerate(example.arrays):
+        follows = i in ties.pointers or i in ties.offsets or i in ties.shapes
+        if is_integer(array.values.dtype) and array.values.itemsize >= 4 and not follows:
+            kept.append(int(array.values.max(initial=0)) + 1)
+    return max((min(n, length) for n in kept if n <= length or n % length == 0), default=1)
+
+
+def _part_rows(lab: Lab, ties: Ties, is_long: bool) -> int:
+    """The N of each half of an experiment. A long one is whole examples, and whole blocks."""
+    length, elements = _axis(lab, ties)
+    step = ties.step
+    most = min(_MOST_ELEMENTS, lab.limit // 4) * length // max(1, 3 * elements * step)
+    if lab.settings.target.samples_programs:  # it runs each program in Python
+        most = min(most, max(_INTERPRETED_ROWS, _LONG_PART * length // elements))
+    if is_long and not ties.offsets:
+        whole = length // step
+        blocks = math.lcm(length, _BLOCK) // step
+        whole = blocks if blocks <= min(most, _LONGEST_BLOCK) else whole
+        return whole * max(1, min(-(-_LONG_PART // whole), most // whole))
+    rows = next((each for each in _PART_ROWS if each <= most), _PART_ROWS[-1])
+    return rows * -(-_needed_length(lab, ties) // (rows * step))
+
+
+def _with_written(lab: Lab, recipe: Recipe, n: int) -> Recipe:
+    """An array whose old values make no difference is a buffer, which can be poisoned."""
+    seen = lab.observe(recipe, n)
+    written = dict.fromkeys(seen.changed, MUTATED)
+    if any(i in recipe.ties.pointers or i in recipe.ties.offsets for i in written):
+        raise UsageError("it writes to what was taken for indices")
+    for i in seen.changed:
+        with contextlib.suppress(UsageError):
+            other = lab.observe(dataclasses.replace(recipe, written={i: BUFFER}), n)
+            if other.changed == seen.changed and all(map(alike, seen.outputs, other.outputs)):
+                written[i] = BUFFER
+    return dataclasses.replace(recipe, written=written, parts=seen.parts)
+
+
+def _points_into_the_axis(lab: Lab, recipe: Recipe) -> bool:
+    """Indices that reach past the example's length are refused unless the axis grows too."""
+    length, _ = _axis(lab, recipe.ties)
+    for i in recipe.ties.pointers:
+        far = Ties(pointers={i: recipe.ties.pointers[i]})
+        with contextlib.suppress(UsageError):
+            lab.observe(Recipe(far), max(2 * length, lab.example.arrays[i].values.size))
+            return False
+    return True
+
+
+def _would_repeat_indices(lab: Lab, ties: Ties) -> bool:
+    """More indices than a scatter has places would leave it to its threads which write wins."""
+    arrays = lab.example.arrays
+    others = [each.values.size for i, each in enumerate(arrays) if i not in ties.axes]
+    return any(
+        is_integer(values.dtype) and values.itemsize >= 4 and values.max() < max(others, default=0)
+        for values in (arrays[i].values for i in ties.axes)
+        if values.size
+    )
+
+
+def _tried(lab: Lab, recipe: Recipe, is_long: bool) -> Tried:
+    rows = _part_rows(lab, recipe.ties, is_long)
+    indices = max((lab.example.arrays[i].values.size for i in recipe.ties.pointers), default=0)
+    n = rows * max(2, -(-indices // rows))
+    try:
+        recipe = _with_written(lab, recipe, n)
+        keeps_order = any(each.kind in (SORTED, RAMP) for each in recipe.domains.values())
+        is_brief = lab.settings.target.samples_programs
+        case = lab.case(dataclasses.replace(recipe, ways=(None,)))
+        laws = LawSearch(case, rows, keeps_order, is_brief).find()
+    except _REFUSALS as error:
+        return Tried(recipe, None, _first_line(error), isinstance(error, SuperLinear))
+    if _would_repeat_indices(lab, recipe.ties):
+        laws = laws._replace(ways=tuple(UNCHECKED if w == PICKED else w for w in laws.ways))
+    recipe = dataclasses.replace(recipe, ways=laws.ways, halo=laws.halo)
+    if recipe.ties.pointers and not recipe.has_oracle and not _points_into_the_axis(lab, recipe):
+        return Tried(recipe, None, "what was taken for indices does not point into it")
+    return Tried(recipe, laws, rows=n)
+
+
+def try_recipes(lab: Lab, recipes: Sequence[Recipe], is_long: bool) -> list[Tried]:
+    """Until one leaves nothing to look for."""
+    found: list[Tried] = []
+    for recipe in recipes:
+        with np.errstate(all="ignore"):
+            found.append(_tried(lab, recipe, is_long))
+        if found[-1].is_settled:
+            break
+    return found
+
+
+def why_square(lab: Lab, index: int, axis: int) -> str:
+    """For an axis that grew with nothing: it may need another of its own array to stay equal."""
+    shape = lab.example.arrays[index].shape
+    others = [d for d, length in enumerate(shape) if length == shape[axis] and d != axis]
+    for other in others:
+        doubled = [2 if d in (axis, other) else 1 for d in range(len(shape))]
+        eye = np.eye(2).reshape(doubled).astype(lab.example.arrays[index].values.dtype)
+        arrays = list(lab.example.arrays)
+        arrays[index] = dataclasses.replace(
+            arrays[index], values=np.kron(eye, arrays[index].values)
+        )
+        with contextlib.suppress(*_REFUSALS):
+            example = dataclasses.replace(lab.example, arrays=tuple(arrays))
+            dataclasses.replace(lab, example=example).observe(Recipe())
+            return f"axis {other} must grow with it, so the array grows faster than the axis"
+    return ""
+
+
+def _steps(lab: Lab, tried: Tried) -> list[int]:
+    """Each a multiple of the recipe's own: for a kernel that has blocks, or a least length."""
+    ties = tried.recipe.ties
+    if ties.offsets:
+        return [ties.step]
+    length, _ = _axis(lab, ties)
+    whole = tried.rows * ties.step
+    powers = [ties.step << bits for bits in range(whole.bit_length()) if 2 << bits <= tried.rows]
+    own = [d for d in range(ties.step, min(length, _BLOCK) + 1, ties.step) if length % d == 0]
+    steps = sorted({*own[:3], *(each for each in powers if each <= max(length, _BLOCK))})
+    return sorted({*steps[: _MOST_STEPS - 1], length, ties.step})
+
+
+def _at_step(recipe: Recipe, step: int) -> Recipe:
+    halo = -(-recipe.halo * recipe.ties.step // step)
+    return dataclasses.replace(recipe, ties=dataclasses.replace(recipe.ties, step=step), halo=halo)
+
+
+def _ever_weaker(recipe: Recipe) -> Iterator[Recipe]:
+    yield recipe
+    for doubted in (COMBINATIONS, PICKING):
+        ways = tuple(UNCHECKED if how in doubted else how for how in recipe.ways)
+        weaker = dataclasses.replace(recipe, ways=ways)
+        if ways != recipe.ways and weaker.has_oracle:
+            yield weaker
+
+
+def _complaint(lab: Lab, recipe: Recipe) -> str:
+    """Of the engine, at its control size."""
+    target = lab.settings.target
+    assert isinstance(target, RunnableTarget)
+    try:
+        case = lab.case(recipe)
+        outcome = target.trial(case, Sizer(case).control()).run()
+    except _REFUSALS as error:
+        return _first_line(error)
+    is_fine = outcome.verdict in (Verdict.PASSED, Verdict.UNSUPPORTED)
+    return "" if is_fine else _first_line(outcome.diagnosis) or str(outcome.verdict)
+
+
+def confirm(lab: Lab, tried: Tried) -> Recipe | str:
+    """The recipe at the least step at which the engine agrees with it, or else why it does not."""
+    complaints = []
+    for recipe in _ever_weaker(tried.recipe):
+        for step in _steps(lab, tried):
+            if not (complaint := _complaint(lab, _at_step(recipe, step))):
+                return _at_step(recipe, step)
+            complaints.append(complaint)
+    return complaints[0]

@@ -1,0 +1,222 @@
+"""Runs a grown call, and makes sure that a failure is the function's and not a wrong guess's."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from largetensor.engine import summary
+from largetensor.engine.case import COMBINATIONS, CUMSUM, Case
+from largetensor.engine.pipeline import run_case
+from largetensor.engine.planning.plan import plan_sizes
+from largetensor.engine.planning.sizer import aligned, ragged
+from largetensor.engine.worker.job import job_for
+from largetensor.growth.growth import OWN_ORACLE, GrownCall
+from largetensor.growth.lines import CheckCall
+from largetensor.model.dtypes import DTYPES, ML_FLOATS, float_info, is_inexact, parse_dtype
+from largetensor.model.errors import UsageError
+from largetensor.model.nesting import leaves
+from largetensor.model.outcome import Failure, Outcome, SizeOutcome, Verdict
+from largetensor.model.quantities import format_count
+from largetensor.model.symbols import Under
+
+CaseMaker = Callable[[CheckCall], Case]
+
+_FAR_BELOW = 64  # times fewer elements than where it failed
+_HARMLESS, _HARMLESS_TO_REFUSE = 2**20, 2**22  # elements. No 32-bit type gives out before 2^24
+_LONGEST_AXIS, _MOST_REHEARSED = 2**20 + 2**10, 2**28
+_NAMES_A_WIDTH = re.compile(r"2\^\d+|\d+ bits|overflow|through float")
+_LAUNCH_LIMIT = re.compile(r"cuda|grid|launch", re.IGNORECASE)
+_SLIGHT, _MARGIN = 0.025, 4
+_PATIENCE, _LONGEST_SECONDS = 10, 4 * 3600
+_MOST_AMENDMENTS = 4
+
+
+def _no_verdict(reason: str, sizes: list[SizeOutcome] | None = None) -> Outcome:
+    return Outcome(Verdict.UNSUPPORTED, reason, sizes=sizes or [], on_any_machine=True)
+
+
+def _first_line(size: SizeOutcome | Outcome) -> str:
+    return size.diagnosis.strip().partition("\n")[0]
+
+
+def _elements(boundary: int | Under) -> int:
+    return boundary.elements if isinstance(boundary, Under) else boundary
+
+
+def _is_beyond_its_dtype(grown: GrownCall, size: SizeOutcome) -> bool:
+    """A total in a dtype that the caller chose wraps by definition."""
+    example = grown.example
+    chosen = {each.values.dtype.name for each in example.arrays}
+    for value in leaves((example.args, example.kwargs)):
+        if isinstance(value, type | str) or "dtype" in str(type(value)).lower():
+            with contextlib.suppress(UsageError):
+                chosen.add(parse_dtype(value).name)
+    index = re.search(r"output (\d+)", size.tensor)
+    name = size.dtypes[int(index[1])] if index and int(index[1]) < len(size.dtypes) else ""
+    if name not in chosen or name not in DTYPES + ML_FLOATS or name == "bool":
+        return False
+    dtype = parse_dtype(name)
+    limits = float_info(dtype) if is_inexact(dtype) else np.iinfo(dtype)
+    wanted = [complex(each["expected"]).real for each in size.mismatch.get("elements", ())]
+    return any(not float(limits.min) <= each <= float(limits.max) for each in wanted)
+
+
+def _slight_error(size: SizeOutcome) -> tuple[float, float] | None:
+    """The largest error of a float result and the size of its values, if it may be rounding."""
+    elements = size.mismatch.get("elements", ())
+    if size.cause or size.unwritten or not elements or not size.mismatch["rtol"]:
+        return None
+    pairs = [(complex(each["got"]), complex(each["expected"])) for each in elements]
+    error, scale = max(abs(a - b) for a, b in pairs), max(abs(b) for _, b in pairs)
+    is_slight = all(abs(a - b) <= _SLIGHT * scale < math.inf for a, b in pairs)
+    return (error, scale) if is_slight else None
+
+
+def _starts_at_16_bits(size: SizeOutcome) -> bool:
+    return any(start in (2**15, 2**16) for start, _ in (size.wrong + size.unwritten)[:1])
+
+
+def _rounded_up(value: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(value))
+    return float(f"{math.ceil(value / unit) * unit:.0e}")
+
+
+class Judge:
+    def __init__(self, make_case: CaseMaker) -> None:
+        self._make_case = make_case
+
+    def _case(self, grown: GrownCall, **options: Any) -> Case:
+        return self._make_case(grown.with_options(**options).call())
+
+    def _within_its_indices(self, grown: GrownCall) -> GrownCall:
+        """Leaves out the boundaries at which an index or an offset would not fit its dtype."""
+        ties, arrays = grown.recipe.ties, grown.example.arrays
+        reaches = {**ties.pointers, **dict.fromkeys((*ties.offsets, *ties.shapes), 1)}
+        most = min(
+            (np.iinfo(arrays[i].values.dtype).max // k for i, k in reaches.items()), default=0
+        )
+        while 0 < most < 2**40 and len((case := self._case(grown)).boundaries) > 1:
+            with job_for(case) as job:
+                plan = job.call(plan_sizes)
+            if not isinstance(plan, Failure) and grown.length_at(plan.largest.n) <= most:
+                break
+            *kept, last = sorted(case.boundaries, key=lambda b: (_elements(b), isinstance(b, int)))
+            note = f"its indices' dtype keeps it from passing {format_count(_elements(last))}"
+            grown = grown.with_options(boundaries=kept).noted(note)
+        return grown
+
+    def _paced(self, grown: GrownCall) -> GrownCall | Outcome:
+        """A slow function must not be taken for one that hangs."""
+        case = self._case(grown)
+        seconds = grown.seconds_per_element * max(map(_elements, case.boundaries), default=0)
+        if "timeout" in grown.recipe.options or _PATIENCE * seconds <= case.settings.timeout:
+            return grown
+        if seconds > _LONGEST_SECONDS:
+            hours = f"about {seconds / 3600:,.0f} hours"
+            return _no_verdict(f"one large call would take {hours}. Pass timeout= to run it anyway")
+        return grown.with_options(timeout=int(_rounded_up(_PATIENCE * seconds)))
+
+    def _when_smaller(
+        self, grown: GrownCall, outcome: Outcome, size: SizeOutcome
+    ) -> Outcome | None:
+        """How it does where no 32-bit type can be at fault, if that is not well."""
+        is_refusal = size.verdict is Verdict.REFUSED
+        most = min(_HARMLESS_TO_REFUSE if is_refusal else _HARMLESS, size.elements // _FAR_BELOW)
+        n = size.n * most // size.elements
+        if is_refusal and not _LAUNCH_LIMIT.search(size.diagnosis):
+            # A limit on the axis itself, such as the widest block, or a model's longest sequence.
+            long = min(_LONGEST_AXIS // grown.length_at(1), size.n // _FAR_BELOW)
+            n = max(n, long) if long * size.elements // size.n <= _MOST_REHEARSED else n
+        assert outcome.control
+        if n <= outcome.control.n:
+            return None
+        case = self._case(grown, dump=None)
+        sizes = [ragged(n), aligned(n)]
+        smaller = run_case(dataclasses.replace(case, boundaries=(), n=sizes, dump=None))
+        return smaller if smaller.verdict.fails() else None
+
+    def _doubt(self, grown: GrownCall, outcome: Outcome, size: SizeOutcome | None) -> str:
+        """Why the failure may not be the function's. Empty if it is."""
+        if size is None or size.verdict is Verdict.ERROR:
+            return f"it fails when small: {_first_line(size or outcome)}"
+        has_ended = any(each.verdict is Verdict.PASSED for each in outcome.large_sizes)
+        if size.verdict is Verdict.TIMEOUT and not (grown.checks_values or has_ended):
+            return "its first large call did not end in time, which may be its cost and no hang"
+        if size.verdict is Verdict.WRONG and _is_beyond_its_dtype(grown, size):
+            return "its total does not fit the dtype that the call asks for"
+        if _NAMES_A_WIDTH.search(size.cause) or _starts_at_16_bits(size):
+            return ""
+        if size.verdict in (Verdict.CRASHED, Verdict.TIMEOUT) and grown.checks_values:
+            return ""  # its values showed that the grown call is a valid one
+        if (smaller := self._when_smaller(grown, outcome, size)) is None:
+            return ""
+        early = next((each for each in smaller.sizes if each.verdict.fails()), None)
+        where = f"a length of {grown.length_at(early.n):,}" if early else "a small length"
+        return f"it is {smaller.verdict} at {where} too, far below every boundary: " + _first_line(
+            early or smaller
+        )
+
+    def _amended(self, grown: GrownCall, outcome: Outcome) -> GrownCall | Outcome:
+        """The call to run in its place, or else what to make of this failure."""
+        failed = [each for each in outcome.sizes if each.verdict.fails()]
+        failed.sort(key=lambda each: (not each.verdict.is_size_bug, bool(each.gradient_of)))
+        size = failed[0] if failed else None
+        options = grown.recipe.options
+        is_gradient = bool(size.gradient_of) if size else outcome.control is not None
+        said = ("backward", "gradcheck") if is_gradient else (*OWN_ORACLE, "reference", "verify")
+        if any(options.get(name) for name in said) or (is_gradient and not grown.recipe.gradients):
+            return outcome
+        if size and size.verdict is Verdict.WRONG and not {"rtol", "atol"} & options.keys():
+            adds = size.gradient_of or {*COMBINATIONS, CUMSUM} & set(grown.recipe.ways)
+            if (slight := _slight_error(size)) and (adds or slight[0] < slight[1] / 1000):
+                error, scale = slight
+                tolerance = {"rtol": _MARGIN * error / scale, "atol": _MARGIN * error}
+                looser = {name: _rounded_up(value) for name, value in tolerance.items()}
+                return grown.with_options(**looser).noted("its rounding builds up when large")
+        if not (doubt := self._doubt(grown, outcome, size)):
+            return outcome
+        if is_gradient:
+            return self._with_fewer_gradients(grown, size, doubt)
+        is_of_values = size is None or size.verdict in (Verdict.WRONG, Verdict.ERROR)
+        if grown.recipe.has_oracle and is_of_values:
+            return grown.without_oracle(doubt)
+        return _no_verdict(doubt)
+
+    @staticmethod
+    def _with_fewer_gradients(grown: GrownCall, size: SizeOutcome | None, why: str) -> GrownCall:
+        example = grown.example
+        keys = [key for key, _ in example.places()]
+
+        def is_doubted(index: int) -> bool:
+            key = example.arrays[index].argument
+            names = {f"input {key}", f"input {keys.index(key)}"}
+            return not size or any(each.partition(" (")[0] in names for each in size.gradient_of)
+
+        doubted = [i for i in grown.recipe.gradients if is_doubted(i)] or grown.recipe.gradients
+        kept = tuple(i for i in grown.recipe.gradients if i not in doubted)
+        labels = ", ".join(map(example.label_of_array, doubted))
+        return grown.amended(gradients=kept).noted(f"the gradient of {labels} is unchecked: {why}")
+
+    def run(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
+        """It passes only if values were checked."""
+        stopwatch = summary.Stopwatch()
+        step = self._paced(grown := self._within_its_indices(grown))
+        for _ in range(_MOST_AMENDMENTS + len(grown.recipe.gradients)):
+            if isinstance(step, Outcome):
+                break
+            grown, outcome = step, run_case(self._case(step))
+            step = self._amended(grown, outcome) if outcome.verdict.fails() else outcome
+        outcome = step if isinstance(step, Outcome) else _no_verdict("no oracle held for it")
+        if outcome.verdict is Verdict.PASSED and not grown.checks_values:
+            reason = f"it ran without a fault, but has no oracle: {grown.why_no_oracle}"
+            outcome = dataclasses.replace(
+                outcome, verdict=Verdict.UNSUPPORTED, diagnosis=reason, on_any_machine=True
+            )
+        return grown, stopwatch.stop(outcome)
