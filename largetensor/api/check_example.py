@@ -3,17 +3,17 @@
 from __future__ import annotations  # so that `help` shows them as they are written
 
 import dataclasses
-import inspect
+import os
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from largetensor.api.check import check
 from largetensor.api.ending import passed_or_raised, tell_listeners
 from largetensor.api.keywords import case_of, explains_keywords
 from largetensor.api.progress import showing_progress
 from largetensor.engine import summary
 from largetensor.engine.case import Case, name_of
+from largetensor.engine.gradient_options import Gradients
 from largetensor.growth.example import Example
 from largetensor.growth.find import find_growths
 from largetensor.growth.growth import GrownCall, Left
@@ -22,12 +22,10 @@ from largetensor.growth.source import joined
 from largetensor.growth.verdicts import Judge
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Outcome, Verdict
-from largetensor.model.symbols import N
+from largetensor.model.symbols import N, Under
 
+_OWN = ("fn", "args", "kwargs", "axes", "strict")  # the parameters that are no options of a case
 _SHORT_SOURCE = 20  # lines
-_OPTIONS = [
-    p.name for p in inspect.signature(check).parameters.values() if p.kind is p.KEYWORD_ONLY
-]
 
 
 def _case(call: CheckCall, name: str = "") -> Case:
@@ -101,13 +99,35 @@ def _summed_up(example: Example, checked: Sequence[_Checked], left: Sequence[Lef
     )
 
 
-@explains_keywords(more=_OPTIONS)
+@explains_keywords()
 def check_example(
     fn: Callable[..., Any],
     *args: Any,
     kwargs: dict[str, Any] | None = None,
     axes: Sequence[tuple[int | str, int]] | None = None,
-    **options: Any,
+    expect: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    combine: str | Sequence[str | None] | None = None,
+    halo: int | None = None,
+    verify: Callable[..., Any] | None = None,
+    raises: type[BaseException] | tuple[type[BaseException], ...] | None = None,
+    mutates: Sequence[int] | None = None,
+    scratch: Sequence[int] | None = None,
+    boundaries: Sequence[int | Under] | None = None,
+    n: Sequence[int] | None = None,
+    backward: bool | Gradients | None = None,
+    gradcheck: bool | Gradients | None = None,
+    backend: str | None = None,
+    device: str | None = None,
+    tier: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    budget: str | int | None = None,
+    max_memory: str | int | None = None,
+    timeout: float | None = None,
+    dump: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    strict: bool | None = None,
 ) -> Outcome:
     """Grows one small call along each of its axes, and checks each as `lt.check` does.
 
@@ -130,16 +150,17 @@ def check_example(
         *args: Its arguments, with ordinary small arrays of any backend.
         kwargs: Keyword arguments for `fn`.
         axes: The axes to grow, as `(argument position or keyword, axis)` pairs. Default: all.
-        **options: Those of `lt.check`. They override what is worked out.
+
+    The other keywords are those of `lt.check`, and override what is worked out.
 
     Returns:
         The outcome of a pass: no axis failed, and the values were checked along at least one. Its
         `diagnosis` has a line for each axis, and `source` the equivalent `lt.check` lines.
         Anything else raises, as in `lt.check`.
     """
+    options = {name: v for name, v in locals().items() if v is not None and name not in _OWN}
     __tracebackhide__ = True
-    stopwatch, strict = summary.Stopwatch(), options.pop("strict", None)
-    example = Example.of(fn, args, kwargs, options.get("backend"))
+    stopwatch, example = summary.Stopwatch(), Example.of(fn, args, kwargs, backend)
     if axes is not None and not len(axes):
         raise UsageError("`axes` is empty, so there is nothing to grow")
     # Bad options are reported before any experiment. Positions are checked with the inputs.

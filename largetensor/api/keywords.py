@@ -26,20 +26,18 @@ Returned = TypeVar("Returned")
 
 
 def explains_keywords(
-    misplaced: Mapping[str, str] | None = None, more: Sequence[str] = ()
+    misplaced: Mapping[str, str] | None = None,
 ) -> Callable[[Callable[Given, Returned]], Callable[Given, Returned]]:
-    """Says more about an unknown keyword than Python would. `misplaced` has reasons for some, and
-    `more` are those that its `**options` take."""
+    """Says more about an unknown keyword than Python would. `misplaced` has reasons for some."""
 
     def decorate(function: Callable[Given, Returned]) -> Callable[Given, Returned]:
         parameters = inspect.signature(function).parameters
         keywords = [name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY]
-        keywords += [name for name in more if name not in keywords]
 
         @functools.wraps(function)
         def explaining(*args: Given.args, **kwargs: Given.kwargs) -> Returned:
             __tracebackhide__ = True
-            if unknown := kwargs.keys() - {*parameters, *more}:
+            if unknown := kwargs.keys() - parameters.keys():
                 name = min(unknown)
                 if misplaced and name in misplaced:
                     raise UsageError(f"`{name}` {misplaced[name]}")

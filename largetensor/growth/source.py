@@ -44,7 +44,7 @@ class CheckSource(NamedTuple):
 
 def joined(sources: Sequence[CheckSource]) -> str:
     imports = sorted({line for each in sources for line in each.imports}, key=_import_order)
-    parts, defined = [imports], []
+    parts, defined = [imports], list[str]()
     for _, lines, count in sources:
         parts.append(lines[count:] if lines[:count] == defined else lines)
         defined = lines[:count]

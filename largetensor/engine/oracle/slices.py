@@ -83,8 +83,8 @@ class Slices:
         if small.index_spaces != large.index_spaces:
             raise UsageError(
                 "lt.indices(..., into=lt.N) reaches rows anywhere along N, so no slice of rows can "
-                "be the oracle. Pass combine='picked' if the kernel only picks those rows, "
-                "or expect=, such as `lambda table, ids: table[ids]` for a gather "
+                "be the oracle. If the kernel only picks those rows, combine='picked' will do. "
+                "Pass expect=, such as `lambda table, ids: table[ids]` for a gather "
                 "or `lambda table, ids, rows: table.updated(ids, rows)` for a scatter, or verify="
             )
 
