@@ -42,6 +42,7 @@ def parse_options() -> argparse.Namespace:
     add("--jobs", type=int, default=os.cpu_count())
     add("--bits", type=int, choices=(16, 32), default=16)
     add("--json", type=Path, metavar="FILE", help="keep each result, as the run goes")
+    add("--examples", action="store_true", help="give lt.check_example a small call, and no more")
     add("--truth-only", action="store_true", help="stop after brute force")
     options = parser.parse_args()
     if options.bits == 32 and options.sample is None:
@@ -83,13 +84,15 @@ def find_exposable(
 
 
 def measure(pool: Executor, options: argparse.Namespace, folder: str) -> Results:
-    results = Results(options.bits)
+    results = Results(options.bits, options.examples)
     exposable = find_exposable(pool, options, folder, results)
     if options.json:
         results.save(options.json)
     if options.truth_only:
         return results
-    for kernel, future in by_kernel(pool, checks, exposable, folder, options.bits):
+    for kernel, future in by_kernel(
+        pool, checks, exposable, folder, options.bits, options.examples
+    ):
         twins, mutants = future.result()
         results.twins |= {f"{kernel} by {judge}": check for judge, check in twins.items()}
         results.mutants |= mutants

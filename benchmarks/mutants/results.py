@@ -12,7 +12,7 @@ from .checking import Check
 from .mutation import Mutant
 
 LEAST_EXPOSABLE = 1000
-LEAST_SHARE = 0.99
+LEAST_SHARE, LEAST_SHARE_BY_EXAMPLE = 0.99, 0.95
 # They count against the share. A sample is too small for a share, and is held to these instead.
 SURVIVING_KINDS = {
     "planes counter signed",
@@ -38,6 +38,7 @@ def _first_line(text: str) -> str:
 @dataclass
 class Results:
     bits: int
+    by_example: bool = False
     truths: dict[Mutant, Truth] = field(default_factory=dict)
     wrong_twins: list[str] = field(default_factory=list)  # by brute force
     mutants: dict[Mutant, Check] = field(default_factory=dict)
@@ -98,8 +99,9 @@ class Results:
         if count := len(self.mutants):
             caught = sum(each.is_caught for each in self.mutants.values())
             text = f"caught at {self.bits} bits: {caught} of {count}, {caught / count:.1%}"
-            if is_whole:
-                is_met, target = caught >= LEAST_SHARE * count, f"at least {LEAST_SHARE:.0%}"
+            if is_whole or self.by_example:
+                share = LEAST_SHARE_BY_EXAMPLE if self.by_example else LEAST_SHARE
+                is_met, target = caught >= share * count, f"at least {share:.0%}"
             else:
                 kinds = {
                     kind_of(each) for each, check in self.mutants.items() if not check.is_caught
@@ -109,5 +111,10 @@ class Results:
             failed = sum(each.verdict != "passed" for each in self.twins.values())
             warned = sum(bool(each.warnings) for each in self.twins.values())
             text = f"twins that fail or skip: {failed} of {len(self.twins)}; {warned} warn"
+            if self.by_example:  # a kernel that has no oracle is neither passed nor blamed
+                bare = sum(each.verdict == "unsupported" for each in self.twins.values())
+                failed -= bare
+                text = f"twins that fail: {failed} of {len(self.twins)}; {bare} have no oracle"
+                text += f"; {warned} warn"
             met.append(_target(not failed, text))
         return all(met)

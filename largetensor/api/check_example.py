@@ -4,9 +4,8 @@ from __future__ import annotations  # so that `help` shows them as they are writ
 
 import dataclasses
 import os
-import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from largetensor.api.ending import passed_or_raised, tell_listeners
 from largetensor.api.keywords import case_of, explains_keywords
@@ -18,14 +17,13 @@ from largetensor.growth.example import Example
 from largetensor.growth.find import find_growths
 from largetensor.growth.growth import GrownCall, Left
 from largetensor.growth.lines import CheckCall
-from largetensor.growth.source import joined
+from largetensor.growth.summary import CheckedAxis, summed_up
 from largetensor.growth.verdicts import Judge
 from largetensor.model.errors import UsageError
-from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.outcome import Outcome
 from largetensor.model.symbols import N, Under
 
 _OWN = ("fn", "args", "kwargs", "axes", "strict")  # the parameters that are no options of a case
-_SHORT_SOURCE = 20  # lines
 
 
 def _case(call: CheckCall, name: str = "") -> Case:
@@ -42,61 +40,6 @@ def run_growth(grown: GrownCall, **options: Any) -> tuple[GrownCall, Outcome]:
     """Also the call that ran in the end: a weaker one takes the place of a wrong guess."""
     name = name_of(grown.example.fn)
     return Judge(lambda call: _case(call, name)).run(grown.with_options(**options))
-
-
-class _Checked(NamedTuple):
-    grown: GrownCall
-    outcome: Outcome
-
-    @property
-    def line(self) -> str:
-        grown, outcome = self
-        if outcome.verdict is Verdict.UNSUPPORTED:
-            said = outcome.diagnosis.strip().partition("\n")[0]
-        else:
-            said = f"{outcome.verdict} ({grown.follows})"
-        return "; ".join([f"{grown.label}: {said}", *grown.notes])
-
-
-def _verdict(checked: Sequence[_Checked], left: Sequence[Left]) -> tuple[Verdict, bool]:
-    """And whether no machine would give another."""
-    verdicts = [each.outcome.verdict for each in checked]
-    if any(each.fails() for each in verdicts):
-        return Verdict.most_severe(verdicts), False
-    if Verdict.PASSED in verdicts:
-        return Verdict.PASSED, False
-    if failure := next((each.failure for each in left if each.failure), None):
-        is_own = failure.verdict.is_size_bug  # so small a call has no size bug
-        return Verdict.ERROR if is_own else failure.verdict, failure.on_any_machine
-    elsewhere = [each.outcome.verdict for each in checked if not each.outcome.on_any_machine]
-    return (elsewhere[0], False) if elsewhere else (Verdict.UNSUPPORTED, True)
-
-
-def _summed_up(example: Example, checked: Sequence[_Checked], left: Sequence[Left]) -> Outcome:
-    verdict, on_any_machine = _verdict(checked, left)
-    outcomes = [summary.labelled(each.outcome, each.grown.label) for each in checked]
-    told = [each for each in checked if each.outcome.verdict.fails()]
-    if verdict is not Verdict.PASSED and not told:
-        told = [each for each in checked if each.outcome.verdict is not Verdict.UNSUPPORTED]
-    told.sort(key=lambda each: each.outcome.verdict is not verdict)
-    parts = [f"along {each.grown.label}, {each.outcome.diagnosis}" for each in told]
-    if failure := next((each.failure for each in left if each.failure), None):
-        parts = [f"{name_of(example.fn)}: the example itself does not run: {failure.diagnosis}"]
-    else:
-        if verdict is not Verdict.PASSED and not verdict.fails():
-            parts.insert(0, f"{name_of(example.fn)}: its values were checked along no axis")
-        lines = [each.line for each in checked] + [f"{e.label}: left, as {e.reason}" for e in left]
-        parts.append("\n".join(lines))
-    if told and verdict.fails() and len((source := told[0].grown.source()).lines) <= _SHORT_SOURCE:
-        parts.append("as a test of its own:\n" + textwrap.indent(str(source), "  "))
-    return dataclasses.replace(
-        summary.merged(outcomes) if outcomes else Outcome(verdict),
-        verdict=verdict,
-        diagnosis="\n\n".join(parts).rstrip(),
-        cause=next((each.outcome.cause for each in told if each.outcome.cause), ""),
-        on_any_machine=on_any_machine,
-        source=joined([each.grown.source() for each in checked]) if checked else "",
-    )
 
 
 @explains_keywords()
@@ -166,15 +109,15 @@ def check_example(
     # Bad options are reported before any experiment. Positions are checked with the inputs.
     plain = {"backend": example.backend, "device": example.device, **options}
     whole = case_of(fn, *args, kwargs={**(kwargs or {}), "": N}, **plain)
-    checked, left = list[_Checked](), list[Left]()
+    checked, left = list[CheckedAxis](), list[Left]()
     with showing_progress():
         for found in find_growths(example, axes, **options):
             if isinstance(found, Left):
                 left.append(found)
             else:
-                checked.append(_Checked(*run_growth(found)))
+                checked.append(CheckedAxis(*run_growth(found)))
     ranked = sorted(checked, key=lambda each: not each.outcome.verdict.fails())
-    outcome = stopwatch.stop(_summed_up(example, checked, left))
+    outcome = stopwatch.stop(summed_up(example, checked, left))
     if ranked and outcome.verdict.fails():  # a script repeats the sizes of one case
         failed = ranked[0]
         own = dataclasses.replace(outcome, sizes=failed.outcome.sizes)

@@ -8,8 +8,8 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from largetensor.backends.capabilities.devices import INTERPRETER
 from largetensor.engine.case import UNCHECKED, Case
@@ -32,6 +32,8 @@ from largetensor.model.outcome import Failure, Verdict
 from largetensor.model.sources import BOUNDARIES
 from largetensor.model.symbols import N
 
+Answer = TypeVar("Answer")
+
 _SETTINGS = ("backend", "device", "tier", "budget", "max_memory", "timeout", "seed")
 _MOST_GUESSES, _MOST_INTERPRETED_GUESSES, _MOST_CRASHES = 40, 12, 6
 _LONGEST_KEPT = 256  # floats of an array that does not grow. More are described by a pattern
@@ -53,6 +55,10 @@ def _lab(example: Example, options: Mapping[str, Any]) -> Lab:
     return Lab(example, settings, case.boundaries, case.limits[0])
 
 
+class _OutOfTime(Exception):
+    """The run ended during an experiment, which therefore shows nothing."""
+
+
 class _AxisSearch:
     def __init__(self, lab: Lab, baseline: Baseline) -> None:
         self._lab, self._example, self._baseline = lab, lab.example, baseline
@@ -66,6 +72,12 @@ class _AxisSearch:
         """The worker is given back between axes, so that their checks find it warm."""
         with open_job(self._lab, self._lab.settings) as self._job:
             yield
+
+    def _call(self, fn: Callable[..., Answer], *args: Any) -> Answer | Failure:
+        answer = self._job.call(fn, *args)
+        if isinstance(answer, Failure) and answer.verdict is Verdict.NOT_RUN:
+            raise _OutOfTime(answer)
+        return answer
 
     def _is_described(self, index: int, own: Domain) -> bool:
         """Of an array that does not grow: many values are clutter, and zeros hide the others."""
@@ -85,7 +97,7 @@ class _AxisSearch:
 
     def _try(self, recipes: Sequence[Recipe], is_long: bool = False) -> list[Tried]:
         """A wrong guess may crash a compiled kernel, and then each is tried by itself."""
-        found = self._job.call(experiments.try_recipes, recipes, is_long)
+        found = self._call(experiments.try_recipes, recipes, is_long)
         if not isinstance(found, Failure):
             return found
         if len(recipes) == 1:
@@ -137,16 +149,22 @@ class _AxisSearch:
     def _why_not(self, axis: AxisOf, found: Sequence[Tried]) -> str:
         if faster := next((each for each in found if each.is_super_linear), None):
             return f"its cost grows faster than its length: {faster.refusal}"
-        square = self._job.call(experiments.why_square, self._example.index_of(axis), axis.axis)
+        square = self._call(experiments.why_square, self._example.index_of(axis), axis.axis)
         if square and isinstance(square, str):
             return f"its cost grows faster than its length: {square}"
         return f"the call takes no other length for it: {found[0].refusal}"
 
     def _confirmed(self, tried: Tried) -> Recipe | str:
-        recipe = self._job.call(experiments.confirm, tried)
+        recipe = self._call(experiments.confirm, tried)
         return _line(recipe) if isinstance(recipe, Failure) else recipe
 
     def grow(self, axis: AxisOf) -> GrownCall | Left:
+        try:
+            return self._grow(axis)
+        except _OutOfTime as ended:
+            return Left(axis, self._example.label(axis), _line(ended.args[0]), ended.args[0])
+
+    def _grow(self, axis: AxisOf) -> GrownCall | Left:
         if not self._example.arrays[self._example.index_of(axis)].values.size:
             return self._left(axis, "the array is empty, so it shows no values to keep to")
         found = self._search(axis)
@@ -178,7 +196,7 @@ class _AxisSearch:
     def _pace(self, recipe: Recipe, n: int) -> Pace:
         if not self._lab.settings.target.learns_from_small_runs:
             return Pace()
-        pace = self._job.call(measure_pace, recipe, n)
+        pace = self._call(measure_pace, recipe, n)
         return Pace() if isinstance(pace, Failure) else pace
 
     def _with_gradients(self, grown: GrownCall, can_be_checked: bool) -> GrownCall:

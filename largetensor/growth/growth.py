@@ -22,7 +22,7 @@ class Left:
     axis: AxisOf
     label: str
     reason: str
-    failure: Failure | None = None  # of the example itself, so that no axis could be tried
+    failure: Failure | None = None  # of the example itself, or `not_run` if time ran out
 
 
 @dataclass(frozen=True)

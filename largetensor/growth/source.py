@@ -148,7 +148,9 @@ def source_of_check(
     is_bound = not isinstance(getattr(fn, "__self__", None), type | type(sys) | None)
     is_object = not (hasattr(fn, "__name__") or hasattr(fn, "__qualname__"))
     function = (name if not (is_bound or is_object) else "") or _public_name(fn)
-    if function:
+    if name and name.isidentifier():  # the caller defines it
+        function = name
+    elif function:
         function = constants.imported(function)
     else:
         function = name_of(fn) if name_of(fn).isidentifier() else "fn"

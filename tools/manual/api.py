@@ -16,7 +16,13 @@ from largetensor.model.outcome import SizeKind, SizeOutcome
 from .markdown import code, joined, notice, table
 
 SECTIONS = {
-    "Running checks": ["check", "find_limit", "check_consistency", "assert_matches"],
+    "Running checks": [
+        "check",
+        "check_example",
+        "find_limit",
+        "check_consistency",
+        "assert_matches",
+    ],
     "Tensors": ["virtual", "indices", "formula", "empty", "Virtual", "mocked_memory"],
     "Patterns": ["integers", "uniform", "mask", "constant"],
     "Sizes": ["N", "derived", "under"],
