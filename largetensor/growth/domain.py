@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import NamedTuple
 
@@ -165,3 +165,14 @@ def in_order(domain: Domain, values: Array) -> Domain:
     axes = sorted_axes(values)
     is_plain = domain.kind == PATTERN and not domain.special
     return domain._replace(kind=SORTED, axis=axes[-1]) if axes and is_plain else domain
+
+
+def widened(example: Example, domains: Mapping[int, Domain]) -> dict[int, Domain]:
+    """With the default pattern for floats, and for integers too narrow to be indices."""
+    dtypes = [each.values.dtype for each in example.arrays]
+    return {
+        i: Domain(PATTERN)
+        if own.kind == PATTERN and (is_inexact(dtypes[i]) or dtypes[i].itemsize < 4)
+        else own
+        for i, own in domains.items()
+    }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from largetensor.engine.case import COMBINATIONS, PICKED, UNCHECKED
-from largetensor.engine.oracle.picking import PICKING
+from largetensor.engine.oracle.picking import KEPT_AT_EACH_END, PICKING
 from largetensor.engine.oracle.tolerances import alike
 from largetensor.engine.planning.sizer import Sizer
 from largetensor.engine.targets.runner import RunnableTarget
@@ -19,7 +19,7 @@ from largetensor.growth.calling import Lab
 from largetensor.growth.domain import RAMP, SORTED
 from largetensor.growth.laws import Laws, LawSearch, SuperLinear
 from largetensor.growth.recipe import BUFFER, MUTATED, Recipe
-from largetensor.growth.ties import Ties
+from largetensor.growth.ties import SAME, Relation, Ties
 from largetensor.model.dtypes import is_integer
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Verdict
@@ -30,7 +30,7 @@ _REFUSALS = (UsageError, TooCostly, ValueError, IndexError, ArithmeticError)
 _PART_ROWS = (24, 12, 6, 4, 2)  # whole numbers of the usual strides
 _LONG_PART, _BLOCK, _LONGEST_BLOCK = 192, 64, 1024
 _INTERPRETED_ROWS, _MOST_ELEMENTS = 4, 2**21
-_MOST_STEPS = 8
+_MOST_STEPS, _MOST_NUMBERS = 8, 6
 
 
 class Tried(NamedTuple):
@@ -159,6 +159,34 @@ def try_recipes(lab: Lab, recipes: Sequence[Recipe], is_long: bool) -> list[Trie
         if found[-1].is_settled:
             break
     return found
+
+
+def _is_refused_beyond(lab: Lab, number: int, length: int) -> bool:
+    with contextlib.suppress(UsageError):
+        lab.observe(Recipe(Ties(numbers={number: SAME})), 2 * length)
+        return False
+    return True
+
+
+def with_far_indices(lab: Lab, best: Tried) -> Tried:
+    """A number that points into the axis is moved to its far end, where an offset overflows."""
+    length, _ = _axis(lab, best.recipe.ties)
+    for i, number in list(enumerate(lab.example.numbers))[:_MOST_NUMBERS]:
+        ties = best.recipe.ties
+        if i in ties.numbers or not 0 <= number < length:
+            continue
+        is_near = max(2, length - KEPT_AT_EACH_END // 2) <= number
+        far = Relation(extra=int(number) - length if is_near else -1)
+        tied = dataclasses.replace(ties, numbers={**ties.numbers, i: far})
+        (other,) = try_recipes(lab, [Recipe(tied, best.recipe.domains)], is_long=False)
+        # A count, such as that of a top k, makes an output grow.
+        if not (other.laws and best.laws and other.laws.growing == best.laws.growing):
+            continue
+        if best.recipe.has_oracle:
+            best = other if other.merit > best.merit and other.recipe.has_oracle else best
+        elif is_near and _is_refused_beyond(lab, i, length):
+            best = other
+    return best
 
 
 def why_square(lab: Lab, index: int, axis: int) -> str:

@@ -172,6 +172,9 @@ class _AxisSearch:
         if not ranked:
             return self._left(axis, self._why_not(axis, found))
         best, why = ranked[0], "its rows are not independent, and no known way merges them"
+        if not best.is_settled and self._example.numbers:
+            far = self._call(experiments.with_far_indices, best)
+            best = best if isinstance(far, Failure) else far
         assert best.laws
         if best.laws.is_random:
             why = "two runs of it differ"

@@ -48,8 +48,9 @@ class Laws(NamedTuple):
     ways: tuple[str | None, ...]  # for each output, as in `combine`
     halo: int  # in rows
     is_reached: bool  # whether the late rows are used at all
-    is_random: bool = False
-    has_floats: bool = False  # among the outputs that a gradient can be checked through
+    is_random: bool
+    growing: tuple[bool, ...]  # for each output, whether it grows
+    has_floats: bool  # among the outputs that a gradient can be checked through
 
 
 class _Split(NamedTuple):
@@ -272,7 +273,8 @@ class LawSearch:
             is_inexact(each.values.dtype) and (is_whole or how in (None, "sum", "mean"))
             for how, each in zip(ways, results, strict=True)
         )
-        return Laws(tuple(ways), halo, is_reached, is_random, has_floats)
+        growing = tuple(bool(g) or i in self._irregular for i, g in enumerate(self._growths))
+        return Laws(tuple(ways), halo, is_reached, is_random, growing, has_floats)
 
     def find(self) -> Laws:
         if len(self._pointed):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from largetensor.growth.calling import Lab, Observed
-from largetensor.growth.domain import PATTERN, ROWS, Domain, domains_of
+from largetensor.growth.domain import ROWS, Domain, domains_of, widened
 from largetensor.growth.recipe import Recipe
 from largetensor.model.dtypes import is_inexact
 from largetensor.model.errors import UsageError
@@ -47,23 +47,12 @@ def own_rows(lab: Lab) -> dict[int, Domain]:
     return dict.fromkeys(range(len(lab.example.arrays)), Domain(ROWS))
 
 
-def widened(lab: Lab, domains: Mapping[int, Domain]) -> dict[int, Domain]:
-    """With the default pattern for floats, and for integers too narrow to be indices."""
-    dtypes = [each.values.dtype for each in lab.example.arrays]
-    return {
-        i: Domain(PATTERN)
-        if own.kind == PATTERN and (is_inexact(dtypes[i]) or dtypes[i].itemsize < 4)
-        else own
-        for i, own in domains.items()
-    }
-
-
 def choose_domains(lab: Lab, baseline: Baseline) -> dict[int, Domain]:
     choices = [domains_of(lab.example, i) for i in range(len(lab.example.arrays))]
     chosen = {i: each[0] for i, each in enumerate(choices)}
     if observed := _takes(lab, baseline, chosen):
         # As for `relu_` on positive values: where nothing is written, no lost write can show.
-        wider = widened(lab, chosen)
+        wider = widened(lab.example, chosen)
         other = _takes(lab, baseline, wider) if observed.is_idle else None
         return wider if other and other.changed else chosen
     chosen = {}

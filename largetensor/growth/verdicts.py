@@ -17,10 +17,12 @@ from largetensor.engine.pipeline import run_case
 from largetensor.engine.planning.plan import plan_sizes
 from largetensor.engine.planning.sizer import aligned, ragged
 from largetensor.engine.worker.job import job_for
+from largetensor.growth.domain import widened
 from largetensor.growth.growth import OWN_ORACLE, GrownCall
 from largetensor.growth.lines import CheckCall
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, float_info, is_inexact, parse_dtype
 from largetensor.model.errors import UsageError
+from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.nesting import leaves
 from largetensor.model.outcome import Failure, Outcome, SizeOutcome, Verdict
 from largetensor.model.quantities import format_count
@@ -32,6 +34,7 @@ _FAR_BELOW = 64  # times fewer elements than where it failed
 _HARMLESS, _HARMLESS_TO_REFUSE = 2**20, 2**22  # elements. No 32-bit type gives out before 2^24
 _LONGEST_AXIS, _MOST_REHEARSED = 2**20 + 2**10, 2**28
 _NAMES_A_WIDTH = re.compile(r"2\^\d+|\d+ bits|overflow|through float")
+_WEAK = re.compile("would also pass|may hide")
 _LAUNCH_LIMIT = re.compile(r"cuda|grid|launch", re.IGNORECASE)
 _SLIGHT, _MARGIN = 0.025, 4
 _PATIENCE, _LONGEST_SECONDS = 10, 4 * 3600
@@ -65,7 +68,8 @@ def _is_beyond_its_dtype(grown: GrownCall, size: SizeOutcome) -> bool:
     dtype = parse_dtype(name)
     limits = float_info(dtype) if is_inexact(dtype) else np.iinfo(dtype)
     wanted = [complex(each["expected"]).real for each in size.mismatch.get("elements", ())]
-    return any(not float(limits.min) <= each <= float(limits.max) for each in wanted)
+    finite = [each for each in wanted if math.isfinite(each)]
+    return any(not float(limits.min) <= each <= float(limits.max) for each in finite)
 
 
 def _slight_error(size: SizeOutcome) -> tuple[float, float] | None:
@@ -81,6 +85,10 @@ def _slight_error(size: SizeOutcome) -> tuple[float, float] | None:
 
 def _starts_at_16_bits(size: SizeOutcome) -> bool:
     return any(start in (2**15, 2**16) for start, _ in (size.wrong + size.unwritten)[:1])
+
+
+def _may_hide_faults(outcome: Outcome) -> bool:
+    return any(_WEAK.search(size.note) for size in outcome.sizes if not size.gradient_of)
 
 
 def _rounded_up(value: float) -> float:
@@ -204,19 +212,45 @@ class Judge:
         labels = ", ".join(map(example.label_of_array, doubted))
         return grown.amended(gradients=kept).noted(f"the gradient of {labels} is unchecked: {why}")
 
-    def run(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
-        """It passes only if values were checked."""
-        stopwatch = summary.Stopwatch()
+    def _settled(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
         step = self._paced(grown := self._within_its_indices(grown))
         for _ in range(_MOST_AMENDMENTS + len(grown.recipe.gradients)):
             if isinstance(step, Outcome):
                 break
             grown, outcome = step, run_case(self._case(step))
             step = self._amended(grown, outcome) if outcome.verdict.fails() else outcome
-        outcome = step if isinstance(step, Outcome) else _no_verdict("no oracle held for it")
-        if outcome.verdict is Verdict.PASSED and not grown.checks_values:
+        return grown, step if isinstance(step, Outcome) else _no_verdict("no oracle held for it")
+
+    def _on_wider_values(self, grown: GrownCall, weak: Outcome) -> tuple[GrownCall, Outcome]:
+        """Inside the example's range no fault would show, as for `isnan` on finite values."""
+        domains = widened(grown.example, grown.recipe.domains)
+        if domains == grown.recipe.domains:
+            return grown, weak
+        wider, outcome = self._settled(grown.amended(domains=domains))
+        is_better = outcome.verdict is Verdict.PASSED and not _may_hide_faults(outcome)
+        if wider.recipe.ways == grown.recipe.ways and (is_better or outcome.verdict.is_size_bug):
+            return wider.noted("its values leave the example's range, which hides faults"), outcome
+        return grown, weak
+
+    def _within_reach(self, grown: GrownCall, roomless: Outcome) -> tuple[GrownCall, Outcome]:
+        """What cannot pass 2^31 here may still fail where float32 runs out of whole numbers."""
+        nearer, outcome = self._settled(grown.with_options(boundaries=[FLOAT32_INTEGERS]))
+        return (nearer, outcome) if outcome.verdict.is_size_bug else (grown, roomless)
+
+    def run(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
+        """It passes only if values were checked."""
+        stopwatch = summary.Stopwatch()
+        has_own_sizes = bool({"boundaries", "n"} & grown.recipe.options.keys())
+        grown, outcome = self._settled(grown)
+        if outcome.verdict is Verdict.NO_ROOM and not has_own_sizes:
+            grown, outcome = self._within_reach(grown, outcome)
+        elif outcome.verdict is Verdict.PASSED and not grown.checks_values:
             reason = f"it ran without a fault, but has no oracle: {grown.why_no_oracle}"
             outcome = dataclasses.replace(
                 outcome, verdict=Verdict.UNSUPPORTED, diagnosis=reason, on_any_machine=True
             )
+            for size in outcome.sizes:
+                size.note = ""  # these are about what a pass is worth
+        elif outcome.verdict is Verdict.PASSED and _may_hide_faults(outcome):
+            grown, outcome = self._on_wider_values(grown, outcome)
         return grown, stopwatch.stop(outcome)
