@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import numbers
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from largetensor.model.quantities import MIB
 from largetensor.model.resolution import Resolution
 from largetensor.model.sources import POISON
 from largetensor.model.symbols import N, Under
+
+Answer = TypeVar("Answer")
 
 _CASE_FIELDS = ("kwargs", "combine", "halo", "mutates")
 _MOST_OUTPUTS, _DEEPEST = 256, 4
@@ -66,22 +69,22 @@ def _is_flat(result: Any) -> bool:
     return result is None or _is_numeric(result)
 
 
-def _guarded(array: Array) -> Array:
+def _guarded(array: Array, guard: int) -> Array:
     """With room behind it. A compiled kernel writes past an array that should have grown."""
     room = min(_GUARD_BYTES, _GUARD_TIMES * array.nbytes) // array.itemsize
-    whole = np.full((array.size + room) * array.itemsize, POISON, np.uint8).view(array.dtype)
+    whole = np.full((array.size + room) * array.itemsize, guard, np.uint8).view(array.dtype)
     whole[: array.size] = array.ravel()
     return whole[: array.size].reshape(array.shape)
 
 
-def _is_overrun(array: Any) -> bool:
+def _is_overrun(array: Any, guard: int) -> bool:
     """Of the copy of a guarded array, which has the room too unless it is very large."""
     whole = owner_of(array) if isinstance(array, np.ndarray) else None
     if whole is None:
         return False
     end = array.ctypes.data + array.nbytes - whole.ctypes.data
     behind = whole.reshape(-1).view(np.uint8)[end:][: min(_GUARD_BYTES, array.nbytes)]
-    return len(behind) >= min(_GUARD_BYTES, array.nbytes) and bool((behind != POISON).any())
+    return len(behind) >= min(_GUARD_BYTES, array.nbytes) and bool((behind != guard).any())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,19 +101,22 @@ class Lab:
         fields = {name: options[name] for name in _CASE_FIELDS if name in options}
         return Case(fn, inputs, **fields, boundaries=self.boundaries, settings=self.settings)
 
-    def _arguments(self, recipe: Recipe, n: int, seed: int) -> tuple[Any, Arguments, list[Any]]:
+    def _arguments(
+        self, recipe: Recipe, n: int, guard: int = POISON
+    ) -> tuple[Any, Arguments, list[Any]]:
         lines = CheckLines(self.example, recipe)
         kept = (each for each in lines.objects.values() if type(each) is np.ndarray)
-        guarded = {id(each): _guarded(each) for each in kept if is_numeric(each.dtype)}
+        guarded = {id(each): _guarded(each, guard) for each in kept if is_numeric(each.dtype)}
         (fn, inputs, options), arrays = lines.evaluated(guarded)
         wanted = (inputs, options.get("kwargs", {}), arrays)
-        *resolved, arrays = Resolution(wanted, n, self.settings.seed + seed, [self.limit]).arguments
+        *resolved, arrays = Resolution(wanted, n, self.settings.seed, [self.limit]).arguments
         holder = Case(fn, (N,), boundaries=self.boundaries, settings=self.settings)
         return fn, Arguments(holder, tuple(resolved), POISON, is_small=True), arrays
 
-    def observe(self, recipe: Recipe, n: int = 1, seed: int = 0) -> Observed:
-        """Raises UsageError for what the function raises."""
-        fn, arguments, arrays = self._arguments(recipe, n, seed)
+    def observe(self, recipe: Recipe, n: int = 1, guard: int = POISON) -> Observed:
+        """Raises UsageError for what the function raises. `guard` is the byte behind the arrays
+        that keep the example's values."""
+        fn, arguments, arrays = self._arguments(recipe, n, guard)
         before = [np.array(arguments.array(each)) for each in arrays]
         results: list[Any] = []
 
@@ -127,7 +133,7 @@ class Lab:
             is_derived = i in recipe.ties.offsets or i in recipe.ties.shapes
             is_kept = isinstance(value, np.ndarray) and value.size and not is_derived
             is_whole = is_kept and not self.example.arrays[i].strides.view_source
-            if is_whole and _is_overrun(arguments.array(value)):
+            if is_whole and _is_overrun(arguments.array(value), guard):
                 raise UsageError(f"it writes past the end of {self.example.label_of_array(i)}")
         after = [arguments.after_call(each) for each in arrays]
         changed = [i for i, a in enumerate(after) if np.array(a).tobytes() != before[i].tobytes()]
@@ -142,7 +148,7 @@ class Lab:
 
     def seconds(self, recipe: Recipe, n: int) -> tuple[float, int]:
         """That a call takes, and the elements of its largest tensor."""
-        fn, arguments, arrays = self._arguments(recipe, n, 0)
+        fn, arguments, arrays = self._arguments(recipe, n)
         given = arguments.for_kernel()
         with small_call("it"):
             wall, processor = time.perf_counter(), time.process_time()
@@ -154,5 +160,12 @@ class Lab:
 
     def dense(self, recipe: Recipe, n: int) -> list[Array]:
         """The example's arrays at this N."""
-        _, arguments, arrays = self._arguments(recipe, n, 0)
+        _, arguments, arrays = self._arguments(recipe, n)
         return [np.array(arguments.array(each)) for each in arrays]
+
+
+def quietly(lab: Lab, experiment: Callable[..., Answer], *args: Any) -> Answer:
+    """What a function warns of in an experiment is no concern of its caller's."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return experiment(lab, *args)

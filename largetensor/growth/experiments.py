@@ -15,7 +15,7 @@ from largetensor.engine.oracle.picking import KEPT_AT_EACH_END, PICKING
 from largetensor.engine.oracle.tolerances import alike
 from largetensor.engine.planning.sizer import Sizer
 from largetensor.engine.targets.runner import RunnableTarget
-from largetensor.growth.calling import Lab
+from largetensor.growth.calling import Lab, Observed
 from largetensor.growth.domain import RAMP, SORTED
 from largetensor.growth.laws import Laws, LawSearch, SuperLinear
 from largetensor.growth.recipe import BUFFER, MUTATED, Recipe
@@ -30,6 +30,7 @@ _REFUSALS = (UsageError, TooCostly, ValueError, IndexError, ArithmeticError)
 _PART_ROWS = (24, 12, 6, 4, 2)  # whole numbers of the usual strides
 _LONG_PART, _BLOCK, _LONGEST_BLOCK = 192, 64, 1024
 _INTERPRETED_ROWS, _MOST_ELEMENTS = 4, 2**21
+_PLAINEST = 3
 _MOST_STEPS, _MOST_NUMBERS = 8, 6
 
 
@@ -48,12 +49,17 @@ class Tried(NamedTuple):
         checked = [how for how in self.laws.ways if how != UNCHECKED]
         is_picked = not self.recipe.ties.pointers and any(how in PICKING for how in checked)
         is_partial = len(checked) < len(self.laws.ways)
-        plainness = 1 if is_picked or is_partial else 2 if self.laws.halo else 3
+        plainness = 1 if is_picked or is_partial else 2 if self.laws.halo else _PLAINEST
         return True, self.laws.is_reached, plainness if checked else 0
+
+    def without_oracle(self) -> Tried:
+        unchecked = (UNCHECKED,) * len(self.recipe.ways)
+        recipe = dataclasses.replace(self.recipe, ways=unchecked, halo=0)
+        return self._replace(recipe=recipe, laws=self.laws and self.laws._replace(ways=unchecked))
 
     @property
     def is_settled(self) -> bool:
-        return self.merit == (True, True, 3)
+        return self.merit == (True, True, _PLAINEST)
 
 
 def _first_line(error: BaseException | str) -> str:
@@ -75,7 +81,9 @@ def _needed_length(lab: Lab, ties: Ties) -> int:
         follows = i in ties.pointers or i in ties.offsets or i in ties.shapes
         if is_integer(array.values.dtype) and array.values.itemsize >= 4 and not follows:
             kept.append(int(array.values.max(initial=0)) + 1)
-    return max((min(n, length) for n in kept if n <= length or n % length == 0), default=1)
+    return max(
+        (min(n, length) for n in kept if n > 0 and (n <= length or n % length == 0)), default=1
+    )
 
 
 def _part_rows(lab: Lab, ties: Ties, is_long: bool) -> int:
@@ -94,16 +102,27 @@ def _part_rows(lab: Lab, ties: Ties, is_long: bool) -> int:
     return rows * -(-_needed_length(lab, ties) // (rows * step))
 
 
+def _is_same(first: Observed, second: Observed) -> bool:
+    is_like = first.changed == second.changed and len(first.outputs) == len(second.outputs)
+    return is_like and all(map(alike, first.outputs, second.outputs))
+
+
 def _with_written(lab: Lab, recipe: Recipe, n: int) -> Recipe:
     """An array whose old values make no difference is a buffer, which can be poisoned."""
-    seen = lab.observe(recipe, n)
+    own = {i: each for i, each in recipe.domains.items() if i in recipe.ties.axes}
+    guarded = dataclasses.replace(recipe, domains=own)  # only the arrays that it keeps have guards
+    seen = lab.observe(guarded, n)
+    keeps_any = len(own) < len(lab.example.arrays)
+    differs = keeps_any and not _is_same(seen, lab.observe(guarded, n, guard=0))
+    if differs and _is_same(seen, lab.observe(guarded, n)):
+        raise UsageError("it reads past the end of an array that did not grow")
     written = dict.fromkeys(seen.changed, MUTATED)
     if any(i in recipe.ties.pointers or i in recipe.ties.offsets for i in written):
         raise UsageError("it writes to what was taken for indices")
     for i in seen.changed:
         with contextlib.suppress(UsageError):
-            other = lab.observe(dataclasses.replace(recipe, written={i: BUFFER}), n)
-            if other.changed == seen.changed and all(map(alike, seen.outputs, other.outputs)):
+            other = lab.observe(dataclasses.replace(guarded, written={i: BUFFER}), n)
+            if _is_same(seen, other):
                 written[i] = BUFFER
     return dataclasses.replace(recipe, written=written, parts=seen.parts)
 
@@ -144,18 +163,37 @@ def _tried(lab: Lab, recipe: Recipe, is_long: bool) -> Tried:
         return Tried(recipe, None, _first_line(error), isinstance(error, SuperLinear))
     if _would_repeat_indices(lab, recipe.ties):
         laws = laws._replace(ways=tuple(UNCHECKED if w == PICKED else w for w in laws.ways))
+    if laws.halo > max((abs(each.extra) for each in recipe.ties.numbers.values()), default=0) > 0:
+        # A resize from N to N - 1 is nearly row by row, but depends on the position.
+        laws = laws._replace(ways=(UNCHECKED,) * len(laws.ways), halo=0)
     recipe = dataclasses.replace(recipe, ways=laws.ways, halo=laws.halo)
     if recipe.ties.pointers and not recipe.has_oracle and not _points_into_the_axis(lab, recipe):
         return Tried(recipe, None, "what was taken for indices does not point into it")
     return Tried(recipe, laws, rows=n)
 
 
+def best_of(found: Sequence[Tried]) -> Tried:
+    """A kernel that checks no shapes also runs with too few arrays grown, and may then seem to
+    pick rows. So a doubtful oracle is not preferred to a likelier call that has none."""
+
+    def merit(place: int) -> tuple[bool, bool, int, bool]:
+        tried = found[place]
+        runs, is_reached, plainness = tried.merit
+        ties = tried.recipe.ties
+        fuller = (each for each in found[:place] if each.merit[:2] == (True, True))
+        is_short = any(each.recipe.ties.axes.keys() > ties.axes.keys() for each in fuller)
+        if is_short and plainness < _PLAINEST and not ties.pointers:
+            plainness = 0
+        return runs, is_reached, plainness, not (tried.laws and tried.laws.is_random)
+
+    return found[max(range(len(found)), key=merit)]
+
+
 def try_recipes(lab: Lab, recipes: Sequence[Recipe], is_long: bool) -> list[Tried]:
     """Until one leaves nothing to look for."""
     found: list[Tried] = []
     for recipe in recipes:
-        with np.errstate(all="ignore"):
-            found.append(_tried(lab, recipe, is_long))
+        found.append(_tried(lab, recipe, is_long))
         if found[-1].is_settled:
             break
     return found

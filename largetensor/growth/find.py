@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from largetensor.backends.capabilities.devices import INTERPRETER
-from largetensor.engine.case import UNCHECKED, Case
+from largetensor.engine.case import Case
 from largetensor.engine.run_defaults import RUN
 from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.worker.job import open_job
 from largetensor.growth import experiments
-from largetensor.growth.calling import Lab
+from largetensor.growth.calling import Lab, quietly
 from largetensor.growth.domain import PATTERN, ROWS, SCALED_ROWS, Domain, in_order, sorted_axes
 from largetensor.growth.example import AxisOf, Example
 from largetensor.growth.experiments import Tried
@@ -63,7 +63,7 @@ class _AxisSearch:
     def __init__(self, lab: Lab, baseline: Baseline) -> None:
         self._lab, self._example, self._baseline = lab, lab.example, baseline
         with self.in_a_worker():
-            domains = self._job.call(choose_domains, baseline)
+            domains = self._job.call(quietly, choose_domains, baseline)
         self._domains = own_rows(lab) if isinstance(domains, Failure) else domains
         self._crashes = 0
 
@@ -74,7 +74,7 @@ class _AxisSearch:
             yield
 
     def _call(self, fn: Callable[..., Answer], *args: Any) -> Answer | Failure:
-        answer = self._job.call(fn, *args)
+        answer = self._job.call(quietly, fn, *args)
         if isinstance(answer, Failure) and answer.verdict is Verdict.NOT_RUN:
             raise _OutOfTime(answer)
         return answer
@@ -118,7 +118,7 @@ class _AxisSearch:
         rows = {
             i: Domain(SCALED_ROWS if is_inexact(arrays[i].values.dtype) else ROWS) for i in first
         }
-        return [each for each in (ordered, usual) if each != first] + [rows]
+        return [ordered, usual, rows]
 
     def _search(self, axis: AxisOf) -> list[Tried]:
         is_slow = self._lab.settings.target.samples_programs
@@ -126,21 +126,22 @@ class _AxisSearch:
         guesses = guess_ties(self._example, axis, self._lab.limit // _SEGMENT_REPEATS, most)
         self._crashes = 0
         found = self._try([self._recipe(each, self._domains) for each in guesses])
-        best = max(found, key=lambda each: each.merit)
+        best = experiments.best_of(found)
         if best.laws and (best.recipe.has_oracle or best.laws.is_random) and best.laws.is_reached:
             return found
         if any(each.is_super_linear for each in found) and not best.laws:
             return found
-        *others, rows = self._other_domains()
-        kept = [each.recipe.ties for each in found if each.laws][:3] or guesses
+        ordered, usual, rows = self._other_domains()
+        others = [each for each in (ordered, usual) if each != self._domains]
+        kept = [each.recipe.ties for each in found if each.laws][:2] or guesses
         retries = [(self._domains, True), *((each, False) for each in others)]
         retries += [] if best.laws else [(rows, True), (own_rows(self._lab), True)]
         for domains, is_long in retries:
-            if self._crashes >= _MOST_CRASHES or max(each.merit for each in found)[1:] > (True, 0):
+            if self._crashes >= _MOST_CRASHES or experiments.best_of(found).merit[1:] > (True, 0):
                 break
             again = self._try([self._recipe(each, domains) for each in kept], is_long)
             # Without an oracle, the example's order is the safer one.
-            found = [*again, *found] if domains is not self._domains else [*found, *again]
+            found = [*again, *found] if domains is ordered else [*found, *again]
         return found
 
     def _left(self, axis: AxisOf, reason: str) -> Left:
@@ -168,24 +169,23 @@ class _AxisSearch:
         if not self._example.arrays[self._example.index_of(axis)].values.size:
             return self._left(axis, "the array is empty, so it shows no values to keep to")
         found = self._search(axis)
-        ranked = sorted((each for each in found if each.laws), key=lambda t: t.merit, reverse=True)
-        if not ranked:
+        best = experiments.best_of(found)
+        if not best.laws:
             return self._left(axis, self._why_not(axis, found))
-        best, why = ranked[0], "its rows are not independent, and no known way merges them"
+        why = "its rows are not independent, and no known way merges them"
         if not best.is_settled and self._example.numbers:
             far = self._call(experiments.with_far_indices, best)
             best = best if isinstance(far, Failure) else far
+        recipe = self._confirmed(best)
+        if isinstance(recipe, str) and best.recipe.has_oracle:
+            why = f"its slices do not give the whole ({recipe})"
+            best = experiments.best_of([each.without_oracle() for each in found])
+            recipe = self._confirmed(best)
         assert best.laws
         if best.laws.is_random:
             why = "two runs of it differ"
         elif not best.laws.ways:
             why = "it returns no dense array and writes none"
-        recipe = self._confirmed(best)
-        if isinstance(recipe, str) and best.recipe.has_oracle:
-            why = f"its slices do not give the whole ({recipe})"
-            unchecked = (UNCHECKED,) * len(best.recipe.ways)
-            bare = dataclasses.replace(best.recipe, ways=unchecked, halo=0)
-            recipe = self._confirmed(best._replace(recipe=bare))
         if isinstance(recipe, str):
             return self._left(axis, f"the call takes only some lengths for it: {recipe}")
         pace = self._pace(recipe, -(-best.rows * best.recipe.ties.step // recipe.ties.step))
@@ -274,7 +274,7 @@ def _started(example: Example, options: Mapping[str, Any]) -> tuple[Lab, Baselin
     lab = _lab(example, options)
     try:
         with open_job(lab, lab.settings) as job:
-            baseline = job.call(run_example)
+            baseline = job.call(quietly, run_example)
     except TypeError as error:  # it cannot be pickled
         return lab, Failure(Verdict.ERROR, str(error))
     if is_open and isinstance(baseline, Failure) and _NEEDS_A_GPU.search(baseline.diagnosis):

@@ -21,6 +21,13 @@ class CheckedAxis(NamedTuple):
     outcome: Outcome
 
     @property
+    def is_worth_keeping(self) -> bool:
+        """Whether its lines would pass or fail as a test, and not merely be skipped."""
+        sizes = self.outcome.sizes
+        ran_cleanly = bool(sizes) and all(each.verdict is Verdict.PASSED for each in sizes)
+        return ran_cleanly or self.outcome.verdict.fails()
+
+    @property
     def line(self) -> str:
         grown, outcome = self
         if outcome.verdict is Verdict.UNSUPPORTED:
@@ -62,11 +69,12 @@ def summed_up(example: Example, checked: Sequence[CheckedAxis], left: Sequence[L
         parts.append("\n".join(lines))
     if told and verdict.fails() and len((source := told[0].grown.source()).lines) <= _SHORT_SOURCE:
         parts.append("as a test of its own:\n" + textwrap.indent(str(source), "  "))
+    kept = [each for each in checked if each.is_worth_keeping] or checked
     return dataclasses.replace(
         summary.merged(outcomes) if outcomes else Outcome(verdict),
         verdict=verdict,
         diagnosis="\n\n".join(parts).rstrip(),
         cause=next((each.outcome.cause for each in told if each.outcome.cause), ""),
         on_any_machine=on_any_machine,
-        source=joined([each.grown.source() for each in checked]) if checked else "",
+        source=joined([each.grown.source() for each in kept]) if kept else "",
     )

@@ -138,6 +138,8 @@ class _Guesses:
         related = list(_relations(number, self._length, self._products))
         if number == 1:
             related = [(doubt + 1, each) for doubt, each in related if each == SAME]
+        if number > 1 < self._length and all(each.extra for _, each in related):
+            related.append((1.4, Relation(Fraction(number, self._length))))  # the size of a resize
         is_likely = self._is_telling and any(doubt < 1 for doubt, _ in related)
         more = 0 if self._is_telling else 0.7
         found = [_Choice(more + doubt, "numbers", each) for doubt, each in related]

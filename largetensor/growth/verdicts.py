@@ -83,6 +83,14 @@ def _slight_error(size: SizeOutcome) -> tuple[float, float] | None:
     return (error, scale) if is_slight else None
 
 
+def _creeps_in(size: SizeOutcome) -> bool:
+    """Rounding that grows with the position only just leaves the tolerance at first."""
+    mismatch = size.mismatch
+    first = next(each for each in mismatch["elements"] if each["wrong"])
+    got, wanted = complex(first["got"]), complex(first["expected"])
+    return abs(got - wanted) <= _MARGIN * (mismatch["atol"] + mismatch["rtol"] * abs(wanted))
+
+
 def _starts_at_16_bits(size: SizeOutcome) -> bool:
     return any(start in (2**15, 2**16) for start, _ in (size.wrong + size.unwritten)[:1])
 
@@ -183,7 +191,7 @@ class Judge:
             return outcome
         if size and size.verdict is Verdict.WRONG and not {"rtol", "atol"} & options.keys():
             adds = size.gradient_of or {*COMBINATIONS, CUMSUM} & set(grown.recipe.ways)
-            if (slight := _slight_error(size)) and (adds or slight[0] < slight[1] / 1000):
+            if (slight := _slight_error(size)) and (adds or _creeps_in(size)):
                 error, scale = slight
                 tolerance = {"rtol": _MARGIN * error / scale, "atol": _MARGIN * error}
                 looser = {name: _rounded_up(value) for name, value in tolerance.items()}

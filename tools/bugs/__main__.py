@@ -59,6 +59,11 @@ def watched(command, packages):
     return "crashed" if is_signal else ENDINGS.get(run.returncode, f"exit {run.returncode}"), peak
 
 
+def _with_cause(verdict, diagnosis):
+    cause = re.search("likely cause: (.*)", diagnosis)
+    return verdict + (f": {cause[1]}" if cause else "")
+
+
 class Replay:
     def __init__(self, name, bug):
         self._bug, self.problems = bug, []
@@ -83,9 +88,9 @@ class Replay:
         self._require(ending == self._bug.verdict, f"on physical memory it is {ending}")
         return f"{ending}, {peak / GIB:.1f} GiB"
 
-    def _outcome(self, packages):
+    def _outcome(self, packages, task="check"):
         run = subprocess.run(
-            [*self._command, "check"], env=environment(packages), capture_output=True, text=True
+            [*self._command, task], env=environment(packages), capture_output=True, text=True
         )
         if run.returncode:
             return {"verdict": "error", "diagnosis": run.stderr}
@@ -96,8 +101,14 @@ class Replay:
         self._require(
             verdict == self._bug.verdict and self._bug.diagnosis in diagnosis, diagnosis or verdict
         )
-        cause = re.search("likely cause: (.*)", diagnosis)
-        return verdict + (f": {cause[1]}" if cause else "")
+        return _with_cause(verdict, diagnosis)
+
+    def from_its_small_call(self):
+        if not self._bug.example:
+            return ""
+        verdict, diagnosis = self._outcome(self._bug.broken, "example").values()
+        self._require(verdict in ("wrong", "crashed", "refused"), diagnosis or verdict)
+        return _with_cause(verdict, diagnosis)
 
     def when_fixed(self):
         if not self._bug.fixed:
@@ -129,6 +140,7 @@ COLUMNS = {
     "physical": ("Physical memory", Replay.on_physical_memory),
     "exec": ("Under `exec`", Replay.under_exec),
     "check": ("`lt.check`", Replay.checked),
+    "example": ("`lt.check_example`", Replay.from_its_small_call),
     "fixed": ("Fixed release", Replay.when_fixed),
     "catalog": ("Case of `full`", Replay.in_the_catalog),
 }

@@ -19,6 +19,9 @@ class Bug(NamedTuple):
     diagnosis: str  # a part of it
     fixed: str = ""
     case: str = ""  # of the catalog's full profile, and then its backend
+    # Gives the function and the arguments of the program's own call at a small count, for
+    # lt.check_example. A bug that is in no function of dense arrays has none.
+    example: Callable | None = None
 
 
 def bugs():
@@ -29,7 +32,7 @@ def bugs():
 
 def main(name, task):
     bug = bugs()[name]
-    if task != "check":
+    if task in ("small", "large"):
         try:
             return 0 if bug.program(SMALL if task == "small" else bug.large) else 3
         except MemoryError:
@@ -40,7 +43,7 @@ def main(name, task):
     import largetensor as lt
 
     try:
-        outcome = bug.check(lt)
+        outcome = bug.check(lt) if task == "check" else lt.check_example(*bug.example())
     except (lt.CheckFailed, lt.CheckSkipped) as error:
         outcome = error.outcome
     print(json.dumps({"verdict": outcome.verdict, "diagnosis": outcome.diagnosis}))

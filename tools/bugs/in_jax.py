@@ -31,13 +31,27 @@ def check_histogram(lt):
     return lt.check(counts, x, expect=lambda x: np.array([0, x.size]), backend="jax", n=[2**25])
 
 
+def small_argmax():
+    import jax.numpy as jnp
+
+    return jnp.argmax, jnp.zeros(1000, "int8").at[-1].set(9)
+
+
+def small_histogram():
+    import jax.numpy as jnp
+
+    return counts, jnp.full(1000, 3, "float32")
+
+
 BUGS = {
     "jax-argmax": Bug(
         *(JAX, finds_the_last, 2**31 + 2**10, check_argmax, "wrong", "truncated to 32 bits"),
         case="argmax-flat-int8-jax jax",
+        example=small_argmax,
     ),
     "jax-histogram": Bug(
         *(JAX, counts_all, 2**25, check_histogram, "wrong", "stall"),
         case="histogram-flat-float32-jax jax",
+        example=small_histogram,
     ),
 }

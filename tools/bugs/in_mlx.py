@@ -16,10 +16,17 @@ def check_add(lt):
     return lt.check(lambda x: x + 4, x, expect=lambda x: x + 4, **options)
 
 
+def small_addition():
+    import mlx.core
+
+    return lambda x: x + 4, mlx.core.ones((4, WIDTH), dtype=mlx.core.int8)
+
+
 BUGS = {
     "mlx-add": Bug(
         *("mlx[cpu]==0.32.2", adds, 2**31 + WIDTH, check_add, "wrong", "never written"),
         fixed="mlx[cpu]==0.32.5",
         case="add-rows-int8-mlx.core mlx.core",
+        example=small_addition,
     )
 }

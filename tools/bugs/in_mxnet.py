@@ -66,19 +66,30 @@ def check_unravel(kind, lt):
     return lt.check(fn, offsets, expect=lambda x: (x // 3).astype(np.int64), **options)
 
 
+def small_take(kind, place):
+    columns = operators(kind).array([place % 1000], dtype="int64")
+    return functools.partial(take, kind), marked_row(kind, 1000, place % 1000), columns
+
+
+def small_unravel(kind):
+    return functools.partial(rows_of, kind), operators(kind).full((1000,), 4, dtype="uint8")
+
+
 def _take(kind, place, boundary, *symptom):
     program, check = (
         functools.partial(takes, kind, place),
         functools.partial(check_take, kind, boundary),
     )
     case = f"take-long_inner_axis-int8-mxnet_{kind} mxnet"
-    return Bug(MXNET, program, boundary + 2**6, check, *symptom, case=case)
+    example = functools.partial(small_take, kind, place)
+    return Bug(MXNET, program, boundary + 2**6, check, *symptom, case=case, example=example)
 
 
 def _unravel(kind):
     program, check = (functools.partial(each, kind) for each in (unravels, check_unravel))
     case = f"unravel_index-large_indices-int64-mxnet_{kind} mxnet"
-    return Bug(MXNET, program, 2**31 + 2**6, check, "crashed", "elements below", case=case)
+    symptom, example = ("crashed", "elements below"), functools.partial(small_unravel, kind)
+    return Bug(MXNET, program, 2**31 + 2**6, check, *symptom, case=case, example=example)
 
 
 BUGS = {
@@ -92,6 +103,7 @@ BUGS = {
             "Invalid Parameter",
         ),
         case="diag-long_axis-int8-mxnet_nd mxnet",
+        example=lambda: (diagonal, marked_row("nd", 1000, 999), 999),
     ),
     **{f"mxnet-{k}-take": _take(k, -1, 2**31, "crashed", "below input 0") for k in ("nd", "np")},
     "mxnet-nd-take-wraps": _take("nd", 77, 2**32, "wrong", "first wrong element"),

@@ -15,5 +15,6 @@ BUGS = {
     "numpy-mean": Bug(
         *("numpy==2.4.6", mean_of_twos, 2**26, check_mean, "wrong", "stall"),
         case="mean-columns_dense-float32-numpy numpy",
+        example=lambda: (lambda x: x.mean(axis=0), np.full((500, 2), 2, "float32")),
     )
 }

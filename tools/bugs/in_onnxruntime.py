@@ -34,10 +34,16 @@ def check_resize(lt):
     )
 
 
+def small_resize():
+    (image := np.zeros((2 * SHRINK, WIDTH), "uint8"))[-SHRINK:] = 4
+    return shrunk, image
+
+
 BUGS = {
     "onnxruntime-resize": Bug(
         "onnxruntime==1.15.1 onnx==1.14.1 numpy==1.24.2",
         *(shrinks_the_last_rows, 2**31 + 2**22, check_resize, "crashed", "below input 0"),
         fixed="onnxruntime==1.32.0 onnx",
+        example=small_resize,
     )
 }

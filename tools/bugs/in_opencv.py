@@ -56,10 +56,31 @@ def check_fill(lt):
     return lt.check(fill, image, expect=lambda x: (12, x.updated(patch, 7)), **options)
 
 
+def small_count():
+    return count_nonzero, np.full((8, WIDTH), 3, "uint8")
+
+
+def small_distances():
+    (image := np.zeros((8, WIDTH), "uint8"))[-1, -2] = 1
+    return distances, image
+
+
+def small_fill():
+    (image := np.zeros((8, WIDTH), "uint8"))[-3:, 4:8] = 1
+    return fill, image
+
+
 BUGS = {
-    "opencv-count": Bug(NEW, counts_all, LARGE, check_count, "wrong", "truncated to 32 bits"),
-    "opencv-distance": Bug(NEW, measures_a_lone_pixel, LARGE, check_distances, "crashed", "below"),
+    "opencv-count": Bug(
+        *(NEW, counts_all, LARGE, check_count, "wrong", "truncated to 32 bits"),
+        example=small_count,
+    ),
+    "opencv-distance": Bug(
+        *(NEW, measures_a_lone_pixel, LARGE, check_distances, "crashed", "below"),
+        example=small_distances,
+    ),
     "opencv-fill": Bug(
-        OLD, fills_a_patch, LARGE, check_fill, "crashed", "2^31 elements below a buffer", NEW
+        *(OLD, fills_a_patch, LARGE, check_fill, "crashed", "2^31 elements below a buffer", NEW),
+        example=small_fill,
     ),
 }

@@ -32,13 +32,27 @@ def check_quantile(lt):
     return lt.check(lambda x: x.quantile(1.0), x, expect=lambda x: x.max(), **options)
 
 
+def small_interpolation():
+    import torch
+
+    return doubled, (torch.arange(1000) % 3).float().view(1, 1, -1)
+
+
+def small_quantile():
+    import torch
+
+    return torch.quantile, torch.full((1000,), 2.0), 0.5
+
+
 BUGS = {
     "torch-interpolate": Bug(
         *(TORCH, doubles_each, 2**24 + 2**12, check_interpolate, "wrong", "first wrong element"),
         case="interpolate-long_axis+limits-float32-torch torch",
+        example=small_interpolation,
     ),
     "torch-quantile": Bug(
         *(TORCH, median_of_twos, 2**24 + 2, check_quantile, "refused", "too large"),
         case="quantile-flat+limits-float32-torch torch",
+        example=small_quantile,
     ),
 }
