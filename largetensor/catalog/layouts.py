@@ -15,7 +15,7 @@ _WIDENING = 16
 
 
 def _stored(tensor: Tensor) -> Tensor:
-    return Tensor(tensor.axes, tensor.dtype, tensor.at)
+    return Tensor(tensor.axes, tensor.dtype, tensor.at, tensor.traits)
 
 
 def _among_ones(tensor: Tensor, shape: tuple[int, ...], key: Any) -> Tensor:

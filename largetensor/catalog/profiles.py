@@ -68,7 +68,7 @@ def _laid_out(entry: Entry, layout: str) -> Entry:
 def _as_int32(tensor: Tensor) -> Tensor:
     if tensor.dtype != np.int64:
         return tensor
-    return Tensor(tensor.axes, np.dtype(np.int32), tensor.at)
+    return Tensor(tensor.axes, np.dtype(np.int32), tensor.at, tensor.traits)
 
 
 def with_int32_indices(entry: Entry) -> Entry:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from largetensor.memory import core, numpy_handler
+from largetensor.memory import core, numpy_handler, tilings
 from largetensor.memory.budget import DEFAULT_BUDGET, pager_share, parse_budget
 from largetensor.memory.budget import LARGE_ALLOCATION as LARGE_ALLOCATION
 from largetensor.memory.spill import spill_folder, spill_limit
@@ -21,6 +21,7 @@ from largetensor.model.quantities import MIB, format_bytes
 from largetensor.model.runs import Nested, Run, fill, runs
 from largetensor.model.sources import POISON
 from largetensor.model.tensor import Tensor
+from largetensor.model.tiling import tiling_of
 
 LARGEST_TENSOR = 2**44
 _FAR_APART = 1024  # bytes between elements, from which they are read one by one
@@ -159,6 +160,12 @@ class _FormBuilder(contextlib.ExitStack):
         form = self._library.lt_form_of_bytes(values.ctypes.data, values.nbytes)
         return self._owned(form, 2 * values.nbytes)
 
+    def of_tensor(self, tensor: Tensor, slack: int) -> int:
+        tiling = tiling_of(tensor)
+        if tiling and (form := tilings.form_of(tiling, slack)):
+            return self._owned(form, tiling.tiles.nbytes + tiling.table.nbytes)
+        return self.of_runs(runs(tensor), tensor.size, slack)
+
     def _piece(self, run: Run) -> tuple[int, int, int]:
         if run.step is not None:
             raise _TooIrregular
@@ -217,12 +224,19 @@ def place(tensor: Tensor, poison: int = POISON) -> Array:
     if not tensor.uninitialised:
         slack = poison ^ 3  # or a copy that runs past the end would leave its output's unchanged
         with contextlib.suppress(_TooIrregular), _FormBuilder(tensor.dtype.itemsize) as builder:
-            return array_of(builder.of_runs(runs(tensor), tensor.size, slack))
+            return array_of(builder.of_tensor(tensor, slack))
     with _FormBuilder(1) as builder:
         array = array_of(builder.of_bytes(np.full(1, poison, np.uint8)))
     if not tensor.uninitialised:
         fill(array, tensor)  # the codecs find what repetition there is
     return array
+
+
+def foresee(tensor: Tensor) -> None:
+    """Says that such a tensor may soon be written, which helps to store it and to verify it."""
+    if tiling := tiling_of(tensor):
+        start()
+        tilings.offer(tiling)
 
 
 def describe(address: int) -> core.RegionInfo | None:

@@ -13,6 +13,7 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
 from largetensor.model.parts import Parts, blended
 from largetensor.model.tensor import Tensor, TooCostly, ravel, unravel
+from largetensor.model.traits import moved
 
 FLOAT32_INTEGERS = 2**24
 _MOST_WRAPS = 40
@@ -79,13 +80,20 @@ def _from_earlier(tensor: Tensor, modulus: int) -> Tensor:
         shift += 1
     origin = np.zeros(1, np.int64)
 
+    def earlier(index: Array) -> Array:
+        return (index - shift) % axis.length
+
     def function(*coords: Array) -> Array:
-        return tensor.at(*[origin] * d, (coords[d] - shift) % axis.length, *coords[d + 1 :])
+        return tensor.at(*[origin] * d, earlier(coords[d]), *coords[d + 1 :])
 
     marks, cuts = ((each + shift) % axis.length for each in (axis.marks, np.append(axis.cuts, 0)))
     cuts = np.append(cuts[cuts > start], start)
-    moved = Axis(axis.length, axis.period, marks[marks >= start], cuts, axis.ramps)
-    return Tensor([*tensor.axes[:d], moved, *tensor.axes[d + 1 :]], tensor.dtype, function)
+    shifted = Axis(axis.length, axis.period, marks[marks >= start], cuts, axis.ramps)
+    places = {each: each for each in range(d, tensor.ndim)}
+    traits = tensor.traits and moved(tensor.traits, places, {d: earlier})
+    return Tensor(
+        [*tensor.axes[:d], shifted, *tensor.axes[d + 1 :]], tensor.dtype, function, traits
+    )
 
 
 def _in_main_loop(parts: Parts, coords: Sequence[Array]) -> Array:

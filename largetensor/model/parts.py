@@ -13,7 +13,8 @@ import numpy as np
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
 from largetensor.model.laws.elementwise import common_axes
-from largetensor.model.tensor import Tensor
+from largetensor.model.tensor import Tensor, common_traits
+from largetensor.model.traits import Traits, any_of
 
 _LATE_SHARE = 128  # half of what a size passes its boundary by
 _LONG = 2 * _LATE_SHARE
@@ -49,6 +50,17 @@ class Parts:
         tests = (c == length - 1 for c, length in zip(coords, self.shape, strict=True))
         return functools.reduce(np.logical_and, tests)
 
+    def traits(self) -> Traits:
+        """That tell the parts apart."""
+
+        def below(edges: dict[int, int]) -> dict[int, Callable[[Array], Array]]:
+            return {d: functools.partial(np.greater, edge) for d, edge in edges.items()}
+
+        last = {d: length - 1 for d, length in enumerate(self.shape)}
+        late = {d: last[d] for d in range(self.axis)} | {self.axis: self.late_start}
+        ends = {d: functools.partial(np.less_equal, last[d] - 1) for d in self.inner}
+        return any_of(below(late)), any_of(ends), any_of(below(last))
+
     def axes(self, axes: Sequence[Axis]) -> list[Axis]:
         """These axes, fine enough to tell the parts apart."""
         finer = []
@@ -67,4 +79,5 @@ def blended(first: Tensor, second: Tensor, takes_second: Callable[[Parts, Any], 
     def function(*coords: Array) -> Array:
         return np.where(takes_second(parts, coords), second.at(*coords), first.at(*coords))
 
-    return Tensor(axes, first.dtype, function)
+    traits = common_traits([first, second])
+    return Tensor(axes, first.dtype, function, traits and (*traits, *parts.traits()))

@@ -10,11 +10,13 @@ import numpy as np
 
 from largetensor.model.dtypes import Array, is_integer
 from largetensor.model.quantities import KIB, MIB
-from largetensor.model.tensor import BLOCK_CELLS, Tensor
+from largetensor.model.tensor import BLOCK_CELLS, Tensor, ravel
+from largetensor.model.tiling import tiling_of
 
 _LARGEST_FLAT_TILE = 8 * MIB
 _LARGEST_NESTED_TILE = 64 * MIB
 _BLOCK_BYTES = 256 * KIB  # stays in cache, and outweighs the Python around each block
+_PLAIN_BYTES = 2 * MIB
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +148,25 @@ def runs(tensor: Tensor) -> Iterator[Run]:
             return
 
 
+def plain_runs(
+    tensor: Tensor, start: int, stop: int, prefix: tuple[int, ...] = ()
+) -> Iterator[Run]:
+    """Of these flat offsets alone, in blocks that do not repeat."""
+    d = len(prefix)
+    row, origin = (
+        math.prod(tensor.shape[d + 1 :]),
+        ravel([*prefix, *[0] * (tensor.ndim - d)], tensor.shape),
+    )
+    first, end = max(0, (start - origin) // row), min(tensor.shape[d], -((origin - stop) // row))
+    count = _PLAIN_BYTES // tensor.dtype.itemsize // row
+    for index in range(first, end, max(1, count)):
+        if count:
+            values = _rows(tensor, prefix, index, min(end, index + count))
+            yield Run(origin + index * row, values.size, values).clipped(start, stop)
+        else:
+            yield from plain_runs(tensor, start, stop, (*prefix, index))
+
+
 def _unfolded(run: Run) -> Iterator[Run]:
     if isinstance(run.tile, Nested):
         for part in run.parts():
@@ -162,6 +183,6 @@ def flat_runs(tensor: Tensor) -> Iterator[Run]:
 def fill(target: Array, tensor: Tensor) -> None:
     """Writes the tensor into a contiguous array of its shape."""
     flat = target.reshape(-1)
-    for run in flat_runs(tensor):
+    for run in plain_runs(tensor, 0, tensor.size) if tiling_of(tensor) else flat_runs(tensor):
         for offset, values in run.blocks():
             flat[offset : offset + values.size] = values

@@ -29,6 +29,7 @@ from largetensor.model.palette import (
 from largetensor.model.patterns import Constant, Mask, Pattern, ZeroSum
 from largetensor.model.symbols import positive_integer
 from largetensor.model.tensor import LARGEST_SIZE, Tensor, ravel, strides_of, unravel
+from largetensor.model.traits import Trait, Traits, any_of
 
 Shape = tuple[int, ...]
 BOUNDARIES = (2**31, 2**32)
@@ -116,11 +117,45 @@ def patterned(
         Axis(length, period, [length - 2, length - 1, *(marks if d == longest else ())])
         for d, length in enumerate(shape)
     ]
-    tensor, row = Tensor(axes, dtype, function), math.prod(shape[1:])
+    traits = _traits(shape, period, marks, tailed) if len(shape) > 2 else None
+    tensor, row = Tensor(axes, dtype, function, traits), math.prod(shape[1:])
     aliases_well = longest == 0 and row & (row - 1) == 0 and row <= _WIDEST_ALIASED_ROW
     if setting.is_aliased and tensor.size and not aliases_well:
         return _with_flat_period(setting, tensor, palette.table[0, PLAIN])
     return tensor
+
+
+def _traits(shape: Shape, period: int, marks: list[int], tailed: list[int]) -> Traits:
+    """All that the function in `patterned` depends on."""
+    longest, strides = int(np.argmax(shape)), strides_of(shape)
+
+    def is_in_tail(d: int, index: Array) -> Array:
+        return (index >= shape[d] - 2) & (d in tailed)
+
+    def is_before_last(d: int, index: Array) -> Array:
+        return (index == shape[d] - 2) & (d in tailed)
+
+    def phase(d: int, index: Array) -> Array:
+        return (index + is_before_last(d, index)) % period * (strides[d] % period)
+
+    def level(d: int, index: Array) -> Array:
+        if d == longest:
+            return 2 * is_in_tail(d, index) + np.isin(index, marks)
+        return is_in_tail(d, index)
+
+    def from_end(d: int, index: Array) -> Array:
+        return np.minimum((shape[d] - 1 - index) * strides[d], 2)
+
+    def terms(term: Callable[[int, Array], Array]) -> dict[int, Callable[[Array], Array]]:
+        return {d: functools.partial(term, d) for d in range(len(shape))}
+
+    return (
+        Trait(terms(phase), modulus=period),
+        Trait(terms(level), cap=LEVELS - 1),
+        any_of(terms(is_in_tail)),
+        Trait(terms(is_before_last), modulus=2),
+        Trait(terms(from_end), cap=2),
+    )
 
 
 def _with_flat_period(setting: Setting, tensor: Tensor, body: Array) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -14,12 +15,15 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import MIB, format_bytes
+from largetensor.model.traits import Groups, TooManyGroups, Traits, joined, of_classes
 
 BLOCK_CELLS = 2**17
 LARGEST_SIZE = 2**62
 _LARGEST_KEPT_CORE = 8 * MIB
 _LARGEST_DENSE = 256 * MIB
 _EAGER_CELLS = 2**12
+MOST_UNGROUPED_CELLS = 2**16
+_WORTH_GROUPING = 2**13  # values asked for at once
 
 _cell_allowance: ContextVar[float] = ContextVar("cell_allowance", default=math.inf)
 
@@ -53,11 +57,19 @@ class Tensor:
     """`function` maps broadcastable int64 coordinates to values, and `axes` say where it repeats.
 
     The core, its values at each class's first index, is kept when it is small. Otherwise the
-    function is evaluated in blocks, as values are needed.
+    function is evaluated in blocks, as values are needed. With `traits`, a value for each of their
+    groups is kept in place of a large core.
     """
 
-    def __init__(self, axes: Sequence[Axis], dtype: DType, function: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        axes: Sequence[Axis],
+        dtype: DType,
+        function: Callable[..., Any],
+        traits: Traits | None = None,
+    ) -> None:
         self.axes = tuple(axes)
+        self.traits = traits or None
         self.dtype = dtype
         self.shape = tuple(axis.length for axis in self.axes)
         self.ndim = len(self.axes)
@@ -73,6 +85,7 @@ class Tensor:
         self.uninitialised = False
         self._function = function
         self._core: Array | None = None
+        self._group_values: Array | None = None
         if self.size > LARGEST_SIZE:
             raise UsageError(f"shape {self.shape} is absurd: the limit is 2^62 elements")
         if self.cells <= _EAGER_CELLS:
@@ -100,6 +113,42 @@ class Tensor:
     def root(self) -> Tensor:
         return self.view_of.parent.root if self.view_of else self
 
+    @property
+    def all_traits(self) -> Traits:
+        return of_classes(self.axes) if self.traits is None else self.traits
+
+    def groups_along(self, dimensions: Sequence[int]) -> Groups | None:
+        """None where they would save nothing."""
+        axes = {d: self.axes[d] for d in dimensions}
+        if self.traits is None or not self.size or any(axis.ramps for axis in axes.values()):
+            return None
+        with contextlib.suppress(TooManyGroups):
+            return Groups(axes, self.traits)
+        return None
+
+    @functools.cached_property
+    def groups(self) -> Groups | None:
+        return self.groups_along(range(self.ndim))
+
+    def group_values(self) -> Array:
+        assert self.groups
+        if self._group_values is None:
+            afford(len(self.groups))
+            values = np.empty(len(self.groups), self.dtype)
+            for (part,) in blocks(values.shape, BLOCK_CELLS):
+                values[part] = self._evaluate([each[part] for each in self.groups.firsts])
+            self._group_values = values
+        return self._group_values
+
+    def _groups_for(self, count: int) -> Groups | None:
+        """If they are the quickest way to this many values."""
+        if self._core is not None or self.cells <= MOST_UNGROUPED_CELLS:
+            return None
+        if self._group_values is not None:
+            return self.groups
+        is_worth_it = count >= _WORTH_GROUPING and self.groups and len(self.groups) <= 8 * count
+        return self.groups if is_worth_it else None
+
     def _keep_core(self) -> None:
         small = self.cells * self.dtype.itemsize <= _LARGEST_KEPT_CORE
         if self._core is None and small and self.size and not self.ramps:
@@ -115,7 +164,10 @@ class Tensor:
 
     def at(self, *coords: Array) -> Array:
         """Values at in-range coordinates: int64 arrays of one or more axes, which broadcast."""
-        if coords and 8 * np.broadcast(*coords).size >= self.cells:
+        count = np.broadcast(*coords).size if coords else 0
+        if groups := self._groups_for(count):
+            return np.asarray(self.group_values()[groups.of(coords)])
+        if coords and 8 * count >= self.cells:
             self._keep_core()
         if self._core is None:
             return self._evaluate(coords)
@@ -135,6 +187,10 @@ class Tensor:
     def grid(self, *indices: Array | range, keep_core: bool = True) -> Array:
         """The values, to be read only, at every combination of each axis's indices."""
         shape = tuple(len(each) for each in indices)
+        if math.prod(shape) and (groups := self._groups_for(math.prod(shape))):
+            afford(math.prod(shape))
+            start = np.zeros(1, np.int64)
+            return groups.spread(self.group_values(), start, list(map(_as_array, indices)))[0]
         if keep_core and 8 * math.prod(shape) >= self.cells:
             self._keep_core()
         if self._core is None:
@@ -167,6 +223,8 @@ class Tensor:
         """Values of every class, or of `count` classes spread over the core."""
         if self._core is not None and self.cells <= count and self.size:
             return self._core.reshape(-1)
+        if self.cells > MOST_UNGROUPED_CELLS and self.groups and len(self.groups) <= count:
+            return self.group_values()
         cells = np.linspace(0, self.cells - 1, min(count, self.cells)).astype(np.int64)
         classes = unravel(np.minimum(cells, self.cells - 1), [axis.classes for axis in self.axes])
         coords = [axis.first_of(each) for axis, each in zip(self.axes, classes, strict=True)]
@@ -186,6 +244,13 @@ class Tensor:
                 f"{format_bytes(cells * self.dtype.itemsize)}; the limit is "
                 f"{format_bytes(_LARGEST_DENSE)}"
             )
+
+
+def common_traits(tensors: Sequence[Tensor]) -> Traits | None:
+    """For a function of tensors of one shape, at each place."""
+    if all(tensor.traits is None for tensor in tensors):
+        return None
+    return joined(tensor.all_traits for tensor in tensors)
 
 
 def _as_array(indices: Array | range) -> Array:

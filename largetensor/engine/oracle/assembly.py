@@ -10,38 +10,63 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
 from largetensor.model.laws.move import along
+from largetensor.model.quantities import MIB
 from largetensor.model.tensor import Tensor
+
+_MOST_GATHERED = 16 * MIB  # at once, which takes a copy
+
+
+class OutputAxis:
+    """An output's axis along N, and where the windows lie on it."""
+
+    def __init__(
+        self, form: OutputForm, units: Units, classes: Axis, last_start: int, last: Array
+    ) -> None:
+        assert form.growth
+        self.form, self.dimension, self.units = form, form.growth.axis, units
+        self.width, self._extra = units.width(form.growth), form.growth.extra
+        length = last_start * self.width + max(0, self._length_of(last))
+        self.axis = units.spread(classes, form.growth, length)
+
+    def _length_of(self, values: Array) -> int:
+        return values.shape[self.dimension] if values.ndim > self.dimension else -1
+
+    @property
+    def core_bytes(self) -> int:
+        return self.form.dtype.itemsize * int(np.prod(self.form.shape_with(self.axis.classes)))
+
+    def true_part(self, window: RowWindow, values: Array, name: str) -> tuple[slice, slice]:
+        """Of a window's output: where it lies on the whole axis, and where among `values`."""
+        origin, length = window.start * self.width, self._length_of(values)
+        first = (window.first if self.units.halo else window.start) * self.width
+        stop = self.axis.length
+        if window.stop < self.units.count:  # only the last window has rows left over
+            length = (window.stop - window.start) * self.width + self._extra
+            stop = min(stop, (window.last + 1) * self.width)
+        if values.shape != self.form.shape_with(length) or stop - origin > length:
+            raise UsageError(f"the shape of {name} does not follow from N alone, {NOT_ROW_WISE}")
+        return slice(first, stop), slice(first - origin, stop - origin)
 
 
 class Assembly:
     """Gathers one output's core from the windows."""
 
     def __init__(
-        self,
-        form: OutputForm,
-        units: Units,
-        classes: Axis,
-        last_start: int,
-        last: Array,
-        new_core: Callable[[tuple[int, ...], DType], Array],
+        self, along_n: OutputAxis, new_core: Callable[[tuple[int, ...], DType], Array]
     ) -> None:
-        assert form.growth
-        self._form, self._d, self._width = form, form.growth.axis, units.width(form.growth)
-        length = last_start * self._width + (last.shape[self._d] if last.ndim > self._d else 0)
-        axis = units.spread(classes, form.growth, length)
-        self._unit_count, self._extra = units.count, form.growth.extra
-        self._firsts = axis.firsts
-        self._units = np.minimum(self._firsts // self._width, units.count - 1)
+        self._along, form, axis = along_n, along_n.form, along_n.axis
+        self._units = np.minimum(axis.firsts // along_n.width, along_n.units.count - 1)
         self._core = new_core(form.shape_with(axis.classes), form.dtype)
-        axes = [axis if d == self._d else Axis(each) for d, each in enumerate(form.shape)]
+        axes = [axis if d == along_n.dimension else Axis(n) for d, n in enumerate(form.shape)]
         self.tensor = Tensor.from_core(axes, self._core)
 
     def add(self, window: RowWindow, values: Array, name: str) -> None:
+        d = self._along.dimension
+        self._along.true_part(window, values, name)
         chosen = np.flatnonzero((self._units >= window.first) & (self._units <= window.last))
-        local = self._firsts[chosen] - window.start * self._width
-        length = values.shape[self._d] if values.ndim > self._d else -1
-        if window.stop < self._unit_count:  # only the last window has rows left over
-            length = (window.stop - window.start) * self._width + self._extra
-        if values.shape != self._form.shape_with(length) or local.max(initial=-1) >= length:
-            raise UsageError(f"the shape of {name} does not follow from N alone, {NOT_ROW_WISE}")
-        self._core[along(self._d, chosen)] = values[along(self._d, local)]
+        local = self._along.axis.firsts[chosen] - window.start * self._along.width
+        if values.nbytes <= _MOST_GATHERED:
+            self._core[along(d, chosen)] = values[along(d, local)]
+            return
+        for place, own in zip(chosen.tolist(), local.tolist(), strict=True):
+            self._core[along(d, place)] = values[along(d, own)]

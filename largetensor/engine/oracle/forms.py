@@ -1,7 +1,6 @@
 """The shapes of a kernel's outputs at any N, from a few small calls."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +9,6 @@ from largetensor.engine.oracle.geometry import NOT_ROW_WISE, Growth, Shape
 from largetensor.engine.oracle.slices import Slices
 from largetensor.model.dtypes import DType
 from largetensor.model.errors import UsageError
-from largetensor.model.sources import POISON
 from largetensor.model.symbols import N, SizeExpression
 
 
@@ -42,10 +40,7 @@ def _length(growth: Growth, rows: int, length_at: Callable[[int], int]) -> SizeE
 def output_forms(slices: Slices, rows: int) -> list[OutputForm]:
     """`rows` should be a whole number of any block that the kernel has."""
 
-    @functools.cache
-    def outputs_at(n: int) -> list[tuple[Shape, DType]]:
-        return [(values.shape, values.dtype) for values, _ in slices.run(n, POISON)]
-
+    outputs_at = slices.outputs_at
     small, large = outputs_at(rows), outputs_at(2 * rows)
     if len(small) != len(large):
         raise UsageError(f"the number of outputs changes with N, {NOT_ROW_WISE}")

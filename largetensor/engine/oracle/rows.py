@@ -3,7 +3,10 @@
 Rows of one class have the same inputs, so one period and the marked rows give the whole output.
 """
 
+import contextlib
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,12 +14,13 @@ import numpy as np
 
 from largetensor.engine.arguments import Resolved, virtuals_of
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.assembly import Assembly
+from largetensor.engine.oracle.assembly import Assembly, OutputAxis
 from largetensor.engine.oracle.combining import Share, merged
 from largetensor.engine.oracle.expectation import Expectation, Expected, OutputPreview, Sample
+from largetensor.engine.oracle.folding import DoesNotFold, Folding, Guess, guesses
 from largetensor.engine.oracle.forms import OutputForm, output_forms
-from largetensor.engine.oracle.geometry import Units, cut_at
-from largetensor.engine.oracle.slices import SliceOutput, Slices
+from largetensor.engine.oracle.geometry import RowWindow, Units, cut_at
+from largetensor.engine.oracle.slices import LARGEST_PLAIN_SLICE, SliceOutput, Slices
 from largetensor.engine.oracle.tolerances import alike, slice_tolerance
 from largetensor.engine.poison import holds_only, unused_poison
 from largetensor.model.axis import Axis
@@ -34,6 +38,60 @@ _LEAST_SAMPLES = 8
 _SAMPLED_WINDOW = 4  # units; a kernel may squeeze a single row away, or need two
 _MOST_UNITS = 20_000
 _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
+_LARGEST_CORE = 8 * MIB  # of an output. A larger one is folded, if it can be.
+_MOST_PREVIEWED = 2**19  # elements of one window
+
+
+def _kept(output: SliceOutput) -> SliceOutput:
+    """Safe from the kernel's next call."""
+    return output if output.values.flags.owndata else output._replace(values=output.values.copy())
+
+
+def _thinned(values: Array, along_n: int) -> Array:
+    """Of large rows: the same few indices of each other axis, from each of its `Parts`."""
+    if values.nbytes <= LARGEST_PLAIN_SLICE:
+        return np.array(values)
+    others = [d for d, length in enumerate(values.shape) if d != along_n and length > 1]
+    count = int((_MOST_PREVIEWED / values.shape[along_n]) ** (1 / max(1, len(others))))
+    indices = [np.arange(length) for length in values.shape]
+    for d in others:
+        length, half = values.shape[d], max(2, count // 2 - 2)
+        inner = np.array([length // 3, Parts([length]).inner.get(0, 0)])
+        chosen = np.r_[:half, inner, inner + 1, length - half : length]
+        indices[d] = np.unique(np.clip(chosen, 0, length - 1))
+    return values[np.ix_(*indices)]
+
+
+class _Output:
+    """Builds one output with the first of some builders that takes every window."""
+
+    def __init__(self, name: str, builders: Iterator[Assembly | Folding]) -> None:
+        self._name, self._builders, self._builder = name, builders, next(builders)
+        self._added: list[RowWindow] = []
+        self._missed: list[RowWindow] = []  # which only an earlier builder saw
+
+    def _take_the_next(self) -> None:
+        self._builder = next(self._builders)
+        self._added, self._missed = [], self._missed + self._added
+
+    def add(self, window: RowWindow, values: Array) -> None:
+        while True:
+            try:
+                self._builder.add(window, values, self._name)
+                self._added.append(window)
+                return
+            except DoesNotFold:
+                self._take_the_next()
+
+    def finished(self, run: Callable[[RowWindow], list[SliceOutput]], output: int) -> Tensor:
+        while True:
+            while self._missed:
+                window = self._missed.pop()
+                self.add(window, run(window)[output].values)
+            try:
+                return self._builder.tensor
+            except DoesNotFold:
+                self._take_the_next()
 
 
 class RowOracle(Expectation):
@@ -73,8 +131,10 @@ class RowOracle(Expectation):
         """Of the inputs, or of the outputs where those grow faster."""
         units = self._units(1, [])
         rows = units.rows * 2 * (1 + units.halo)
-        results = (self._slices.run(n, POISON) for n in (rows, 2 * rows))
-        small, large = (sum(output.values.nbytes for output in each) for each in results)
+        small, large = (
+            sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._slices.outputs_at(n))
+            for n in (rows, 2 * rows)
+        )
         return max(self._slices.bytes_per_row, (large - small) / rows)
 
     def _find_forms(self) -> list[OutputForm]:
@@ -154,8 +214,13 @@ class RowOracle(Expectation):
         """What each class adds to the merged outputs. `start` leaves out the earlier units."""
         classes = classes if start == 0 else cut_at(classes, start)
         firsts, counts = classes.members(np.arange(classes.classes))
+
+        def results(unit: int) -> list[SliceOutput]:
+            pairs = zip(self._run(resolved, units, unit, unit + 1), self.merges, strict=False)
+            return [_kept(output) if how else output for output, how in pairs]
+
         return [
-            Share(self._run(resolved, units, i, i + 1), i, count, units.rows_in(i, i + 1))
+            Share(results(i), i, count, units.rows_in(i, i + 1))
             for i, count in zip(firsts.tolist(), counts.tolist(), strict=True)
             if count and i >= start
         ]
@@ -164,8 +229,7 @@ class RowOracle(Expectation):
         merges, (units, classes) = self.merges, self.classes(resolved, n)
         expected = [Expected(None)] * len(merges)
         if not (any(merges) and all(merges) and self._is_repeatable):
-            run = functools.partial(self._run, resolved, units)
-            expected = self._from_rows(run, units, classes, merges)
+            expected = self._from_rows(resolved, units, classes, merges)
         shares = self.shares(resolved, units, classes) if any(merges) else []
         return [merged(how, i, shares, n) if how else expected[i] for i, how in enumerate(merges)]
 
@@ -205,7 +269,18 @@ class RowOracle(Expectation):
         shares = self.shares(resolved, units, classes) if any(merges) else []
         wanted = [] if all(merges) else self._telling_units(resolved, units)
         windows = units.windows(wanted, self._window_size(units, FIRST_PERIOD))  # for any values
-        runs = [self._run(resolved, units, each.start, each.stop) for each in windows]
+
+        def thinned(output: SliceOutput, form: OutputForm) -> SliceOutput:
+            if not form.growth:
+                return output
+            values, before = output
+            d = form.growth.axis
+            return SliceOutput(_thinned(values, d), None if before is None else _thinned(before, d))
+
+        runs = [
+            list(map(thinned, self._run(resolved, units, each.start, each.stop), self.forms))
+            for each in windows
+        ]
 
         def preview(output: int, form: OutputForm) -> OutputPreview:
             if how := merges[output]:
@@ -229,29 +304,47 @@ class RowOracle(Expectation):
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return self._case.settings.target.place_expectation(poisoned(shape, dtype), self._poison)
 
+    def _builders(
+        self, resolved: Resolved, along: OutputAxis, output: int
+    ) -> Iterator[Assembly | Folding]:
+        """Each is for when the one before has failed, at this size or at an earlier one."""
+        pairs = zip(self._slices.growths, virtuals_of(resolved), strict=True)
+        inputs = [(g, each.tensor) for g, (_, each) in pairs if not each.tensor.root.uninitialised]
+        failed: set[Guess] = self._learnt(f"failed guesses at output {output}", set)
+        is_large = along.core_bytes > _LARGEST_CORE and is_numeric(along.form.dtype)
+        found = guesses(len(along.form.shape), along.dimension) if is_large else ()
+        for guess in itertools.filterfalse(failed.__contains__, found):
+            with contextlib.suppress(DoesNotFold):
+                yield Folding(along, inputs, guess)
+            failed.add(guess)
+        yield Assembly(along, self._new_core)
+
     def _from_rows(
-        self,
-        run: Callable[[int, int], list[SliceOutput]],
-        units: Units,
-        classes: Axis,
-        merges: list[str | None],
+        self, resolved: Resolved, units: Units, classes: Axis, merges: list[str | None]
     ) -> list[Expected]:
+        def run(window: RowWindow) -> list[SliceOutput]:
+            return self._run(resolved, units, window.start, window.stop)
+
         needed = np.unique(np.append(classes.firsts, units.count - 1)).tolist()
         windows = list(units.windows(needed, self._window_size(units, classes.period)))
-        last = self._repeatable(lambda: run(*windows[-1][:2]))
+        last = self._repeatable(lambda: run(windows[-1]))
 
-        outputs = {
-            i: Assembly(form, units, classes, windows[-1].start, last[i].values, self._new_core)
+        outputs = {}
+        for i, form in enumerate(self.forms):
+            if form.growth:
+                along = OutputAxis(form, units, classes, windows[-1].start, last[i].values)
+                outputs[i] = _Output(f"output {i}", self._builders(resolved, along, i))
+        constants = {
+            i: _kept(last[i]).values
             for i, form in enumerate(self.forms)
-            if form.growth
+            if not form.growth and not merges[i]
         }
-        constants = [i for i, form in enumerate(self.forms) if not form.growth and not merges[i]]
-        for window in windows if outputs or constants else ():
-            results = last if window is windows[-1] else run(window.start, window.stop)
-            for i, assembly in outputs.items():
-                assembly.add(window, results[i].values, f"output {i}")
-            for i in constants:
-                if alike(last[i].values, results[i].values):
+        for window in (windows[-1], *windows[:-1]) if outputs or constants else ():
+            results = last if window is windows[-1] else run(window)
+            for i, output in outputs.items():
+                output.add(window, results[i].values)
+            for i, values in constants.items():
+                if alike(values, results[i].values):
                     continue
                 raise UsageError(
                     f"output {i} has no axis along N, yet it differs between slices. If the kernel "
@@ -262,12 +355,8 @@ class RowOracle(Expectation):
                 "there is no output to check: none has an axis along N. Pass combine= if it "
                 "reduces over N, `mutates` if it changes an input, or expect="
             )
-        found = {i: assembly.tensor for i, assembly in outputs.items()}
-        found |= {
-            i: Tensor.from_array(last[i].values)
-            for i in constants
-            if is_numeric(last[i].values.dtype)
-        }
+        found = {i: output.finished(run, i) for i, output in outputs.items()}
+        found |= {i: Tensor.from_array(v) for i, v in constants.items() if is_numeric(v.dtype)}
         return [
             Expected(Virtual(found[i]), slice_tolerance(found[i])) if i in found else Expected(None)
             for i in range(len(self.forms))
@@ -275,12 +364,15 @@ class RowOracle(Expectation):
 
     def _repeatable(self, run: Callable[[], list[SliceOutput]]) -> list[SliceOutput]:
         first = run()
-        second = first if self._is_repeatable else run()
+        is_large = self._bytes_per_row > _SLICE_BYTES  # so that once must do for all sizes
+        if self._is_repeatable or (is_large and "repeatable" in self._case.learnt):
+            return first
+        second = run()
         for i, (a, b) in enumerate(zip(first, second, strict=True)):
             if not alike(a.values, b.values):
                 raise UsageError(
                     f"two runs of {self._slices.name} on the same slice differ in output {i}, so "
                     "it cannot be an oracle. Make it deterministic, or pass verify="
                 )
-        self._is_repeatable = True
+        self._is_repeatable = self._case.learnt["repeatable"] = True
         return first

@@ -1,8 +1,9 @@
 """Runs a function on a few rows of the large inputs."""
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +11,20 @@ import numpy as np
 from largetensor.backends.errors import Unsupported
 from largetensor.engine.arguments import Arguments, Resolved, virtuals_of
 from largetensor.engine.case import CUMSUM, REVERSED, Case, is_tensor
-from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth
+from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth, Shape
 from largetensor.engine.worker.inside import small_call
 from largetensor.model.axis import Axis
-from largetensor.model.dtypes import Array, is_numeric
+from largetensor.model.dtypes import Array, DType, is_numeric
 from largetensor.model.errors import UsageError
+from largetensor.model.laws import move
 from largetensor.model.nesting import replaced
-from largetensor.model.tensor import Tensor
+from largetensor.model.quantities import MIB
+from largetensor.model.sources import POISON
+from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks
 from largetensor.model.virtual import Virtual
 
 _WIDE = 8
+LARGEST_PLAIN_SLICE = 12 * MIB  # a tensor of a slice that is larger lies on mocked memory
 
 
 class SliceOutput(NamedTuple):
@@ -27,14 +32,22 @@ class SliceOutput(NamedTuple):
     before: Array | None  # what it held, if it was an input
 
 
+def _alone(resolved: Resolved) -> list[Virtual]:
+    """The inputs that have a buffer to themselves."""
+    virtuals = [each for _, each in virtuals_of(resolved)]
+    parents = {each.tensor.root for each in virtuals if each.tensor.view_of}
+    return [
+        each
+        for each in virtuals
+        if not (each.tensor.view_of or each.tensor.uninitialised or each.tensor in parents)
+    ]
+
+
 def _blank(resolved: Resolved) -> Resolved:
     """Zeros are quick to place. Views keep their parent, whose other elements a kernel may see."""
-    tensors = [each.tensor for _, each in virtuals_of(resolved)]
-    parents = {each.root for each in tensors if each.view_of}
     zeros = {
         id(each): Virtual(Tensor.constant(each.shape, np.zeros((), each.dtype)))
-        for _, each in virtuals_of(resolved)
-        if not (each.tensor.view_of or each.tensor.uninitialised or each.tensor in parents)
+        for each in _alone(resolved)
     }
     return replaced(resolved, lambda leaf: zeros.get(id(leaf), leaf))
 
@@ -57,6 +70,24 @@ def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
     return values
 
 
+def _copy_of_part(tensor: Tensor, ranges: Sequence[range]) -> Virtual:
+    part = move.index(tensor, tuple(slice(each.start, each.stop) for each in ranges))
+    part.view_of = None
+    return Virtual(part)
+
+
+def _write(array: Any, tensor: Tensor, ranges: Sequence[range]) -> None:
+    if array.nbytes <= LARGEST_PLAIN_SLICE or not isinstance(array, np.ndarray):
+        array[...] = _part(tensor, ranges)
+        return
+    for block in blocks(array.shape, 8 * BLOCK_CELLS):
+        array[block] = tensor.grid(*(each[part] for each, part in zip(ranges, block, strict=True)))
+
+
+def _is_large(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.nbytes > LARGEST_PLAIN_SLICE
+
+
 class Slices:
     def __init__(self, case: Case) -> None:
         self._case = case
@@ -64,6 +95,7 @@ class Slices:
         self.name = "`reference`" if case.reference else case.name
         self._resolved = functools.cache(lambda rows: case.resolved(rows).arguments)
         self._blank = functools.cache(lambda rows: _blank(self._resolved(rows)))
+        self.outputs_at = functools.cache(self._outputs_at)
 
     @functools.cached_property
     def growths(self) -> list[Growth | None]:
@@ -93,14 +125,49 @@ class Slices:
         roots = {each.tensor.root for _, each in virtuals_of(self._resolved(MEASURED_AT))}
         return sum(root.nbytes for root in roots) / MEASURED_AT
 
-    def _arguments(self, rows: int, poison: int, is_blank: bool) -> Arguments:
+    def _outputs_at(self, rows: int) -> list[tuple[Shape, DType]]:
+        return [(values.shape, values.dtype) for values, _ in self.run(rows, POISON)]
+
+    def _case_for(self, rows: int) -> Case:
+        """A slice of large rows would outgrow the budget, so it is mocked on either tier."""
+        case, target = self._case, self._case.settings.target
+        if rows * self.bytes_per_row <= LARGEST_PLAIN_SLICE or target.has_own_memory:
+            return case
+        if (mocked := target.on_mocked_memory()) is target or mocked.why_unavailable():
+            return case
+        return dataclasses.replace(case, settings=dataclasses.replace(case.settings, target=mocked))
+
+    def _parts(
+        self, resolved: Resolved, source: Resolved, start: int
+    ) -> Iterator[tuple[Virtual, Tensor, list[range]]]:
+        """Each input of a slice, the large tensor that it is cut from, and where."""
+        pairs = zip(virtuals_of(resolved), virtuals_of(source), self.growths, strict=False)
+        for (_, small), (_, large), growth in pairs:
+            ranges = [range(length) for length in small.shape]
+            if growth:
+                first = int(growth.slope * start)
+                ranges[growth.axis] = range(first, first + small.shape[growth.axis])
+            if small.size and not small.tensor.root.uninitialised:
+                yield small, large.tensor, ranges
+
+    def _arguments(self, rows: int, poison: int, source: Resolved | None, start: int) -> Arguments:
         try:
-            resolved = self._blank(rows) if is_blank else self._resolved(rows)
-            return Arguments(self._case, resolved, poison, is_small=True)
+            resolved = self._blank(rows) if source else self._resolved(rows)
         except (ValueError, IndexError) as error:
             raise UsageError(
                 f"there are no inputs for N = {rows} ({error}), {NOT_ROW_WISE}"
             ) from error
+        parts = list(self._parts(resolved, source, start)) if source else []
+        # A large input is placed from its closed form, and any other is written into its place.
+        large = {id(each) for each in _alone(resolved) if each.nbytes > LARGEST_PLAIN_SLICE}
+        own = {id(small): _copy_of_part(t, r) for small, t, r in parts if id(small) in large}
+        if own:
+            resolved = replaced(resolved, lambda leaf: own.get(id(leaf), leaf))
+        arguments = Arguments(self._case_for(rows), resolved, poison, is_small=True)
+        for small, tensor, ranges in parts:
+            if id(small) not in own:
+                _write(arguments.array(small), tensor, ranges)
+        return arguments
 
     def _call(self, arguments: Arguments, given: Resolved, for_shapes: bool) -> list[Any]:
         if for_shapes:
@@ -115,24 +182,16 @@ class Slices:
         """The outputs at N = `rows`, on the values that `source` has from row `start`.
 
         The inputs keep their layout, and arguments such as N itself are those of the slice.
+        A large output is the kernel's own array, which its next call may use again.
         """
-        arguments = self._arguments(rows, poison, is_blank=source is not None)
-        pairs = zip(
-            virtuals_of(arguments.resolved),
-            virtuals_of(source or ((), {})),
-            self.growths,
-            strict=False,
-        )
-        for (_, small), (_, large), growth in pairs:
-            ranges = [range(length) for length in small.shape]
-            if growth:
-                first = int(growth.slope * start)
-                ranges[growth.axis] = range(first, first + small.shape[growth.axis])
-            if small.size and not small.tensor.root.uninitialised:
-                arguments.array(small)[...] = _part(large.tensor, ranges)
-        before = {
-            a.name: np.array(arguments.array(a.value)) for a in arguments.written if not a.is_buffer
+        arguments = self._arguments(rows, poison, source, start)
+        before: dict[str, Any] = {
+            a.name: arguments.array(a.value) for a in arguments.written if not a.is_buffer
         }
+        if any(map(_is_large, before.values())):
+            arguments = self._arguments(rows, poison, source, start)
+        else:
+            before = {name: np.array(array) for name, array in before.items()}
 
         given = arguments.for_kernel()
         with small_call(f"on a slice of {rows} rows, {self.name}"):
@@ -143,9 +202,8 @@ class Slices:
             if isinstance(self._case.follows, tuple) and how not in (None, REVERSED, CUMSUM):
                 results.append(SliceOutput(np.array(None), None))  # rows are no oracle for it
                 continue
-            values = np.array(
-                value if np.isscalar(value) or is_tensor(value) or isinstance(value, list) else None
-            )
+            is_numbers = np.isscalar(value) or is_tensor(value) or isinstance(value, list)
+            values = (np.asarray if _is_large(value) else np.array)(value if is_numbers else None)
             if value is not None and not is_numeric(values.dtype):
                 raise UsageError(f"{name} is a {type(value).__name__}, not a number or an array")
             results.append(SliceOutput(values, before.get(argument.name) if argument else None))

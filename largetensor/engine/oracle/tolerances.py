@@ -3,7 +3,7 @@
 import numpy as np
 
 from largetensor.model.dtypes import Array, is_inexact, is_numeric
-from largetensor.model.tensor import Tensor
+from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks
 from largetensor.model.tolerance import Tolerance
 
 
@@ -11,7 +11,9 @@ def alike(first: Array, second: Array) -> bool:
     if first.shape != second.shape or not is_numeric(first.dtype):
         return first.shape == second.shape
     tolerance = slice_tolerance(Tensor.from_array(first)) or Tolerance()
-    return bool(tolerance.accepts(np.atleast_1d(second), np.atleast_1d(first)).all())
+    first, second = np.atleast_1d(first, second)
+    pairs = ((second[block], first[block]) for block in blocks(first.shape, BLOCK_CELLS))
+    return all(np.array_equal(*pair) or tolerance.accepts(*pair).all() for pair in pairs)
 
 
 def slice_tolerance(

@@ -5,6 +5,7 @@ from typing import Any
 
 from largetensor.engine.arguments import Arguments, Resolved
 from largetensor.engine.case import Case
+from largetensor.engine.oracle.slices import LARGEST_PLAIN_SLICE
 from largetensor.engine.planning.plan import Plan
 from largetensor.engine.size import Size
 from largetensor.engine.target import Placed
@@ -18,6 +19,7 @@ from largetensor.model.dtypes import Array
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import KIB, MIB, format_bytes
 from largetensor.model.tensor import Tensor
+from largetensor.model.virtual import Virtual
 
 _LEAST_CAPTURED = 16 * KIB
 _LARGEST_PLAIN_EXPECTATION = 32 * MIB
@@ -32,6 +34,9 @@ class MockedTrial(Trial):
         return list(footprints(arguments))
 
     def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
+        for each in self._expected or ():
+            if isinstance(each.value, Virtual):
+                mocked.foresee(each.value.tensor)
         core.status().largest_allocation = 0
         returned = super()._call(arguments, given)
         self._outcome.largest_allocation = core.status().largest_allocation
@@ -74,6 +79,11 @@ class MockedTarget(RunnableTarget):
 
     def place(self, root: Tensor, poison: int, is_written: bool) -> Placed:
         return mocked.place(root, poison)
+
+    def place_small(self, root: Tensor, poison: int) -> Placed:
+        if root.nbytes > LARGEST_PLAIN_SLICE:
+            return mocked.place(root, poison)
+        return super().place_small(root, poison)
 
     def place_expectation(self, blank: Tensor, poison: int) -> Array:
         if blank.nbytes > _LARGEST_PLAIN_EXPECTATION:

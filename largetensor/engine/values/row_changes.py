@@ -18,6 +18,7 @@ from largetensor.model.dtypes import Array, is_inexact, widest
 from largetensor.model.quantities import format_count
 from largetensor.model.symbols import N, SizeExpression
 from largetensor.model.tensor import Tensor
+from largetensor.model.traits import Trait, moved
 from largetensor.model.virtual import Source, Virtual
 
 ROWS_IN_A_ZONE = 3  # an odd prime, like any period
@@ -39,12 +40,15 @@ def _scaled(tensor: Tensor, octaves: int, limits: Sequence[int]) -> Tensor:
     middle, tail = zones(tensor.shape[d], tensor.size, limits)
     factors = 2.0 ** np.array([0, max(0, octaves - _MIDDLE_OCTAVES), octaves])
 
+    def zone(index: Array) -> Array:
+        return np.searchsorted([middle, tail], index, "right")
+
     def function(*coords: Array) -> Array:
-        zone = np.searchsorted([middle, tail], coords[d], "right")
-        return tensor.at(*coords).astype(widest(tensor.dtype)) * factors[zone]
+        return tensor.at(*coords).astype(widest(tensor.dtype)) * factors[zone(coords[d])]
 
     axis = cut_at(tensor.axes[d], tail, middle if factors[1] > 1 else tail)
-    return Tensor([*tensor.axes[:d], axis, *tensor.axes[d + 1 :]], tensor.dtype, function)
+    traits = tensor.traits and (*tensor.traits, Trait({d: zone}))
+    return Tensor([*tensor.axes[:d], axis, *tensor.axes[d + 1 :]], tensor.dtype, function, traits)
 
 
 class RowOrder(NamedTuple):
@@ -62,16 +66,20 @@ def _rearranged(
         return tensor
     order = orders.get(n) or orders[max(orders)]._replace(starts=zones(count, count, ()))
 
-    def function(*coords: Array) -> Array:
-        unit, within = np.divmod(coords[d], width)
+    def source(index: Array) -> Array:
+        unit, within = np.divmod(index, width)
         taken = order.units[np.searchsorted(order.starts, unit, "right"), unit % ROWS_IN_A_ZONE]
         # The last two keep their marks, which show a dropped last block.
-        index = np.where(coords[d] < length - 2, taken % count * width + within, coords[d])
-        return tensor.at(*coords[:d], index, *coords[d + 1 :])
+        return np.where(index < length - 2, taken % count * width + within, index)
+
+    def function(*coords: Array) -> Array:
+        return tensor.at(*coords[:d], source(coords[d]), *coords[d + 1 :])
 
     cuts = [start * width for start in order.starts]
     axis = Axis(length, ROWS_IN_A_ZONE * width, [length - 2, length - 1], cuts)
-    return Tensor([*tensor.axes[:d], axis, *tensor.axes[d + 1 :]], tensor.dtype, function)
+    places = {each: each for each in range(tensor.ndim)}
+    traits = tensor.traits and moved(tensor.traits, places, {d: source})
+    return Tensor([*tensor.axes[:d], axis, *tensor.axes[d + 1 :]], tensor.dtype, function, traits)
 
 
 def _scalable(case: Case) -> set[int]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from largetensor.backends.conversion import as_numpy
 from largetensor.engine.poison import holds_only
+from largetensor.engine.verify import tiles
 from largetensor.engine.verify.damage import Damage, Worst
 from largetensor.engine.verify.device_layout import DeviceLayout
 from largetensor.engine.verify.float_ramps import is_float_ramp, unproven
@@ -25,8 +26,9 @@ from largetensor.model.errors import UsageError
 from largetensor.model.laws import move
 from largetensor.model.quantities import format_count
 from largetensor.model.ranges import contains, spread
-from largetensor.model.runs import Nested, Run, runs
+from largetensor.model.runs import Nested, Run, plain_runs, runs
 from largetensor.model.tensor import Tensor, ravel
+from largetensor.model.tiling import tiling_of
 from largetensor.model.tolerance import Arithmetic, Tolerance
 from largetensor.model.virtual import Virtual
 
@@ -170,8 +172,12 @@ class Comparison:
             self._compare(run, self.damage)
 
     def _runs(self) -> Iterator[Run]:
-        # Between its ends, the expectation's own rounding is left to the tolerance.
         is_on_host = not isinstance(self.layout, DeviceLayout)
+        if is_on_host and (tiling := tiling_of(self.expected)):
+            for start, stop in tiles.unproven(self.layout, tiling, self._agree):
+                yield from plain_runs(self.expected, start, stop)
+            return
+        # Between its ends, the expectation's own rounding is left to the tolerance.
         allows_rounding = self.tolerance.rtol >= Tolerance.for_values("float64").rtol
         if not (is_on_host and allows_rounding and is_float_ramp(self.layout, self.expected)):
             yield from runs(self.expected)
@@ -179,6 +185,9 @@ class Comparison:
         for start, stop in unproven(self.layout, self.expected):
             for run in runs(move.index(self.expected, slice(start, stop))):
                 yield replace(run, offset=start + run.offset)
+
+    def _agree(self, got: Array, wanted: Array) -> bool:
+        return self._judge(got, wanted) is None
 
     def _is_confirmed(self) -> bool:
         edges = np.array(self.damage.edges, np.int64)

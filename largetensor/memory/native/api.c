@@ -10,6 +10,7 @@
 #include "preload.h"
 #include "signals.h"
 #include "start.h"
+#include "tilings.h"
 
 /* Records where a crash happened, and mocks nothing. */
 EXPORT int lt_watch_crashes(void) {
@@ -49,6 +50,7 @@ EXPORT void lt_trim(void) {
     sigset_t saved;
     core_lock(&saved);
     pager_trim();
+    tilings_forget();
     core_unlock(&saved);
 }
 
@@ -79,6 +81,31 @@ EXPORT void lt_form_release(Form *form) {
     core_lock(&saved);
     form_release(form);
     core_unlock(&saved);
+}
+
+EXPORT int32_t lt_add_tiling(const uint8_t *table, int64_t size) {
+    Form *copy = lt_form_of_bytes(table, size);
+    sigset_t saved;
+    core_lock(&saved);
+    int32_t number = tilings_add(copy);
+    core_unlock(&saved);
+    return number;
+}
+
+EXPORT Form *lt_form_of_tiles(int32_t tiling, int64_t itemsize, const uint8_t *tiles,
+                              int64_t size) {
+    Form *copy = lt_form_of_bytes(tiles, size);
+    sigset_t saved;
+    core_lock(&saved);
+    Form *form = tiled_form(tiling, itemsize, copy->data);
+    form_release(copy);
+    core_unlock(&saved);
+    return form;
+}
+
+/* Nothing may be writing a region that holds the form. */
+EXPORT void lt_read_tiles(Form *form, uint8_t *tiles, uint8_t *known) {
+    tiled_form_read(form, tiles, known);
 }
 
 /* Returns an errno or 0. */
@@ -182,6 +209,25 @@ EXPORT bool lt_read(const uint8_t *address, int64_t item, int64_t stride, int64_
     return true;
 }
 
+static bool is_tiled(const Form *form) { return form->kind == FORM_PIECES && form->tiling; }
+
+/* The form of that tiling by which the memory from `address` is stored, or else null. The caller
+ * owns the reference. Lowers `*size` to how far the answer holds. */
+EXPORT Form *lt_tiled_form(const uint8_t *address, int64_t *size, int32_t tiling) {
+    int64_t reach = *size;
+    Region *region = region_holding(address, reach);
+    if (!region) return NULL;
+    sigset_t saved;
+    core_lock(&saved);
+    pager_flush(region);
+    View view = region_extent(region, address - region->base, &reach);
+    bool is_it = is_tiled(view.form) && view.form->tiling == tiling && view.shift == 0;
+    if (is_it) view_retain(view);
+    core_unlock(&saved);
+    *size = reach;
+    return is_it ? view.form : NULL;
+}
+
 typedef struct {
     int64_t size, period;
     int64_t ramps; /* 64-bit words gain a constant each period, instead of repeating */
@@ -202,7 +248,8 @@ EXPORT bool lt_stretch(const uint8_t *address, int64_t size, Stretch *stretch) {
     }
     pager_flush(region);
     View view = region_extent_over_gaps(region, offset, &size);
-    while (view.form->kind == FORM_PIECES && size < 2 * view.form->period)
+    /* A tiling's stretches are too short to be worth a caller's while. */
+    while (view.form->kind == FORM_PIECES && !is_tiled(view.form) && size < 2 * view.form->period)
         view = view_piece(view, offset, &size);
     bool ramps = view.form->kind == FORM_AFFINE;
     /* A ramp whose words straddle the region's words is of no use to a caller. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "spill.h"
+#include "tilings.h"
 
 #define MOST_PIECES 4096
 #define SHORTEST_PIECE 64
@@ -154,6 +155,11 @@ static bool is_too_much_to_keep(int64_t added) {
 }
 
 void codec_store(Region *region, int64_t offset, const uint8_t *data) {
+    Form *tiled = tiled_form_for(region, offset, data);
+    if (tiled) {
+        codec_store_guess(region, offset, (View){tiled, 0});
+        return;
+    }
     int64_t size = region_chunk_length(region, offset), stored_before = status->stored_bytes;
     View view = encode(region, offset, data, size);
     bool costly = status->stored_bytes - stored_before > CHEAP_CHUNK;

@@ -28,7 +28,7 @@ Form *form_new(FormKind kind, int64_t period, int64_t data_size) {
     form->references = 1;
     form->period = period;
     form->data_size = data_size;
-    form->kind = kind;
+    form->kind = (uint8_t)kind;
     return form;
 }
 
@@ -38,11 +38,19 @@ Form *form_of_bytes(const uint8_t *bytes, int64_t period) {
     return form;
 }
 
+Form *form_to_learn(int64_t period) {
+    Form *form = form_new(FORM_BYTES, period, 2 * period);
+    form->unlearnt = (int32_t)period;
+    return form;
+}
+
 Form *form_of_pieces(const Piece *pieces, int64_t count, int64_t period) {
     Form *form = form_new(FORM_PIECES, period, count * (int64_t)sizeof(Piece));
     memcpy(form->data, pieces, (size_t)form->data_size);
-    for (int64_t i = 0; i < count; i++)
-        form->depth = (int16_t)max64(form->depth, view_retain(pieces[i].view).form->depth + 1);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t depth = view_retain(pieces[i].view).form->depth + 1;
+        form->depth = (uint8_t)min64(max64(form->depth, depth), UINT8_MAX);
+    }
     return form;
 }
 
@@ -170,12 +178,34 @@ void view_render(View view, int64_t position, uint8_t *out, int64_t size) {
     }
 }
 
+/* A byte never changes once it is known, since stored chunks rely on it. */
+static bool matches_unlearnt(Form *form, int64_t at, const uint8_t *restrict data, int64_t size,
+                             Learning learning) {
+    if (learning == UNLEARNT_DIFFERS) return false;
+    uint8_t *restrict bytes = form->data + at, *restrict known = bytes + form->period, differs = 0;
+    for (int64_t i = 0; i < size; i++) differs |= (bytes[i] ^ data[i]) & known[i];
+    if (differs || learning == UNLEARNT_MATCHES) return !differs;
+    int32_t unlearnt = form->unlearnt;
+    for (const uint8_t *from = known, *end = known + size;
+         (from = memchr(from, 0, (size_t)(end - from)));) {
+        const uint8_t *stop = memchr(from, UINT8_MAX, (size_t)(end - from));
+        int64_t start = from - known, count = (stop ? stop : end) - from;
+        memcpy(bytes + start, data + start, (size_t)count);
+        memset(known + start, UINT8_MAX, (size_t)count);
+        unlearnt -= (int32_t)count;
+    }
+    __atomic_store_n(&form->unlearnt, unlearnt, __ATOMIC_RELEASE);
+    return true;
+}
+
 /* Matches up to the end of one period; lowers `*size` to the length that it tried. */
 static int64_t match_part(Scratch *scratch, View view, int64_t position, const uint8_t *data,
                           int64_t *size, int64_t matched) {
     const Form *form = view.form;
     int64_t at = floor_mod(position + view.shift, form->period);
     *size = min64(*size, form->period - at);
+    if (form->kind == FORM_BYTES && !form_is_settled(form))
+        return matches_unlearnt(view.form, at, data, *size, scratch->learning) ? *size : 0;
     if (form->kind == FORM_BYTES) return common_prefix(data, form->data + at, *size);
     if (form->kind == FORM_PIECES) {
         View piece = view_piece(view, position, size);
@@ -185,7 +215,7 @@ static int64_t match_part(Scratch *scratch, View view, int64_t position, const u
         words_gain((const Word *)data, (const Word *)(data - form->period),
                    (const Word *)(form->data + form->period + at), *size / WORD))
         return *size;
-    *size = min64(*size, matched ? (int64_t)sizeof *scratch : WORD); /* most guesses fail at once */
+    *size = min64(*size, matched ? (int64_t)sizeof scratch->bytes : WORD); /* most fail at once */
     view_render(view, position, scratch->bytes, *size);
     return common_prefix(data, scratch->bytes, *size);
 }
@@ -205,6 +235,15 @@ int64_t view_match_in(Scratch *scratch, View view, int64_t position, const uint8
 int64_t view_match(View view, int64_t position, const uint8_t *data, int64_t size) {
     static Scratch scratch;
     return view_match_in(&scratch, view, position, data, size);
+}
+
+bool view_learn(View view, int64_t position, const uint8_t *data, int64_t size) {
+    static Scratch scratch;
+    /* First only looks, so that data of another kind teaches it nothing. */
+    for (scratch.learning = UNLEARNT_MATCHES; scratch.learning <= UNLEARNT_IS_LEARNT;
+         scratch.learning++)
+        if (view_match_in(&scratch, view, position, data, size) < size) return false;
+    return true;
 }
 
 static int64_t wipe_long_bytes(View view, int64_t position, uint8_t *data, int64_t size,

@@ -75,6 +75,10 @@ void region_forget_views(Region *region) {
         form_release(region->hints.recent[i].form);
         region->hints.recent[i] = (View){NULL, 0};
     }
+    for (int i = 0; i < TILED_FORMS; i++) {
+        form_release(region->hints.tiled[i]);
+        region->hints.tiled[i] = NULL;
+    }
 }
 
 void region_unmap(const Region *region) {

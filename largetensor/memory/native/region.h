@@ -6,6 +6,7 @@
 
 #define LARGEST_REGION ((int64_t)1 << 44)
 #define RECENT_VIEWS 4
+#define TILED_FORMS 2
 #define STREAM_LAGS 2
 
 /* What the codecs remember about a region. */
@@ -13,6 +14,8 @@ typedef struct {
     View recent[RECENT_VIEWS];
     int64_t costly_chunks; /* stored one after another */
     int64_t next_search;   /* at this many of them */
+    Form *tiled[TILED_FORMS]; /* the latest first */
+    int64_t tiling_tries, untiled_chunks;
 } Hints;
 
 typedef struct Region {

@@ -35,7 +35,7 @@ static int64_t find_phase(View content, int64_t wanted, int64_t first) {
 Slide *slide_take(View content, int64_t room) {
     Slide *slide = slides;
     while (slide < slides + SLIDES && slide->content.form) slide++;
-    if (!can_move_pages || slide == slides + SLIDES) return NULL;
+    if (!can_move_pages || slide == slides + SLIDES || !form_is_settled(content.form)) return NULL;
     int64_t cycle = find_phase(content, content.shift, os_page_size());
     if (cycle < 0 || HUGE_CHUNK + cycle > room) return NULL;
     slide->content = view_retain(content);

@@ -7,7 +7,8 @@ import numpy as np
 
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, is_float, is_integer, is_ml_float, parse_dtype
-from largetensor.model.tensor import Tensor
+from largetensor.model.tensor import Tensor, common_traits
+from largetensor.model.traits import moved
 
 _ADDITIVE = (np.add, np.subtract, np.negative, np.positive)
 
@@ -42,7 +43,8 @@ def broadcast_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
         own = zip(coords[added:], tensor.shape, strict=True)
         return tensor.at(*(origin if length == 1 else c for c, length in own))
 
-    return Tensor(axes, tensor.dtype, function)
+    places = {d: d + added for d, length in enumerate(tensor.shape) if length != 1}
+    return Tensor(axes, tensor.dtype, function, tensor.traits and moved(tensor.traits, places))
 
 
 def common_axes(tensors: Sequence[Tensor]) -> list[Axis]:
@@ -81,7 +83,8 @@ def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Tenso
     linear = function in _ADDITIVE or (function is np.multiply and len(ramps) == 1)
     if not (linear and is_integer(dtype) and all(ramp.dtype == dtype for ramp in ramps)):
         axes = [axis.without_ramp() for axis in axes]
-    result = Tensor(axes, dtype, lambda *coords: call(lambda tensor: tensor.at(*coords)))
+    traits = common_traits(tensors)
+    result = Tensor(axes, dtype, lambda *coords: call(lambda tensor: tensor.at(*coords)), traits)
     if all(tensor.formula for tensor in tensors):
         result.formula = lambda *coords: call(lambda tensor: tensor.by_formula(*coords))
     if tensors and all(tensor.same_stream for tensor in tensors):
@@ -97,7 +100,7 @@ def astype(tensor: Tensor, dtype: Any) -> Tensor:
     narrows = is_integer(tensor.dtype) and is_integer(target)
     narrows = narrows and target.itemsize <= tensor.dtype.itemsize
     axes = tensor.axes if narrows else [axis.without_ramp() for axis in tensor.axes]
-    result = Tensor(axes, target, tensor.at)
+    result = Tensor(axes, target, tensor.at, tensor.traits)
     result.formula = tensor.by_formula if tensor.formula else None
     result.same_stream = astype(tensor.same_stream, target) if tensor.same_stream else None
     return result

@@ -1,5 +1,6 @@
 """The move law: the same values under other axes."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -11,10 +12,25 @@ from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.laws import elementwise
-from largetensor.model.laws.selection import in_range, select
+from largetensor.model.laws.selection import IndexMap, in_range, select
 from largetensor.model.tensor import Tensor, ViewOf, axis_number, ravel
+from largetensor.model.traits import IndexFunction, Trait, Traits, joined, moved
 
 _MOST_JOINED_COPIES = 64
+
+
+def _among(indices: range, position: Array) -> Array:
+    return indices.start + position * indices.step
+
+
+def _selected_traits(traits: Traits, chosen: IndexMap) -> Traits:
+    places = {
+        kind: {d: place for place, (own, d) in enumerate(chosen.sources) if own == kind}
+        for kind in ("range", "points")
+    }
+    sources = {d: functools.partial(_among, indices) for d, indices in chosen.ranges.items()}
+    of_points = (moved(each.all_traits, places["points"]) for each in chosen.points.values())
+    return joined([moved(traits, places["range"], sources), *of_points])
 
 
 def index(tensor: Tensor, key: Any) -> Tensor:
@@ -33,14 +49,15 @@ def index(tensor: Tensor, key: Any) -> Tensor:
         by_source = dict(zip(chosen.sources, coords, strict=True))
         among_points = [by_source["points", d] for d in range(len(points_axes))]
         source = [
-            chosen.ranges[d].start + by_source["range", d] * chosen.ranges[d].step
+            _among(chosen.ranges[d], by_source["range", d])
             if d in chosen.ranges
             else in_range(np.atleast_1d(chosen.points[d].at(*among_points)), length, d)
             for d, length in enumerate(tensor.shape)
         ]
         return tensor.at(*source)
 
-    result = Tensor(axes, tensor.dtype, function)
+    traits = tensor.traits and _selected_traits(tensor.traits, chosen)
+    result = Tensor(axes, tensor.dtype, function, traits)
     if chosen.is_view:
         result.view_of = ViewOf(tensor, operator.itemgetter(key))
     return result
@@ -62,6 +79,7 @@ def transpose(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
         [tensor.axes[axis] for axis in order],
         tensor.dtype,
         lambda *coords: tensor.at(*(coords[d] for d in inverse)),
+        tensor.traits and moved(tensor.traits, dict(enumerate(inverse.tolist()))),
     )
     result.view_of = ViewOf(tensor, operator.methodcaller("transpose", order))
     return result
@@ -93,6 +111,10 @@ def flatten(tensor: Tensor) -> Tensor:
     return leading_elements(tensor, (tensor.size,))
 
 
+def _clipped(start: int, length: int, index: Array) -> Array:
+    return np.clip(index - start, 0, length - 1)
+
+
 def concat(parts: Sequence[Any], axis: int = 0) -> Tensor:
     tensors = [elementwise.as_tensor(part) for part in parts]
     axis = axis_number(axis, tensors[0].ndim)
@@ -110,12 +132,19 @@ def concat(parts: Sequence[Any], axis: int = 0) -> Tensor:
         owners = np.searchsorted(starts, coords[axis], side="right") - 1
         values = np.zeros((), dtype)
         for owner in np.unique(owners):
-            local = np.clip(coords[axis] - starts[owner], 0, tensors[owner].shape[axis] - 1)
+            local = _clipped(starts[owner], tensors[owner].shape[axis], coords[axis])
             part = tensors[owner].at(*coords[:axis], local, *coords[axis + 1 :])
             values = np.where(owners == owner, part, values)
         return values
 
-    return Tensor(axes, dtype, function)
+    if all(tensor.traits is None for tensor in tensors):
+        return Tensor(axes, dtype, function)
+    traits = [Trait({axis: functools.partial(np.searchsorted, starts, side="right")})]
+    for tensor, start in zip(tensors, starts, strict=False):
+        if tensor.size:
+            own: IndexFunction = functools.partial(_clipped, start, tensor.shape[axis])
+            traits += moved(tensor.all_traits, {d: d for d in range(len(axes))}, {axis: own})
+    return Tensor(axes, dtype, function, tuple(traits))
 
 
 def tile(tensor: Tensor, repeats: Sequence[int]) -> Tensor:
@@ -174,7 +203,9 @@ def pick(
         return tensor.at(*coords[:axis], picked, *coords[axis:])
 
     axes = [Axis.common([a, b.without_ramp()]) for a, b in zip(others, chosen.axes, strict=True)]
-    result = Tensor(axes, tensor.dtype, function)
+    places = {d: d - (d > axis) for d in range(tensor.ndim) if d != axis}
+    traits = tensor.traits and joined([moved(tensor.traits, places), chosen.all_traits])
+    result = Tensor(axes, tensor.dtype, function, traits)
     return index(result, along(axis, None)) if keepdims else result
 
 

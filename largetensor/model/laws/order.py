@@ -17,12 +17,19 @@ class Tally(NamedTuple):
     firsts: Array  # the flat offset at which each first stands
 
 
-def tally(tensor: Tensor) -> Tally:
+def _kinds(tensor: Tensor) -> tuple[Array, Array, Array]:
+    """The value, the count and the first offset of each kind of element."""
+    if groups := tensor.groups:
+        return tensor.group_values(), groups.counts, ravel(groups.firsts, tensor.shape)
     plain = Tensor([axis.without_ramp() for axis in tensor.axes], tensor.dtype, tensor.at)
     core = plain.core()  # first, since it refuses one that is too large
     members = [axis.members(np.arange(axis.classes)) for axis in plain.axes]
     weights = np.asarray(math.prod(np.ix_(*(count for _, count in members))))
-    offsets = ravel(np.ix_(*(first for first, _ in members)), tensor.shape)
+    return core, weights, ravel(np.ix_(*(first for first, _ in members)), tensor.shape)
+
+
+def tally(tensor: Tensor) -> Tally:
+    core, weights, offsets = _kinds(tensor)
     present = weights > 0
     values, inverse = np.unique(core[present], return_inverse=True)
     counts, firsts = np.zeros(len(values), np.int64), np.full(len(values), tensor.size)

@@ -1,5 +1,7 @@
 """Other values for a patterned tensor, which make a result depend on where they were read."""
 
+import functools
+
 import numpy as np
 
 from largetensor.model.axis import Axis
@@ -8,6 +10,7 @@ from largetensor.model.laws import elementwise
 from largetensor.model.palette import generator, shuffled
 from largetensor.model.parts import Parts, blended
 from largetensor.model.tensor import Tensor, strides_of
+from largetensor.model.traits import Trait, moved
 
 
 def inward(tensor: Tensor) -> Tensor:
@@ -26,9 +29,11 @@ def inward(tensor: Tensor) -> Tensor:
     axes = list(tensor.axes)
     for d, place in inner.items():
         length = tensor.shape[d]
-        moved = Axis(length, 1, [place, place + 1, length - 2, length - 1])
-        axes[d] = Axis.common([axes[d], moved])
-    return Tensor(axes, tensor.dtype, function)
+        swaps = Axis(length, 1, [place, place + 1, length - 2, length - 1])
+        axes[d] = Axis.common([axes[d], swaps])
+    sources = {d: functools.partial(swapped, d) for d in inner}
+    traits = tensor.traits and moved(tensor.traits, {d: d for d in range(tensor.ndim)}, sources)
+    return Tensor(axes, tensor.dtype, function, traits)
 
 
 def scaled(tensor: Tensor, octaves: int) -> Tensor:
@@ -49,12 +54,16 @@ def half_filled(tensor: Tensor, value: Array, seed: int) -> Tensor:
     ranks = np.array(shuffled(range(period), generator(seed, "half")))
     residues = [stride % period for stride in strides_of(tensor.shape)]
 
+    def phase(d: int, index: Array) -> Array:
+        return index % period * residues[d]
+
     def function(*coords: Array) -> Array:
-        t = sum(c % period * r for c, r in zip(coords, residues, strict=True)) % period
+        t = sum(phase(d, c) for d, c in enumerate(coords)) % period
         return np.where(2 * ranks[t] < period, value, tensor.at(*coords))
 
     axes = [Axis.common([axis, Axis(axis.length, period)]) for axis in tensor.axes]
-    return Tensor(axes, tensor.dtype, function)
+    own = Trait({d: functools.partial(phase, d) for d in range(tensor.ndim)}, modulus=period)
+    return Tensor(axes, tensor.dtype, function, tensor.traits and (*tensor.traits, own))
 
 
 def head_filled(tensor: Tensor, value: Array) -> Tensor:

@@ -1,5 +1,6 @@
 """The weighted law: a reduction is that of the core, each value weighted by its class's count."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +12,11 @@ from largetensor.model.dtypes import Array, DType, is_inexact, parse_dtype, wide
 from largetensor.model.errors import UsageError
 from largetensor.model.laws import elementwise
 from largetensor.model.tensor import BLOCK_CELLS, Tensor, afford, axis_number, blocks, ravel
+from largetensor.model.traits import Groups, moved
 
 Axes = int | Sequence[int] | None
+
+_MOST_UNGROUPED_CLASSES = 2**11  # of a lane
 
 
 class _Block(NamedTuple):
@@ -36,6 +40,19 @@ def _representatives(axis: Axis, part: slice, total: DType) -> tuple[Array, Arra
     lower, upper = (first + steps * axis.period for steps in ((count - 1) // 2, count // 2))
     weights = np.concatenate((0 * count, count // 2, count - count // 2, 0 * count))
     return np.concatenate((first, lower, upper, last)), weights.astype(total)
+
+
+def _by_classes(lane: Sequence[Axis], total: DType) -> Iterator[tuple[Sequence[Array], Array]]:
+    """In blocks: the indices, which broadcast, that stand for a lane, and their weights."""
+    for block in blocks([axis.classes for axis in lane], BLOCK_CELLS):
+        chosen = [_representatives(a, part, total) for a, part in zip(lane, block, strict=True)]
+        weights = math.prod(np.ix_(*(each for _, each in chosen)), start=np.ones(1, total))
+        yield np.ix_(*(each for each, _ in chosen)), weights
+
+
+def _by_groups(groups: Groups, total: DType) -> Iterator[tuple[Sequence[Array], Array]]:
+    for (part,) in blocks([len(groups)], BLOCK_CELLS):
+        yield [each[part] for each in groups.firsts], groups.counts[part].astype(total)
 
 
 def _reduced_axes(tensor: Tensor, axis: Axes) -> list[int]:
@@ -65,15 +82,18 @@ def _reduce(
         else each.without_ramp()
         for each in lane
     ]
-    lane_shape, lane_classes = [a.length for a in lane], [a.classes for a in lane]
+    lane_shape, lane_cells = [a.length for a in lane], math.prod(a.classes for a in lane)
+
+    @functools.cache
+    def lane_groups() -> Groups | None:
+        return tensor.groups_along(reduced) if lane_cells > _MOST_UNGROUPED_CLASSES else None
 
     def lane_blocks(lanes: Sequence[Array]) -> Iterator[_Block]:
-        for block in blocks(lane_classes, BLOCK_CELLS):
-            chosen = [_representatives(a, part, total) for a, part in zip(lane, block, strict=True)]
-            indices = np.ix_(*(each for each, _ in chosen))
-            weights = math.prod(np.ix_(*(each for _, each in chosen)), start=np.ones(1, total))
+        groups = lane_groups()
+        for indices, weights in _by_groups(groups, total) if groups else _by_classes(lane, total):
+            spare = [1] * (indices[0].ndim if indices else 0)
             coords = dict(zip(reduced, (each[None] for each in indices), strict=True))
-            coords.update(zip(kept, (c.reshape(-1, *[1] * len(lane)) for c in lanes), strict=True))
+            coords.update(zip(kept, (c.reshape(-1, *spare) for c in lanes), strict=True))
             if weights.size:
                 values = tensor.at(*(coords[d] for d in range(tensor.ndim)))
                 offsets = np.reshape(ravel(indices, lane_shape), -1)
@@ -83,8 +103,9 @@ def _reduce(
         spread = np.broadcast_arrays(*((coords[d] for d in kept) if keepdims else coords))
         lanes = [each.reshape(-1) for each in spread]
         result = np.empty(lanes[0].size if lanes else 1, dtype)
-        afford(result.size * math.prod(lane_classes))
-        count = max(1, BLOCK_CELLS // max(1, math.prod(lane_classes)))
+        cells = len(lane_groups() or ()) or lane_cells
+        afford(result.size * cells)
+        count = max(1, BLOCK_CELLS // max(1, cells))
         for start in range(0, result.size, count):
             part = slice(start, start + count)
             result[part] = fold(lane_blocks([each[part] for each in lanes]))
@@ -95,7 +116,8 @@ def _reduce(
         for d, each in enumerate(tensor.axes)
         if keepdims or d in kept
     ]
-    return Tensor(axes, dtype, function)
+    places = {d: d if keepdims else place for place, d in enumerate(kept)}
+    return Tensor(axes, dtype, function, tensor.traits and moved(tensor.traits, places))
 
 
 def _total(found: Iterator[_Block], total: DType) -> Any:
