@@ -12,6 +12,7 @@ import numpy as np
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
 from largetensor.model.parts import Parts, blended
+from largetensor.model.runs import flat_values
 from largetensor.model.tensor import Tensor, TooCostly, ravel, unravel
 from largetensor.model.traits import moved
 
@@ -41,8 +42,17 @@ def wrapped(tensor: Tensor, modulus: int, row: int = 1) -> Tensor:
         offset = ravel(coords, tensor.shape)
         return tensor.at_flat((offset - offset % row) % modulus + offset % row)
 
+    def flat(start: int, stop: int) -> Array:
+        parts = [
+            flat_values(tensor, max(0, start - origin), min(modulus, stop - origin))
+            for origin in range(start - start % modulus, stop, modulus)
+        ]
+        return np.concatenate(parts)
+
     axes = _shifted_axes(tensor, range(modulus, tensor.size, modulus))
-    return Tensor(axes, tensor.dtype, function)
+    result = Tensor(axes, tensor.dtype, function)
+    result.flat = flat if row == 1 and tensor.traits else None
+    return result
 
 
 def without_tail(tensor: Tensor, kept: int) -> Tensor:
@@ -53,9 +63,17 @@ def without_tail(tensor: Tensor, kept: int) -> Tensor:
         for a, i in zip(tensor.axes, edge, strict=True)
     ]
     zero = np.zeros((), tensor.dtype)
-    return Tensor(
-        axes, tensor.dtype, lambda *c: np.where(ravel(c, tensor.shape) < kept, tensor.at(*c), zero)
-    )
+
+    def function(*coords: Array) -> Array:
+        return np.where(ravel(coords, tensor.shape) < kept, tensor.at(*coords), zero)
+
+    def flat(start: int, stop: int) -> Array:
+        head = flat_values(tensor, start, min(stop, kept))
+        return np.append(head, np.zeros(stop - start - head.size, tensor.dtype))
+
+    result = Tensor(axes, tensor.dtype, function)
+    result.flat = flat if tensor.traits else None
+    return result
 
 
 def through_float32(indices: Array) -> Array:

@@ -29,7 +29,7 @@ from largetensor.model.palette import (
 from largetensor.model.patterns import Constant, Mask, Pattern, ZeroSum
 from largetensor.model.symbols import positive_integer
 from largetensor.model.tensor import LARGEST_SIZE, Tensor, ravel, strides_of, unravel
-from largetensor.model.traits import Trait, Traits, any_of
+from largetensor.model.traits import PlaceTrait, Traits, any_of
 
 Shape = tuple[int, ...]
 BOUNDARIES = (2**31, 2**32)
@@ -150,11 +150,11 @@ def _traits(shape: Shape, period: int, marks: list[int], tailed: list[int]) -> T
         return {d: functools.partial(term, d) for d in range(len(shape))}
 
     return (
-        Trait(terms(phase), modulus=period),
-        Trait(terms(level), cap=LEVELS - 1),
+        PlaceTrait(terms(phase), modulus=period),
+        PlaceTrait(terms(level), cap=LEVELS - 1),
         any_of(terms(is_in_tail)),
-        Trait(terms(is_before_last), modulus=2),
-        Trait(terms(from_end), cap=2),
+        PlaceTrait(terms(is_before_last), modulus=2),
+        PlaceTrait(terms(from_end), cap=2),
     )
 
 

@@ -82,6 +82,8 @@ class Tensor:
         self.same_stream: Tensor | None = None
         # Its function, where that is arithmetic on the coordinates, which a GPU may do too.
         self.formula: Callable[..., Any] | None = None
+        # Its values from one flat offset to another, where those come quicker than by `function`.
+        self.flat: Callable[[int, int], Array] | None = None
         self.uninitialised = False
         self._function = function
         self._core: Array | None = None
@@ -200,13 +202,16 @@ class Tensor:
                 chosen = (_as_array(each[part]) for each, part in zip(indices, block, strict=True))
                 values[block] = self._evaluate(np.ix_(*chosen))
             return values
-        values = self._core
+        picks = list(map(_classes_of, self.axes, indices))
+        cuts = tuple(pick if isinstance(pick, slice) else slice(None) for pick in picks)
+        values: Any = self._core[cuts] if cuts else self._core
         # Shrinking axes go first, so that no step is larger than the core or the result.
         for d in sorted(range(self.ndim), key=lambda d: shape[d] / max(1, values.shape[d])):
-            if isinstance(each := indices[d], range) and self.axes[d].dense:
-                values = values[(*[slice(None)] * d, slice(each.start, each.stop))]
-            else:
-                values = values.take(self.axes[d].class_of(_as_array(each)), axis=d)
+            if isinstance(pick := picks[d], slice):
+                continue
+            # `take` would first copy all of an array that is not contiguous.
+            is_whole = values.flags.c_contiguous
+            values = values.take(pick, axis=d) if is_whole else values[(*[slice(None)] * d, pick)]
         return values
 
     def core(self) -> Array:
@@ -255,6 +260,13 @@ def common_traits(tensors: Sequence[Tensor]) -> Traits | None:
 
 def _as_array(indices: Array | range) -> Array:
     return np.arange(indices.start, indices.stop) if isinstance(indices, range) else indices
+
+
+def _classes_of(axis: Axis, indices: Array | range) -> Array | slice:
+    if isinstance(indices, range) and axis.dense:
+        return slice(indices.start, indices.stop)
+    classes = axis.class_of(_as_array(indices))
+    return slice(classes[0], classes[0] + 1) if len(classes) == 1 else classes
 
 
 def blocks(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, ...]]:

@@ -1,7 +1,7 @@
 """Which places of a tensor are alike across its axes, so that its cost does not multiply with them.
 
 An `Axis` tells about 31 classes apart, so six axes have 31^6 mixes. But a pattern's value depends
-only on a few totals over the axes, such as the flat offset modulo the period. Each is a `Trait`,
+only on a few totals over the axes, such as the flat offset modulo the period. Each is a `PlaceTrait`,
 and places whose traits all agree form a group. There are a few hundred, however many axes.
 """
 
@@ -17,12 +17,12 @@ from largetensor.model.dtypes import Array
 
 IndexFunction = Callable[[Array], Array]
 
-_MOST_STEPS = 2**21  # from the groups of some axes to those of one more
+_MOST_STEPS = 2**20  # from the groups of some axes to those of one more
 _LARGEST_KEY = 2**62
 
 
 @dataclass(frozen=True, eq=False)
-class Trait:
+class PlaceTrait:
     """The total of one term for each axis. No term is negative."""
 
     terms: Mapping[int, IndexFunction]
@@ -35,17 +35,17 @@ class Trait:
         return np.minimum(totals, self.cap) if self.cap else totals
 
 
-Traits = tuple[Trait, ...]
+Traits = tuple[PlaceTrait, ...]
 
 
-def any_of(tests: Mapping[int, IndexFunction]) -> Trait:
-    return Trait(tests, cap=1)
+def any_of(tests: Mapping[int, IndexFunction]) -> PlaceTrait:
+    return PlaceTrait(tests, cap=1)
 
 
 def of_classes(axes: Sequence[Axis]) -> Traits:
     """Those of a tensor of which only the axes are known."""
     return tuple(
-        Trait({d: np.asarray if axis.ramps else axis.class_of})
+        PlaceTrait({d: np.asarray if axis.ramps else axis.class_of})
         for d, axis in enumerate(axes)
         if axis.classes > 1 or axis.ramps
     )
@@ -109,26 +109,23 @@ class Groups:
         self.steps: list[Array] = []
         self.firsts: list[Array] = []  # for each axis, the index of each group's first member
         self.counts = np.ones(1, np.int64)  # of each group's members
-        self._totals = {trait: np.zeros(1, np.int64) for trait in traits}
+        totals = {trait: np.zeros(1, np.int64) for trait in traits}
         for d, axis in axes.items():
-            self._add(d, axis)
+            totals = self._add(d, axis, totals)
 
     def __len__(self) -> int:
         return len(self.counts)
 
-    def _add(self, d: int, axis: Axis) -> None:
+    def _add(self, d: int, axis: Axis, totals: dict[PlaceTrait, Array]) -> dict[PlaceTrait, Array]:
+        """Takes and gives each group's totals."""
         if len(self) * axis.classes > _MOST_STEPS:
             raise TooManyGroups
         firsts, counts = axis.members(np.arange(axis.classes))
         order = np.argsort(firsts, kind="stable")
         firsts, counts = firsts[order], counts[order]
-        totals = {}
-        for trait, before in self._totals.items():
-            if d in trait.terms:
-                totals[trait] = trait.reduced(np.add.outer(before, trait.terms[d](firsts))).ravel()
-            else:
-                totals[trait] = np.repeat(before, axis.classes)
-        chosen, numbers = _numbered(totals.values(), len(self) * axis.classes)
+        terms = {t: t.terms[d](firsts) if d in t.terms else np.zeros_like(firsts) for t in totals}
+        columns = (t.reduced(np.add.outer(totals[t], terms[t])).ravel() for t in totals)
+        chosen, numbers = _numbered(columns, len(self) * axis.classes)
 
         parents, classes = np.divmod(chosen, axis.classes)
         self.steps.append(numbers.reshape(len(self), -1)[:, np.argsort(order)])
@@ -136,7 +133,7 @@ class Groups:
         weights = np.multiply.outer(self.counts, counts).ravel()
         self.counts = np.zeros(len(chosen), np.int64)
         np.add.at(self.counts, numbers, weights)
-        self._totals = {trait: each[chosen] for trait, each in totals.items()}
+        return {t: t.reduced(totals[t][parents] + terms[t][classes]) for t in totals}
 
     def of(self, coords: Sequence[Array]) -> Array:
         """The groups at indices, which broadcast, on the first axes or on all of them."""

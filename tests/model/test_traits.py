@@ -87,9 +87,12 @@ def test_the_cost_does_not_multiply_with_the_axes(axes):
 
 @pytest.mark.parametrize("seed", range(10, 22))
 def test_a_tiling_unfolds_to_its_tensor(seed, monkeypatch):
-    for name, value in dict(
-        _LEAST_TENSOR=0, _CACHED_TILES=2 ** (seed - 4), _LONGEST_UNROLLED=64, _LEAST_NODE=0
-    ).items():
+    for name, value in {
+        "_LEAST_TENSOR": 0,
+        "_CACHED_TILES": 2 ** (seed - 4),
+        "_LONGEST_UNROLLED": 64,
+        "_LEAST_NODE": 0,
+    }.items():
         monkeypatch.setattr(tiling, name, value)
     x = list(LAWS.values())[seed % 4 * 4](source((33, *drawn(seed)[-3:])))
     dense = ungrouped(x)

@@ -100,7 +100,9 @@ class Folding:
         def function(*coords: Array) -> Array:
             return values[groups.of(coords)]
 
-        return Tensor(self._axes, values.dtype, function, self._traits)
+        tensor = Tensor(self._axes, values.dtype, function, self._traits)
+        tensor.groups = groups
+        return tensor
 
     @property
     def tensor(self) -> Tensor:
@@ -113,14 +115,16 @@ class Folding:
         values = values[move.along(d, local)]
 
         blank = move.index(self._tensor(), move.along(d, true))
-        firsts = _groups(blank.axes, blank.all_traits).firsts
+        groups = _groups(blank.axes, blank.all_traits)
+        firsts = groups.firsts
         numbers = self._groups.of([*firsts[:d], firsts[d] + true.start, *firsts[d + 1 :]])
         new = np.flatnonzero(~self._known[numbers])
         self._values[numbers[new]] = values[tuple(each[new] for each in firsts)]
         is_untried, self._known[numbers] = not self._known.any(), True
 
-        # A tensor keeps the values that it has once read.
-        if not _agree(values, move.index(self._tensor(), move.along(d, true)), is_untried):
+        part = move.index(self._tensor(), move.along(d, true))  # `blank` keeps what it has read
+        part.groups = groups
+        if not _agree(values, part, is_untried):
             raise DoesNotFold
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from largetensor.model.laws import move
 from largetensor.model.nesting import replaced
 from largetensor.model.quantities import MIB
 from largetensor.model.sources import POISON
-from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks
+from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks, ravel
 from largetensor.model.virtual import Virtual
 
 _WIDE = 8
@@ -59,6 +60,12 @@ def _classes(axis: Axis) -> Array:
 
 def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
     """Every slice spans the same wide axes, so their classes are looked up only once."""
+    shape = [len(each) for each in ranges]
+    first, last = (ravel([each[end] for each in ranges], tensor.shape) for end in (0, -1))
+    if tensor.flat and last + 1 - first == math.prod(shape):
+        return tensor.flat(first, last + 1).reshape(shape)
+    if tensor.traits:
+        return tensor.grid(*ranges)
     wide = {
         d: axis
         for d, axis in enumerate(tensor.axes)
@@ -77,11 +84,11 @@ def _copy_of_part(tensor: Tensor, ranges: Sequence[range]) -> Virtual:
 
 
 def _write(array: Any, tensor: Tensor, ranges: Sequence[range]) -> None:
-    if array.nbytes <= LARGEST_PLAIN_SLICE or not isinstance(array, np.ndarray):
+    if not _is_large(array):
         array[...] = _part(tensor, ranges)
         return
     for block in blocks(array.shape, 8 * BLOCK_CELLS):
-        array[block] = tensor.grid(*(each[part] for each, part in zip(ranges, block, strict=True)))
+        array[block] = _part(tensor, [each[part] for each, part in zip(ranges, block, strict=True)])
 
 
 def _is_large(value: Any) -> bool:
@@ -160,7 +167,11 @@ class Slices:
         parts = list(self._parts(resolved, source, start)) if source else []
         # A large input is placed from its closed form, and any other is written into its place.
         large = {id(each) for each in _alone(resolved) if each.nbytes > LARGEST_PLAIN_SLICE}
-        own = {id(small): _copy_of_part(t, r) for small, t, r in parts if id(small) in large}
+        own = {
+            id(small): _copy_of_part(t, r)
+            for small, t, r in parts
+            if id(small) in large and not t.flat
+        }
         if own:
             resolved = replaced(resolved, lambda leaf: own.get(id(leaf), leaf))
         arguments = Arguments(self._case_for(rows), resolved, poison, is_small=True)

@@ -18,7 +18,7 @@ from largetensor.model.dtypes import Array, is_inexact, widest
 from largetensor.model.quantities import format_count
 from largetensor.model.symbols import N, SizeExpression
 from largetensor.model.tensor import Tensor
-from largetensor.model.traits import Trait, moved
+from largetensor.model.traits import PlaceTrait, moved
 from largetensor.model.virtual import Source, Virtual
 
 ROWS_IN_A_ZONE = 3  # an odd prime, like any period
@@ -47,7 +47,7 @@ def _scaled(tensor: Tensor, octaves: int, limits: Sequence[int]) -> Tensor:
         return tensor.at(*coords).astype(widest(tensor.dtype)) * factors[zone(coords[d])]
 
     axis = cut_at(tensor.axes[d], tail, middle if factors[1] > 1 else tail)
-    traits = tensor.traits and (*tensor.traits, Trait({d: zone}))
+    traits = tensor.traits and (*tensor.traits, PlaceTrait({d: zone}))
     return Tensor([*tensor.axes[:d], axis, *tensor.axes[d + 1 :]], tensor.dtype, function, traits)
 
 

@@ -14,7 +14,7 @@ from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.laws import elementwise
 from largetensor.model.laws.selection import IndexMap, in_range, select
 from largetensor.model.tensor import Tensor, ViewOf, axis_number, ravel
-from largetensor.model.traits import IndexFunction, Trait, Traits, joined, moved
+from largetensor.model.traits import PlaceTrait, Traits, joined, moved
 
 _MOST_JOINED_COPIES = 64
 
@@ -139,10 +139,10 @@ def concat(parts: Sequence[Any], axis: int = 0) -> Tensor:
 
     if all(tensor.traits is None for tensor in tensors):
         return Tensor(axes, dtype, function)
-    traits = [Trait({axis: functools.partial(np.searchsorted, starts, side="right")})]
+    traits = [PlaceTrait({axis: lambda index: np.searchsorted(starts, index, side="right")})]
     for tensor, start in zip(tensors, starts, strict=False):
         if tensor.size:
-            own: IndexFunction = functools.partial(_clipped, start, tensor.shape[axis])
+            own = functools.partial(_clipped, int(start), tensor.shape[axis])
             traits += moved(tensor.all_traits, {d: d for d in range(len(axes))}, {axis: own})
     return Tensor(axes, dtype, function, tuple(traits))
 

@@ -10,7 +10,7 @@ from largetensor.model.laws import elementwise
 from largetensor.model.palette import generator, shuffled
 from largetensor.model.parts import Parts, blended
 from largetensor.model.tensor import Tensor, strides_of
-from largetensor.model.traits import Trait, moved
+from largetensor.model.traits import PlaceTrait, moved
 
 
 def inward(tensor: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def half_filled(tensor: Tensor, value: Array, seed: int) -> Tensor:
         return np.where(2 * ranks[t] < period, value, tensor.at(*coords))
 
     axes = [Axis.common([axis, Axis(axis.length, period)]) for axis in tensor.axes]
-    own = Trait({d: functools.partial(phase, d) for d in range(tensor.ndim)}, modulus=period)
+    own = PlaceTrait({d: functools.partial(phase, d) for d in range(tensor.ndim)}, modulus=period)
     return Tensor(axes, tensor.dtype, function, tensor.traits and (*tensor.traits, own))
 
 

@@ -60,13 +60,13 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("name", mostly_slow(KERNELS, "elementwise"))
+@pytest.mark.parametrize("name", mostly_slow(KERNELS))
 def test_the_oracle_takes_large_samples(name):
     kernel, shape, dtype = KERNELS[name]
     lt.check(kernel, lt.virtual(shape, dtype), n=[40], budget="256MiB")
 
 
-@pytest.mark.parametrize("name", mostly_slow(KERNELS, "elementwise"))
+@pytest.mark.parametrize("name", mostly_slow(KERNELS))
 def test_the_oracle_finds_a_wrap_in_large_samples(name):
     kernel, shape, dtype = KERNELS[name]
 
