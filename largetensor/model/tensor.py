@@ -204,14 +204,15 @@ class Tensor:
             return values
         picks = list(map(_classes_of, self.axes, indices))
         cuts = tuple(pick if isinstance(pick, slice) else slice(None) for pick in picks)
-        values: Any = self._core[cuts] if cuts else self._core
+        values = self._core[cuts] if cuts else self._core
         # Shrinking axes go first, so that no step is larger than the core or the result.
         for d in sorted(range(self.ndim), key=lambda d: shape[d] / max(1, values.shape[d])):
             if isinstance(pick := picks[d], slice):
                 continue
             # `take` would first copy all of an array that is not contiguous.
             is_whole = values.flags.c_contiguous
-            values = values.take(pick, axis=d) if is_whole else values[(*[slice(None)] * d, pick)]
+            key: Any = (*[slice(None)] * d, pick)
+            values = values.take(pick, axis=d) if is_whole else values[key]
         return values
 
     def core(self) -> Array:

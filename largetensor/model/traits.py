@@ -1,7 +1,7 @@
 """Which places of a tensor are alike across its axes, so that its cost does not multiply with them.
 
 An `Axis` tells about 31 classes apart, so six axes have 31^6 mixes. But a pattern's value depends
-only on a few totals over the axes, such as the flat offset modulo the period. Each is a `PlaceTrait`,
+only on a few totals over the axes, such as the flat offset modulo the period. Each is a trait,
 and places whose traits all agree form a group. There are a few hundred, however many axes.
 """
 
