@@ -57,7 +57,7 @@ class _Pieces(NamedTuple):
         return sum(map(len, self.tiles))
 
 
-class _Table:
+class _Nodes:
     """Nodes are added for all the groups at once."""
 
     def __init__(self) -> None:
@@ -127,7 +127,7 @@ def _tiling(tensor: Tensor) -> Tiling | None:
     if sum(len(step) * n for step, n in zip(groups.steps, counts, strict=False)) > _MOST_PIECES:
         return None
 
-    table, pieces = _Table(), _pieces_of_tiles(tensor, last)
+    table, pieces = _Nodes(), _pieces_of_tiles(tensor, last)
     everyone, inner = np.arange(len(groups.steps[last])), map(np.arange, tensor.shape[last + 1 :])
     rest, row = list(inner), math.prod(tensor.shape[last + 1 :])
     values = [
