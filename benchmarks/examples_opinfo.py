@@ -43,8 +43,9 @@ def _tensors(sample):
     return [each for each in found if isinstance(each, torch.Tensor)]
 
 
-def sample_of(op, gradients):
-    """The first of those with the most axes longer than 1, up to three, in a float32 tensor."""
+def sample_of(op, gradients, seed):
+    """The first of those with the most axes longer than 1, up to three, in a float32 tensor. With a
+    seed, any that has such an axis."""
 
     def axes(sample):
         floats = (each for each in _tensors(sample) if each.dtype == torch.float32)
@@ -55,6 +56,9 @@ def sample_of(op, gradients):
     samples = op.sample_inputs("cpu", torch.float32, requires_grad=requires_grad)
     first = [sample for sample, _ in zip(samples, range(_MOST_SAMPLES), strict=False)]
     filled = [each for each in first if all(tensor.numel() for tensor in _tensors(each))]
+    if seed is not None:
+        filled = [each for each in filled if axes(each)]
+        filled = random.Random(f"{seed} {op.full_name}").sample(filled, min(1, len(filled)))
     best = max(filled, key=axes, default=None)
     return best if best is not None and axes(best) else None
 
@@ -89,6 +93,7 @@ def main():
     add("--sample", type=int, metavar="K", help="only so many operators, by a seeded lot")
     add("-k", default="", metavar="PATTERN", help="a regular expression to search for in the names")
     add("--boundary", type=int, default=2**16)
+    add("--seed", type=int, help="draws the order of the operators, and a sample of each")
     add("--gradients", action="store_true", help="the samples require gradients where they can")
     add("--json", type=Path, metavar="FILE", help="keep each result, and go on from those in it")
     options = parser.parse_args()
@@ -96,7 +101,8 @@ def main():
     torch.set_num_threads(1)
 
     results = json.loads(options.json.read_text()) if options.json and options.json.exists() else {}
-    order = sorted(range(len(op_db)), key=lambda i: random.Random(op_db[i].full_name).random())
+    lots = [f"{op.full_name}{'' if options.seed is None else options.seed}" for op in op_db]
+    order = sorted(range(len(op_db)), key=lambda i: random.Random(lots[i]).random())
     for position in order:
         op = op_db[position]
         if len(results) == options.sample:
@@ -105,7 +111,7 @@ def main():
             continue
         if torch.float32 not in op.supported_dtypes("cpu"):
             continue
-        if (sample := sample_of(op, options.gradients)) is None:
+        if (sample := sample_of(op, options.gradients, options.seed)) is None:
             continue
         result = results[op.full_name] = checked(position, sample, options.boundary)
         print(f"{op.full_name}: {result['kind']} ({result['seconds']} s)", flush=True)

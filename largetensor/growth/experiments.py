@@ -227,22 +227,28 @@ def with_far_indices(lab: Lab, best: Tried) -> Tried:
     return best
 
 
+def _takes_doubled(lab: Lab, index: int, axes: Sequence[int]) -> bool:
+    """With two axes doubled, a matrix is repeated along the diagonal, and keeps its rank."""
+    arrays = list(lab.example.arrays)
+    values = arrays[index].values
+    shape = [2 if d in axes else 1 for d in range(values.ndim)]
+    blocks = (np.eye(2) if len(axes) == 2 else np.ones(2)).reshape(shape).astype(values.dtype)
+    arrays[index] = dataclasses.replace(arrays[index], values=np.kron(blocks, values))
+    example = dataclasses.replace(lab.example, arrays=tuple(arrays))
+    try:
+        dataclasses.replace(lab, example=example).observe(Recipe())
+    except _REFUSALS:
+        return False
+    return True
+
+
 def why_square(lab: Lab, index: int, axis: int) -> str:
-    """For an axis that grew with nothing: it may need another of its own array to stay equal."""
-    shape = lab.example.arrays[index].shape
-    others = [d for d, length in enumerate(shape) if length == shape[axis] and d != axis]
-    for other in others:
-        doubled = [2 if d in (axis, other) else 1 for d in range(len(shape))]
-        eye = np.eye(2).reshape(doubled).astype(lab.example.arrays[index].values.dtype)
-        arrays = list(lab.example.arrays)
-        arrays[index] = dataclasses.replace(
-            arrays[index], values=np.kron(eye, arrays[index].values)
-        )
-        with contextlib.suppress(*_REFUSALS):
-            example = dataclasses.replace(lab.example, arrays=tuple(arrays))
-            dataclasses.replace(lab, example=example).observe(Recipe())
-            return f"axis {other} must grow with it, so the array grows faster than the axis"
-    return ""
+    """For an axis that could not grow: it may need another of its own array to grow too."""
+    others = (d for d in range(len(lab.example.arrays[index].shape)) if d != axis)
+    partner = next((d for d in others if _takes_doubled(lab, index, [axis, d])), None)
+    if partner is None or _takes_doubled(lab, index, [axis]):
+        return ""
+    return f"axis {partner} of the same array must grow with it"
 
 
 def _steps(lab: Lab, tried: Tried) -> list[int]:

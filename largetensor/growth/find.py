@@ -153,7 +153,7 @@ class _AxisSearch:
         square = self._call(experiments.why_square, self._example.index_of(axis), axis.axis)
         if square and isinstance(square, str):
             return f"its cost grows faster than its length: {square}"
-        return f"the call takes no other length for it: {found[0].refusal}"
+        return f"no call was found in which it is longer: {found[0].refusal}"
 
     def _confirmed(self, tried: Tried) -> Recipe | str:
         recipe = self._call(experiments.confirm, tried)
