@@ -76,6 +76,7 @@ def check_example(
 
     Small experiments in the worker show what must grow with an axis, how the result follows, and
     what is written in place. Values stay in the example's range. Its arrays are not changed.
+    It stops at the first axis that fails.
 
     >>> import numpy as np
     >>> import largetensor as lt
@@ -114,14 +115,14 @@ def check_example(
         for found in find_growths(example, axes, **options):
             if isinstance(found, Left):
                 left.append(found)
-            else:
-                checked.append(CheckedAxis(*run_growth(found)))
-    ranked = sorted(checked, key=lambda each: not each.outcome.verdict.fails())
+                continue
+            checked.append(CheckedAxis(*run_growth(found)))
+            if checked[-1].outcome.verdict.fails():  # the other axes would take minutes more
+                break
     outcome = stopwatch.stop(summed_up(example, checked, left))
-    if ranked and outcome.verdict.fails():  # a script repeats the sizes of one case
-        failed = ranked[0]
-        own = dataclasses.replace(outcome, sizes=failed.outcome.sizes)
-        tell_listeners(growth_case(failed.grown), own, strict)
+    if checked and outcome.verdict.fails():  # a script repeats the sizes of one case
+        own = dataclasses.replace(outcome, sizes=checked[-1].outcome.sizes)
+        tell_listeners(growth_case(checked[-1].grown), own, strict)
     else:
-        tell_listeners(growth_case(ranked[0].grown) if ranked else whole, outcome, strict)
+        tell_listeners(growth_case(checked[0].grown) if checked else whole, outcome, strict)
     return passed_or_raised(outcome, strict)

@@ -19,7 +19,10 @@ from largetensor.growth.layout import Strides
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array
 from largetensor.model.errors import UsageError
 from largetensor.model.nesting import leaves, replaced
+from largetensor.model.quantities import MIB
 from largetensor.model.virtual import Virtual, waits_for_n
+
+_MOST_PARAMETERS, _MOST_PARAMETER_BYTES = 8, 16 * MIB
 
 
 class AxisOf(NamedTuple):
@@ -109,6 +112,18 @@ def _parameter_names(fn: Callable[..., Any]) -> list[str]:
     return []
 
 
+def _parameters(fn: Any, backend: Backend, arguments: Mapping[Any, Any]) -> dict[str, Any]:
+    """A layer's arrays count as arguments, so that they can grow and their gradients are checked.
+    Those of a whole model stay inside it."""
+    found = backend.parameters_of(fn)
+    if len(found) > _MOST_PARAMETERS or found.keys() & arguments.keys():
+        return {}
+    is_small = all(map(backend.owns, found.values())) and (
+        sum(each.nbytes for each in found.values()) <= _MOST_PARAMETER_BYTES
+    )
+    return found if is_small else {}
+
+
 def _described(value: Any) -> str:
     """The same in every process."""
     if value is None or isinstance(value, numbers.Number | str | bytes | np.dtype | type):
@@ -132,6 +147,7 @@ class Example:
     backend: str
     device: str | None
     names: tuple[str, ...]  # of the positional parameters, as far as they are known
+    parameters: tuple[str, ...] = ()  # those of `kwargs` that are a layer's own arrays
 
     @staticmethod
     def of(
@@ -147,23 +163,32 @@ class Example:
         if waits_for_n(keyed) or any(isinstance(each, Virtual) for each in leaves(keyed)):
             raise UsageError("an example has ordinary small arrays: lt.N is for lt.check")
         taken = _Taken(_backend_of(leaves(keyed)))
+        parameters = _parameters(fn, taken.backend, keyed)
+        keyed |= parameters
         places = {key: taken.apart(key, argument) for key, argument in keyed.items()}
         if not any(each.shape for each in taken.arrays):
             raise UsageError("no argument holds a dense array with an axis, so nothing can grow")
         return Example(
             fn,
             tuple(places[i] for i in range(len(args))),
-            {key: places[key] for key in kwargs or {}},
+            {key: places[key] for key in (*(kwargs or {}), *parameters)},
             tuple(taken.arrays),
             tuple(taken.numbers),
             backend or taken.backend.name,
             taken.device,
             tuple(_parameter_names(fn)),
+            tuple(parameters),
         )
 
     @property
     def axes(self) -> list[AxisOf]:
-        return [AxisOf(a.argument, a.member, d) for a in self.arrays for d in range(len(a.shape))]
+        """Of a layer's own arrays, only the rows of a table or a weight matrix."""
+        found = []
+        for array in self.arrays:
+            count = len(array.shape)
+            count = int(count == 2) if array.argument in self.parameters else count
+            found += [AxisOf(array.argument, array.member, d) for d in range(count)]
+        return found
 
     def axis_named(self, given: Any) -> AxisOf:
         """From a user's `(position, axis)`. It may be another name of an array passed twice."""

@@ -184,6 +184,8 @@ def best_of(found: Sequence[Tried]) -> Tried:
         is_short = any(each.recipe.ties.axes.keys() > ties.axes.keys() for each in fuller)
         if is_short and plainness < _PLAINEST and not ties.pointers:
             plainness = 0
+        if not is_reached:  # then no further tie has done any good
+            plainness = min(plainness, 1)
         return runs, is_reached, plainness, not (tried.laws and tried.laws.is_random)
 
     return found[max(range(len(found)), key=merit)]

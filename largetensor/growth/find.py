@@ -39,6 +39,7 @@ _MOST_GUESSES, _MOST_INTERPRETED_GUESSES, _MOST_CRASHES = 40, 12, 6
 _LONGEST_KEPT = 256  # floats of an array that does not grow. More are described by a pattern
 _SEGMENT_REPEATS = 2**15  # at the first boundary, since their offsets are an ordinary array
 _MODEL_ROW, _LEAST_WIDTH, _LEAST_ROWS = 4096, 64, 512
+_MOST_BIASES, _ZEROS = 3, Domain(PATTERN, "lt.constant(0)")
 _NEEDS_A_GPU = re.compile(r"active drivers|cannot be accessed from Triton|triton", re.IGNORECASE)
 
 
@@ -142,7 +143,18 @@ class _AxisSearch:
             again = self._try([self._recipe(each, domains) for each in kept], is_long)
             # Without an oracle, the example's order is the safer one.
             found = [*again, *found] if domains is ordered else [*found, *again]
-        return found
+        return [*found, *self._without_a_bias(found)]
+
+    def _without_a_bias(self, found: Sequence[Tried]) -> list[Tried]:
+        """A sum plus a bias is a sum once the bias is zero."""
+        reducing = (each.recipe for each in found if each.laws and not any(each.laws.growing))
+        recipe = next(reducing, None)
+        if recipe is None or experiments.best_of(found).recipe.has_oracle:
+            return []
+        floats = (i for i, each in enumerate(self._example.arrays) if is_inexact(each.values.dtype))
+        fixed = [i for i in floats if i not in recipe.ties.axes][:_MOST_BIASES]
+        recipes = [Recipe(recipe.ties, {**recipe.domains, i: _ZEROS}) for i in fixed]
+        return [each for each in self._try(recipes) if "sum" in each.recipe.ways] if recipes else []
 
     def _left(self, axis: AxisOf, reason: str) -> Left:
         return Left(axis, self._example.label(axis), reason)

@@ -129,10 +129,10 @@ class LawSearch:
     def _plain(self, count: int) -> Array:
         return self._random.integers(0, self._units.count - 2, count)
 
-    def _extreme(self, count: int) -> Array:
-        """The last rows hold a pattern's extremes."""
-        last = self._units.count - 1
-        return np.resize([last, last - 1, last, last, int(self._plain(1)[0])], count)
+    def _extreme(self, *from_the_end: int) -> Array:
+        """The last two rows hold a pattern's extremes."""
+        rows = [self._units.count - each for each in from_the_end]
+        return np.resize([*rows, int(self._plain(1)[0])], self._count)
 
     def _split(self, left: Array, right: Array) -> _Split:
         if self._keeps_order:
@@ -142,9 +142,10 @@ class LawSearch:
 
     @functools.cached_property
     def _splits(self) -> list[_Split]:
-        plain, extreme = self._plain, self._extreme
-        draws = [(extreme, plain), (plain, extreme), (plain, plain)][: 2 if self._is_brief else 3]
-        return [self._split(left(self._count), right(self._count)) for left, right in draws]
+        plain = functools.partial(self._plain, self._count)
+        draws = [(self._extreme(1, 2, 1, 1), plain()), (self._extreme(2), self._extreme(1))]
+        draws += [] if self._is_brief else [(plain(), plain())]
+        return [self._split(left, right) for left, right in draws]
 
     def _reach(self, i: int, axis: int, turned: Callable[[Array], Array] = np.asarray) -> float:
         arrays = ([turned(run[i].values) for run in split] for split in self._splits)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from largetensor.backends import get_backend
 from largetensor.engine.gradient_options import Gradients
 from largetensor.growth import domain
 from largetensor.growth.domain import Domain
@@ -81,6 +82,10 @@ def _literal(value: Any) -> str:
     return "..." if value is ... else repr(value)
 
 
+def _dict(texts: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f"{_literal(key)}: {text}" for key, text in texts.items()) + "}"
+
+
 @functools.lru_cache(maxsize=256)
 def _compiled(text: str) -> CodeType:
     """A failure's script and its traceback show the lines."""
@@ -96,7 +101,8 @@ class CheckLines:
         self, example: Example, recipe: Recipe, function: str = "fn", avoided: Collection[str] = ()
     ) -> None:
         self._example, self._recipe, self._ties = example, recipe, recipe.ties
-        self._taken = {*_RESERVED, *avoided, re.split(r"\W", function)[0]}
+        self._avoided = {*_RESERVED, *avoided, example.backend, re.split(r"\W", function)[0]}
+        self._taken = set(self._avoided)
         self._function = function
         self.objects: dict[str, Any] = {}
         self.statements: list[str] = []
@@ -111,7 +117,7 @@ class CheckLines:
         self.options = self._options()
 
     def _new_name(self, wish: str) -> str:
-        name = wish if wish.isidentifier() and not keyword.iskeyword(wish) else "value"
+        name = re.sub(r"\W|^(?=\d)", "_", wish) + "_" * keyword.iskeyword(wish)
         while name in self._taken:
             name += "_"
         self._taken.add(name)
@@ -189,7 +195,8 @@ class CheckLines:
         if own.kind == domain.PATTERN:
             text = f"lt.virtual({shape}, {typed})"
             if own.special:
-                mask = f'lt.virtual({shape}, "bool", lt.mask({own.share}))'
+                # A mask would put it on all the marked elements, which are the telling ones.
+                mask = f'lt.virtual({shape}, "int8") % {max(2, round(1 / own.share))} == 1'
                 text = f"np.where({mask}, {own.special}, {text}).astype({dtype})"
             return text
         if own.kind == domain.RAMP and not array.strides.is_slice:
@@ -282,23 +289,36 @@ class CheckLines:
         """`lt.check` takes flat results, one library's arrays, and `mutates` by position."""
         return (
             self._recipe.parts is not None
+            or bool(self._example.parameters)
             or any(each.is_foreign for each in self._example.arrays)
             or any(isinstance(key, str) for key in self._mutated())
         )
 
+    def _inner_call(self, passed: Mapping[int | str, str]) -> str:
+        example = self._example
+        args = [text for key, text in passed.items() if isinstance(key, int)]
+        keywords = {key: passed[key] for key in example.kwargs if key not in example.parameters}
+        if not example.parameters:
+            listed = [*args, *(f"{key}={text}" for key, text in keywords.items())]
+            return f"{self._function}({', '.join(listed)})"
+        return get_backend(example.backend).call_with_parameters.format(
+            fn=self._function,
+            parameters=_dict({key: passed[key] for key in example.parameters}),
+            args=f"({', '.join(args)}{',' if len(args) == 1 else ''})",
+            kwargs=_dict(keywords),
+        )
+
     def _wrap(self) -> None:
-        example, taken = self._example, set(self._taken)
-        parameters, passed = [], []
-        self._taken = {*_RESERVED, re.split(r"\W", self._function)[0]}
+        example, taken = self._example, self._taken
+        parameters, passed = [], {}
+        self._taken = set(self._avoided)  # the function's own scope
         for key, argument in example.places():
-            name = text = self._new_name(example.name_of_argument(key) or f"x{key}")
-            foreign = [example.arrays[i].is_foreign for i in self._arrays_in(argument)]
-            if any(foreign) and isinstance(argument, ArrayPlace):
-                text = f"np.asarray({name})"
+            name = passed[key] = self._new_name(example.name_of_argument(key) or f"x{key}")
+            if isinstance(argument, ArrayPlace) and example.arrays[argument.index].is_foreign:
+                passed[key] = f"np.asarray({name})"
             parameters.append(name)
-            passed.append(text if isinstance(key, int) else f"{key}={text}")
         self._taken = taken
-        call = f"{self._function}({', '.join(passed)})"
+        call = self._inner_call(passed)
         body = [f"return {call}"]
         if (parts := self._recipe.parts) is not None:
             returned = ", ".join(f"result{part}" for part in parts)
@@ -311,8 +331,9 @@ class CheckLines:
         texts = {k: self._source(v, example.name_of_argument(k)) for k, v in example.places()}
         if self._is_wrapped:
             return ["call", *texts.values()]
-        keywords = ", ".join(f'"{key}": {texts.pop(key)}' for key in example.kwargs)
-        return [self._function, *texts.values(), *([f"kwargs={{{keywords}}}"] if keywords else [])]
+        keywords = {key: texts.pop(key) for key in example.kwargs}
+        last = [f"kwargs={_dict(keywords)}"] if keywords else []
+        return [self._function, *texts.values(), *last]
 
     def _key(self, key: int | str) -> int | str:
         return self._keys.index(key) if self._is_wrapped else key
@@ -347,5 +368,7 @@ class CheckLines:
         lines = [*self.statements, f"_collect({', '.join([*self.arguments, *options])})"]
         objects = {name: (stand_ins or {}).get(id(v), v) for name, v in self.objects.items()}
         names = {**_MODULES, **objects, self._function: self._example.fn, "_collect": collect}
+        if self._example.parameters:
+            names[self._example.backend] = importlib.import_module(self._example.backend)
         exec(_compiled("\n".join(lines) + "\n"), names)
         return Evaluated(found[0], [names[each] for each in self.names])

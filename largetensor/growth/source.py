@@ -158,6 +158,8 @@ def source_of_check(
         constants.define(function, fn)
     definition = "\n".join([*constants.lines, ""]).split("\n") if constants.lines else []
     constants.lines = [f"# {comment}"]
+    if example.parameters:
+        constants.imports.add(f"import {example.backend}")
     modules = {line.split()[-1].partition(".")[0] for line in constants.imports}
     lines = CheckLines(example, recipe, function, avoided={"torch", "jax", "pickle", *modules})
     for own, value in lines.objects.items():

@@ -161,7 +161,7 @@ class _Guesses:
             return
         first, way = next(iter(offsets.items()))
         count = arrays[first].values.size - (way == "bounds")
-        stretch = -(-self._least_elements // self._array.values.size)
+        stretch = max(1, -(-self._least_elements // self._array.values.size))
         per_segment = Relation(Fraction(count, length * stretch))
         for is_row_first in (True, False) if count == length else (True,):
             lengths = {count: per_segment, count + 1: per_segment._replace(extra=1)}

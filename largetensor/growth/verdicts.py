@@ -227,7 +227,27 @@ class Judge:
                 break
             grown, outcome = step, run_case(self._case(step))
             step = self._amended(grown, outcome) if outcome.verdict.fails() else outcome
-        return grown, step if isinstance(step, Outcome) else _no_verdict("no oracle held for it")
+        if not isinstance(step, Outcome):
+            return grown, _no_verdict("no oracle held for it")
+        return self._without_gradients_out_of_reach(grown, step)
+
+    def _without_gradients_out_of_reach(
+        self, grown: GrownCall, outcome: Outcome
+    ) -> tuple[GrownCall, Outcome]:
+        """Nobody asked for them by name, so the outputs' verdict stands without them."""
+        lacking = [each for each in outcome.sizes if each.verdict is not Verdict.PASSED]
+        is_lack = outcome.verdict in (Verdict.NO_ROOM, Verdict.UNSUPPORTED) and lacking
+        if not is_lack or "backward" in grown.recipe.options:
+            return grown, outcome
+        if not all(each.gradient_of for each in lacking):
+            return grown, outcome
+        firsts = {each.gradient_pass: each for each in reversed(lacking)}
+        for size in firsts.values():
+            if grown.recipe.gradients:
+                grown = self._with_fewer_gradients(grown, size, _first_line(size))
+        kept = summary.summed_up([s for s in outcome.sizes if s.gradient_pass not in firsts])
+        kept.seed, kept.boundaries = outcome.seed, outcome.boundaries
+        return grown, kept
 
     def _on_wider_values(self, grown: GrownCall, weak: Outcome) -> tuple[GrownCall, Outcome]:
         """Inside the example's range no fault would show, as for `isnan` on finite values."""

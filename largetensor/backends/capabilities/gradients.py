@@ -30,6 +30,8 @@ def call_with(
 
 class GradientSupport(BackendCore):
     has_gradients = False
+    # Source that calls `{fn}` with others in place of its parameters.
+    call_with_parameters = ""
 
     def vjp(
         self,
@@ -46,6 +48,10 @@ class GradientSupport(BackendCore):
         raise Unsupported(
             f"the {self.name} backend computes no gradients; those of torch, jax and mxnet do"
         )
+
+    def parameters_of(self, fn: Any) -> dict[str, Any]:
+        """The arrays that a layer holds, by name, if `call_with_parameters` can replace them."""
+        return {}
 
     def requires_grad(self, value: Any) -> bool:
         return False

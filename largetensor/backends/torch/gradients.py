@@ -20,6 +20,7 @@ def _intermediate(leaf: Any) -> Any:
 
 class TorchGradients(GradientSupport):
     has_gradients = True
+    call_with_parameters = "torch.func.functional_call({fn}, {parameters}, {args}, {kwargs})"
 
     def vjp(
         self,
@@ -50,6 +51,10 @@ class TorchGradients(GradientSupport):
             ]
 
         return outputs, pullback
+
+    def parameters_of(self, fn: Any) -> dict[str, Any]:
+        is_plain = isinstance(fn, torch.nn.Module) and not isinstance(fn, torch.jit.ScriptModule)
+        return dict(fn.named_parameters()) if is_plain else {}
 
     def requires_grad(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.requires_grad
