@@ -211,6 +211,9 @@ class Example:
         """Among the arrays."""
         return [(each.argument, each.member) for each in self.arrays].index(axis[:2])
 
+    def length(self, axis: AxisOf) -> int:
+        return self.arrays[self.index_of(axis)].shape[axis.axis]
+
     def name_of_argument(self, key: int | str) -> str:
         """Empty for a position that has no name."""
         return key if isinstance(key, str) else self.names[key] if key < len(self.names) else ""

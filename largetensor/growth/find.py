@@ -220,7 +220,7 @@ class _AxisSearch:
         if not (wanted and self._baseline.has_floats):
             return grown
         if not can_be_checked:
-            return grown.noted(f"gradients are unchecked where it is {grown.recipe.words}")
+            return grown.noted("its gradients have no oracle along this axis")
         return grown.amended(gradients=wanted)
 
     def with_model_rows(self, grown: GrownCall, others: Mapping[AxisOf, Any]) -> Example | None:
@@ -345,7 +345,7 @@ def find_growths(
     The experiments run in the worker, as each is asked for. `options` are those of `lt.check`.
     """
     chosen = example.axes if axes is None else [example.axis_named(each) for each in axes]
-    # Offsets grow with the axis that they split.
-    chosen.sort(key=lambda axis: is_bounds_of_another(example, axis))
+    # Offsets grow with the axis that they split, and an axis of one is the least likely to be long.
+    chosen.sort(key=lambda axis: (is_bounds_of_another(example, axis), example.length(axis) == 1))
     given = {name: value for name, value in options.items() if value is not None}
     return _grow_each(example, chosen, given, widens="expect" not in given)

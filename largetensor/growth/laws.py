@@ -29,7 +29,7 @@ from largetensor.engine.oracle.ordered import steps_of
 from largetensor.engine.oracle.picking import KEPT_AT_EACH_END, PICKING, RowPicker
 from largetensor.engine.oracle.slices import SliceOutput
 from largetensor.engine.oracle.tolerances import alike, slice_tolerance
-from largetensor.model.dtypes import Array, is_inexact, is_integer, widest
+from largetensor.model.dtypes import Array, is_float, is_integer, widest
 from largetensor.model.errors import UsageError
 from largetensor.model.sources import FIRST_PERIOD, POISON
 from largetensor.model.tensor import Tensor
@@ -271,8 +271,9 @@ class LawSearch:
     ) -> Laws:
         is_whole = set(ways) in ({PICKED}, {UNCHECKED})
         has_floats = any(
-            is_inexact(each.values.dtype) and (is_whole or how in (None, "sum", "mean"))
-            for how, each in zip(ways, results, strict=True)
+            is_float(each.values.dtype) and (is_whole or how in (None, "sum", "mean"))
+            for i, (how, each) in enumerate(zip(ways, results, strict=True))
+            if i not in self._irregular
         )
         growing = tuple(bool(g) or i in self._irregular for i, g in enumerate(self._growths))
         return Laws(tuple(ways), halo, is_reached, is_random, growing, has_floats)

@@ -6,17 +6,18 @@ import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from largetensor.engine import summary
 from largetensor.engine.case import COMBINATIONS, CUMSUM, Case
-from largetensor.engine.pipeline import run_case
+from largetensor.engine.pipeline import Procedure, run_case, run_passes, run_sizes
 from largetensor.engine.planning.plan import plan_sizes
-from largetensor.engine.planning.sizer import aligned, ragged
-from largetensor.engine.worker.job import job_for
+from largetensor.engine.planning.sizer import Sizer, aligned, ask_sizer, ragged
+from largetensor.engine.size import Size
+from largetensor.engine.worker.job import Job, job_for
 from largetensor.growth.domain import widened
 from largetensor.growth.growth import OWN_ORACLE, GrownCall
 from largetensor.growth.lines import CheckCall
@@ -38,7 +39,6 @@ _WEAK = re.compile("would also pass|may hide")
 _LAUNCH_LIMIT = re.compile(r"cuda|grid|launch", re.IGNORECASE)
 _SLIGHT, _MARGIN = 0.025, 4
 _PATIENCE, _LONGEST_SECONDS = 10, 4 * 3600
-_MOST_AMENDMENTS = 4
 
 
 def _no_verdict(reason: str, sizes: list[SizeOutcome] | None = None) -> Outcome:
@@ -104,6 +104,35 @@ def _rounded_up(value: float) -> float:
     return float(f"{math.ceil(value / unit) * unit:.0e}")
 
 
+def _with_fewer_gradients(grown: GrownCall, size: SizeOutcome | None, why: str) -> GrownCall:
+    example = grown.example
+    keys = [key for key, _ in example.places()]
+
+    def is_doubted(index: int) -> bool:
+        key = example.arrays[index].argument
+        names = {f"input {key}", f"input {keys.index(key)}"}
+        return not size or any(each.partition(" (")[0] in names for each in size.gradient_of)
+
+    doubted = [i for i in grown.recipe.gradients if is_doubted(i)] or grown.recipe.gradients
+    kept = tuple(i for i in grown.recipe.gradients if i not in doubted)
+    labels = ", ".join(map(example.label_of_array, doubted))
+    return grown.amended(gradients=kept).noted(f"the gradient of {labels} is unchecked: {why}")
+
+
+class _AtSizes(Procedure):
+    """The same check, with the same oracle and values, at other sizes."""
+
+    def __init__(self, ns: Sequence[int]) -> None:
+        self._ns = ns
+
+    def _sizes(self, job: Job[Case], *_: Any) -> Iterator[Size]:
+        found = (job.call(ask_sizer, Sizer.given, n) for n in self._ns)
+        return (size for size in found if not isinstance(size, Failure))
+
+    def run_sizes(self, case: Case) -> Outcome:
+        return run_sizes(case, self._sizes)
+
+
 class Judge:
     def __init__(self, make_case: CaseMaker) -> None:
         self._make_case = make_case
@@ -153,15 +182,16 @@ class Judge:
         assert outcome.control
         if n <= outcome.control.n:
             return None
-        case = self._case(grown, dump=None)
-        sizes = [ragged(n), aligned(n)]
-        smaller = run_case(dataclasses.replace(case, boundaries=(), n=sizes, dump=None))
+        case = dataclasses.replace(self._case(grown), dump=None)
+        smaller = summary.merged(run_passes(case, _AtSizes([ragged(n), aligned(n)])))
         return smaller if smaller.verdict.fails() else None
 
     def _doubt(self, grown: GrownCall, outcome: Outcome, size: SizeOutcome | None) -> str:
         """Why the failure may not be the function's. Empty if it is."""
         if size is None or size.verdict is Verdict.ERROR:
             return f"it fails when small: {_first_line(size or outcome)}"
+        if UsageError.__name__ in _first_line(size):
+            return f"its outputs' shapes were guessed wrongly: {_first_line(size)}"
         has_ended = any(each.verdict is Verdict.PASSED for each in outcome.large_sizes)
         if size.verdict is Verdict.TIMEOUT and not (grown.checks_values or has_ended):
             return "its first large call did not end in time, which may be its cost and no hang"
@@ -179,75 +209,66 @@ class Judge:
             early or smaller
         )
 
-    def _amended(self, grown: GrownCall, outcome: Outcome) -> GrownCall | Outcome:
-        """The call to run in its place, or else what to make of this failure."""
-        failed = [each for each in outcome.sizes if each.verdict.fails()]
-        failed.sort(key=lambda each: (not each.verdict.is_size_bug, bool(each.gradient_of)))
-        size = failed[0] if failed else None
-        options = grown.recipe.options
+    def _looser(self, grown: GrownCall, size: SizeOutcome) -> GrownCall | None:
+        """With a tolerance for rounding that builds up, if the failure is no more than that."""
+        if size.verdict is not Verdict.WRONG or {"rtol", "atol"} & grown.recipe.options.keys():
+            return None
+        adds = size.gradient_of or {*COMBINATIONS, CUMSUM} & set(grown.recipe.ways)
+        if not ((slight := _slight_error(size)) and (adds or _creeps_in(size))):
+            return None
+        error, scale = slight
+        rtol, atol = (_rounded_up(_MARGIN * each) for each in (error / scale, error))
+        return grown.with_options(rtol=rtol, atol=atol).noted("its rounding builds up when large")
+
+    def _examined(self, grown: GrownCall, outcome: Outcome) -> tuple[GrownCall, Outcome | None]:
+        """What to make of an outcome. None if another call must run in this one's place."""
+        if outcome.verdict is Verdict.PASSED:
+            return grown, outcome
+        troubled = [each for each in outcome.sizes if each.verdict is not Verdict.PASSED]
+        troubled.sort(key=lambda s: (not s.verdict.is_size_bug, not s.verdict.fails()))
+        size = next(iter(troubled), None)
         is_gradient = bool(size.gradient_of) if size else outcome.control is not None
         said = ("backward", "gradcheck") if is_gradient else (*OWN_ORACLE, "reference", "verify")
-        if any(options.get(name) for name in said) or (is_gradient and not grown.recipe.gradients):
-            return outcome
-        if size and size.verdict is Verdict.WRONG and not {"rtol", "atol"} & options.keys():
-            adds = size.gradient_of or {*COMBINATIONS, CUMSUM} & set(grown.recipe.ways)
-            if (slight := _slight_error(size)) and (adds or _creeps_in(size)):
-                error, scale = slight
-                tolerance = {"rtol": _MARGIN * error / scale, "atol": _MARGIN * error}
-                looser = {name: _rounded_up(value) for name, value in tolerance.items()}
-                return grown.with_options(**looser).noted("its rounding builds up when large")
-        if not (doubt := self._doubt(grown, outcome, size)):
-            return outcome
+        is_asked_for = any(grown.recipe.options.get(name) for name in said)
+        if is_asked_for or (is_gradient and not grown.recipe.gradients):
+            return grown, outcome
+        if size and (looser := self._looser(grown, size)):
+            return looser, None
+        if not outcome.verdict.fails():  # without a gradient's verdict, the outputs' still stands
+            is_spared = is_gradient and all(each.gradient_of for each in troubled)
+            doubt = _first_line(size or outcome) if is_spared else ""
+        else:
+            doubt = self._doubt(grown, outcome, size)
+        if not doubt:
+            return grown, outcome
         if is_gradient:
-            return self._with_fewer_gradients(grown, size, doubt)
+            fewer = _with_fewer_gradients(grown, size, doubt)
+            return self._examined(fewer, self._without_its_pass(fewer, outcome, size))
         is_of_values = size is None or size.verdict in (Verdict.WRONG, Verdict.ERROR)
         if grown.recipe.has_oracle and is_of_values:
-            return grown.without_oracle(doubt)
-        return _no_verdict(doubt)
+            return grown.without_oracle(doubt), None
+        return grown, _no_verdict(doubt)
 
-    @staticmethod
-    def _with_fewer_gradients(grown: GrownCall, size: SizeOutcome | None, why: str) -> GrownCall:
-        example = grown.example
-        keys = [key for key, _ in example.places()]
+    def _without_its_pass(
+        self, grown: GrownCall, outcome: Outcome, size: SizeOutcome | None
+    ) -> Outcome:
+        def is_kept(each: SizeOutcome) -> bool:
+            is_other = size and grown.recipe.gradients and each.gradient_pass != size.gradient_pass
+            return bool(is_other) or not each.gradient_of
 
-        def is_doubted(index: int) -> bool:
-            key = example.arrays[index].argument
-            names = {f"input {key}", f"input {keys.index(key)}"}
-            return not size or any(each.partition(" (")[0] in names for each in size.gradient_of)
-
-        doubted = [i for i in grown.recipe.gradients if is_doubted(i)] or grown.recipe.gradients
-        kept = tuple(i for i in grown.recipe.gradients if i not in doubted)
-        labels = ", ".join(map(example.label_of_array, doubted))
-        return grown.amended(gradients=kept).noted(f"the gradient of {labels} is unchecked: {why}")
+        kept, case = summary.summed_up(list(filter(is_kept, outcome.sizes))), self._case(grown)
+        kept.boundaries = outcome.boundaries
+        return summary.signed(kept, case.name, case.settings, case.command)
 
     def _settled(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
-        step = self._paced(grown := self._within_its_indices(grown))
-        for _ in range(_MOST_AMENDMENTS + len(grown.recipe.gradients)):
-            if isinstance(step, Outcome):
-                break
-            grown, outcome = step, run_case(self._case(step))
-            step = self._amended(grown, outcome) if outcome.verdict.fails() else outcome
-        if not isinstance(step, Outcome):
-            return grown, _no_verdict("no oracle held for it")
-        return self._without_gradients_out_of_reach(grown, step)
-
-    def _without_gradients_out_of_reach(
-        self, grown: GrownCall, outcome: Outcome
-    ) -> tuple[GrownCall, Outcome]:
-        """Nobody asked for them by name, so the outputs' verdict stands without them."""
-        lacking = [each for each in outcome.sizes if each.verdict is not Verdict.PASSED]
-        is_lack = outcome.verdict in (Verdict.NO_ROOM, Verdict.UNSUPPORTED) and lacking
-        if not is_lack or "backward" in grown.recipe.options:
-            return grown, outcome
-        if not all(each.gradient_of for each in lacking):
-            return grown, outcome
-        firsts = {each.gradient_pass: each for each in reversed(lacking)}
-        for size in firsts.values():
-            if grown.recipe.gradients:
-                grown = self._with_fewer_gradients(grown, size, _first_line(size))
-        kept = summary.summed_up([s for s in outcome.sizes if s.gradient_pass not in firsts])
-        kept.seed, kept.boundaries = outcome.seed, outcome.boundaries
-        return grown, kept
+        """Each amendment leaves less to amend, so this ends."""
+        paced = self._paced(grown := self._within_its_indices(grown))
+        if isinstance(paced, Outcome):
+            return grown, paced
+        grown, outcome = paced, None
+        while outcome is None:
+            grown, outcome = self._examined(grown, run_case(self._case(grown)))
+        return grown, outcome
 
     def _on_wider_values(self, grown: GrownCall, weak: Outcome) -> tuple[GrownCall, Outcome]:
         """Inside the example's range no fault would show, as for `isnan` on finite values."""
@@ -260,19 +281,20 @@ class Judge:
             return wider.noted("its values leave the example's range, which hides faults"), outcome
         return grown, weak
 
-    def _within_reach(self, grown: GrownCall, roomless: Outcome) -> tuple[GrownCall, Outcome]:
-        """What cannot pass 2^31 here may still fail where float32 runs out of whole numbers."""
-        nearer, outcome = self._settled(grown.with_options(boundaries=[FLOAT32_INTEGERS]))
-        return (nearer, outcome) if outcome.verdict.is_size_bug else (grown, roomless)
+    def _nearest_first(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
+        """Where float32 runs out of whole numbers a run takes a hundredth of the time, and has
+        room even if the others have not."""
+        if grown.seconds_per_element and not {"boundaries", "n"} & grown.recipe.options.keys():
+            nearer, outcome = self._settled(grown.with_options(boundaries=[FLOAT32_INTEGERS]))
+            if outcome.verdict.is_size_bug:
+                return nearer, outcome
+        return self._settled(grown)
 
     def run(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
         """It passes only if values were checked."""
         stopwatch = summary.Stopwatch()
-        has_own_sizes = bool({"boundaries", "n"} & grown.recipe.options.keys())
-        grown, outcome = self._settled(grown)
-        if outcome.verdict is Verdict.NO_ROOM and not has_own_sizes:
-            grown, outcome = self._within_reach(grown, outcome)
-        elif outcome.verdict is Verdict.PASSED and not grown.checks_values:
+        grown, outcome = self._nearest_first(grown)
+        if outcome.verdict is Verdict.PASSED and not grown.checks_values:
             reason = f"it ran without a fault, but has no oracle: {grown.why_no_oracle}"
             outcome = dataclasses.replace(
                 outcome, verdict=Verdict.UNSUPPORTED, diagnosis=reason, on_any_machine=True

@@ -18,6 +18,10 @@ def floats(*shape):
     return np.random.default_rng(sum(shape)).standard_normal(shape).astype("float32")
 
 
+def quick_then_slow(names, count):
+    return [pytest.param(n, marks=[pytest.mark.slow] * (i >= count)) for i, n in enumerate(names)]
+
+
 def wrapped(x):
     """As a kernel with 16-bit offsets reads it."""
     return x.ravel()[np.arange(x.size) % LIMIT].reshape(x.shape)
@@ -45,7 +49,7 @@ KERNELS = {
 
 
 @pytest.mark.usefixtures("in_process")
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", quick_then_slow(KERNELS, 2))
 def test_a_kernel_passes_and_its_twin_fails(name):
     right, faulty, args = KERNELS[name]
     assert checked(right, *args, axes=[(0, 0)], tier="physical").verdict == "passed"
@@ -55,6 +59,7 @@ def test_a_kernel_passes_and_its_twin_fails(name):
         exec(outcome.source, {})
 
 
+@pytest.mark.slow
 def test_the_example_is_not_changed_and_its_source_runs():
     def add_rows(x, ids, *, rows):
         x[ids] += rows
