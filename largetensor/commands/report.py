@@ -67,6 +67,7 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or the next collection would go through them all, just before the end
         gc.enable()
 
 

@@ -120,7 +120,7 @@ def file_from_json(stored: Json) -> ResultsFile:
 
 
 def result_line(result: Result) -> str:
-    return json.dumps(result_to_json(result))
+    return json.dumps(result_to_json(result), check_circular=False)
 
 
 def results_text(about: Environment, results: Iterable[Result]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ _STRICT_FAILURES = frozenset(verdict for verdict in Verdict if verdict.fails(str
 _JUDGED = _FAILURES | {Verdict.PASSED}
 _LARGE_KINDS = frozenset(kind for kind in SizeKind if kind.is_large)
 _NAMES = {verdict: verdict.value for verdict in Verdict}  # quicker than asking the enum
+_NOTE = operator.attrgetter("note")
 WEAK_PASS = "weakly passed"
 
 Environment = dict[str, Any]  # of a run; tools add fields of their own
@@ -58,7 +60,7 @@ class SizeResult:
         return self.verdict in _JUDGED
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)  # likewise not frozen, but never changed: use `replace`
 class Result:
     """`results.schema.json` says what the fields mean. One that is None is not stored."""
 
@@ -146,7 +148,7 @@ class Result:
     def is_weak(self) -> bool:
         if self.verdict is not Verdict.PASSED or self.diagnosis:
             return False
-        return any(size.note for size in self.sizes)
+        return any(map(_NOTE, self.sizes))
 
     def fails(self, strict: bool = False) -> bool:
         """Whether it fails the run."""

@@ -92,7 +92,7 @@ def test_saving_a_result_does_not_write_the_others_again(tmp_path, monkeypatch):
     live.save({}, results)
     live.save({}, results)
     dumped, dumps = [], json.dumps
-    monkeypatch.setattr(json, "dumps", lambda value: dumped.append(value) or dumps(value))
+    monkeypatch.setattr(json, "dumps", lambda value, **_: dumped.append(value) or dumps(value))
     live.save({}, results | {7: result("7", "wrong")})
     assert dumped == [stored("7", "wrong"), {}]
 

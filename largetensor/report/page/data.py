@@ -88,6 +88,8 @@ def _facts(result: Result) -> str:
 def _more(result: Result, tags: list[str], changed: list[str]) -> dict[str, Any]:
     """What most results lack."""
     more: dict[str, Any] = {}
+    if result.verdict is Verdict.PASSED and not (tags or result.call):
+        return more
     if failure := result if result.has_failed or "unexpected" in tags else stopped_failure(result):
         more["failure"] = _failure(failure)
         if failure is not result:
