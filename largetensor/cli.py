@@ -27,6 +27,16 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(chosen: str, argv: list[str]) -> argparse.Namespace:
+    """argparse cannot take options between a positional argument and the remainder."""
+    if chosen != "scan" or "--" not in argv:
+        return _parser(chosen).parse_args(argv)
+    end = argv.index("--")
+    arguments = _parser(chosen).parse_args(argv[:end])
+    arguments.command = argv[end + 1 :]
+    return arguments
+
+
 def _has_lost_its_reader(descriptor: int) -> bool:
     import select
 
@@ -43,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         chosen = next((word for word in argv if word in COMMANDS), "")
-        arguments = _parser(chosen).parse_args(argv)
+        arguments = _parse(chosen, list(argv))
         status = int(arguments.action(arguments))
         print(end="", flush=True)
         return status

@@ -90,6 +90,32 @@ NIGHTLY_OPTIONS: dict[str, dict[str, Any]] = {
     **WORKER_OPTIONS,
 }
 
+_OF_SCANS = ("device", "seed", "boundaries", "budget", "max-memory", "timeout", "strict")
+SCAN_OPTIONS: dict[str, dict[str, Any]] = {
+    "op": {"action": "append", "help": "check only this function, or those like pkg.filters.*"},
+    **{name: OPTIONS[name] for name in _OF_SCANS},
+    "device": {"help": "cpu, cuda, cuda:I, or interpreter for Triton (default: each call's own)"},
+    "max-memory": {
+        "metavar": "SIZE",
+        "help": "real memory for all physical cases, and for the interpreter's GPU while recording",
+    },
+    "tier": {"default": "mocked", "help": "mocked or physical (default: mocked)"},
+    **{name: OPTIONS[name] for name in ("portable", "known-failures", *OF_ONE_RUN)},
+    "resume": {"action": "store_true", "help": "check only what the last results still lack"},
+    "baseline": {
+        "metavar": "FILE",
+        "help": "the last scan's results (default: those in the output folder)",
+    },
+    "emit": {"metavar": "FILE", "help": "write the checks that ran to this file, as pytest tests"},
+    "output": {
+        "metavar": "DIR",
+        "default": "largetensor-scan",
+        "help": "the folder for results and reports (default: largetensor-scan)",
+    },
+    "time-budget": {"metavar": "TIME", "help": "stop checking after this long, like 10m"},
+    "workers": WORKER_OPTIONS["workers"],
+}
+
 
 def without_default(spec: Mapping[str, Any]) -> dict[str, Any]:
     """For a parser, which must tell whether the option was given."""

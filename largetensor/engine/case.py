@@ -60,6 +60,7 @@ class Case:
     follows_hidden_buffers: bool = False  # a buffer inside the kernel gets sizes of its own
     follows_threads: bool = False  # so does each half of the work, if threads share it
     shares_sizes: bool = False  # only the last boundary is passed aligned, and only the first met
+    has_one_size: bool = False  # the ragged one past the first boundary, for a first look
     shows_merged_faults: bool = (
         False  # its inputs are known to show a fault in what `combine` merges
     )

@@ -28,3 +28,7 @@ def case_of(item: pytest.Item) -> CaseOnTier | None:
     # With no cases to give, pytest gives a placeholder.
     case_id, tier = getattr(parameters.get(FIXTURE), "id", None), tier_of(item)
     return CaseOnTier(case_id, tier) if case_id and tier else None
+
+
+def case_id_in(node_id: str) -> str:
+    return node_id.partition("[")[2].removesuffix("]")

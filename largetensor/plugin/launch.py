@@ -62,17 +62,20 @@ def distribution(workers: str | None, remote: Sequence[str] | None) -> list[str]
     return arguments
 
 
-def catalog_arguments(
-    options: Mapping[str, Any], workers: str | None, remote: Sequence[str] | None
-) -> list[str]:
-    """None of them is a path: a remote worker has the package somewhere else."""
+def isolated_arguments(module: str, workers: str | None, remote: Sequence[str] | None) -> list[str]:
+    """For a module of our tests. None is a path: a remote worker has the package somewhere else."""
     # Node ids must not depend on whether a host's package lies below its working folder.
     root = os.path.dirname(os.devnull) if remote else "."
     return [
-        *("--pyargs", "largetensor.plugin.catalog_tests", "--noconftest", f"{PREFIX}command"),
+        *("--pyargs", module, "--noconftest", f"{PREFIX}command"),
         *(f"--config-file={os.devnull}", f"--rootdir={root}", *PLUGINS, "-pno:cacheprovider"),
         "-pno:tmpdir",  # xdist would leave a temporary folder behind
-        f"--override-ini={ACTIVE_INI}=true",
         *distribution(workers, remote),
-        *flags(options),
     ]
+
+
+def catalog_arguments(
+    options: Mapping[str, Any], workers: str | None, remote: Sequence[str] | None
+) -> list[str]:
+    arguments = isolated_arguments("largetensor.plugin.catalog_tests", workers, remote)
+    return [*arguments, f"--override-ini={ACTIVE_INI}=true", *flags(options)]

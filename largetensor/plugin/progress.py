@@ -119,7 +119,9 @@ class Progress(Listener):
         self._ended.add(node_id)
         self._terminal.write(f"{self._counter(len(self._ended))} ")
         colour = "yellow" if result.is_weak else _COLOURS.get(result.state, "yellow")
-        self._terminal.write(f"{result.label:7}", **{colour: True})
+        is_begun = result.state == "not_run" and result.ran_large
+        label = "clean so far" if is_begun else result.label
+        self._terminal.write(f"{label:7}", **{colour: True})
         line = f" {one_line(self._name_of(node_id)):31} {terminal.costs(results)}"
         if self._config.option.lt_remote:
             line = f"{line.rstrip()} on {vars(last)['node'].gateway.id}"

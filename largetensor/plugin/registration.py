@@ -150,6 +150,7 @@ def _register_collector(
     catalog: CatalogController | None,
     has_own_tests: bool,
 ) -> None:
+    from largetensor.plugin.catalog_items import case_id_in
     from largetensor.plugin.collector import ResultCollector
     from largetensor.plugin.progress import Progress
     from largetensor.plugin.resume import results_path
@@ -160,7 +161,7 @@ def _register_collector(
         if catalog:
             progress = Progress(config, catalog.pytest_report_header(), catalog.name_of)
         else:
-            progress = Progress(config, [], str)
+            progress = Progress(config, [], str if has_own_tests else case_id_in)
         config.pluginmanager.register(progress)
     about = catalog.environment if catalog else environment({}, int(config.option.lt_seed or 0))
     path = results_path(config)

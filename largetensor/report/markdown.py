@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from largetensor.report import scan
 from largetensor.report.overview import Overview, by_cause, last_verdict, name_of
 from largetensor.report.text import counted, one_line
 
@@ -31,6 +32,10 @@ def _blocks(overview: Overview) -> Iterator[str]:
     sentences += [overview.totals, overview.coverage, *([] if seed is None else [f"Seed {seed}"])]
     yield ". ".join(sentences) + "."
     yield from _section("Incomplete", len(overview.problems), list(map(_code, overview.problems)))
+    if scan.scan_of(overview):
+        yield f"{scan.function_counts(overview)}."
+    for heading, lines in reversed(list(scan.sections(overview))):
+        yield from _section(heading, len(lines), list(map(_code, lines)))
     if changes := overview.changes:
         yield f"The baseline is {_code(changes.baseline)}."
         for kind, found in changes.kinds.items():

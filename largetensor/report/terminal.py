@@ -6,6 +6,7 @@ from typing import Any
 
 from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import GIB, format_bytes
+from largetensor.report import scan
 from largetensor.report.memory_use import lack_of_room, sizes_that_ran
 from largetensor.report.overview import Overview, by_cause, last_verdict, name_of
 from largetensor.report.result import Result, SizeResult
@@ -100,6 +101,16 @@ def _changes(overview: Overview) -> Iterator[str]:
     yield f"since the baseline: {', '.join([new, *others])}"
 
 
+def _scan(overview: Overview) -> Iterator[str]:
+    for heading, lines in scan.sections(overview):
+        if lines:
+            yield f"{heading.lower()}, {len(lines):,}:"
+            most = len(lines) if heading == scan.BROKEN else _LISTED
+            yield from _listed([f"- {one_line(line)}" for line in lines], most)
+    if scan.scan_of(overview):
+        yield scan.function_counts(overview)
+
+
 def summary(overview: Overview) -> Iterator[str]:
     """No line starts with foreign text, which a CI system might take for a command."""
     yield from _lacking_room(overview.results)
@@ -116,6 +127,7 @@ def summary(overview: Overview) -> Iterator[str]:
         yield f"broken when they last ran, {counted(len(stopped), 'case')}:"
         yield from _listed([f"- {one_line(name_of(r))}: {last_verdict(r)}" for r in stopped])
     yield from _failures(overview)
+    yield from _scan(overview)
     yield from _changes(overview)
     yield from (f"INCOMPLETE: {one_line(problem)}" for problem in overview.problems)
     if not overview.has_run:

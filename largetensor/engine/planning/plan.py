@@ -63,6 +63,9 @@ def plan_sizes(case: Case, more_sizes: Sequence[tuple[str, int]] = ()) -> Plan:
     large = [size for group in groups for size in group]
     if case.shares_sizes:
         large = _shared(large)
+    if case.has_one_size and not case.n:
+        first = next((size for size in large if size.kind is SizeKind.RAGGED), top)
+        large = [first._replace(is_largest=True)]
     if not case.settings.target.learns_from_small_runs:
         return Plan(control, large, [], None)
     ladder = sizer.ladder(control.n) if case.follows_hidden_buffers else []

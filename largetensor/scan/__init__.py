@@ -1,0 +1,1 @@
+"""`largetensor scan`: records the small calls that a command makes, and checks them large."""

@@ -1,0 +1,179 @@
+"""Checks one case of a scan along each of its axes, and finds the shape from which it breaks."""
+
+import contextlib
+import dataclasses
+import re
+import time
+from collections.abc import Iterator
+
+from largetensor.api.keywords import case_of
+from largetensor.backends.registry import LIBRARIES
+from largetensor.engine import summary
+from largetensor.engine.case import Case
+from largetensor.engine.limit_search import search_limit
+from largetensor.engine.repro.reproduction import reproduction
+from largetensor.engine.run_defaults import OUT_OF_TIME, RUN
+from largetensor.engine.targets.choose import parse_settings
+from largetensor.growth.example import Example
+from largetensor.growth.find import find_growths
+from largetensor.growth.growth import GrownCall, Left
+from largetensor.growth.lines import CheckCall
+from largetensor.growth.summary import CheckedAxis, summed_up
+from largetensor.growth.verdicts import Judge
+from largetensor.model.outcome import Outcome, Verdict
+from largetensor.model.quantities import format_bytes
+from largetensor.report.recording import result_of, with_reproduction
+from largetensor.report.result import Result
+from largetensor.scan import emit, known
+from largetensor.scan.batch import Batch
+from largetensor.scan.cases import ScanCase
+from largetensor.scan.replay import load_call
+from largetensor.scan.sandbox import LARGEST_FILE, Sandbox
+
+_MET_THE_SANDBOX = re.compile(r"File too large|requested and \d+ written|PermissionError")
+
+
+@contextlib.contextmanager
+def _within(seconds: float) -> Iterator[None]:
+    before = RUN.deadline
+    RUN.deadline = min(before, time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        RUN.deadline = before
+
+
+def _unjudged(outcome: Outcome, verdict: Verdict, reason: str) -> Outcome:
+    sizes = [size for size in outcome.sizes if not size.verdict.fails()]
+    return dataclasses.replace(
+        outcome, verdict=verdict, diagnosis=reason, cause="", sizes=sizes, on_any_machine=True
+    )
+
+
+class CaseChecker:
+    def __init__(self, batch: Batch, case: ScanCase, sandbox: Sandbox, seconds: float) -> None:
+        """It has `seconds` for the checks, and as many again to find where they fail."""
+        self._batch, self._case, self._sandbox, self._seconds = batch, case, sandbox, seconds
+        self._checked: list[CheckedAxis] = []
+        self._left: list[Left] = []
+        self._is_cut_short = False
+        self._backend = case.name.backend if case.name.backend in LIBRARIES else "numpy"
+
+    def _engine_case(self, call: CheckCall, has_one_size: bool = False) -> Case:
+        case = case_of(call.fn, *call.inputs, **call.options)
+        case.name, case.command = self._case.name.op, self._batch.command_for(self._case, RUN.seed)
+        case.has_one_size = has_one_size
+        return case
+
+    def _run(self, grown: GrownCall) -> CheckedAxis:
+        judge = Judge(lambda call: self._engine_case(call, self._batch.is_first_size))
+        grown, outcome = judge.run(grown)
+        if outcome.verdict.fails():
+            if self._sandbox.has_full_file() or _MET_THE_SANDBOX.search(outcome.diagnosis):
+                reason = f"it writes to a file, and a scan allows {format_bytes(LARGEST_FILE)}"
+                outcome = _unjudged(outcome, Verdict.UNSUPPORTED, reason)
+            elif RUN.is_out_of_time and not outcome.cause:  # the grown call may be at fault
+                reason = "it failed, but there was no time left to see whether the size is to blame"
+                outcome = _unjudged(outcome, Verdict.NOT_RUN, reason)
+        self._sandbox.empty()
+        return CheckedAxis(grown, outcome)
+
+    def _grown_calls(self, example: Example) -> Iterator[GrownCall]:
+        for found in find_growths(example, **self._batch.options):
+            if RUN.is_out_of_time:  # its experiments may have been stopped, and tell nothing
+                self._is_cut_short = True
+                return
+            if isinstance(found, Left):
+                self._left.append(found)
+            else:
+                yield found
+
+    def _check_axes(self, example: Example) -> None:
+        calls = self._grown_calls(example)
+        if not self._batch.is_first_size:
+            self._checked += map(self._run, calls)
+            return
+        found = []
+        for grown in calls:
+            found.append(grown)
+            if grown.checks_values:
+                break
+        if found:
+            self._checked.append(self._run(max(found, key=lambda each: each.checks_values)))
+
+    def _breaks_from(self, axis: CheckedAxis) -> str:
+        grown, outcome = axis
+        sizes, limit = outcome.sizes, None
+        if outcome.verdict is not Verdict.TIMEOUT:  # each step would wait out a hang
+            with _within(self._seconds):
+                search = search_limit(self._engine_case(grown.call()))
+            self._sandbox.empty()
+            sizes, limit = [*sizes, *search.sizes], search.limit
+        first = min((each for each in sizes if each.verdict.is_size_bug), key=lambda s: s.n)
+        label = grown.example.label(grown.axis)
+        where = f"{label} = {grown.length_at(first.n):,}{grown.label.removeprefix(label)}"
+        words = f"from {where}" if first.n == limit else f"at {where}, and perhaps before"
+        return f"{first.verdict} {words}{', in its gradient' if first.gradient_of else ''}"
+
+    def _why_no_verdict(self) -> str:
+        """In one line."""
+        reasons = [(each.grown.label, each.line.partition(": ")[2]) for each in self._checked]
+        reasons += [(each.label, each.reason) for each in self._left]
+        if len(reasons) > 1 and len({reason for _, reason in reasons}) == 1:
+            return reasons[0][1]
+        return "; ".join(f"{label}: {reason}" for label, reason in reasons)
+
+    def _summed_up(self, example: Example) -> Outcome:
+        """A pass is one of every size, along every axis that has an oracle."""
+        outcome = summed_up(example, self._checked, self._left)
+        verdicts = [each.outcome.verdict for each in self._checked]
+        if outcome.verdict.is_size_bug:
+            return outcome
+        if self._is_cut_short or Verdict.NOT_RUN in verdicts:
+            reason = OUT_OF_TIME if RUN.is_out_of_time else "it used up its share of the time"
+            return _unjudged(outcome, Verdict.NOT_RUN, reason)
+        if self._batch.is_first_size and self._checked:
+            return _unjudged(outcome, Verdict.NOT_RUN, "only its first size has been run")
+        if outcome.verdict in (Verdict.UNSUPPORTED, Verdict.ERROR):
+            return _unjudged(outcome, Verdict.UNSUPPORTED, self._why_no_verdict())
+        return outcome
+
+    def _source(self) -> str | None:
+        kept = [each.grown for each in self._checked if each.is_worth_keeping]
+        sources = [grown.source(self._case.name.op) for grown in kept]
+        imports = [line for each in sources for line in each.imports]
+        return emit.check_source(imports, [each.lines for each in sources]) if kept else None
+
+    def _result(self, outcome: Outcome) -> Result:
+        own = self._batch.unreached(self._case)
+        settings = parse_settings(self._backend, tier=own.tier, seed=RUN.seed)
+        found = result_of(own.id, own.op, own.dtype, settings, outcome)
+        return dataclasses.replace(found, device=own.device, call=own.call, caller=own.caller)
+
+    def _check(self, stopwatch: summary.Stopwatch) -> tuple[Result, Outcome]:
+        example = Example.of(*load_call(self._case.recorded.place, self._case.recorded.arguments))
+        self._backend = example.backend
+        with _within(self._seconds):
+            self._check_axes(example)
+        failed = [each for each in self._checked if each.outcome.verdict.is_size_bug]
+        scripts = [reproduction(self._engine_case(g.call()), found) for g, found in failed[:1]]
+        breaks_from = "; ".join(map(self._breaks_from, failed)) or None
+        outcome = stopwatch.stop(self._summed_up(example))
+        result = dataclasses.replace(
+            self._result(outcome), breaks_from=breaks_from, check_source=self._source()
+        )
+        result = with_reproduction(result, scripts[0]) if scripts else result
+        return known.judged(self._batch, self._case, result, outcome), outcome
+
+    def check(self) -> tuple[Result, Outcome]:
+        """A call that cannot be made again is no failure of the function's."""
+        stopwatch = summary.Stopwatch()
+        try:
+            return self._check(stopwatch)
+        except (Exception, SystemExit) as error:
+            if any(each.outcome.verdict.is_size_bug for each in self._checked):
+                outcome = summary.merged([each.outcome for each in self._checked])
+            else:
+                reason = f"it cannot be called again: {type(error).__name__}: {error}"
+                outcome = Outcome(Verdict.UNSUPPORTED, reason)
+            return self._result(stopwatch.stop(outcome)), outcome

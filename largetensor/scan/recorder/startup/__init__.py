@@ -1,0 +1,1 @@
+"""On the PYTHONPATH of a recorded command, for its `sitecustomize`."""
