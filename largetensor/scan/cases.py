@@ -37,7 +37,7 @@ class ScanCase(NamedTuple):
         return _first_array(self.recorded)["device"]
 
 
-class _Split(NamedTuple):
+class _LengthsAndRest(NamedTuple):
     """A signature, with the numbers that may be the grown length taken out of it."""
 
     rest: str
@@ -45,7 +45,7 @@ class _Split(NamedTuple):
     integers: list[int]
 
 
-def _split(signature: Any) -> _Split:
+def _split(signature: Any) -> _LengthsAndRest:
     lengths, integers = [], []
 
     def rest_of(part: Any) -> Any:
@@ -58,10 +58,10 @@ def _split(signature: Any) -> _Split:
         is_open = isinstance(part, list) and part[:1] != ["object"]
         return [rest_of(each) for each in part] if is_open else part
 
-    return _Split(json.dumps(rest_of(signature)), lengths, integers)
+    return _LengthsAndRest(json.dumps(rest_of(signature)), lengths, integers)
 
 
-def _differ_in_one_length(one: _Split, other: _Split) -> bool:
+def _differ_in_one_length(one: _LengthsAndRest, other: _LengthsAndRest) -> bool:
     """Lengths that differ do so in one proportion, and integers only as those lengths do."""
     pairs = {(a, b) for a, b in zip(one.lengths, other.lengths, strict=True) if a != b}
     numbers = {(a, b) for a, b in zip(one.integers, other.integers, strict=True) if a != b}
@@ -84,7 +84,7 @@ def _preference(call: RecordedCall) -> tuple[Any, ...]:
 
 
 def _distinct(calls: Sequence[RecordedCall]) -> list[RecordedCall]:
-    kept, alike = [], collections.defaultdict[str, list[_Split]](list)
+    kept, alike = [], collections.defaultdict[str, list[_LengthsAndRest]](list)
     for call in sorted(calls, key=_preference):
         split = _split(call.signature)
         if not any(_differ_in_one_length(split, each) for each in alike[split.rest]):

@@ -17,7 +17,7 @@ from largetensor.scan.recorder.torch_names import place_of
 _place_of = functools.lru_cache(8192)(place_of)
 
 
-class _Operators(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class _RecordingMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """PyTorch switches a mode off while it runs, so it meets only the outermost calls."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -40,9 +40,9 @@ def watch(recorder: Recorder) -> None:
 
     def run_watched(thread: threading.Thread) -> None:
         """A mode belongs to one thread, and aborts the process if that ends with it still on."""
-        with contextlib.nullcontext() if thread.daemon else _Operators(recorder):
+        with contextlib.nullcontext() if thread.daemon else _RecordingMode(recorder):
             run(thread)
 
     recorder.journal.note_import()
-    _Operators(recorder).__enter__()
+    _RecordingMode(recorder).__enter__()
     threading.Thread._bootstrap_inner = run_watched  # type: ignore[attr-defined]
