@@ -5,7 +5,9 @@ of its own for `run_sizes`, which plans it, runs the control size, chooses value
 large sizes on the case's target.
 """
 
+import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from largetensor.engine import summary
 from largetensor.engine.case import Case
@@ -18,7 +20,7 @@ from largetensor.engine.planning.plan import Plan, plan_sizes
 from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.size import Size
 from largetensor.engine.summary import Stopwatch
-from largetensor.engine.targets.runner import Runner, runner_for
+from largetensor.engine.targets.runner import RunnableTarget, Runner, runner_for
 from largetensor.engine.values.choose import choose_values, run_on_chosen_rows
 from largetensor.engine.worker.job import Job, job_for
 from largetensor.model.errors import is_shortage
@@ -59,9 +61,13 @@ def run_passes(case: Case, procedure: Procedure = CHECK) -> list[Outcome]:
     def run_pass(each: Case) -> Outcome:
         return run_on_chosen_rows(each, procedure.run_sizes)
 
+    if case.settings.target.samples_programs:  # its time is the interpreter's, and no kernel's
+        deadline = time.monotonic() + case.settings.timeout
+        case = replace(case, settings=replace(case.settings, deadline=deadline))
     forward = run_pass(case)
     outcomes, control = [forward], forward.control
-    if not (control and control.verdict is Verdict.PASSED and procedure.allows_gradients(forward)):
+    has_run = control and (control.verdict is Verdict.PASSED or control.left_out)
+    if not (control and has_run and procedure.allows_gradients(forward)):
         return outcomes
     if case.gradcheck:
         outcomes.append(run_gradcheck(case, control.n))
@@ -97,13 +103,14 @@ def _plan_and_run(job: Job[Case], source: SizeSource | None, sizes: list[SizeOut
     plan = job.call(plan_sizes)
     if isinstance(plan, Failure):
         diagnosis = f"{plan.verdict}: {plan.diagnosis}"
-        return Outcome(plan.verdict, diagnosis, on_any_machine=plan.on_any_machine)
+        outcome = Outcome(plan.verdict, diagnosis, on_any_machine=plan.on_any_machine)
+        return _with_addresses_alone(job, outcome, sizes)
     runner = runner_for(job, plan)
 
     control = _run_control(runner, plan.control)
     sizes.append(control)
     if control.verdict is not Verdict.PASSED:
-        return summary.summed_up(sizes)
+        return _with_addresses_alone(job, summary.summed_up(sizes), sizes)
 
     if plan.pace:
         runner.learn_pace(plan.pace)
@@ -111,9 +118,7 @@ def _plan_and_run(job: Job[Case], source: SizeSource | None, sizes: list[SizeOut
     if isinstance(hidden, SizeOutcome):
         sizes.append(hidden)
         hidden = None
-    elif hidden:
-        wider = job.call(plan_sizes, list(hidden.sizes(case)))
-        plan = plan if isinstance(wider, Failure) else wider
+    plan = _widened(job, plan, list(hidden.sizes(case)) if hidden else [])
 
     values = choose_values(job, runner.run, plan, control)
     large = LargeRuns(runner, plan, control, values, hidden)
@@ -123,6 +128,38 @@ def _plan_and_run(job: Job[Case], source: SizeSource | None, sizes: list[SizeOut
     if not source:
         sizes.sort(key=lambda size: (size is not control, size.n))
     return summary.noted(summary.summed_up(sizes), [values.note])
+
+
+def _widened(
+    job: Job[Case], plan: Plan, more: list[tuple[str, int]], has_oracle: bool = True
+) -> Plan:
+    assert isinstance(job.settings.target, RunnableTarget)
+    more = more or job.settings.target.hidden_sizes(job, plan)
+    wider = job.call(plan_sizes, more, has_oracle) if more else plan
+    return plan if isinstance(wider, Failure) else wider
+
+
+def _with_addresses_alone(job: Job[Case], outcome: Outcome, sizes: list[SizeOutcome]) -> Outcome:
+    """An interpreter sees a stray address without an oracle, so no size is given up for want of
+    one. `outcome` says why the values cannot be checked."""
+    if not job.settings.target.samples_programs:
+        return outcome
+    has_oracle = bool(sizes)
+    plan = job.call(plan_sizes, (), has_oracle)
+    if isinstance(plan, Failure):
+        return outcome
+    runner = runner_for(job, plan)
+    if not (sizes and sizes[0].left_out) and not runner.run(_unverified(plan.control)).left_out:
+        return outcome
+    for size in _widened(job, plan, [], has_oracle).large:
+        _tell_listeners(job.subject, size)
+        sizes.append(runner.run(_unverified(size)))
+    found = summary.summed_up(sizes)
+    return found if has_oracle else summary.merged([outcome, found])
+
+
+def _unverified(size: Size) -> Size:
+    return size._replace(is_verified=False)
 
 
 def _run_control(runner: Runner, size: Size) -> SizeOutcome:

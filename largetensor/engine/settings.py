@@ -1,5 +1,6 @@
 """How a case is run. The supervising process needs these, and never the kernel."""
 
+import math
 from dataclasses import dataclass
 
 from largetensor.engine.target import Target
@@ -19,6 +20,7 @@ class Settings:
     max_memory: int | None = None
     timeout: float = DEFAULT_TIMEOUT
     seed: int = 0
+    deadline: float = math.inf  # by `time.monotonic`, where the timeout is for the whole check
 
     @property
     def tier(self) -> str:

@@ -3,6 +3,7 @@
 import textwrap
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from largetensor.engine.settings import Settings
 from largetensor.memory.reservations import queued_seconds
@@ -47,14 +48,32 @@ def summed_up(sizes: list[SizeOutcome]) -> Outcome:
     counts = [f"{s.programs_run:,} of {s.programs:,} {s.label}" for s in sizes if s.programs]
     programs = [f"programs run: {'; '.join(counts)}"] if counts else []
     if verdict is Verdict.PASSED:
-        return Outcome(verdict, "".join(programs), sizes=sizes)
+        outcome = Outcome(verdict, sizes=sizes)
+        outcome.diagnosis = "\n".join([*programs, *(f"left out: {x}" for x in outcome.left_out)])
+        return outcome
     failed = [size for size in sizes if size.verdict is not Verdict.PASSED]
     failed.sort(key=lambda size: size.verdict is not verdict)
-    lines = [line for size in failed for line in size_report(size)] + programs
+    repeats = [size for size in failed if size.left_out][1:]
+    told = [size for size in failed if not any(size is each for each in repeats)]
+    lines = [line for size in told for line in size_report(size)] + programs
     lines.append("sizes: " + ", ".join(f"{size.label} {size.verdict}" for size in sizes))
     cause = next((size.cause for size in failed if size.cause), "")
     on_any_machine = any(size.on_any_machine for size in sizes)
     return Outcome(verdict, "\n".join(lines), cause, sizes, on_any_machine=on_any_machine)
+
+
+def excused(outcome: Outcome) -> Outcome:
+    """As a pass, if all that it lacks are values that need every program."""
+    lacking = [size for size in outcome.sizes if size.verdict is not Verdict.PASSED]
+    if outcome.verdict is not Verdict.UNSUPPORTED or not lacking:
+        return outcome
+    if not all(size.left_out for size in lacking):
+        return outcome
+    for size in lacking:
+        size.verdict, size.diagnosis, size.on_any_machine = Verdict.PASSED, "", False
+        size.left_out = lacking[0].left_out
+    diagnosis = summed_up(outcome.sizes).diagnosis
+    return replace(outcome, verdict=Verdict.PASSED, diagnosis=diagnosis, on_any_machine=False)
 
 
 def cut_short(sizes: list[SizeOutcome], reason: str) -> Outcome:

@@ -60,6 +60,10 @@ class Target:
         """In the worker, before a case is loaded."""
         return
 
+    def limit_time(self, deadline: float) -> None:
+        """In the worker, once a case is loaded. See `Settings.deadline`."""
+        return
+
     def clean_up(self) -> None:
         """In the worker, after each call."""
         return

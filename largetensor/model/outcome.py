@@ -125,6 +125,7 @@ class SizeOutcome:
     allocated_bytes: int = 0  # the part of that which the call allocated, temporaries included
     programs: int = 0  # in the grids that Triton's interpreter was given
     programs_run: int = 0
+    left_out: list[str] = field(default_factory=list)  # values that need the programs not run
     changes: list[ValueChange] = field(default_factory=list)  # to the inputs, so that faults show
     has_changed_rows: bool = False  # whether they were changed for `combine` before that
     covered: Coverage = field(default_factory=Coverage)
@@ -171,6 +172,11 @@ class Outcome:
     @property
     def peak_bytes(self) -> int:
         return max((size.peak_bytes for size in self.sizes), default=0)
+
+    @property
+    def left_out(self) -> list[str]:
+        """What Triton's interpreter could not check, such as the gradient of a weight."""
+        return list(dict.fromkeys(each for size in self.sizes for each in size.left_out))
 
     @property
     def programs(self) -> int:

@@ -130,14 +130,13 @@ def test_an_elementwise_step_in_the_launcher_keeps_what_is_known():
     ("launcher", "reason"),
     [
         (atomic_total, "`tl.atomic_add(total"),
-        (lambda x: summed(x).sum(0, keepdim=True), "the launcher's `sum` reads"),
         (lambda x: torch.tensor([summed(x).sum().item()]), "the launcher's `sum` reads"),
         (lambda x: torch.tensor([summed(x).numpy().sum()]), "the launcher's `numpy` reads"),
     ],
 )
 def test_a_value_that_depends_on_skipped_programs_is_unsupported(launcher, reason):
     outcome = interpreted(launcher, ROWS, expect=lambda x: np.array([x.sum()], "float32"))
-    assert [size.verdict for size in outcome.sizes] == ["passed", "unsupported"], outcome.diagnosis
+    assert (outcome.control.verdict, outcome.verdict) == ("passed", "unsupported")
     assert reason in outcome.diagnosis
     assert "skipped" in outcome.diagnosis
 
@@ -267,7 +266,7 @@ def test_a_loop_too_long_to_interpret_is_unsupported_at_once():
 
     outcome = interpreted(column_sums, ROWS, expect=lambda x: x.sum(axis=0))
     assert outcome.verdict == "unsupported", outcome.diagnosis
-    assert "iterations that depend on each other" in outcome.diagnosis
+    assert "carries a value over iterations that are skipped" in outcome.diagnosis
 
 
 def test_a_scatter_through_a_permutation_of_blocks_passes():

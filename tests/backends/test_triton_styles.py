@@ -63,10 +63,7 @@ def test_the_last_turn_of_a_persistent_kernel_runs(rows):
     assert outcome.sizes[-1].programs_run < 132 / 2
 
 
-@pytest.mark.parametrize(
-    ("timeout", "reason"), [(None, "iterations that depend on each other"), (1, "longer timeout")]
-)
-def test_the_slowness_of_the_interpreter_is_no_timeout(timeout, reason):
+def test_a_long_while_loop_is_skipped_through():
     @triton.jit
     def counting(x, out, count):
         place = tl.program_id(0).to(tl.int64)
@@ -78,9 +75,8 @@ def test_the_slowness_of_the_interpreter_is_no_timeout(timeout, reason):
         counting[(1,)](x, out := torch.empty_like(x), len(x))
         return out
 
-    outcome = interpreted(copy, FLAT, expect=lambda x: x, timeout=timeout)
-    assert [size.verdict for size in outcome.sizes] == ["passed", "unsupported"], outcome.diagnosis
-    assert reason in outcome.diagnosis or timeout  # a fast machine gets to the other reason
+    outcome = interpreted(copy, FLAT, expect=lambda x: x)
+    assert outcome.verdict == "passed", outcome.diagnosis
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -99,8 +95,8 @@ def test_launches_on_the_chunks_of_a_tensor(in_place, lost):
     assert not outcome.sizes[-1].note
 
 
-@pytest.mark.parametrize(("programs", "verdict"), [(None, "wrong"), (132, "unsupported")])
-def test_work_that_stops_short_does_not_pass_in_any_layout(programs, verdict):
+@pytest.mark.parametrize("programs", [None, 132])
+def test_work_that_stops_short_does_not_pass_in_any_layout(programs):
     @triton.jit
     def two_columns(x, out, rows, done):
         for row in range(tl.program_id(0).to(tl.int64), done, tl.num_programs(0)):
@@ -113,7 +109,7 @@ def test_work_that_stops_short_does_not_pass_in_any_layout(programs, verdict):
         return out
 
     outcome = interpreted(transposed, ROWS, expect=lambda x: x[:, :2].T)
-    assert outcome.verdict == verdict, outcome.diagnosis
+    assert outcome.verdict == "wrong", outcome.diagnosis
 
 
 @pytest.mark.parametrize("shift", [-1, 1])
@@ -242,5 +238,5 @@ def test_tensors_that_are_passed_in_a_table_of_addresses(wide, verdict):
 def test_writers_are_not_run_where_there_are_too_many_to_finish():
     x = lt.virtual((lt.N, 2**15), "float32")
     outcome = interpreted(lambda x: summed(x).sum(), x, expect=lambda x: x.sum())
-    assert outcome.verdict == "unsupported", outcome.diagnosis
+    assert outcome.verdict == "passed", outcome.diagnosis
     assert outcome.sizes[-1].programs_run < 100

@@ -44,10 +44,10 @@ def script_writer() -> Any:
 
 
 def sampled(fn: Callable[..., Any], sampling: Sampling) -> Callable[..., Any]:
-    """The function, with its launches sampled."""
+    """The function, with its launches and heavy operators put off."""
 
     def call(*inputs: Any, **options: Any) -> Any:
-        with importlib.import_module(f"{__name__}.host").skipping_programs(sampling):
+        with importlib.import_module(f"{__name__}.launcher.watching").putting_off(sampling):
             try:
                 return fn(*inputs, **options)
             except Exception as error:

@@ -1,71 +1,71 @@
-"""Which bytes of a tensor's storage hold what they would, had every program run."""
+"""A tensor's storage, with a version for each step that writes to it but has been put off.
 
+Such a step works out only the bytes that are asked of it, and keeps them in a shadow of the
+storage. So the real memory still holds what the earlier steps read, whatever runs later.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import mmap
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from largetensor.model import ranges
-from largetensor.model.dtypes import Array
+from largetensor.model.dtypes import Array, DType
+
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python has the name from 3.13
+_LOWEST, _HIGHEST = 4096, 2**56
+_LONG_RANGE = 256
 
 
-@dataclass(eq=False)
-class Buffer:
-    start: int
-    stop: int
-    storage: Any  # kept, so that no other comes to have its address
-    open: Array = field(default_factory=ranges.NONE.copy)  # where skipped programs may write
-    # Of a partial one: what programs that ran have written, and what a later launch may overwrite.
-    known: Array = field(default_factory=ranges.NONE.copy)
-    doubtful: Array = field(default_factory=ranges.NONE.copy)
-    unsure: Array = field(default_factory=ranges.NONE.copy)  # written from unknown values
-    why_unsure: str = ""
-    spoiled: str = ""  # why none of it is known
-    # The launches that skipped programs, each with the name under which it had this buffer.
-    writers: list[tuple[int, str]] = field(default_factory=list)
-    top: int | None = None  # no program of those writes from here on, where that is evident
-    has_wrapped_writes: bool = False
+def array_at(address: int, shape: Any, strides: Any, dtype: DType) -> Array:
+    """Over memory that something else keeps alive."""
 
-    @property
-    def is_partial(self) -> bool:
-        return bool(len(self.open))
+    class Memory:
+        __array_interface__: Any = {  # noqa: RUF012
+            "version": 3,
+            "data": (address, False),
+            "shape": tuple(shape),
+            "strides": tuple(strides),
+            "typestr": f"|V{dtype.itemsize}",
+        }
 
-    @property
-    def is_complete(self) -> bool:
-        return not (self.is_partial or self.spoiled or len(self.unsure))
+    return np.asarray(Memory()).view(dtype)
 
-    def unknown(self, wanted: Array) -> Array:
-        """Those of these ranges that are not known."""
-        if self.spoiled:
-            return wanted
-        missing = ranges.without(ranges.common(wanted, self.open), self.known)
-        return ranges.union([missing, ranges.common(wanted, self.unsure)])
 
-    def record(self, known: Array, unsure: Array, why: str) -> None:
-        """Of writes that have happened. Where a byte had both kinds, it is unsure."""
-        if self.is_partial:
-            self.known = ranges.without(ranges.union([self.known, known]), unsure)
-            self.doubtful = ranges.without(self.doubtful, ranges.union([known, unsure]))
-        self.unsure = ranges.union([ranges.without(self.unsure, known), unsure])
-        self.why_unsure = self.why_unsure or why
+@functools.cache
+def _all_memory(dtype: DType) -> Array:
+    return array_at(_LOWEST, (_HIGHEST,), (1,), dtype)
 
-    def begin_partial(self, writer: tuple[int, str], span: Array, is_updated: bool) -> None:
-        """What an update reads is checked through what it writes, so it need not be kept."""
-        if is_updated:
-            self.doubtful = ranges.without(self.doubtful, span)
-        else:
-            self.doubtful = ranges.union([self.doubtful, ranges.common(self.known, span)])
-        self.known = ranges.without(self.known, span)
-        self.top = self.top if self.is_partial else self.start
-        self.open = ranges.union([self.open, span])
-        self.writers.append(writer)
 
-    def reset(self) -> None:
-        vars(self).update(vars(Buffer(self.start, self.stop, self.storage)))
+def gather(addresses: Array, dtype: DType) -> Array:
+    return _all_memory(dtype)[addresses - _LOWEST]
+
+
+def scatter(addresses: Array, values: Array) -> None:
+    _all_memory(values.dtype)[addresses - _LOWEST] = values
+
+
+def copy_ranges(spans: Array, source_shift: int, target_shift: int) -> None:
+    memory, is_long = _all_memory(np.dtype(np.uint8)), np.diff(spans)[:, 0] >= _LONG_RANGE
+    source, target = source_shift - _LOWEST, target_shift - _LOWEST
+    for start, stop in spans[is_long].tolist():
+        memory[start + target : stop + target] = memory[start + source : stop + source]
+    for addresses in ranges.spread(spans[~is_long], 1):
+        memory[addresses + target] = memory[addresses + source]
 
 
 def span_of(start: int, stop: int) -> Array:
     return np.array([[start, stop]], np.int64)
+
+
+def ranges_of(addresses: Array, itemsize: int) -> Array:
+    return ranges.union([ranges.of_elements(addresses, itemsize)] if addresses.size else [])
 
 
 def bounds_of(tensor: Any) -> tuple[int, int]:
@@ -73,3 +73,104 @@ def bounds_of(tensor: Any) -> tuple[int, int]:
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     size = (last + 1) * tensor.element_size() if tensor.numel() else 0
     return tensor.data_ptr(), tensor.data_ptr() + size
+
+
+class Shadow:
+    """As long as a buffer. Only the pages that are written take memory."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+        self._memory = mmap.mmap(-1, buffer.stop - buffer.start + mmap.PAGESIZE, flags)
+        self._memory.madvise(mmap.MADV_DONTDUMP)
+        # From an address in the buffer to its place here. It keeps their alignment.
+        start = np.frombuffer(self._memory, np.uint8).ctypes.data + buffer.start % mmap.PAGESIZE
+        self.shift = start - buffer.start
+        with contextlib.suppress(OSError):  # a kernel may lack huge pages
+            self._memory.madvise(mmap.MADV_NOHUGEPAGE)
+
+
+class Step:
+    """A launch, or an operator of PyTorch's."""
+
+    number: int  # in the order of the call
+
+    def compute(self, version: Version, wanted: Array) -> None:
+        """Settles as many of these ranges as it can, and says in `version.why` what is amiss."""
+        raise NotImplementedError
+
+    def sample(self, version: Version) -> Array | None:
+        """Runs a part, where there is no telling who writes what. It returns the ranges that this
+        settles, or None if it can do no more."""
+        return None
+
+
+@dataclass(eq=False)
+class Version:
+    step: Step
+    buffer: Buffer
+    span: tuple[float, float]  # outside which the step writes nothing
+    settled: Array = field(default_factory=ranges.NONE.copy)  # where it is known what it does
+    written: Array = field(default_factory=ranges.NONE.copy)  # the part of that which it writes
+    why: str = ""
+
+    @functools.cached_property
+    def shadow(self) -> Shadow:
+        return Shadow(self.buffer)
+
+    def settle(self, spans: Array, is_written: bool) -> None:
+        self.settled = ranges.union([self.settled, spans])
+        if is_written:
+            self.written = ranges.union([self.written, spans])
+
+
+class Located(NamedTuple):
+    places: Array  # at which the values are to be read
+    is_known: Array
+    why: str  # some are not known
+
+
+@dataclass(eq=False)
+class Buffer:
+    start: int
+    stop: int
+    storage: Any  # kept, so that no other comes to have its address
+    versions: list[Version] = field(default_factory=list)
+    is_frozen: bool = False  # a step that was put off may still read its real memory
+
+    def versions_at(self, start: int, stop: int, before: float = math.inf) -> list[Version]:
+        """Those that may differ from the real memory there, from the latest."""
+        return [
+            each
+            for each in reversed(self.versions)
+            if each.step.number < before and each.span[0] < stop and start < each.span[1]
+        ]
+
+    def locate(self, addresses: Array, itemsize: int, before: float = math.inf) -> Located:
+        """The elements as they are before the step with that number. It computes what it must."""
+        places, why = addresses.copy(), ""
+        is_known = np.ones(addresses.size, bool)
+        rest = np.arange(addresses.size)
+        start, stop = addresses.min(initial=self.stop), addresses.max(initial=0) + itemsize
+        for version in self.versions_at(start, stop, before):
+            is_near = (addresses[rest] >= version.span[0]) & (addresses[rest] < version.span[1])
+            asked = rest[is_near]
+            first, last = addresses[asked], addresses[asked] + itemsize - 1
+            is_settled = ranges.contains(version.settled, first)
+            if not is_settled.all():
+                version.step.compute(version, ranges_of(first[~is_settled], itemsize))
+                is_settled = ranges.contains(version.settled, first)
+            is_own = ranges.contains(version.written, first)
+            is_settled &= is_own == ranges.contains(version.written, last)
+            if not is_settled.all():
+                why = why or version.why or "two steps write the parts of one element"
+            places[asked[is_own]] += version.shadow.shift if is_own.any() else 0
+            is_known[asked[~is_settled]] = False
+            rest = np.concatenate([rest[~is_near], asked[is_settled & ~is_own]])
+        return Located(places, is_known, why)
+
+    def commit(self) -> None:
+        """Puts all that has been computed into the real memory. Nothing can be computed after."""
+        for version in self.versions:
+            if len(version.written):
+                copy_ranges(version.written, version.shadow.shift, 0)
+        self.versions = []

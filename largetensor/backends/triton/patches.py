@@ -1,13 +1,13 @@
 """Replaces the parts of Triton's interpreter that must watch, choose or compute otherwise."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import types
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import triton.language as tl
 from triton.runtime import interpreter
@@ -21,17 +21,23 @@ from largetensor.backends.triton import (
     kernels,
     libdevice,
     logic,
-    loops,
+    rewriting,
     tracing,
 )
+from largetensor.backends.triton.addresses.search import Index
 from largetensor.backends.triton.buffers import bounds_of
-from largetensor.backends.triton.launch import Index, Launch, Pointer
-from largetensor.backends.triton.program import running
-from largetensor.backends.triton.sampling import current_sampling
-from largetensor.backends.triton.tags import Tag, source_line, tag_of, tagged
+from largetensor.backends.triton.launch import Launch
+from largetensor.backends.triton.sampling import (
+    LARGEST_GRID,
+    GridRefused,
+    Sampling,
+    current_sampling,
+)
+from largetensor.backends.triton.sweep import check_addresses
+from largetensor.backends.triton.tags import Tag, source_line, tagged
+from largetensor.backends.triton.traced_launch import Pointer, run_program
+from largetensor.backends.triton.watching import watcher
 from largetensor.memory import mocked
-
-_LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
 
 class _StaticAssertion(AssertionError):
@@ -65,15 +71,12 @@ class _Arguments:
         return converted
 
 
-def _grid_of(grid: Any, given: dict[str, Any]) -> Index:
+def _grid_of(grid: Any, given: dict[str, Any], sampling: Sampling | None) -> Index:
     lengths = tuple(map(int, grid(given) if callable(grid) else grid))
     padded = (*lengths, 1, 1)[:3]
-    if len(lengths) > 3 or any(
-        not 0 <= n <= most for n, most in zip(padded, _LARGEST_GRID, strict=True)
-    ):
-        raise RuntimeError(
-            f"a GPU refuses the grid {lengths} as invalid: the largest is {_LARGEST_GRID}"
-        )
+    is_valid = all(0 <= n <= most for n, most in zip(padded, LARGEST_GRID, strict=True))
+    if len(lengths) > 3 or not (is_valid or (sampling and not sampling.refuses_grids)):
+        raise GridRefused(lengths)
     return padded
 
 
@@ -87,24 +90,36 @@ def _launch(kernel: Any, *inputs: Any, grid: Any, warmup: bool, **options: Any) 
     bound.apply_defaults()
     for hook in kernel.pre_run_hooks:
         hook(*inputs, **options)
-    arguments, shape = _Arguments(kernel.fn, bound.arguments), _grid_of(grid, bound.arguments)
-    interpreter.interpreter_builder.set_grid_dim(*shape)
-
-    def execute(index: Index) -> None:
-        interpreter.interpreter_builder.set_grid_idx(*index)
-        fn(**arguments.values)
-
+    arguments, sampling = _Arguments(kernel.fn, bound.arguments), current_sampling.get()
+    shape, run = (
+        _grid_of(grid, bound.arguments, sampling),
+        functools.partial(fn, **arguments.values),
+    )
     # The interpreter's own arrays stand for registers, which are nobody's memory.
-    with mocked.not_capturing(), np.errstate(all="ignore"):
-        if (sampling := current_sampling.get()) is None:
+    with mocked.not_capturing():
+        if sampling is None:
             for index in itertools.product(*map(range, shape)):
-                execute(index)
-            return
-        pointers = {
-            name: Pointer(sampling.buffer_of(x.untyped_storage()), *bounds_of(x), x.element_size())
-            for name, x in arguments.tensors.items()
-        }
-        Launch(sampling, shape, pointers, execute).run()
+                run_program(run, shape, index)
+        elif all(shape):
+            _launch_sampled(sampling, kernel.fn.__name__, shape, arguments.tensors, run)
+
+
+def _launch_sampled(
+    sampling: Sampling, name: str, grid: Index, tensors: dict[str, Any], run: Callable[[], None]
+) -> None:
+    pointers = {
+        argument: Pointer(sampling.buffer_of(x.untyped_storage()), *bounds_of(x), x.element_size())
+        for argument, x in tensors.items()
+    }
+    sizes = ((each.stop - each.start) // each.itemsize for each in pointers.values())
+    sampling.largest_argument = max([sampling.largest_argument, *sizes])
+    sampling.longest_grid = list(map(max, sampling.longest_grid, grid))
+    launch = Launch(sampling, f"`{name}`", grid, pointers, run)
+    is_small = launch.begin()
+    if sampling.checks_addresses:
+        check_addresses(launch)
+    if is_small:
+        launch.run_whole()
 
 
 def _tuned(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,6 +128,8 @@ def _tuned(run: Callable[..., Any]) -> Callable[..., Any]:
     def with_chosen_config(tuner: Any, *inputs: Any, **options: Any) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, inputs, strict=False))
         configs = list(tuner.prune_configs(options)) if len(tuner.configs) > 1 else tuner.configs
+        # The number of warps and of stages means nothing to the interpreter.
+        configs = list({repr(each.kwargs): each for each in configs}.values())
         first = 0
         if sampling := current_sampling.get():
             sampling.configs = max(sampling.configs, len(configs))
@@ -165,13 +182,20 @@ def _static_assert(condition: Any, msg: str = "") -> None:
         raise _StaticAssertion(msg)
 
 
-def _branching(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def watched(tensor: Any) -> Any:
-        if program := running.get():
-            program.branch(tag_of(tensor.handle))
-        return convert(tensor.handle.data.reshape(-1)[0])
+def _branch(tensor: Any) -> bool:
+    own = watcher.get()
+    return own.branch(tensor.handle) if own else bool(tensor.handle.data.flat[0])
 
-    return watched
+
+def _last_two_swapped(tensor: Any) -> list[int]:
+    *leading, rows, columns = range(len(tensor.shape))
+    return [*leading, columns, rows]
+
+
+def _index(tensor: Any) -> int:
+    if own := watcher.get():
+        own.index_by(tensor.handle)
+    return int(tensor.handle.data.flat[0])
 
 
 def _needs_a_gpu(*_: Any) -> None:
@@ -201,13 +225,13 @@ def install() -> None:
     # Triton would patch its language again at each call, which takes most of its time.
     interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     tl.static_assert = _static_assert
-    tl.tensor.__bool__, tl.tensor.__index__ = _branching(bool), _branching(int)
-    vars(interpreter).update(loops.GLOBALS | logic.GLOBALS)  # a kernel's globals gain this module's
+    tl.tensor.__bool__, tl.tensor.__index__ = _branch, _index
+    tl.tensor.T = property(lambda tensor: tl.permute(tensor, _last_two_swapped(tensor)))
+    # A kernel's globals gain this module's.
+    vars(interpreter).update(rewriting.GLOBALS | logic.GLOBALS)
     rewriter = interpreter.FunctionRewriter
-    rewriter.ast_transformer, rewriter.rewrite_ast = (
-        logic.Rewriter(loops.Rewriter()),
-        _with_closure(rewriter.rewrite_ast),
-    )
+    rewriter.ast_transformer = logic.Rewriter(rewriting.LoopRewriter())
+    rewriter.rewrite_ast = _with_closure(rewriter.rewrite_ast)
     interpreter.InterpretedFunction.run = _launch
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
     for part in (assembly, kernels, libdevice):

@@ -1,23 +1,23 @@
-"""One call of a launcher in which programs may be skipped, and what is learnt from it."""
+"""One call of a launcher in which work may be put off, and what is learnt from it."""
 
+from __future__ import annotations
+
+import contextlib
+import itertools
 import math
-import time
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.buffers import Buffer
-from largetensor.model import ranges
 from largetensor.model.dtypes import Array
 
-# Ranges of bytes from the start of a storage, by a launch's number and its argument's name.
-Wanted = Mapping[tuple[int, str], Array]
+LARGEST_GRID = (2**31 - 1, 65535, 65535)
+ADDRESS, CONDITION, STORED_VALUE = USES = ("an address or a mask", "a condition", "a stored value")
 
 
 class Fault(NamedTuple):
-    """An access outside every tensor, which was stopped before it happened."""
+    """An access outside its tensor, which was stopped before it happened."""
 
     access: str
     address: int
@@ -27,10 +27,25 @@ class Fault(NamedTuple):
     program: tuple[int, ...]
     line: str
     overflow: str
+    meant: int | None = None  # the address without the overflow, if both lie in the tensor
 
 
 class IllegalAddress(RuntimeError):
     pass
+
+
+class GridRefused(RuntimeError):
+    def __init__(self, grid: tuple[int, ...]) -> None:
+        super().__init__(f"a GPU refuses the grid {grid} as invalid: the largest is {LARGEST_GRID}")
+        self.grid = grid
+
+
+class Terms(NamedTuple):
+    """What the launcher reduces, such as the losses of the rows."""
+
+    array: Array  # over its real memory
+    step: int  # the number of the reduction
+    line: str
 
 
 class Sampling:
@@ -38,37 +53,39 @@ class Sampling:
         self,
         limits: Sequence[int] = (),
         seed: int = 0,
-        effort: float = 0,
         config: int = 0,
-        wanted: Wanted | None = None,
-        seconds: float = math.inf,
+        at_once: float = 0,
+        checks_addresses: bool = False,
+        refuses_grids: bool = True,
     ) -> None:
-        """With no `effort`, only a launch's first program runs. `config` is the autotuner's."""
-        self.limits, self.seed, self.effort, self.config = limits, seed, effort, config
-        self.wanted, self._seconds, self._started = wanted or {}, seconds, time.monotonic()
+        """`config` is the autotuner's. Launches run at once and whole until they have cost
+        `at_once` operations, and all others only as their results are asked for."""
+        self.limits, self.seed, self.config = limits, seed, config
+        self.at_once, self.checks_addresses = at_once, checks_addresses
+        self.refuses_grids = refuses_grids
         self.read_only: Collection[int] = ()  # the addresses of storages
-        self.mutated: Collection[int] = ()
         self.buffers: dict[int, Buffer] = {}
-        self.launches = self.programs = self.programs_run = 0
+        self.step_numbers = itertools.count()
+
+        self.allowance = 0.0  # the operations that may still be spent on what was put off
+        self.spent = 0.0
+        self.refusals = 0  # for want of allowance
+        self.request = 0  # counts the allowances
+
+        self.programs = self.programs_run = 0
         self.configs = 1  # the most that any autotuner had
-        self.missed: dict[tuple[int, str], list[Array]] = defaultdict(list)
-        self.has_guessed = False  # a program branched on a value that is not known
+        self.longest_grid = [0, 0, 0]
+        self.largest_argument = 0  # of any launch, in elements
         self.fault: Fault | None = None
         self.overflows: dict[str, str] = {}  # the first line, by what its result went into
-        self.furthest: dict[Buffer, int] = defaultdict(int)  # the highest address touched
-        self.unreached: list[tuple[Buffer, int, str]] = []  # by one launch: boundaries, in words
+        self.suspects: list[tuple[Buffer, int]] = []  # written by programs with an overflow
+        self.notes: list[str] = []  # of addresses that were only sampled
+        self.terms: dict[str, Terms] = {}  # of the last reduction on each line
+        self.unknown_terms: dict[str, Terms] = {}  # of those that were asked for in vain
 
-    def require_time(self) -> None:
-        """The interpreter's own slowness must not pass for a kernel that hangs."""
-        if time.monotonic() - self._started > self._seconds:
-            raise Unsupported(
-                f"it had run {self.programs_run:,} programs after {self._seconds:g} s. "
-                "Give it a longer timeout, or a GPU"
-            )
-
-    def untouched(self) -> list[str]:
-        """The boundaries that no launch got past."""
-        return [told for buffer, address, told in self.unreached if self.furthest[buffer] < address]
+    @property
+    def is_complete(self) -> bool:
+        return not any(each.versions for each in self.buffers.values())
 
     def buffer_of(self, storage: Any) -> Buffer:
         start = storage.data_ptr()
@@ -79,19 +96,22 @@ class Sampling:
     def buffer_at(self, address: int) -> Buffer | None:
         return next((b for b in self.buffers.values() if b.start <= address < b.stop), None)
 
-    def miss(self, buffer: Buffer, addresses: Array) -> None:
-        """Another call could run the programs that write these."""
-        for writer in buffer.writers if len(addresses) and not buffer.spoiled else ():
-            self.missed[writer].append(addresses - buffer.start)
+    @contextlib.contextmanager
+    def allowing(self, operations: float = math.inf) -> Iterator[None]:
+        before, self.allowance = self.allowance, operations
+        self.request += 1
+        try:
+            yield
+        finally:
+            self.allowance = before
 
-    def wanted_next(self) -> Wanted | None:
-        """None if another call would run no more programs than this one."""
-        wanted = {
-            key: ranges.union([self.wanted.get(key, ranges.NONE), *self.missed.get(key, ())])
-            for key in (*self.wanted, *self.missed)
-        }
-        added = (ranges.without(now, self.wanted.get(k, ranges.NONE)) for k, now in wanted.items())
-        return wanted if any(map(len, added)) else None
+    def spend(self, operations: float) -> None:
+        self.allowance -= operations
+        self.spent += operations
+
+    def affords(self, operations: float) -> bool:
+        self.refusals += operations > self.allowance
+        return operations <= self.allowance
 
 
 # None in a small call, where every program runs.

@@ -1,5 +1,6 @@
 """What is known of where a value came from. Every operation passes it on to its result."""
 
+import functools
 import linecache
 import os
 import sys
@@ -13,18 +14,21 @@ _LIBRARIES = (f"{os.sep}triton{os.sep}runtime{os.sep}", f"{os.sep}triton{os.sep}
 class Tag(NamedTuple):
     overflow: str = ""  # the first line at which it did not fit its integer type
     unsure: str = ""  # why it may differ from what it would be had every program run
-    is_loaded: bool = False
+    varies: bool = False  # in a trace: between programs, iterations or inputs
     base: str = ""  # the pointer argument that it points into
 
     def merged(self, other: "Tag") -> "Tag":
         if other is PLAIN or other is self:
             return self
-        if self is PLAIN:
-            return other
-        return Tag._make(a or b for a, b in zip(self, other, strict=True))
+        return other if self is PLAIN else _merged(self, other)
 
 
-PLAIN = Tag()
+@functools.lru_cache(maxsize=1024)
+def _merged(first: Tag, second: Tag) -> Tag:
+    return Tag._make(a or b for a, b in zip(first, second, strict=True))
+
+
+PLAIN, VARYING = Tag(), Tag(varies=True)
 
 
 def tag_of(value: Any) -> Tag:
@@ -59,9 +63,7 @@ def source_line() -> str:
         file = frame.f_code.co_filename
         if file.endswith(_LIBRARIES[1] + "random.py"):
             break
-        if os.path.dirname(file) != os.path.dirname(__file__) and not any(
-            each in file for each in _LIBRARIES
-        ):
+        if not any(each in file for each in (*_LIBRARIES, os.path.dirname(__file__) + os.sep)):
             return f"{file}:{frame.f_lineno}: `{linecache.getline(file, frame.f_lineno).strip()}`"
         frame = frame.f_back
     return ""

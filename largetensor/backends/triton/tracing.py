@@ -1,4 +1,4 @@
-"""Watches each operation of the interpreter: for integers that overflow, and for accesses."""
+"""Shows each operation of the interpreter to its watcher, and notes integers that overflow."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,9 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from largetensor.backends.triton.program import Program, running
 from largetensor.backends.triton.tags import PLAIN, Tag, source_line, tag_of, tag_of_all, tagged
+from largetensor.backends.triton.watching import Access, Watcher, watcher
+from largetensor.model.dtypes import Array
 
 Method = Callable[..., Any]
 
@@ -17,86 +18,93 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "shl": np.left_shift,
-    "int_cast": lambda values: values,
+    "int_cast": lambda values, **options: values,
 }
 _INDEX_TYPES = tuple(map(np.dtype, ("int16", "uint16", "int32", "uint32")))
-# The place of each access's mask and of its value, among the arguments after the pointer.
+# Each access's kind, and the places of its pointers, its mask and its value among the arguments.
 _ACCESSES = {
-    "masked_load": (0, 1),
-    "masked_store": (1, 0),
-    "atomic_rmw": (1, 0),
-    "atomic_cas": (None, 1),
+    "masked_load": ("read", 0, 1, 2),
+    "masked_store": ("write", 0, 2, 1),
+    "atomic_rmw": ("atomic", 1, 3, 2),
+    "atomic_cas": ("atomic", 0, None, 2),
 }
 # These work out their pointers themselves, and then make a masked access.
 _THROUGH_BLOCKS = ("tensor_pointer_", "descriptor_")
 _block_tags = [PLAIN]
-_GARBAGE = 0x55  # each byte beside a tensor: a finite number in every type
+_ELEMENTS_PER_OPERATION = 8000
+_ASSERTIONS = ("assert", "assume", "print")
 
 
 def _overflow(operation: str, arguments: tuple[Any, ...], result: Any) -> Tag:
     if result.data.dtype not in _INDEX_TYPES:
         return PLAIN
     operands = arguments[: 1 if operation == "int_cast" else 2]
-    exact = _EXACT[operation](*(each.data.astype(np.int64) for each in operands))
+    exact = _EXACT[operation](*(each.data for each in operands), dtype=np.int64)
     if (exact == result.data).all() or not (line := source_line()):
         return PLAIN
     return Tag(f"{result.data.dtype} overflow at {line}")
 
 
 def _access(
-    program: Program, operation: str, method: Method, builder: Any, arguments: list[Any]
+    own: Watcher, operation: str, method: Method, builder: Any, arguments: list[Any]
 ) -> Any:
-    first = int(operation == "atomic_rmw")  # which is told its operator first
-    pointers, (mask_at, value_at) = arguments[first], _ACCESSES[operation]
-    given = None if mask_at is None else arguments[first + 1 + mask_at]
-    mask = np.ones(pointers.data.shape, bool)
-    if given is not None:
-        mask &= np.asarray(given.data, bool)
-    tag = tag_of_all((pointers, given)).merged(_block_tags[-1])
-    value = tag_of(arguments[first + 1 + value_at])
-    itemsize = interpreter._get_np_dtype(pointers.get_element_ty()).itemsize
-    where = (pointers.data.view(np.int64), mask, itemsize, tag)
-    asked = mask.copy()
-    if operation == "masked_load":
-        result = program.load(*where).merged(value)
-    elif operation == "masked_store":
-        result = PLAIN
-        program.store(*where, value)
-    else:
-        result = program.atomic(*where, value)
-    if mask_at is not None:
-        arguments[first + 1 + mask_at] = interpreter.TensorHandle(mask, tl.int1)
-    elif not mask.all():
-        return tagged(arguments[1].clone(), result)
-    handle = method(builder, *arguments)
-    if operation == "masked_load" and not result.unsure and (strays := asked & ~mask).any():
-        handle.data[strays] = np.full(itemsize, _GARBAGE, np.uint8).view(handle.data.dtype)
-    return tagged(handle, result)
+    kind, pointers_at, mask_at, value_at = _ACCESSES[operation]
+    pointers, mask = arguments[pointers_at], None if mask_at is None else arguments[mask_at]
+
+    def perform(addresses: Array, active: Array) -> Any:
+        arguments[pointers_at] = interpreter.TensorHandle(addresses.view(np.uint64), pointers.dtype)
+        if mask_at is not None:
+            arguments[mask_at] = interpreter.TensorHandle(active, tl.int1)
+        elif not active.all():
+            return arguments[1].clone()  # what it compares with, so that a lock is taken
+        return method(builder, *arguments)
+
+    own.cost += 4 + 4 * pointers.data.size / _ELEMENTS_PER_OPERATION
+    tag = tag_of_all((pointers, mask)).merged(_block_tags[-1])
+    dtype = interpreter._get_np_dtype(pointers.get_element_ty())
+    return own.access(Access(kind, pointers, mask, arguments[value_at], tag, dtype, perform))
+
+
+def _outer(own: Watcher, operation: str, run: Callable[[], Any], arguments: tuple[Any, ...]) -> Any:
+    if not operation.startswith(_THROUGH_BLOCKS) or _block_tags[-1] is not PLAIN:
+        return run()
+    _block_tags.append(tag_of_all(arguments))
+    own.through_block(operation, arguments)
+    try:
+        return run()
+    finally:
+        own.through_block(operation, None)
+        _block_tags.pop()
 
 
 def traced(operation: str, method: Method) -> Method:
     is_access, may_overflow = operation in _ACCESSES, operation in _EXACT
-    is_block_access = operation.startswith(_THROUGH_BLOCKS)
     # These make an access of their own, whose result has the right tag.
-    is_outer = is_block_access or operation in ("load", "store", "atomic_load", "atomic_store")
+    is_outer = operation.startswith(_THROUGH_BLOCKS) or operation in (
+        *("load", "store", "atomic_load", "atomic_store"),
+    )
 
     def watched(builder: Any, *arguments: Any, **options: Any) -> Any:
-        if (program := running.get()) is None:
+        if (own := watcher.get()) is None:
             return method(builder, *arguments, **options)
-        program.cost += 1
-        program.has_made_pointers |= operation == "int_to_ptr"
         if is_access:
-            return _access(program, operation, method, builder, [*arguments, *options.values()])
-        tag = tag_of_all(arguments)
+            return _access(own, operation, method, builder, [*arguments, *options.values()])
         if is_outer:
-            _block_tags.append(tag if is_block_access else PLAIN)
-            try:
-                return method(builder, *arguments, **options)
-            finally:
-                _block_tags.pop()
+            return _outer(own, operation, lambda: method(builder, *arguments, **options), arguments)
+        tag = tag_of_all(arguments)
+        if operation in _ASSERTIONS and not own.has_true_values(tag):
+            return None
         result = method(builder, *arguments, **options)
+        own.cost += 1 + getattr(getattr(result, "data", None), "size", 0) / _ELEMENTS_PER_OPERATION
+        if (
+            operation == "select"
+            and tag.base
+            and len({tag_of(each).base for each in arguments[1:]}) > 1
+        ):
+            tag = tag._replace(base="")  # it may point into either
         if may_overflow and not tag.overflow:
             tag = tag.merged(_overflow(operation, arguments, result))
-        return tagged(result, tag)
+        own.computed(operation, arguments, tagged(result, tag))
+        return result
 
     return watched

@@ -68,6 +68,7 @@ class GradientCase(NamedTuple):
         for size in outcome.sizes:
             texts = size.diagnosis, size.cause, size.tensor, size.note
             size.diagnosis, size.cause, size.tensor, size.note = map(self.reworded, texts)
+            size.left_out = list(map(self.reworded, size.left_out))
             size.gradient_of, size.gradient_pass = self.names, number
         return summary.labelled(outcome, self.label)
 
@@ -92,6 +93,13 @@ class _Planner:
                     f"gradients through output {i} are unchecked, since it is neither row-wise "
                     "nor a sum or a mean over N. Pass backward=lt.Gradients(expect=...)"
                 )
+
+    def is_parameter(self, operand: Operand) -> bool:
+        return operand in self._found.parameters
+
+    @property
+    def has_rows(self) -> bool:
+        return not all(map(self.is_parameter, self.operands))
 
     def _kind(self, output: int) -> str:
         if self._found.outputs[output].growth:
@@ -175,7 +183,7 @@ class _Planner:
             if self._case.follows in _IN_ONE_STAGE:
                 yield stage(group, dense, combine=self._case.follows)
                 continue
-            parameters = [each for each in group if each in self._found.parameters]
+            parameters = [each for each in group if self.is_parameter(each)]
             if rows := [each for each in group if each not in parameters]:
                 # A row reaches outputs a halo away, and those reach inputs a halo further.
                 yield stage(rows, dense, halo=2 * self._case.halo)
@@ -222,9 +230,18 @@ def run_backward(
             return []
         reasons = "; ".join(planner.notes) or "it takes a float input and a float output"
         return failed(Failure(Verdict.ERROR, f"there is no gradient to check: {reasons}"))
-    outcomes = [stage.told(run(stage.case), i) for i, stage in enumerate(planner.stages())]
+    outcomes: list[Outcome] = []
+    for number, stage in enumerate(planner.stages()):
+        outcome = run(stage.case)
+        # A parameter's gradient needs every program, so an interpreter checks only its addresses.
+        if planner.has_rows and all(map(planner.is_parameter, stage.operands)):
+            outcome = summary.excused(outcome)
+        outcomes.append(stage.told(outcome, number))
     has_oracle = case.reference or case.backward.expect
-    if not has_oracle and all(each.verdict is Verdict.PASSED for each in outcomes):
+    is_sampled = any(
+        each.control and each.control.programs_run < each.control.programs for each in outcomes
+    )
+    if not (has_oracle or is_sampled) and all(each.verdict is Verdict.PASSED for each in outcomes):
         whole = planner.whole()
         with job_for(whole.case) as job:
             are_zero = job.call(_which_are_zero, forward.control.n)

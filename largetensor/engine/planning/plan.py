@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from largetensor.engine.case import Case
+from largetensor.engine.oracle.expectation import Expectation
 from largetensor.engine.planning.sizer import TOP_OF_LADDER, Sizer, aligned, ragged
 from largetensor.engine.size import Size
 from largetensor.model.outcome import SizeKind
@@ -49,9 +50,11 @@ def _shared(sizes: list[Size]) -> list[Size]:
     return [size for size in sizes if is_kept(size)]
 
 
-def plan_sizes(case: Case, more_sizes: Sequence[tuple[str, int]] = ()) -> Plan:
+def plan_sizes(
+    case: Case, more_sizes: Sequence[tuple[str, int]] = (), has_oracle: bool = True
+) -> Plan:
     """`more_sizes` are labels and values of N, each of which is run ragged and aligned."""
-    sizer = Sizer(case)
+    sizer = Sizer(case, None if has_oracle else Expectation())
     control = sizer.control()
     groups = [_around(sizer, boundary, control.n) for boundary in case.boundaries]
     groups += [[sizer.given(n)] for n in case.n]

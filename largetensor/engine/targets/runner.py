@@ -87,7 +87,7 @@ class Runner(abc.ABC):
 
     def _may_have_harmed_the_worker(self, outcome: SizeOutcome) -> bool:
         """A faulty kernel may have damaged the heap too."""
-        if outcome.programs_run:  # an interpreter stops a stray access before it happens
+        if outcome.programs:  # an interpreter stops a stray access before it happens
             return False
         return outcome.verdict not in (Verdict.PASSED, Verdict.UNSUPPORTED)
 
@@ -108,6 +108,10 @@ class RunnableTarget(JobTarget, abc.ABC):
     @abc.abstractmethod
     def trial(self, case: Case, size: Size) -> Trial:
         """Calls the kernel in the worker, and judges the result."""
+
+    def hidden_sizes(self, job: Job[Case], plan: Plan) -> list[tuple[str, int]]:
+        """Labels and values of N for the buffers inside a kernel, if it can see them."""
+        return []
 
 
 def runner_for(job: Job[Case], plan: Plan) -> Runner:

@@ -59,11 +59,14 @@ class Trial:
         self._resolved = with_changes(case, self._size.changes).resolved(self._size.n).arguments
         self._outcome.call = described_call(case.name, self._resolved)
         self._expectation = expectation_of(case) if self._size.is_verified else Expectation()
-        self._expected, self._poison = self._expectation.with_poison(self._resolved, self._size.n)
+        self._expected, self._poison = self._expectations()
         self._attempt()
         if self._outcome.verdict is Verdict.PASSED:
             self._confirm_unwritten()
         return self._outcome
+
+    def _expectations(self) -> tuple[list[Expected] | None, int]:
+        return self._expectation.with_poison(self._resolved, self._size.n)
 
     def _is_unwritten(self, name: str) -> bool:
         """An output that has room to spare when small may have it when large."""

@@ -100,6 +100,10 @@ def choose_values(
     job: Job[Case], run: Callable[[Size], SizeOutcome], plan: Plan, control: SizeOutcome
 ) -> ChosenValues:
     """The kernel owes nothing to values that its author did not ask for, so they are tried."""
+    if control.programs_run < control.programs and not (
+        job.subject.expect or job.subject.reference
+    ):
+        return ChosenValues()  # the search would interpret many whole slices
     sizes = plan.control.n, plan.largest.n
     barred: set[ValueChange] = set()
     for _ in range(_MOST_CHOICES):

@@ -63,6 +63,7 @@ def _load(packed: Packed, learnt: dict[str, Any]) -> Any:
         ) from error
     if isinstance(subject, Case):
         subject.learnt = learnt
+        subject.settings.target.limit_time(subject.settings.deadline)
     return subject
 
 

@@ -4,12 +4,9 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from largetensor.backends import triton
 from largetensor.backends.errors import Unsupported
-from largetensor.backends.triton.buffers import Buffer, span_of
-from largetensor.backends.triton.sampling import Fault, Sampling, Wanted
+from largetensor.backends.triton.sampling import USES, Fault, GridRefused, Sampling
 from largetensor.engine.arguments import (
     Arguments,
     KernelOutput,
@@ -17,72 +14,89 @@ from largetensor.engine.arguments import (
     Resolved,
     writable_roots,
 )
-from largetensor.engine.oracle.expectation import Expected
+from largetensor.engine.oracle.expectation import Expectation, Expected
+from largetensor.engine.targets.interpreter.spots import Spots
+from largetensor.engine.targets.interpreter.survey import explain_grid
+from largetensor.engine.targets.interpreter.values import Checkable, OutputChoice
 from largetensor.engine.targets.trial import Trial
-from largetensor.engine.verify.comparison import Comparison, Rules, Unlike
 from largetensor.engine.verify.footprints import ArgumentFootprint
 from largetensor.engine.verify.verification import Verification
 from largetensor.engine.worker import crashes
-from largetensor.memory.cuda.arrays import address_of
-from largetensor.model import ranges
-from largetensor.model.dtypes import Array
-from largetensor.model.outcome import Verdict
-from largetensor.model.quantities import format_count
+from largetensor.model.outcome import SizeKind, SizeOutcome, Verdict
+from largetensor.model.sources import POISON
 from largetensor.model.virtual import Virtual
 
 _MOST_CONFIGS = 4
-_MOST_ROUNDS = 4
-_USES = ("an address or a mask", "a condition", "a stored value")
+_AT_ONCE = 12_000  # operations of a call that is simply run
+_NO_KERNEL = "the call launches no Triton kernel, so this check says little"
+
+
+class _NoSamples(Expectation):
+    """Whole slices are too slow to guess a cause from."""
+
+    def samples(self, *_: Any) -> Any:
+        raise NotImplementedError
 
 
 class InterpretedTrial(Trial):
+    def run(self) -> SizeOutcome:
+        outcome = super().run()
+        if not self._size.is_verified and outcome.verdict is Verdict.PASSED and outcome.programs:
+            self._without_values(["the values: they cannot be checked when small either"])
+        return outcome
+
+    def _expectations(self) -> tuple[list[Expected] | None, int]:
+        """Slices of the kernel itself wait until it is known which of them are needed."""
+        if self._case.expect or self._case.reference:
+            return super()._expectations()
+        return None, POISON
+
     def _attempt(self) -> None:
         """Any configuration may win on a GPU, so each is run, or a few where there are many."""
-        self._rounds(0, 1.0)
+        outcome, expected = self._outcome, self._expected
+        self._attempt_with(0)
         count = self._sampling.configs
         rng = random.Random(f"{self._size.n} {self._case.settings.seed}")
         others = rng.sample(range(1, count), min(count, _MOST_CONFIGS) - 1)
         for config in sorted(others):
-            if self._outcome.verdict is Verdict.PASSED:
-                self._rounds(config, 1 / len(others))
-        if self._outcome.verdict.is_size_bug and count > 1:
+            if not outcome.verdict.fails():
+                if self._checkable:  # whose expectations are for those elements alone
+                    self._expected = expected
+                self._attempt_with(config)
+        if outcome.verdict.is_size_bug and count > 1:
             number = self._sampling.config + 1
-            self._outcome.diagnosis += f"\nthis is with autotune configuration {number} of {count}"
+            outcome.diagnosis += f"\nthis is with autotune configuration {number} of {count}"
 
-    def _rounds(self, config: int, effort: float) -> None:
-        """A launch may read what an earlier one skipped. The next round runs those programs too."""
+    def _attempt_with(self, config: int) -> None:
         outcome, case = self._outcome, self._case
-        wanted: Wanted | None = {}
-        for _ in range(_MOST_ROUNDS):
-            outcome.verdict, outcome.diagnosis = Verdict.PASSED, ""
-            self._why_unchecked = self._shortfall = ""
-            seed, seconds = case.settings.seed, case.settings.timeout / 2
-            sampling = self._sampling = Sampling(case.limits, seed, effort, config, wanted, seconds)
-            super()._attempt()
-            is_settled = (
-                not (self._why_unchecked or sampling.has_guessed) or outcome.verdict.fails()
-            )
-            if is_settled or not (wanted := sampling.wanted_next()):
-                break
+        before = outcome.verdict, outcome.diagnosis
+        outcome.verdict, outcome.diagnosis = Verdict.PASSED, ""
+        # The other sizes and configurations mostly repeat these, so they are given less.
+        self._is_thorough = not config and self._size.kind not in (SizeKind.ALIGNED, SizeKind.AT)
+        self._checkable: Checkable | None = None
+        sampling = self._sampling = Sampling(
+            case.limits,
+            case.settings.seed,
+            config,
+            _AT_ONCE if self._is_thorough or case.verify else 0,
+            checks_addresses=True,
+        )
+        super()._attempt()
         outcome.programs += sampling.programs
         outcome.programs_run += sampling.programs_run
-        if outcome.verdict is Verdict.WRONG:
-            self._name_overflow()
-        elif self._why_unchecked and not outcome.verdict.fails():
-            outcome.verdict, outcome.diagnosis = Verdict.UNSUPPORTED, self._why_unchecked
-            outcome.on_any_machine = True
-        elif outcome.verdict is Verdict.PASSED and self._size.is_largest:
-            notes = (
-                f"{each}, so this check says nothing of its far end"
-                for each in sampling.untouched()
-            )
-            outcome.note = "; ".join(dict.fromkeys(filter(None, [outcome.note, *notes])))
+        if outcome.verdict is Verdict.WRONG and not sampling.fault:
+            self._name_cause()
+        elif outcome.verdict is Verdict.PASSED:
+            outcome.verdict, outcome.diagnosis = before
+        if outcome.verdict is Verdict.PASSED and self._size.is_largest:
+            notes = [outcome.note, *sampling.notes, "" if sampling.programs else _NO_KERNEL]
+            outcome.note = "; ".join(dict.fromkeys(filter(None, notes)))
 
-    def _name_overflow(self) -> None:
-        found = self._sampling.overflows
-        lines = (f"{found[use]}, which goes into {use}" for use in _USES if use in found)
-        causes = (next(lines, ""), self._shortfall, self._outcome.cause)
-        self._outcome.cause = "; ".join(filter(None, causes))
+    def _name_cause(self) -> None:
+        outcome, found = self._outcome, self._sampling.overflows
+        lines = (f"{found[use]}, which goes into {use}" for use in USES if use in found)
+        shortfall = self._checkable.shortfalls.get(outcome.tensor) if self._checkable else ""
+        outcome.cause = "; ".join(filter(None, (next(lines, ""), shortfall or outcome.cause)))
 
     def _footprints(self, arguments: Arguments) -> list[ArgumentFootprint]:
         return []  # most programs are skipped
@@ -96,109 +110,122 @@ class InterpretedTrial(Trial):
             is_written = argument.position in (*self._case.mutates, *self._case.scratch)
             if isinstance(argument.value, Virtual):
                 is_written = argument.value.tensor.root in writable
-            if is_written:
-                mutated.add(buffer.address)
-            else:
-                read_only.add(buffer.address)
-        sampling.read_only, sampling.mutated = read_only - mutated, mutated
+            (mutated if is_written else read_only).add(buffer.address)
+        sampling.read_only = read_only - mutated
         return triton.sampled(self._case.fn, sampling)
 
     def _call(self, arguments: Arguments, given: Resolved) -> list[Any] | None:
         returned = super()._call(arguments, given)
         if fault := self._sampling.fault:  # even if the launcher caught it
-            self._crashed(fault)
+            self._report(fault)
             return None
         return returned
 
     def _raised(self, error: BaseException, is_out_of_memory: bool) -> None:
+        outcome = self._outcome
         if isinstance(error, Unsupported):
-            self._why_unchecked = f"the interpreter cannot check this: {error}"
-        else:
-            super()._raised(error, is_out_of_memory)
+            outcome.verdict, outcome.on_any_machine = Verdict.UNSUPPORTED, True
+            outcome.diagnosis = f"the interpreter cannot check this: {error}"
+            return
+        super()._raised(error, is_out_of_memory)
+        if isinstance(error, GridRefused) and outcome.verdict is Verdict.REFUSED:
+            outcome.cause, advice = explain_grid(self._case, self._size, error.grid)
+            outcome.diagnosis = f"{outcome.diagnosis}\n{advice}".strip()
 
-    def _crashed(self, fault: Fault) -> None:
-        outcome, causes = self._outcome, [fault.overflow]
-        outcome.verdict = Verdict.CRASHED
-        outcome.diagnosis = (
-            f"program {fault.program} makes {fault.access} outside every tensor, which is an "
-            f"illegal address on a GPU, at {fault.line}"
-        )
-        if found := fault.buffer:
-            name = self._names.get(found.start, f"`{fault.argument}`")
+    def _report(self, fault: Fault) -> None:
+        outcome, causes, found = self._outcome, [fault.overflow], fault.buffer
+        name = self._names.get(found.start if found else 0, f"`{fault.argument}`")
+        if found and fault.meant is not None:
+            made, meant = (
+                (at - found.start) // fault.itemsize for at in (fault.address, fault.meant)
+            )
+            outcome.verdict = Verdict.WRONG
+            outcome.diagnosis = (
+                f"program {fault.program} makes {fault.access} of element {made:,} of {name} in "
+                f"place of element {meant:,}, at {fault.line}"
+            )
+        else:
+            outcome.verdict = Verdict.CRASHED
+            outcome.diagnosis = (
+                f"program {fault.program} makes {fault.access} outside its tensor, which is an "
+                f"illegal address on a GPU, at {fault.line}"
+            )
+        if found and fault.meant is None:
             buffer = NamedBuffer(name, found.start, found.stop - found.start, fault.itemsize)
             causes.append(
                 crashes.stray_access(buffer, found.start, fault.address, self._case.limits)
             )
         outcome.cause = "; ".join(filter(None, causes))
 
+    def _without_values(self, left_out: Sequence[str]) -> None:
+        outcome = self._outcome
+        outcome.verdict, outcome.on_any_machine = Verdict.UNSUPPORTED, True
+        outcome.left_out = list(left_out)
+        outcome.diagnosis = f"its addresses hold, but not checked: {'; '.join(left_out)}"
+
     def _judge(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
-        if self._case.verify and not all(b.is_complete for b in self._sampling.buffers.values()):
-            self._why_unchecked = (
-                "`verify` sees whole tensors, which depend on programs that are skipped"
-            )
-        else:
+        if self._sampling.is_complete:
+            self._judge_whole(arguments, given, returned)
+        elif self._case.verify:
+            self._without_values(["`verify` sees whole tensors, and programs are skipped"])
+        elif found := self._choose(arguments, returned):
+            self._checkable, self._expected = found, found.expected
             super()._judge(arguments, given, returned)
+            outcome = self._outcome
+            if outcome.verdict is not Verdict.PASSED or not (self._is_thorough or found.left_out):
+                return
+            if self._is_thorough and (found.has_gap or not found.has_values):
+                self._without_values(found.left_out)
+            elif not self._sampling.config:
+                outcome.left_out = found.left_out
+
+    def _judge_whole(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
+        if self._expected is None:
+            poison = self._poison
+            self._expected, self._poison = super()._expectations()
+            if self._poison != poison:
+                self._attempt_with(self._sampling.config)
+                return
+        super()._judge(arguments, given, returned)
+
+    def _choose(self, arguments: Arguments, returned: list[Any]) -> Checkable | None:
+        """Only now do most programs run, so they may still fail."""
+        case, sampling, expected = self._case, self._sampling, self._expected
+        outputs = arguments.outputs(returned, None if expected is None else len(expected))
+        choice = OutputChoice(
+            case, self._resolved, self._size.n, sampling, self._expectation, self._is_thorough
+        )
+        try:
+            found = choice.choose(outputs, expected)
+            for argument in arguments.tensors:  # so that a change to an input shows
+                spots = Spots(sampling, arguments.array(argument.value))  # type: ignore[arg-type]
+                if (
+                    not spots.is_real
+                    and all(argument.position != i for i in (*case.mutates, *case.scratch))
+                    and not argument.is_buffer
+                ):
+                    spots.choose(None, is_thorough=False)
+        except (Unsupported, AssertionError) as error:
+            self._raised(error, is_out_of_memory=False)
+            return None
+        except RuntimeError:
+            if not sampling.fault:
+                raise
+            self._report(sampling.fault)
+            return None
+        places = [each.value for each in outputs if hasattr(each.value, "ctypes")]
+        starts = {*self._names, *(each.ctypes.data for each in places)}
+        for buffer in filter(None, map(sampling.buffer_at, starts)):
+            buffer.commit()
+        return found
 
     def _verification(self, arguments: Arguments, outputs: Sequence[KernelOutput]) -> Verification:
-        verification = super()._verification(arguments, outputs)
-        for i, (output, wanted) in enumerate(zip(outputs, self._expected or (), strict=False)):
-            if wanted.value is None or not isinstance(output.value, np.ndarray):
-                continue
-            buffer = self._sampling.buffer_at(address_of(output.value))
-            if buffer and not buffer.is_complete:
-                verification.only[i] = self._checked(output, wanted, buffer)
+        if not (found := self._checkable):
+            return super()._verification(arguments, outputs)
+        is_quick = self._case.expect or self._case.reference
+        expectation = self._expectation if is_quick else _NoSamples()
+        verification = Verification(arguments, expectation, self._size, self._outcome)
+        verification.only = found.only
+        if found.complaints:
+            verification.fail(found.complaints)
         return verification
-
-    def _differs(self, output: KernelOutput, wanted: Expected, only: Array) -> bool:
-        rules = Rules(self._case.rtol, self._case.atol, None, True, wanted.tolerance)
-        try:
-            return bool(Comparison(output.value, wanted.value, rules, only).damage.count)
-        except Unlike:
-            return False  # which is reported in any case
-
-    def _checked(self, output: KernelOutput, wanted: Expected, buffer: Buffer) -> Array:
-        """The addresses at which an output must be right. It may find that they are too few."""
-        sampling, name, itemsize = self._sampling, output.name, output.value.itemsize
-        start, stop = ranges.span(output.value)
-        unsure = ranges.within(buffer.unsure, start, stop)
-        if buffer.spoiled or len(unsure):
-            why = buffer.spoiled or buffer.why_unsure
-            self._why_unchecked = f"{name} depends on programs that are skipped: {why}"
-        if buffer.spoiled or not buffer.is_partial:
-            return ranges.NONE
-        checked, doubtful = (ranges.within(r, start, stop) for r in (buffer.known, buffer.doubtful))
-        # What no launch with skipped programs was given is final. Its ends stand for it.
-        for low, high in ranges.without(span_of(start, stop), buffer.open):
-            ends = span_of(low, low + itemsize), span_of(high - itemsize, high)
-            checked = ranges.union([checked, *(ranges.without(each, unsure) for each in ends)])
-        if self._differs(output, wanted, doubtful):
-            sampling.miss(buffer, doubtful)
-            if _USES[0] in sampling.overflows and sampling.wanted:
-                return ranges.union([checked, doubtful])
-            self._why_unchecked = (
-                f"{name} is wrong where a later launch's skipped programs may write"
-            )
-
-        # Only the last element shows whether the programs reach the end at all.
-        written = ranges.union([checked, unsure, doubtful])
-        last = ranges.without(span_of(stop - itemsize, stop), written)
-        if not self._differs(output, wanted, last):
-            return checked
-        if buffer.has_wrapped_writes:
-            return ranges.union([checked, last])
-        if buffer.top is not None and buffer.top < stop:
-            count = max(0, buffer.top - start) // itemsize
-            self._shortfall = f"no program writes {name} past {count:,} elements"
-            return ranges.union([checked, last])
-        passed = [0, *(n for n in self._case.limits if start + n * itemsize < stop)][-1]
-        if not len(ranges.within(written, start + passed * itemsize, stop)):
-            where = f" past {format_count(passed)} elements" if passed else ""
-            self._why_unchecked = (
-                f"{name} depends on programs that are skipped: none that ran wrote it{where}"
-            )
-        elif untouched := sampling.untouched():
-            self._why_unchecked = (
-                f"{name} depends on programs that are skipped, if any writes its end: "
-                f"{untouched[0]}"
-            )
-        return checked
