@@ -40,8 +40,10 @@ class Guard:
         return min(max(until_spent, _SHORTEST_REST), _LONGEST_REST)
 
     def _measure(self) -> int:
+        mapped_before = self._pagers.total("mapped_bytes")  # a region may go meanwhile
         usages = [linux.usage(pid) for pid in self._processes.now()]
         frames, mapped = self._pagers.total("frame_bytes"), self._pagers.total("mapped_bytes")
+        mapped = max(mapped, mapped_before)
         if any(usage.frames is not None for usage in usages):
             # gVisor tells frames apart, but shows only those that a region maps.
             shown = sum(usage.frames or 0 for usage in usages)

@@ -66,6 +66,11 @@ bool block_is_large(size_t size, const void *caller) {
     return request >= threshold && (request >= LIBC_THRESHOLD || !os_inside_libc(caller));
 }
 
+void *block_shared(size_t size, const void *caller) {
+    bool may_share = size >= LEAST_SLOT && settings.threshold && !os_inside_libc(caller);
+    return may_share ? small_block_take(clamped_size(size)) : NULL;
+}
+
 void *block_mocked(size_t size, int64_t filler, int64_t alignment) {
     int error = start_pager();
     if (error) core_stop(STOP_SYSTEM, error);
@@ -82,18 +87,22 @@ void *block_poisoned(void *memory, size_t size) {
 
 void *block_allocate(size_t size, const void *caller) {
     if (block_is_large(size, caller)) return block_mocked(size, settings.poison, 1);
-    return block_poisoned(malloc(size), size);
+    void *shared = block_shared(size, caller);
+    return block_poisoned(shared ? shared : malloc(size), size);
 }
 
 void *block_zeroed(size_t count, size_t item, const void *caller) {
     size_t size;
-    bool large = !__builtin_mul_overflow(count, item, &size) && block_is_large(size, caller);
-    return large ? block_mocked(size, 0, 1) : calloc(count, item);
+    if (__builtin_mul_overflow(count, item, &size)) return calloc(count, item);
+    if (block_is_large(size, caller)) return block_mocked(size, 0, 1);
+    void *shared = block_shared(size, caller);
+    return shared ? memset(shared, 0, size) : calloc(count, item);
 }
 
 size_t block_size(void *pointer) {
-    Region *region = region_starting_at(pointer);
-    return region ? (size_t)region->size : os_allocation_size(pointer);
+    Region *region = region_of_block(pointer);
+    if (!region) return os_allocation_size(pointer);
+    return (size_t)(region->slot ? region->slot : region->size);
 }
 
 /* Shares the stored forms of the whole chunks among `size` bytes, and says how many bytes. */
@@ -113,18 +122,21 @@ static int64_t share_chunks(Region *from, Region *to, int64_t size) {
 
 void *block_resize(void *pointer, size_t size, const void *caller) {
     if (!pointer) return block_allocate(size, caller);
-    Region *old = region_starting_at(pointer);
+    Region *old = region_of_block(pointer);
     if (!old && !block_is_large(size, caller)) return realloc(pointer, size);
     if (size == 0) {
         block_free(pointer);
         return NULL;
     }
+    bool was_shared = old && old->slot;
+    if (was_shared && size <= block_size(pointer) && size > block_size(pointer) / 2) return pointer;
     /* A region stays one while it is large, even once new allocations are no longer mocked. */
-    bool large = !old || size >= HUGE_CHUNK || block_is_large(size, caller);
-    uint8_t *memory = large ? block_mocked(size, settings.poison, 1) : malloc(size);
+    bool large = !old || (!was_shared && size >= HUGE_CHUNK) || block_is_large(size, caller);
+    uint8_t *memory = large ? block_mocked(size, settings.poison, 1) : block_shared(size, caller);
+    if (!memory && !large) memory = malloc(size);
     if (!memory) return NULL;
     int64_t kept = min64((int64_t)size, (int64_t)block_size(pointer));
-    bool can_share = old && kept >= HUGE_CHUNK && !old->spans;
+    bool can_share = old && !was_shared && kept >= HUGE_CHUNK && !old->spans;
     int64_t shared = can_share ? share_chunks(old, region_at(memory), kept) : 0;
     memcpy(memory + shared, (uint8_t *)pointer + shared, (size_t)(kept - shared));
     block_free(pointer);

@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "small_blocks.h"
 #include "spans.h"
 
 #define WIDEST_GUARD (64 * GIB) /* 2^32 elements of 16 bytes */
@@ -17,6 +18,8 @@ int64_t clamped_size(size_t size);
 
 /* `caller` is the code that asks. */
 bool block_is_large(size_t size, const void *caller);
+/* For one that is not large: null, unless it is to share a region with others. */
+void *block_shared(size_t size, const void *caller);
 void *block_mocked(size_t size, int64_t filler, int64_t alignment);
 void *block_poisoned(void *memory, size_t size);
 
@@ -27,15 +30,18 @@ void *block_resize(void *pointer, size_t size, const void *caller);
 size_t block_size(void *pointer);
 
 /* Any other pointer into a region is the program's bug, and the real allocator will say so. */
-static inline Region *region_starting_at(const void *pointer) {
+static inline Region *region_of_block(const void *pointer) {
     Region *region = region_at(pointer);
-    return region && region->base == pointer && !region->is_mapping ? region : NULL;
+    if (!region || region->is_mapping) return NULL;
+    int64_t offset = (const uint8_t *)pointer - region->base;
+    return (region->slot ? offset % region->slot : offset) == 0 ? region : NULL;
 }
 
 static inline void block_free(void *pointer) {
-    Region *region = region_starting_at(pointer);
-    if (region) free_region(region);
-    else free(pointer);
+    Region *region = region_of_block(pointer);
+    if (!region) free(pointer);
+    else if (region->slot) small_block_release(region, pointer);
+    else free_region(region);
 }
 
 #endif

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "aliases.h"
 #include "allocation.h"
 #include "os.h"
 #include "pager.h"
 #include "preload.h"
 #include "signals.h"
+#include "small_blocks.h"
 #include "start.h"
 #include "tilings.h"
 
@@ -35,6 +37,7 @@ EXPORT void lt_set_spill(const char *folder, int64_t limit) {
 }
 
 EXPORT void lt_configure(int64_t budget, int64_t threshold, int64_t poison) {
+    if (threshold) small_blocks_restart();
     sigset_t saved;
     core_lock(&saved);
     settings.budget = budget;
@@ -49,6 +52,7 @@ EXPORT void lt_configure(int64_t budget, int64_t threshold, int64_t poison) {
 EXPORT void lt_trim(void) {
     sigset_t saved;
     core_lock(&saved);
+    for (Region *region = regions; region; region = region->next) aliases_end(region, true);
     pager_trim();
     tilings_forget();
     core_unlock(&saved);

@@ -58,8 +58,8 @@ EXPORT const char *lt_stop_message(int reason) {
     case STOP_INCOMPRESSIBLE:
         return "the data does not repeat, and has filled both the budget and the spill file";
     case STOP_THRASHING:
-        return "paging makes no progress: the access pattern jumps between more places than "
-               "the budget holds";
+        return "paging makes no progress: the program keeps returning to more memory than the "
+               "budget holds";
     case STOP_UNKNOWN_BUFFER:
         return "it may hand the system mocked memory that largetensor cannot find in time";
     case STOP_TOO_MUCH_PINNED:

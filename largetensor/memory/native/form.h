@@ -19,13 +19,14 @@ typedef struct Form {
     int64_t period;
     int64_t data_size;
     union {
-        int32_t unlearnt; /* of bytes: how many are not known yet. A mask of the rest follows them. */
-        int32_t tiling;   /* of pieces: the number of the tiling that it is the whole of, or 0 */
+        int32_t
+            unlearnt;   /* of bytes: how many are not known yet. A mask of the rest follows them. */
+        int32_t tiling; /* of pieces: the number of the tiling that it is the whole of, or 0 */
     };
     uint8_t kind; /* a FormKind */
     uint8_t depth;
     bool is_learnt; /* of pieces: only the parts of it that chunks hold are sure to be known */
-    bool one_off; /* describes one chunk, so it is no guide to that chunk's neighbours */
+    bool one_off;   /* describes one chunk, so it is no guide to that chunk's neighbours */
     _Alignas(8) uint8_t data[];
 } Form;
 

@@ -5,7 +5,7 @@
 #include "linux_hooks.h"
 
 static void *hooked_malloc(size_t size) {
-    bool untouched = settings.transparent && size < (size_t)settings.threshold;
+    bool untouched = settings.transparent && size < LEAST_SLOT && size < (size_t)settings.threshold;
     return untouched ? malloc(size) : block_allocate(size, CALLER);
 }
 
@@ -18,7 +18,10 @@ static bool regions_have_alignment(size_t alignment) {
 
 static int allocate_aligned(void **result, size_t alignment, size_t size, const void *caller) {
     if (!block_is_large(size, caller) || !regions_have_alignment(alignment)) {
-        int error = posix_memalign(result, alignment, size);
+        bool may_share = regions_have_alignment(alignment) && alignment <= SLOT_ALIGNMENT;
+        void *shared = may_share ? block_shared(size, caller) : NULL;
+        if (shared) *result = shared;
+        int error = shared ? 0 : posix_memalign(result, alignment, size);
         if (!error) block_poisoned(*result, size);
         return error;
     }
@@ -32,9 +35,12 @@ static int hooked_posix_memalign(void **result, size_t alignment, size_t size) {
 }
 
 static void *hooked_aligned_alloc(size_t alignment, size_t size) {
-    if (block_is_large(size, CALLER) && regions_have_alignment(alignment))
-        return block_mocked(size, settings.poison, (int64_t)alignment);
-    return block_poisoned(aligned_alloc(alignment, size), size);
+    bool is_large = block_is_large(size, CALLER);
+    if (!regions_have_alignment(alignment))
+        return block_poisoned(aligned_alloc(alignment, size), size);
+    if (is_large) return block_mocked(size, settings.poison, (int64_t)alignment);
+    void *shared = alignment <= SLOT_ALIGNMENT ? block_shared(size, CALLER) : NULL;
+    return block_poisoned(shared ? shared : aligned_alloc(alignment, size), size);
 }
 
 static void *hooked_memalign(size_t alignment, size_t size) {

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <malloc.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -47,6 +48,19 @@ bool os_move_pages(void *from, void *to, int64_t size) {
     void *moved = mremap(from, (size_t)size, (size_t)size, flags, to);
     if (moved != MAP_FAILED && !to) munmap(moved, (size_t)size);
     return moved != MAP_FAILED;
+}
+
+bool os_counts_aliases(void) { return true; }
+
+int64_t os_private_bytes(void) {
+    char text[128] = {0}, *next = text;
+    int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 0;
+    (void)!read(file, text, sizeof text - 1);
+    close(file);
+    int64_t pages[3]; /* all, resident, and those of files or shared */
+    for (int i = 0; i < COUNT(pages); i++) pages[i] = strtoll(next, &next, 10);
+    return (pages[1] - pages[2]) * os_page_size();
 }
 
 Access os_fault_access(const void *context) {

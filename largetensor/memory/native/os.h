@@ -21,6 +21,10 @@ bool os_map_frame(void *address, int64_t size, bool writable, int descriptor, in
 /* Maps at `to` what is mapped at `from`, with its page table entries. `from` stays mapped. With a
  * null `to`, it only says whether the system can. */
 bool os_move_pages(void *from, void *to, int64_t size);
+/* Whether a supervisor can tell many mappings of a page from as many pages. */
+bool os_counts_aliases(void);
+/* The real memory that this process alone has, or 0 if that is not known. */
+int64_t os_private_bytes(void);
 Access os_fault_access(const void *context);
 size_t os_allocation_size(void *pointer);
 bool os_inside_libc(const void *code);

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "aliases.h"
 #include "codec.h"
 #include "descriptors.h"
 #include "frames.h"
@@ -16,7 +17,8 @@
 #define HUGE_FRAMES 2048
 #define SMALL_FRAMES 8192
 #define POOLS_SIZE (HUGE_FRAMES * HUGE_CHUNK + SMALL_FRAMES * SMALL_CHUNK)
-#define FILE_SIZE (POOLS_SIZE + SLIDES * LONGEST_SLIDE)
+#define RENDERINGS_START (POOLS_SIZE + SLIDES * LONGEST_SLIDE)
+#define FILE_SIZE (RENDERINGS_START + RENDERINGS * LONGEST_RENDERING)
 #define BUCKET_BITS 15
 
 /* A pool starts small enough to stay in cache. It grows by a frame whenever an evicted chunk is
@@ -98,6 +100,7 @@ int pager_open(void) {
         return errno;
     keep_out_of_dumps(frame_memory, FILE_SIZE);
     slides_open(frame_memory + POOLS_SIZE, frame_file, POOLS_SIZE);
+    aliases_open(frame_memory + RENDERINGS_START, frame_file, RENDERINGS_START);
 
     pools[0] = (Pool){.frame_size = HUGE_CHUNK,
                       .capacity = HUGE_FRAMES,
@@ -204,6 +207,8 @@ static int64_t room_for_frames(void) {
     return status->frame_limit ? min64(most, status->frame_limit) : most;
 }
 
+int64_t pager_room(void) { return room_for_frames() - aliases_rendered_bytes(); }
+
 /* How many more bytes may be taken only for speed. */
 static int64_t spare_room(void) { return room_for_frames() / 2 - status->frame_bytes; }
 
@@ -214,6 +219,11 @@ void frame_seek_slide(Frame *frame, View content) {
         if (other->slide && pool->faults - other->settled_at > ABANDONED_AFTER_FAULTS) evict(other);
     }
     frame->slide = slide_take(content, spare_room());
+}
+
+static void end_aliases(Region *region) {
+    for (Region *each = regions; each; each = each->next)
+        if (!region || each == region) aliases_end(each, true);
 }
 
 static void make_room(Pool *pool) {
@@ -227,8 +237,9 @@ static void make_room(Pool *pool) {
             other->resident_count * other->frame_size > pool->resident_count * pool->frame_size
                 ? other
                 : pool;
-        if (larger->resident_count == 0) core_stop(STOP_INCOMPRESSIBLE, spill_error());
-        evict_oldest(larger);
+        if (larger->resident_count) evict_oldest(larger);
+        else if (aliases_rendered_bytes()) end_aliases(NULL);
+        else core_stop(STOP_INCOMPRESSIBLE, spill_error());
     }
 }
 
@@ -303,6 +314,11 @@ static Frame *filled_frame(Pool *pool, Region *region, int64_t offset) {
 
 static int64_t most_frames(const Pool *pool) {
     return min64(pool->capacity, settings.budget / pool->frame_size);
+}
+
+void pager_use_all_room(void) {
+    for (Pool *pool = pools; pool < pools + 2; pool++)
+        pool->target = max64(pool->target, most_frames(pool));
 }
 
 static bool was_evicted_lately(const Region *region, int64_t offset) {
@@ -384,7 +400,7 @@ bool frame_may_pass_to(const Region *region, int64_t fault, Access access) {
     int64_t start = fault - fault % region->chunk;
     /* Only making room gives frames back, when stored forms or another process need the budget. */
     return allows(region, fault, access) && status->frame_bytes <= room_for_frames() &&
-           !frame_at(region, start) && !was_evicted_lately(region, start);
+           !region->aliased && !frame_at(region, start) && !was_evicted_lately(region, start);
 }
 
 static bool was_pinned_meanwhile(const Region *region, int64_t offset, Access access) {
@@ -392,11 +408,24 @@ static bool was_pinned_meanwhile(const Region *region, int64_t offset, Access ac
            span_at(region, offset, &(int64_t){1}) == SPAN_PINNED;
 }
 
+static bool alias_serves(Region *region, int64_t offset) {
+    /* What the streams beside it need stays theirs. */
+    int64_t room = room_for_frames() - room_for_frames() / 8 - status->frame_bytes;
+    return region->aliased && alias_map(region, offset, chunk_content(region, offset), room);
+}
+
 bool pager_serve(Region *region, int64_t offset, Access access) {
     if (was_pinned_meanwhile(region, offset, access)) return ++futile_faults < MOST_FUTILE_FAULTS;
     if (!allows(region, offset, access)) return false;
     int64_t start = offset - offset % region->chunk;
     Frame *frame = frame_at(region, start);
+    if (is_aliased(region, start)) {
+        if (access == ACCESS_READ) return ++futile_faults < MOST_FUTILE_FAULTS;
+        aliases_drop(region, start, 1);
+    } else if (!frame && access != ACCESS_WRITE && alias_serves(region, start)) {
+        futile_faults = 0;
+        return true;
+    }
     if (!frame) page_in(region, start, access == ACCESS_WRITE);
     else if (!frame->dirty && access != ACCESS_READ) make_writable(frame);
     /* Another thread got here first; if it keeps happening, the fault is not about paging. */
@@ -419,10 +448,19 @@ static void evict_if_dirty(Frame *frame) {
 }
 
 void pager_flush(const Region *region) { each_frame(region, evict_if_dirty); }
-void pager_evict(const Region *region) { each_frame(region, evict); }
-void pager_discard(const Region *region) { each_frame(region, retire); }
 
-void pager_evict_range(const Region *region, int64_t offset, int64_t size) {
+void pager_evict(Region *region) {
+    end_aliases(region);
+    each_frame(region, evict);
+}
+
+void pager_discard(Region *region) {
+    aliases_end(region, false);
+    each_frame(region, retire);
+}
+
+void pager_evict_range(Region *region, int64_t offset, int64_t size) {
+    aliases_drop(region, offset, size);
     Frame *resident = &pool_of(region)->resident;
     for (Frame *frame = resident->next, *next; frame != resident; frame = next) {
         next = frame->next;

@@ -14,9 +14,13 @@ bool pager_serve(Region *region, int64_t offset, Access access);
 /* Brings the region's stored forms up to date. */
 void pager_flush(const Region *region);
 /* Null evicts every region. */
-void pager_evict(const Region *region);
-void pager_evict_range(const Region *region, int64_t offset, int64_t size);
-void pager_discard(const Region *region);
+void pager_evict(Region *region);
+void pager_evict_range(Region *region, int64_t offset, int64_t size);
+void pager_discard(Region *region);
+/* The most that frames may take just now. */
+int64_t pager_room(void);
+/* Lets the pools grow to that at once, and not by a frame for each miss. */
+void pager_use_all_room(void);
 /* Gives unused frames back to the system. */
 void pager_trim(void);
 /* The same, but keeps enough for the next region, and evicts nothing. */

@@ -66,6 +66,9 @@ bool os_move_pages(void *from, void *to, int64_t size) {
     return false;
 }
 
+bool os_counts_aliases(void) { return false; }
+int64_t os_private_bytes(void) { return 0; }
+
 /* So a write takes two faults: the second shows that reading was not enough. */
 Access os_fault_access(const void *context) {
     (void)context;

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "aliases.h"
 #include "os.h"
 #include "pager.h"
 
@@ -14,14 +15,19 @@
 #define REUSES_PER_FAULT 64
 #define MOST_POOR_WINDOWS 3
 #define THREAD_SLOTS 251
+#define MOST_ALIAS_TRIES 4
+#define RECENT_PAGES 64
+/* However large the regions, a program that jumps at random gets no more faults than this. */
+#define PATIENCE_JUMPS (1 << 19)
 /* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
 #define PATIENCE_NS ((settings.preloaded ? 30 : core_is_supervised() ? 8 : 120) * SECOND)
 
 static int64_t resumed_ns[THREAD_SLOTS];
 static int64_t bare_fault_ns = SECOND;
 static int64_t window_faults, window_work_ns, window_paging_ns;
-static int64_t stalled_faults, stalled_ns;
-static bool last_chance;
+static int64_t stalled_faults, stalled_jumps, stalled_ns, window_jumps;
+static uintptr_t recent_pages[RECENT_PAGES]; /* the huge pages of the last faults */
+static bool last_chance, has_all_room;
 
 /* gVisor counts a thread's time in ticks of 10 ms, by which all work would look like a stall. */
 static bool is_thread_clock_fine(void) {
@@ -58,40 +64,92 @@ static bool goes_on_sharing(Region *region) {
     return region->shares_frames;
 }
 
+static bool keeps_returning(const Region *region) {
+    return is_busy(region) && 2 * region->window_returns > region->window_faults;
+}
+
+/* A rendering takes memory, and a pass or two are paged quickly enough. */
+static bool begins_aliasing(Region *region, bool is_stalled) {
+    bool is_costly =
+        is_stalled || (region->returns > region->length / HUGE_CHUNK * PASSES_PER_LAP &&
+                       window_paging_ns > window_work_ns);
+    if (!is_costly || !keeps_returning(region) || region->window_writes || region->aliased ||
+        region->length < 2 * HUGE_CHUNK || region->alias_tries >= MOST_ALIAS_TRIES ||
+        !os_counts_aliases())
+        return false;
+    region->alias_tries++;
+    region->shares_frames = false;
+    rechunk(region, HUGE_CHUNK);
+    pager_trim();
+    aliases_begin(region);
+    return true;
+}
+
+static bool is_served_by_aliases(const Region *region) {
+    return region->aliased && 4 * region->window_renderings < region->window_faults;
+}
+
+/* What the program has visited of the regions that it keeps returning to. */
+static int64_t wanted_bytes(void) {
+    int64_t size = 0;
+    for (const Region *region = regions; region; region = region->next)
+        if (keeps_returning(region) && !is_served_by_aliases(region)) size += region->visited_bytes;
+    return size;
+}
+
+static void use_huge_chunks(void) {
+    for (Region *region = regions; region; region = region->next)
+        if (region->chunk == SMALL_CHUNK && region->length >= HUGE_CHUNK)
+            rechunk(region, HUGE_CHUNK);
+}
+
+static bool is_out_of_patience(int64_t chunks) {
+    return stalled_ns >= PATIENCE_NS &&
+           (stalled_faults >= PATIENCE_PASSES * chunks || stalled_jumps >= PATIENCE_JUMPS);
+}
+
 /* Small chunks cost less to touch, and many more of them fit the budget. */
 static void answer_stall(void) {
+    int64_t chunks = 0, reuses = 0, wanted = wanted_bytes();
+    status->wanted_bytes = max64(status->wanted_bytes, wanted);
     if (last_chance) core_stop(STOP_THRASHING, 0);
-    int64_t chunks = 0, reuses = 0;
+    bool fits = wanted && wanted + wanted / 16 < pager_room();
+    if (fits && !has_all_room) use_huge_chunks();
+    if (fits) pager_use_all_room();
+    has_all_room = fits;
     for (Region *region = regions; region; region = region->next) {
         if (!is_busy(region)) continue;
-        if (region->chunk == HUGE_CHUNK && goes_on_sharing(region))
+        if (is_served_by_aliases(region) || (fits && keeps_returning(region)))
+            reuses += region->window_faults;
+        else if (region->chunk == HUGE_CHUNK && goes_on_sharing(region))
             reuses += region->window_faults - region->window_renderings;
-        else if (region->chunk == HUGE_CHUNK &&
+        else if (region->chunk == HUGE_CHUNK && !fits &&
                  region_table_cost(region, SMALL_CHUNK) < settings.budget / 8)
             rechunk(region, SMALL_CHUNK);
         chunks += region->length / region->chunk;
     }
     stalled_faults += WINDOW_FAULTS - reuses + reuses / REUSES_PER_FAULT;
     stalled_ns += window_paging_ns + window_work_ns;
-    if (stalled_ns < PATIENCE_NS || stalled_faults < PATIENCE_PASSES * chunks) return;
+    if (!reuses) stalled_jumps += window_jumps;
+    if (!is_out_of_patience(chunks)) return;
 
     /* Fast passes over small chunks look like a stall too. Over huge ones they do not. */
     last_chance = true;
-    for (Region *region = regions; region; region = region->next)
-        if (region->chunk == SMALL_CHUNK && region->length >= HUGE_CHUNK)
-            rechunk(region, HUGE_CHUNK);
+    use_huge_chunks();
+    pager_use_all_room();
 }
 
 /* One good window may be noise, so a stall is forgotten by degrees. */
 static void note_work(void) {
     stalled_faults -= stalled_faults / 32;
+    stalled_jumps -= stalled_jumps / 32;
     stalled_ns -= stalled_ns / 32;
     last_chance = false;
 }
 
 void progress_restart(void) {
-    stalled_faults = stalled_ns = 0;
-    last_chance = false;
+    stalled_faults = stalled_jumps = stalled_ns = status->wanted_bytes = 0;
+    last_chance = has_all_room = false;
 }
 
 static int64_t least_window_work_ns(void) {
@@ -101,25 +159,46 @@ static int64_t least_window_work_ns(void) {
 bool progress_is_due(void) { return window_faults >= WINDOW_FAULTS; }
 
 void progress_review(void) {
-    if (window_work_ns < least_window_work_ns()) answer_stall();
-    else note_work();
-    window_faults = window_work_ns = window_paging_ns = 0;
+    bool is_stalled = window_work_ns < least_window_work_ns();
+    bool has_remedy = false;
     for (Region *each = regions; each; each = each->next)
-        each->window_faults = each->window_writes = each->window_renderings = 0;
+        has_remedy |= begins_aliasing(each, is_stalled);
+    if (is_stalled && !has_remedy) answer_stall();
+    else note_work();
+    window_faults = window_work_ns = window_paging_ns = window_jumps = 0;
+    for (Region *each = regions; each; each = each->next)
+        each->window_faults = each->window_writes = each->window_renderings = each->window_returns =
+            0;
 }
 
 /* A loop whose counter wraps goes round and round the part of a region that it can reach. */
 static void note_lap(Region *region, int64_t offset) {
     region->lap_reach = max64(region->lap_reach, offset);
-    if (++region->lap_faults <= PASSES_PER_LAP * (region->length / region->chunk + 1)) return;
+    bool is_lap = ++region->lap_faults > PASSES_PER_LAP * (region->length / region->chunk + 1);
+    if (!is_lap && !region->aliased) return; /* whose later laps will take no faults */
     status->lap_base = (int64_t)(uintptr_t)region->base;
     status->lap_size = region->size;
     status->lap_reach = region->lap_reach;
-    region->lap_faults = region->lap_reach = 0;
+    if (!region->aliased) region->lap_faults = region->lap_reach = 0;
+}
+
+/* The last few faults stand for the places where streams, of any thread, are just now. */
+static void note_place(Region *region, int64_t offset) {
+    uintptr_t page = (uintptr_t)(region->base + offset) / HUGE_CHUNK;
+    bool is_current = false, is_near = false;
+    for (int i = 0; i < RECENT_PAGES; i++) {
+        is_current |= recent_pages[i] == page;
+        is_near |= recent_pages[i] - page + 1 <= 2;
+    }
+    recent_pages[window_faults % RECENT_PAGES] = page;
+    if (!region_visit(region, offset) || is_current) return;
+    region->returns++;
+    region->window_returns++;
+    window_jumps += !is_near;
 }
 
 void progress_note_fault(Region *region, int64_t offset, int64_t arrived_ns) {
-    region_visit(region, offset);
+    note_place(region, offset);
     note_lap(region, offset);
     int64_t *resumed = &resumed_ns[(uintptr_t)pthread_self() % THREAD_SLOTS];
     int64_t gap = arrived_ns - *resumed;

@@ -194,9 +194,12 @@ void region_rechunk(Region *region, int64_t chunk) {
     free_table(&old);
 }
 
-void region_visit(Region *region, int64_t offset) {
+bool region_visit(Region *region, int64_t offset) {
     int64_t page = offset / HUGE_CHUNK;
+    if (region->visited[page / 8] >> page % 8 & 1) return true;
     region->visited[page / 8] |= (uint8_t)(1 << page % 8);
+    region->visited_bytes += HUGE_CHUNK;
+    return false;
 }
 
 void region_unvisited(const Region *region, int64_t *start, int64_t *stop) {

@@ -12,8 +12,8 @@
 /* What the codecs remember about a region. */
 typedef struct {
     View recent[RECENT_VIEWS];
-    int64_t costly_chunks; /* stored one after another */
-    int64_t next_search;   /* at this many of them */
+    int64_t costly_chunks;    /* stored one after another */
+    int64_t next_search;      /* at this many of them */
     Form *tiled[TILED_FORMS]; /* the latest first */
     int64_t tiling_tries, untiled_chunks;
 } Hints;
@@ -30,6 +30,7 @@ typedef struct Region {
     View **leaves;
     uint8_t *touched; /* a bit for each huge page that physical memory would have backed */
     int64_t touched_bytes;
+    int64_t visited_bytes;
     uint8_t *visited;      /* a bit for each huge page that the program has faulted on */
     int64_t written_reach; /* the end of the last chunk that it has written */
     int64_t lap_faults, lap_reach;
@@ -38,6 +39,11 @@ typedef struct Region {
     struct Span *spans; /* null while all pages are writable */
     int64_t span_count, span_capacity, unpaged_bytes, pinned_bytes;
     int64_t window_faults, window_writes, window_renderings, poor_windows;
+    int64_t window_returns; /* faults on what the program had visited, and left */
+    int64_t returns, alias_tries;
+    uint8_t *aliased; /* a bit for each chunk that is; null unless they may be */
+    int64_t slot;     /* the size of the small blocks that share it, or 0 */
+    struct Slots *slots;
     /* Above zero, a chunk is evicted once a stream is one chunk past it, or two. */
     int64_t stream_credits[STREAM_LAGS];
     int64_t failed_tries; /* of a lag whose credit had only just come back */
@@ -88,7 +94,8 @@ Form *region_slice(const Region *region, int64_t offset, int64_t size);
 void region_rechunk(Region *region, int64_t chunk);
 int64_t region_table_cost(const Region *region, int64_t chunk);
 
-void region_visit(Region *region, int64_t offset);
+/* Says whether its huge page had been visited before. */
+bool region_visit(Region *region, int64_t offset);
 /* The longest stretch of huge pages that were never visited. */
 void region_unvisited(const Region *region, int64_t *start, int64_t *stop);
 void region_touch(Region *region, int64_t offset, int64_t size);
