@@ -89,7 +89,8 @@ def check(
         gradcheck: Compare the gradients of small runs with finite differences.
         backend: The library whose arrays `fn` takes: "numpy", "torch", "jax", "cupy" or another.
         device: "cpu", "cuda", "cuda:1" and so on, or "interpreter" for Triton without a GPU.
-        tier: "mocked", or "physical" for real memory.
+        tier: "mocked", "physical" for real memory, or "auto" for real memory only at the sizes
+            that mocked memory cannot hold.
         rtol: Replaces the relative tolerance that the output's dtype has.
         atol: Replaces the absolute tolerance.
         budget: Real memory for a mocked run, beyond the imported library. Default: "512MiB".

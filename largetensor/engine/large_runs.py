@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from largetensor.engine import side_by_side
 from largetensor.engine.planning.hidden_buffers import HiddenBuffer
 from largetensor.engine.planning.plan import Plan
 from largetensor.engine.planning.sizer import Sizer, ask_sizer
@@ -31,9 +32,10 @@ class LargeRuns:
         values: ChosenValues,
         hidden: HiddenBuffer | None,
     ) -> None:
-        self._job, self._run = runner.job, runner.run
+        self._runner, self._job, self._run = runner, runner.job, runner.run
         self._plan, self._control, self._values, self._hidden = plan, control, values, hidden
         self._outcomes: list[SizeOutcome] = []
+        self._passed_ahead: dict[Size, SizeOutcome] = {}
 
     def _size(self, ask: Callable[..., Size], *given: Any) -> Size | None:
         """From a method of `Sizer`, in the worker."""
@@ -66,20 +68,41 @@ class LargeRuns:
             yield size
             last = self._outcomes[-1]
             stopped = None if last.verdict is Verdict.PASSED else last
+            if len(self._outcomes) == 1 and not stopped:
+                self._run_ahead(last)
         if not (stopped or is_far) and self._needs_twice_the_size():
             yield self._twice(top)
 
-    def _run_on(self, size: Size, changes: Changes) -> SizeOutcome:
-        passed = [each for each in self._outcomes if each.verdict is Verdict.PASSED]
-        size = size._replace(
+    def _run_ahead(self, first: SizeOutcome) -> None:
+        """Where cores are idle, the runs that will follow if all pass."""
+        if not self._runner.idle_cores or self._hidden:
+            return
+        top, planned = self._plan.top, self._plan.large
+        is_doubled = top.kind is SizeKind.RAGGED and self._needs_twice_the_size()
+        sizes = [self._twice(top) if size is top and is_doubled else size for size in planned[1:]]
+        runs = [
+            self._with_values(size, changes)
+            for size in sizes
+            for changes in values_for(size, self._values, planned)
+        ]
+        if (workers := side_by_side.count_workers(self._runner, first, runs)) > 1:
+            self._passed_ahead = side_by_side.passes_among(self._runner, first, runs, workers)
+
+    def _with_values(self, size: Size, changes: Changes) -> Size:
+        return size._replace(
             dtypes=tuple(self._control.dtypes),
             covered=self._control.covered,
             changes=changes,
             spared=self._values.spared_by(changes),
             may_hide_faults=self._values.may_hide_faults,
-            follows_a_pass=any(each.n < size.n for each in passed),
         )
-        outcome = self._run(size)
+
+    def _run_on(self, size: Size, changes: Changes) -> SizeOutcome:
+        size = self._with_values(size, changes)
+        ahead = self._passed_ahead.pop(size, None)
+        passed = [each for each in self._outcomes if each.verdict is Verdict.PASSED]
+        size = size._replace(follows_a_pass=any(each.n < size.n for each in passed))
+        outcome = ahead or self._run(size)
         if size.covered.has(outcome.tensor) and not outcome.mismatch:
             outcome = self._unless_untouched_when_small(size, outcome)
         outcome.changes = list(changes)

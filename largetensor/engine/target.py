@@ -32,6 +32,7 @@ class Target:
 
     tier: ClassVar[str]
     is_paged: ClassVar[bool] = False  # its tensors lie on the host's mocked memory
+    falls_back: ClassVar[bool] = False  # to physical memory, for a size that has no room
     aliases_inputs: ClassVar[bool] = False  # those that are only read repeat a few real pages
     poisons_allocations: ClassVar[bool] = False  # so an output that was never written shows
     has_own_memory: ClassVar[bool] = False  # NumPy cannot view its arrays

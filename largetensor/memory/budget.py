@@ -9,6 +9,7 @@ LEAST_BUDGET = 64 * MIB
 LARGE_ALLOCATION = 4 * MIB
 # Of host memory, for the libraries and compilers that CUDA loads only when a kernel needs them.
 CUDA_LIBRARIES = 3 * GIB
+USE_PHYSICAL_MEMORY = 'Use the physical tier, or tier="auto", to run it in real memory'
 
 
 def parse_budget(budget: object) -> int:
@@ -26,6 +27,11 @@ def pager_share(budget: int) -> int:
     return budget * 5 // 8
 
 
+def budget_for(frames: int) -> str:
+    """One whose pager has room for so many bytes, as a user would write it."""
+    return f"{-(-frames * 2 // GIB)}GiB"
+
+
 def escaped(elsewhere: str) -> str:
     """What to say when real memory outgrows the budget, though the pager keeps to its share."""
     if is_portable():
@@ -34,6 +40,7 @@ def escaped(elsewhere: str) -> str:
             "from the thread that was called"
         )
     return (
-        "allocations escaped mocked memory. It catches malloc and its kin from 4 MiB and private "
-        f"anonymous mmap from 64 MiB, but not many small blocks, shared memory or {elsewhere}"
+        "allocations escaped mocked memory. It catches malloc and its kin from 4 MiB, private "
+        "anonymous mmap from 64 MiB and a large total of blocks from 16 KiB, but not many small "
+        f"blocks, shared memory or {elsewhere}"
     )

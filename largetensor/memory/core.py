@@ -8,9 +8,12 @@ import sys
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
 
+from largetensor.memory.budget import budget_for
 from largetensor.memory.native import build
 from largetensor.memory.system import is_portable
+from largetensor.model.quantities import GIB
 
+_MOST_FRAMES = 4 * GIB  # see pager.c
 EXEC_PREFIX = "LARGETENSOR_EXEC_"
 UNSEEN_FAULT = (
     "a fault never reached the pager. A thread that blocks SIGSEGV by a way that largetensor "
@@ -157,6 +160,13 @@ def library() -> ctypes.CDLL:
 
 def status() -> Status:
     return library().lt_status().contents
+
+
+def sufficient_budget(stopped: Status) -> str:
+    """With which the pager would not have stopped where it did. Empty if there is none."""
+    if stopped.stop_reason == StopReason.THRASHING and 0 < stopped.wanted_bytes < _MOST_FRAMES:
+        return budget_for(stopped.wanted_bytes)
+    return ""
 
 
 def stop_message(stopped: Status) -> str:

@@ -12,7 +12,7 @@ from largetensor.engine.case import name_of
 from largetensor.engine.consistency.variant import Variant
 from largetensor.engine.gradients.calls import Operand
 from largetensor.engine.settings import Settings
-from largetensor.engine.targets.choose import choose_target
+from largetensor.engine.targets.choose import AUTO, choose_target
 from largetensor.model.dtypes import DType, epsilon, is_float, is_integer, parse_dtype
 from largetensor.model.errors import UsageError
 from largetensor.model.laws import elementwise
@@ -69,7 +69,7 @@ class PreparedVariant(NamedTuple):
     def settings(self, shared: Settings) -> Settings:
         """On the host, any worker serves every library."""
         backend = self.call.backend
-        target = choose_target(shared.tier, backend.device)
+        target = choose_target(AUTO if shared.target.falls_back else shared.tier, backend.device)
         if not target.has_own_memory:
             return shared
         return dataclasses.replace(shared, backend=backend.name, target=target)

@@ -6,6 +6,7 @@ from largetensor.backends import get_backend
 from largetensor.backends.capabilities.devices import INTERPRETER
 from largetensor.engine.settings import DEFAULT_TIMEOUT, TIERS, Settings
 from largetensor.engine.target import Target
+from largetensor.engine.targets.auto import AutoTarget
 from largetensor.engine.targets.cuda.target import CudaTarget, MockedCudaTarget
 from largetensor.engine.targets.interpreter.target import (
     MockedInterpreterTarget,
@@ -18,7 +19,12 @@ from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.quantities import parse_bytes
 
-_ON_THE_HOST: dict[str, type[Target]] = {"mocked": MockedTarget, "physical": PhysicalTarget}
+AUTO = "auto"  # no tier of its own: its results are those of the mocked one
+_ON_THE_HOST: dict[str, type[Target]] = {
+    "mocked": MockedTarget,
+    "physical": PhysicalTarget,
+    AUTO: AutoTarget,
+}
 _ON_A_GPU: dict[str, type[Target]] = {"mocked": MockedCudaTarget, "physical": CudaTarget}
 _IN_THE_INTERPRETER: dict[str, type[Target]] = {
     "mocked": MockedInterpreterTarget,
@@ -27,8 +33,10 @@ _IN_THE_INTERPRETER: dict[str, type[Target]] = {
 
 
 def choose_target(tier: str = "mocked", device: str | None = None) -> Target:
-    if tier not in TIERS:
-        raise unknown_choice("tier", tier, TIERS)
+    if tier not in (*TIERS, AUTO):
+        raise unknown_choice("tier", tier, (*TIERS, AUTO))
+    if tier == AUTO and (is_gpu(device) or device == INTERPRETER):
+        tier = "mocked"
     if is_gpu(device):
         return _ON_A_GPU[tier](device)
     if device == INTERPRETER:

@@ -57,10 +57,17 @@ class MockedTrial(Trial):
 
 
 class MockedRunner(Runner):
-    def run(self, size: Size) -> SizeOutcome:
+    @property
+    def _budget(self) -> int:
         settings = self._settings
-        budget = min(settings.budget, settings.max_memory or settings.budget)
-        return self._run_once(size, settings.target, max(LEAST_BUDGET, budget))
+        return max(LEAST_BUDGET, min(settings.budget, settings.max_memory or settings.budget))
+
+    def run(self, size: Size) -> SizeOutcome:
+        return self._hopeless(size) or self._run_once(size, self._settings.target, self._budget)
+
+    def shareable_budget(self) -> int:
+        is_plain = self._settings.device is None and self.job.worker.has_own_process
+        return self._budget if is_plain else 0
 
 
 class MockedTarget(RunnableTarget):

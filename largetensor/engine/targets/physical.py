@@ -42,9 +42,9 @@ def extrapolated(small: tuple[int, int], larger: tuple[int, int], wanted: int) -
 class PhysicalRunner(Runner):
     """Finds a size's need, reserves it, and runs under a watchdog that holds it to that."""
 
-    def __init__(self, job: Job[Case], plan: Plan) -> None:
+    def __init__(self, job: Job[Case], plan: Plan, target: Target | None = None) -> None:
         super().__init__(job, plan)
-        self._target = self._settings.target
+        self._target = target or self._settings.target
         self._gate = Gate(self._settings.max_memory)
 
     def _reserved_run(self, size: Size, target: Target, need: int) -> SizeOutcome:
@@ -96,7 +96,8 @@ class PhysicalRunner(Runner):
             return size.tensor_bytes
         return max(estimate, size.input_bytes)
 
-    def run(self, size: Size) -> SizeOutcome:
+    def run(self, size: Size, rehearsal: SizeOutcome | None = None) -> SizeOutcome:
+        """`rehearsal` is its run on mocked memory, if it has had one."""
         if size.is_control:
             return self._small_run(size, self._target)
         estimate, limit = self._estimate(size), self._gate.room()
@@ -106,7 +107,8 @@ class PhysicalRunner(Runner):
             outcome.need_bytes = need
             return outcome
 
-        rehearsal = self._small_run(size, self._target.on_mocked_memory())
+        rehearsal = rehearsal or self._hopeless(size)
+        rehearsal = rehearsal or self._small_run(size, self._target.on_mocked_memory())
         need = _with_slack(rehearsal.need_bytes or 0, _MEASURED_SLACK)
         if rehearsal.verdict not in (Verdict.PASSED, Verdict.WRONG):  # it did not run to its end
             need = max(need, _with_slack(estimate, _EXTRAPOLATED_SLACK))

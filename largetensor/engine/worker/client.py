@@ -19,6 +19,7 @@ from largetensor.engine.worker.protocol import (
     Calling,
     Damaged,
     Packed,
+    Preload,
     Preparing,
     Request,
     Resumed,
@@ -41,8 +42,27 @@ _NO_ANSWER: Any = object()  # a function may answer None
 class Worker:
     """Starts its process on demand, and again after any trouble."""
 
+    has_own_process = True
+
     def __init__(self) -> None:
         self._process: Process | None = None
+        self._spare: Process | None = None  # to take its place
+
+    def close(self) -> None:
+        self.retire()
+        self._process, self._spare = self._spare, None
+        self.retire()
+
+    def start_ahead(self, target: Target, packed: Any) -> None:
+        """Starts the process for after the next retirement, and has it load this case."""
+        if not self.has_own_process:
+            return
+        with contextlib.suppress(OSError):  # without room for a spare, there is none
+            self._ready_process(target)
+            if self._spare is None:
+                self._spare = process_class()(target)
+                self._spare.is_warm = True  # so that if it dies idle, no kernel is blamed
+                self._spare.connection.send(Preload(packed))
 
     def retire(self) -> None:
         process, self._process = self._process, None
@@ -57,6 +77,9 @@ class Worker:
         return process.popen.pid if process.popen.poll() is None else 0
 
     def _ready_process(self, target: Target) -> Process:
+        if not self.pid_for(target.device):
+            self.retire()
+            self._process, self._spare = self._spare, None
         if not self.pid_for(target.device):
             self.retire()
         if self._process is None:

@@ -8,6 +8,7 @@ from largetensor.engine.arguments import NamedBuffer
 from largetensor.engine.worker import native_stack
 from largetensor.engine.worker.protocol import Calling
 from largetensor.memory import core
+from largetensor.memory.budget import USE_PHYSICAL_MEMORY
 from largetensor.memory.system import is_portable
 from largetensor.model.outcome import Failure, Verdict
 from largetensor.model.quantities import format_bytes, format_count
@@ -76,7 +77,11 @@ def _last_words(output: str) -> list[str]:
 def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Failure:
     status, code = death.status, death.exit_status
     if status.stop_reason:
-        advice = "Raise the budget, or use the physical tier"
+        advice = USE_PHYSICAL_MEMORY
+        if status.stop_reason in (core.StopReason.THRASHING, core.StopReason.INCOMPRESSIBLE):
+            advice += f", of which this size takes at least {format_bytes(status.touched_bytes)}"
+        if budget := core.sufficient_budget(status):
+            advice += f'. On mocked memory, it needs budget="{budget}"'
         return Failure(
             Verdict.NO_ROOM,
             f"{core.stop_message(status)}. {advice}",

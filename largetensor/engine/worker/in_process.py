@@ -20,6 +20,8 @@ from largetensor.model.outcome import Failure
 class InProcessWorker(Worker):
     """Use it with `pool.substituted`. It runs every case on `target`, in place of its own."""
 
+    has_own_process = False
+
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._target = target

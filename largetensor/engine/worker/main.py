@@ -17,7 +17,7 @@ from largetensor.engine.target import Target
 from largetensor.engine.worker import pickling
 from largetensor.engine.worker.failures import failure_of
 from largetensor.engine.worker.inside import WORKER, announce
-from largetensor.engine.worker.protocol import Packed, Preparing, Request, Stale
+from largetensor.engine.worker.protocol import Packed, Preload, Preparing, Request, Stale
 from largetensor.engine.worker.system import process_class
 from largetensor.memory import core, mocked
 from largetensor.memory.system import host
@@ -101,6 +101,11 @@ class _Server:
         self._job_id: str | None = None
         self._learnt: dict[str, Any] = {}  # of that job's kernel
 
+    def preload(self, packed: Packed) -> None:
+        with contextlib.suppress(Exception):  # the first request meets it again, and says so
+            _load(packed, {})
+        self._code.record()
+
     def answer(self, request: Request) -> Any:
         if request.job_id is None:  # nothing to tidy, and others may be waiting for this answer
             return self._call(request)
@@ -158,4 +163,7 @@ def main(*handles: int) -> None:
             while WORKER.should_exit and not connection.poll(_IDLE_SECONDS):
                 if WORKER.should_exit():
                     os._exit(0)  # its supervisor starts another when it next needs one
-            send(server.answer(connection.recv()))
+            if isinstance(message := connection.recv(), Preload):
+                server.preload(message.packed)
+            else:
+                send(server.answer(message))

@@ -40,7 +40,7 @@ def substituted(worker: Worker) -> Iterator[None]:
 @atexit.register
 def retire_idle_workers() -> None:
     while _idle:
-        _idle.pop().retire()
+        _idle.pop().close()
 
 
 if sys.platform != "win32":

@@ -30,6 +30,12 @@ class Request(NamedTuple):
         return next((each.job_id for each in self.arguments if isinstance(each, Packed)), None)
 
 
+class Preload(NamedTuple):
+    """Asks a spare worker to import what a case needs. It gets no answer."""
+
+    packed: Packed
+
+
 class Preparing(NamedTuple):
     """The case and its libraries are loaded; the budget counts from here."""
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 import time
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from largetensor.engine.reach import boundary_reached
 from largetensor.engine.run_defaults import OUT_OF_TIME, RUN
 from largetensor.engine.worker.protocol import Calling, Preparing, Resumed
 from largetensor.memory import core, room
-from largetensor.memory.budget import escaped
+from largetensor.memory.budget import USE_PHYSICAL_MEMORY, escaped
 from largetensor.memory.system import host
 from largetensor.model.outcome import Failure, SizeOutcome, Verdict
 from largetensor.model.quantities import MIB, format_bytes
@@ -19,6 +20,7 @@ PATIENCE = 10  # a call may take this many times what its earlier work predicts
 # Time in the pager is not the kernel's. It may be this many times the limit.
 _PAGING_ALLOWANCE = 4
 _OVERDUE = 20
+_LEAST_ENDLESS_SECONDS = 30
 _LEAST_OWN_SECONDS = 900
 _FAMILY_REFRESH_SECONDS = 0.2
 _ROOM_CHECK_SECONDS = 0.02
@@ -47,6 +49,7 @@ class Watchdog:
         self._host, self._room = host(), room.MemoryMonitor()
         self._status = core.Status()  # there may be no worker to attach
         self.call = ""
+        self.cancelled: threading.Event | None = None  # from another thread
         self.damaged: SizeOutcome | None = None
         self.peak = self.peak_outside_pager = self.left_behind = 0
 
@@ -123,6 +126,8 @@ class Watchdog:
             return None
         if RUN.is_out_of_time:
             return Failure(Verdict.NOT_RUN, OUT_OF_TIME)
+        if self.cancelled and self.cancelled.is_set():
+            return Failure(Verdict.NOT_RUN, "it was cancelled")
         used = self._measure()
         if self._is_mocked:  # looking takes from the kernel's processor, and its peak is flat
             pause = min((self._allowed - used) / _FASTEST_GROWTH, _LONGEST_PAUSE)
@@ -151,7 +156,7 @@ class Watchdog:
         reached += f", with a budget of {format_bytes(self._allowed)}"
         if not isinstance(self._phase, Calling):
             return f"{reached}, while evaluating the inputs or the expectation: keep those virtual"
-        return f"{reached}: {escaped('a subprocess')}. Raise the budget, or use the physical tier"
+        return f"{reached}: {escaped('a subprocess')}. {USE_PHYSICAL_MEMORY}"
 
     def _is_advancing(self, seconds: float) -> bool:
         if self._status.peak_touched_bytes > self._reached:
@@ -193,6 +198,12 @@ class Watchdog:
         # The time that a fault takes to reach the pager looks like the kernel's. Under gVisor that
         # is a fifth of all, so a call that mostly pages is left to the allowance for paging.
         is_late = seconds - paging > max(self._timeout, paging / 2)
+        # A loop over a region that is mapped whole takes no faults, so the pager cannot stop it.
+        is_suspect = is_late or seconds > max(
+            _LEAST_ENDLESS_SECONDS, _OVERDUE * self._likely_seconds
+        )
+        if self._status.aliased_bytes and is_suspect and (endless := self.endless_loop()):
+            return endless
         if not self._is_advancing(seconds) and (is_late or is_overdue):
             call = "a small call" if self._phase.is_slice else "the call"
             late = f"{call} did not return within the time limit of {self._timeout:g} s"

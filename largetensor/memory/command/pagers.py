@@ -61,6 +61,8 @@ class Pagers:
             has_ended, status = pager.has_ended, pager.status
             if status.stop_reason:
                 self.stop_message = core.stop_message(status)
+                if budget := core.sufficient_budget(status):
+                    self.stop_message += f". That part of it fits in --budget {budget}"
             self.saw_crash |= bool(status.crash_access or status.fatal_signal)
             own_peak = status.peak_mocked_bytes - status.inherited_bytes
             self.peak_mocked = max(self.peak_mocked, own_peak)

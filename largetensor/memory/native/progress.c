@@ -26,7 +26,9 @@ static int64_t resumed_ns[THREAD_SLOTS];
 static int64_t bare_fault_ns = SECOND;
 static int64_t window_faults, window_work_ns, window_paging_ns;
 static int64_t stalled_faults, stalled_jumps, stalled_ns, window_jumps;
-static uintptr_t recent_pages[RECENT_PAGES]; /* the huge pages of the last faults */
+/* The huge pages of the last faults, and whether the program had returned to each. */
+static uintptr_t recent_pages[RECENT_PAGES];
+static bool recent_returns[RECENT_PAGES];
 static bool last_chance, has_all_room;
 
 /* gVisor counts a thread's time in ticks of 10 ms, by which all work would look like a stall. */
@@ -185,16 +187,18 @@ static void note_lap(Region *region, int64_t offset) {
 /* The last few faults stand for the places where streams, of any thread, are just now. */
 static void note_place(Region *region, int64_t offset) {
     uintptr_t page = (uintptr_t)(region->base + offset) / HUGE_CHUNK;
-    bool is_current = false, is_near = false;
+    bool is_current = false, is_near = false, is_return = false;
     for (int i = 0; i < RECENT_PAGES; i++) {
         is_current |= recent_pages[i] == page;
+        is_return |= recent_pages[i] == page && recent_returns[i];
         is_near |= recent_pages[i] - page + 1 <= 2;
     }
+    bool has_just_returned = region_visit(region, offset) && !is_current;
     recent_pages[window_faults % RECENT_PAGES] = page;
-    if (!region_visit(region, offset) || is_current) return;
-    region->returns++;
-    region->window_returns++;
-    window_jumps += !is_near;
+    recent_returns[window_faults % RECENT_PAGES] = is_return |= has_just_returned;
+    region->returns += has_just_returned;
+    region->window_returns += is_return;
+    window_jumps += has_just_returned && !is_near;
 }
 
 void progress_note_fault(Region *region, int64_t offset, int64_t arrived_ns) {
