@@ -18,7 +18,6 @@ import time
 import warnings
 from typing import NamedTuple
 
-import numpy as np
 from measuring import COMMAND, Targets
 
 import largetensor as lt

@@ -15,6 +15,7 @@ import largetensor as lt
 from largetensor.engine.targets.physical import PhysicalTarget
 from largetensor.engine.worker.in_process import InProcessWorker
 from largetensor.engine.worker.pool import substituted
+from largetensor.model.switches import ONE_WORKER_VARIABLE
 
 CATALOG_FOLDERS = ("mocked", "nightly")
 
@@ -31,10 +32,19 @@ with contextlib.suppress(ImportError):  # the catalog runs without the tests' ex
     settings.load_profile("seeded")
 
 
+def _runs_the_catalog(config):
+    first_word = config.getoption("markexpr").partition(" and ")[0].strip()
+    return first_word in ("mocked", "physical", "mocked or physical", "physical or mocked")
+
+
+def pytest_configure(config):
+    if not _runs_the_catalog(config):  # no test may depend on which cores are idle
+        os.environ[ONE_WORKER_VARIABLE] = "1"
+
+
 def pytest_ignore_collect(collection_path, config):
     """Nor does it import the tests that need them."""
-    first_word = config.getoption("markexpr").partition(" and ")[0].strip()
-    if first_word in ("mocked", "physical", "mocked or physical", "physical or mocked"):
+    if _runs_the_catalog(config):
         is_subject = collection_path.parent == Path(__file__).parent
         return (is_subject and collection_path.name not in CATALOG_FOLDERS) or None
     return None

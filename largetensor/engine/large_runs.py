@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from largetensor.engine import side_by_side
 from largetensor.engine.planning.hidden_buffers import HiddenBuffer
 from largetensor.engine.planning.plan import Plan
 from largetensor.engine.planning.sizer import Sizer, ask_sizer
+from largetensor.engine.side_by_side import SideBySide
 from largetensor.engine.size import Size
 from largetensor.engine.targets.runner import Runner
 from largetensor.engine.values.changes import MOVED_INWARD, Changes, described, even
@@ -36,6 +36,7 @@ class LargeRuns:
         self._plan, self._control, self._values, self._hidden = plan, control, values, hidden
         self._outcomes: list[SizeOutcome] = []
         self._passed_ahead: dict[Size, SizeOutcome] = {}
+        self._later: list[Size] = []  # planned, and not yet offered to idle cores
 
     def _size(self, ask: Callable[..., Size], *given: Any) -> Size | None:
         """From a method of `Sizer`, in the worker."""
@@ -56,7 +57,9 @@ class LargeRuns:
         """Each must have been run before the next is asked for."""
         top = self._plan.top
         is_far, stopped = top.kind is not SizeKind.RAGGED, None
+        self._later = [] if self._hidden else list(self._plan.large)
         for size in self._plan.large:
+            self._later = self._later[1:]
             if (
                 size.kind in (SizeKind.ALIGNED, SizeKind.AT)
                 and stopped
@@ -68,25 +71,29 @@ class LargeRuns:
             yield size
             last = self._outcomes[-1]
             stopped = None if last.verdict is Verdict.PASSED else last
-            if len(self._outcomes) == 1 and not stopped:
-                self._run_ahead(last)
         if not (stopped or is_far) and self._needs_twice_the_size():
             yield self._twice(top)
 
-    def _run_ahead(self, first: SizeOutcome) -> None:
-        """Where cores are idle, the runs that will follow if all pass."""
-        if not self._runner.idle_cores or self._hidden:
-            return
+    def _later_runs(self) -> list[Size]:
+        """Those that will follow if all pass."""
         top, planned = self._plan.top, self._plan.large
         is_doubled = top.kind is SizeKind.RAGGED and self._needs_twice_the_size()
-        sizes = [self._twice(top) if size is top and is_doubled else size for size in planned[1:]]
-        runs = [
+        sizes = [self._twice(top) if size is top and is_doubled else size for size in self._later]
+        return [
             self._with_values(size, changes)
             for size in sizes
             for changes in values_for(size, self._values, planned)
         ]
-        if (workers := side_by_side.count_workers(self._runner, first, runs)) > 1:
-            self._passed_ahead = side_by_side.passes_among(self._runner, first, runs, workers)
+
+    def _run_beside_later_sizes(self, size: Size) -> SizeOutcome:
+        if not (self._later and self._runner.shareable_budget()):
+            return self._run(size)
+        together = SideBySide(self._runner, self._plan.control, self._later_runs())
+        outcome = together.run(size)
+        self._passed_ahead = together.passed
+        if together.has_shared or outcome.verdict is not Verdict.PASSED:
+            self._later = []
+        return outcome
 
     def _with_values(self, size: Size, changes: Changes) -> Size:
         return size._replace(
@@ -102,7 +109,7 @@ class LargeRuns:
         ahead = self._passed_ahead.pop(size, None)
         passed = [each for each in self._outcomes if each.verdict is Verdict.PASSED]
         size = size._replace(follows_a_pass=any(each.n < size.n for each in passed))
-        outcome = ahead or self._run(size)
+        outcome = ahead or self._run_beside_later_sizes(size)
         if size.covered.has(outcome.tensor) and not outcome.mismatch:
             outcome = self._unless_untouched_when_small(size, outcome)
         outcome.changes = list(changes)

@@ -1,6 +1,8 @@
 """Sizes on idle cores, workers that stay warm, and sizes that have no room."""
 
 import os
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -9,15 +11,18 @@ from small_checks import outcome_of
 import largetensor as lt
 from largetensor.engine import side_by_side
 from largetensor.engine.worker import idle_cores, pool
+from largetensor.engine.worker.watchdog import SharedMemory
 
 X = lt.virtual((lt.N,), "int8")
 SMALL = [lt.under(2**16), 2**16, 2**17]
+FIRST = 2**16 - 1
 
 
 @pytest.fixture
 def idle(monkeypatch):
+    monkeypatch.setattr(idle_cores, "may_be_used", lambda: True)
     monkeypatch.setattr(idle_cores.IdleCores, "count", lambda _: 1)
-    monkeypatch.setattr(side_by_side, "_WORTH_A_WORKER", 1e-9)
+    monkeypatch.setattr(side_by_side, "_LEAST_PATIENCE", 300)
     yield
     pool.retire_idle_workers()
 
@@ -35,48 +40,80 @@ def calls(path):
     return [tuple(map(int, line.split())) for line in path.read_text().splitlines()]
 
 
+def in_company(path, kernel=np.negative):
+    """Its first large call lasts until another worker has begun one."""
+
+    def run(x):
+        while x.size == FIRST and max(map(int, path.read_text().split()[1::2])) == FIRST:
+            time.sleep(0.01)
+        return kernel(x)
+
+    return logged(path, run)
+
+
 def test_sizes_share_two_workers_and_each_runs_once(idle, tmp_path):
     log = tmp_path / "log"
-    outcome = lt.check(logged(log), X, expect=np.negative, boundaries=SMALL)
+    outcome = lt.check(in_company(log), X, expect=np.negative, boundaries=SMALL)
     assert len({pid for pid, _ in calls(log)}) == 2
-    assert sorted(size for _, size in calls(log)) == sorted(size.n for size in outcome.sizes)
+    large = sorted(size for _, size in calls(log) if size >= FIRST)
+    assert large == sorted(size.n for size in outcome.large_sizes)
 
 
 def test_a_budget_too_small_to_divide_is_not_divided(idle, tmp_path):
+    def slow(x):
+        time.sleep(0.3 * (x.size == FIRST))
+        return -x
+
     log = tmp_path / "log"
-    lt.check(logged(log), X, expect=np.negative, boundaries=SMALL, max_memory="100MiB")
+    lt.check(logged(log, slow), X, expect=np.negative, boundaries=SMALL, max_memory="200MiB")
     assert len({pid for pid, _ in calls(log)}) == 1
 
 
-def test_a_kernel_that_fails_only_beside_itself_is_not_blamed(idle, tmp_path):
-    owner = tmp_path / "owner"
+def test_guests_leave_when_all_together_reach_the_limit():
+    memory = SharedMemory(100)
+    guest = threading.Thread(target=memory.count, args=[40])
+    guest.start()
+    guest.join()
+    memory.count(60)
+    memory.count(60)
+    assert not memory.guests_leave.is_set()
+    memory.count(61)
+    assert memory.guests_leave.is_set()
+
+
+@pytest.mark.parametrize("victim", ["the first", "a guest"])
+def test_a_kernel_that_fails_only_beside_itself_is_not_blamed(idle, tmp_path, victim):
+    log = tmp_path / "log"
 
     def kernel(x):
-        if not owner.exists():
-            owner.write_text(str(os.getpid()))
-        is_alone = not os.path.exists(f"/proc/{owner.read_text()}")
-        return -x if is_alone or owner.read_text() == str(os.getpid()) else x
+        words = log.read_text().split()
+        if victim == "the first":
+            return x if x.size == FIRST and words[1::2].count(str(FIRST)) == 1 else -x
+        return x if x.size > FIRST and words[0] != str(os.getpid()) else -x
 
-    lt.check(kernel, X, expect=np.negative, boundaries=SMALL)
+    lt.check(in_company(log, kernel), X, expect=np.negative, boundaries=SMALL)
 
 
-def test_a_fault_is_found_as_it_is_alone(idle):
-    def wrapping(x):
-        return -np.resize(x[: 2**17], x.shape)
-
-    outcome = outcome_of(wrapping, X, expect=np.negative, boundaries=SMALL)
+def test_a_fault_is_found_as_it_is_alone(idle, tmp_path):
+    kernel = in_company(tmp_path / "log", lambda x: -np.resize(x[: 2**17], x.shape))
+    outcome = outcome_of(kernel, X, expect=np.negative, boundaries=SMALL)
     assert (outcome.verdict, outcome.cause) == ("wrong", "reads wrap at 2^17 elements")
 
 
-def test_xdist_workers_see_no_idle_cores(monkeypatch):
-    cores = idle_cores.IdleCores()
-    cores._started -= 1
+@pytest.mark.parametrize("variable", ["PYTEST_XDIST_WORKER", "LARGETENSOR_ONE_WORKER"])
+def test_no_core_is_idle_under_xdist_or_with_the_switch(monkeypatch, variable):
+    def count():
+        cores = idle_cores.IdleCores()
+        cores._started -= 1
+        return cores.count()
+
     monkeypatch.setattr(idle_cores, "usable_cpus", lambda: 4)
-    monkeypatch.setattr(idle_cores, "_idle_seconds", lambda: cores._idle + 1e6)
+    monkeypatch.setattr(idle_cores, "_idle_seconds", iter([0, 1e6]).__next__)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
-    assert cores.count() == 3
-    monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw0")
-    assert cores.count() == 0
+    monkeypatch.delenv("LARGETENSOR_ONE_WORKER", raising=False)
+    assert count() == 3
+    monkeypatch.setenv(variable, "1")
+    assert count() == 0
 
 
 def test_a_refusal_keeps_the_worker(tmp_path):
@@ -91,14 +128,14 @@ def test_a_refusal_keeps_the_worker(tmp_path):
     assert len({pid for pid, _ in calls(log)}) == 1
 
 
-def test_the_worker_after_a_failure_is_started_ahead(idle, tmp_path):
-    log, options = tmp_path / "log", {"expect": np.negative, "n": [2**16]}
+def test_a_wrong_kernel_keeps_its_worker_and_the_next_gets_one_started_ahead(idle, tmp_path):
+    log, options = tmp_path / "log", {"expect": np.negative, "n": [2**16, 2**17]}
     kernel = logged(log, lambda x: x if x.size >= 2**16 else -x)
-    assert outcome_of(kernel, X, **options).verdict == "wrong"
+    assert outcome_of(kernel, X, **options, budget="64MiB").verdict == "wrong"
+    (used,) = {pid for pid, _ in calls(log)}
     spare = pool._idle[-1]._spare.popen.pid
-    assert outcome_of(kernel, X, **options).verdict == "wrong"
-    assert outcome_of(kernel, X, **options).verdict == "wrong"
-    assert calls(log)[-1][0] == spare
+    lt.check(logged(log), X, **options, budget="64MiB")
+    assert calls(log)[-1][0] == spare != used
 
 
 def hoards(x):

@@ -193,7 +193,9 @@ def test_limits_are_refused_with_the_cause(python):
     """)
 
 
-def test_frames_that_are_kept_for_passes_over_columns_never_go_stale(python):
+@pytest.mark.parametrize("portable", ["0", pytest.param("1", marks=pytest.mark.slow)])
+def test_frames_that_are_kept_for_passes_over_columns_never_go_stale(python, monkeypatch, portable):
+    monkeypatch.setenv("LARGETENSOR_PORTABLE", portable)
     python("""
         x = lt.virtual((2**16, 4096), "int32")
         with lt.mocked_memory():
@@ -204,8 +206,9 @@ def test_frames_that_are_kept_for_passes_over_columns_never_go_stale(python):
                     array[rows, column:] = column
                     x = x.updated((rows, slice(column, None)), column)
                 lt.assert_matches(array[::16, column].copy(), x[::16, column])
-                if column == 8:  # one frame for each phase of the period
-                    assert 29 <= core.status().frame_bytes / 2**21 < 50
+                if column == 8:  # it is mapped whole, or each phase of the period has a frame
+                    frames = core.status().frame_bytes / 2**21
+                    assert frames < 50 and (core.status().aliased_bytes or frames >= 29)
     """)
 
 

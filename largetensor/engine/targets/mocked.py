@@ -12,6 +12,7 @@ from largetensor.engine.target import Placed
 from largetensor.engine.targets.runner import RunnableTarget, Runner
 from largetensor.engine.targets.trial import Trial
 from largetensor.engine.verify.footprints import ArgumentFootprint, footprints
+from largetensor.engine.worker import idle_cores
 from largetensor.engine.worker.job import Job
 from largetensor.memory import core, mocked, numpy_handler
 from largetensor.memory.budget import LEAST_BUDGET
@@ -67,7 +68,7 @@ class MockedRunner(Runner):
 
     def shareable_budget(self) -> int:
         is_plain = self._settings.device is None and self.job.worker.has_own_process
-        return self._budget if is_plain else 0
+        return self._budget if is_plain and idle_cores.may_be_used() else 0
 
 
 class MockedTarget(RunnableTarget):

@@ -1,11 +1,11 @@
 """Runs one size of a case in the worker, under a watchdog. Each target adds how it finds room."""
 
 import abc
+import contextlib
 import dataclasses
 import math
-import threading
 import time
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from largetensor.engine.case import Case
 from largetensor.engine.listeners import listeners
@@ -16,18 +16,10 @@ from largetensor.engine.target import Target
 from largetensor.engine.targets.trial import Trial
 from largetensor.engine.worker.idle_cores import IdleCores
 from largetensor.engine.worker.job import Job, JobTarget
-from largetensor.engine.worker.watchdog import PATIENCE, Watchdog
+from largetensor.engine.worker.watchdog import PATIENCE, SharedMemory, Watchdog
 from largetensor.model.outcome import Failure, SizeKind, SizeOutcome, Verdict
 
 LONGEST_SECONDS = 3600
-
-
-class SharedLimits(NamedTuple):
-    """The limits of a run beside others."""
-
-    budget: int
-    timeout: float
-    cancelled: threading.Event
 
 
 def _run_trial(case: Case, settings: Settings, size: Size) -> SizeOutcome:
@@ -44,7 +36,8 @@ class Runner(abc.ABC):
         self._seconds_per_element = math.inf  # at the last large size that passed
         self._pace = 0.0  # seconds an element, at the slowest; it only lengthens the timeout
         self._without_room: list[SizeOutcome] = []  # on mocked memory, and on any machine
-        self.idle_cores = 0  # during the last run
+        self._shared: SharedMemory | None = None
+        self._is_guest = False
 
     @abc.abstractmethod
     def run(self, size: Size) -> SizeOutcome:
@@ -58,8 +51,20 @@ class Runner(abc.ABC):
         """For the same case in another worker."""
         return type(self)(job, self._plan)
 
-    def run_shared(self, size: Size, share: SharedLimits) -> SizeOutcome:
-        return self._run_once(size, self._settings.target, share.budget, share=share)
+    @contextlib.contextmanager
+    def sharing(self, memory: SharedMemory, is_guest: bool) -> Iterator[None]:
+        """While open, its runs count toward that memory's limit."""
+        self._shared, self._is_guest = memory, is_guest
+        try:
+            yield
+        finally:
+            self._shared, self._is_guest = None, False
+
+    def run_ahead(self, size: Size, budget: int, timeout: float | None = None) -> SizeOutcome:
+        """Before its turn, so that only a pass counts."""
+        target, most = self._settings.target, self._settings.timeout
+        watchdog = Watchdog(min(timeout or most, most), budget, target.is_paged, self.job.limits)
+        return self._run_watched(size, target, budget, watchdog)
 
     def _hopeless(self, size: Size) -> SizeOutcome | None:
         """Its outcome on mocked memory, if a smaller size has shown that. One size past a boundary
@@ -99,22 +104,22 @@ class Runner(abc.ABC):
         return Watchdog(timeout, allowed, target.is_paged, self.job.limits, likely, advance)
 
     def _run_once(
-        self,
-        size: Size,
-        target: Target,
-        allowed: int,
-        may_overrun: bool = True,
-        share: SharedLimits | None = None,
+        self, size: Size, target: Target, allowed: int, may_overrun: bool = True
     ) -> SizeOutcome:
         """`allowed` is the real memory beyond the imported library at which it is stopped."""
+        watchdog = self._watchdog(size, target, allowed, may_overrun)
+        outcome = self._run_watched(size, target, allowed, watchdog)
+        lacks_room = outcome.verdict is Verdict.NO_ROOM and outcome.on_any_machine
+        if lacks_room and target.is_paged and size.kind.is_large:
+            self._without_room.append(outcome)
+        return outcome
+
+    def _run_watched(
+        self, size: Size, target: Target, allowed: int, watchdog: Watchdog
+    ) -> SizeOutcome:
         started, worker = time.perf_counter(), self.job.worker
         settings = dataclasses.replace(self._settings, target=target, budget=allowed)
-        watchdog = self._watchdog(size, target, allowed, may_overrun)
-        if share:
-            watchdog = Watchdog(
-                min(share.timeout, settings.timeout), allowed, True, self.job.limits
-            )
-            watchdog.cancelled = share.cancelled
+        watchdog.shared, watchdog.is_guest = self._shared, self._is_guest
         cores = IdleCores()
         answer = worker.call(
             _run_trial, self.job.packed, settings, size, target=target, watchdog=watchdog
@@ -122,21 +127,27 @@ class Runner(abc.ABC):
         outcome = _of_failure(answer, size, watchdog) if isinstance(answer, Failure) else answer
         if not size.is_control:  # which may import a library, and that is no leak
             worker.count_leak(watchdog.left_behind, target.most_leaked_bytes)
-        self.idle_cores = cores.count()
-        lacks_room = outcome.verdict is Verdict.NO_ROOM and outcome.on_any_machine
-        if lacks_room and target.is_paged and size.kind.is_large and not share:
-            self._without_room.append(outcome)
         if self._may_have_harmed_the_worker(outcome):
-            worker.retire()
-            # Failures come in runs, and a library takes seconds to import.
-            if self.idle_cores and not (share or target.device or settings.max_memory):
-                worker.start_ahead(target, self.job.packed)
+            self._replace_the_worker(outcome, target, has_idle_core=cores.count() > 0)
         elif target.is_paged and target.learns_from_small_runs:
             self._learn_speed(size, outcome)
         outcome.seconds, outcome.peak_bytes = time.perf_counter() - started, watchdog.peak
         if target.is_paged:
             outcome.need_bytes = watchdog.physical_need
         return outcome
+
+    def _replace_the_worker(
+        self, outcome: SizeOutcome, target: Target, has_idle_core: bool
+    ) -> None:
+        worker = self.job.worker
+        # Between guards, a stray access would have crashed. Only another kernel deserves better.
+        if outcome.verdict is Verdict.WRONG and target.is_paged and not target.device:
+            worker.retires_after_job = True
+        else:
+            worker.retire()
+        # Failures come in runs, and a library takes seconds to import.
+        if has_idle_core and not (self._is_guest or target.device or self._settings.max_memory):
+            worker.start_ahead(target, self.job.packed)
 
     def _may_have_harmed_the_worker(self, outcome: SizeOutcome) -> bool:
         """A faulty kernel may have damaged the heap too."""

@@ -47,6 +47,7 @@ class Worker:
     def __init__(self) -> None:
         self._process: Process | None = None
         self._spare: Process | None = None  # to take its place
+        self.retires_after_job = False
 
     def close(self) -> None:
         self.retire()
@@ -65,7 +66,7 @@ class Worker:
                 self._spare.connection.send(Preload(packed))
 
     def retire(self) -> None:
-        process, self._process = self._process, None
+        process, self._process, self.retires_after_job = self._process, None, False
         if process:
             process.close()
 

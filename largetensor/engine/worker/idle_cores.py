@@ -6,9 +6,15 @@ import time
 import psutil
 
 from largetensor.memory.cpus import usable_cpus
+from largetensor.model.switches import ONE_WORKER_VARIABLE, is_switched_on
 
-_SHORTEST_SECONDS = 0.1  # the system counts in hundredths
+SECONDS_TO_TELL = 0.1  # the system counts in hundredths
 _NEARLY = 0.3  # of a core, which the supervisor and the system may take
+
+
+def may_be_used() -> bool:
+    """xdist's workers each have a core of their own, and one that waits soon needs it again."""
+    return not ("PYTEST_XDIST_WORKER" in os.environ or is_switched_on(ONE_WORKER_VARIABLE))
 
 
 def _idle_seconds() -> float:
@@ -21,11 +27,10 @@ class IdleCores:
     """Watches the cores while one worker runs."""
 
     def __init__(self) -> None:
-        self._started, self._idle = time.monotonic(), _idle_seconds()
+        self._started, self._idle = time.monotonic(), _idle_seconds() if may_be_used() else None
 
     def count(self) -> int:
-        """xdist's workers each have a core of their own, and one that waits soon needs it again."""
         seconds = time.monotonic() - self._started
-        if "PYTEST_XDIST_WORKER" in os.environ or seconds < _SHORTEST_SECONDS:
+        if self._idle is None or seconds < SECONDS_TO_TELL:
             return 0
         return min(int((_idle_seconds() - self._idle) / seconds + _NEARLY), usable_cpus() - 1)

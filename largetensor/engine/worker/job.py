@@ -1,6 +1,7 @@
 """The way to call a function in the worker: `job.call(fn, *args)`."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -30,6 +31,13 @@ class Job(Generic[Subject]):
     ) -> None:
         self.worker, self.subject, self.settings, self.limits = worker, subject, settings, limits
         self.packed = worker.pack(subject, settings)
+
+    @contextlib.contextmanager
+    def in_another_worker(self) -> Iterator["Job[Subject]"]:
+        """Not packed again, since a library's settings may be those of one thread."""
+        job = copy.copy(self)
+        with borrowed_worker() as job.worker:
+            yield job
 
     def call(
         self,

@@ -24,6 +24,8 @@ def borrowed_worker() -> Iterator[Worker]:
     try:
         yield worker
     finally:
+        if worker.retires_after_job:
+            worker.retire()
         _idle.append(worker)
 
 

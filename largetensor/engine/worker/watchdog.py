@@ -31,6 +31,20 @@ _WORTH_STOPPING = 64 * MIB
 _COMPILER = re.compile(r"cc1|cc1plus|lto1|as|ld(\.\w+)?|clang(\+\+)?(-\d+)?")
 
 
+class SharedMemory:
+    """One limit for workers that run side by side. The guests leave when it is reached."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.guests_leave = threading.Event()
+        self._used: dict[int, int] = {}  # by the thread that watches each
+
+    def count(self, used: int) -> None:
+        self._used[threading.get_ident()] = used
+        if sum(list(self._used.values())) > self.limit:
+            self.guests_leave.set()
+
+
 class Watchdog:
     def __init__(
         self,
@@ -49,7 +63,8 @@ class Watchdog:
         self._host, self._room = host(), room.MemoryMonitor()
         self._status = core.Status()  # there may be no worker to attach
         self.call = ""
-        self.cancelled: threading.Event | None = None  # from another thread
+        self.shared: SharedMemory | None = None
+        self.is_guest = False
         self.damaged: SizeOutcome | None = None
         self.peak = self.peak_outside_pager = self.left_behind = 0
 
@@ -126,9 +141,11 @@ class Watchdog:
             return None
         if RUN.is_out_of_time:
             return Failure(Verdict.NOT_RUN, OUT_OF_TIME)
-        if self.cancelled and self.cancelled.is_set():
-            return Failure(Verdict.NOT_RUN, "it was cancelled")
         used = self._measure()
+        if self.shared:  # a guest's copy of the library counts too
+            self.shared.count(used + self._baseline if self.is_guest else used)
+            if self.is_guest and self.shared.guests_leave.is_set():
+                return Failure(Verdict.NOT_RUN, "it made way for the case's own worker")
         if self._is_mocked:  # looking takes from the kernel's processor, and its peak is flat
             pause = min((self._allowed - used) / _FASTEST_GROWTH, _LONGEST_PAUSE)
             self._next_look = time.monotonic() + pause

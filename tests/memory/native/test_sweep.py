@@ -13,13 +13,13 @@ from largetensor.model.quantities import MIB
 # These cannot fail with the arguments that they get, or report nothing that the core could use.
 INFALLIBLE = """
     _exit abort backtrace backtrace_symbols_fd closedir dl_iterate_phdr dprintf environ fclose fgets
-    free getauxval getdtablesize getenv getline getpagesize getpid malloc_usable_size memcmp memcpy
-    memmove memset pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
+    free getauxval getdtablesize getenv getline getpagesize getpid malloc_usable_size memchr memcmp
+    memcpy memmove memset pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
     pthread_mutexattr_getrobust pthread_once pthread_rwlock_rdlock pthread_rwlock_tryrdlock
     pthread_rwlock_trywrlock pthread_rwlock_unlock pthread_rwlock_wrlock pthread_self
-    pthread_sigmask raise readdir sem_trywait sem_wait sigaddset sigdelset sigemptyset sigfillset
-    sigismember signal sigpending snprintf stpcpy strcat strcmp strcpy strerror strlen strncmp
-    strstr strtol strtoll strtoul
+    pthread_sigmask raise readdir sem_trywait sem_wait setrlimit sigaddset sigdelset sigemptyset
+    sigfillset sigismember signal sigpending snprintf stpcpy strcat strcmp strcpy strerror
+    strlen strncmp strstr strtol strtoll strtoul
 """
 # These make the same calls as others, thousands of times.
 AT_LENGTH = ("threads", "inner", "short_counts", "appends", "tables", "other_processes")
