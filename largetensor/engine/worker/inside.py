@@ -1,17 +1,15 @@
 """What a function that runs in the worker can tell its supervisor. Elsewhere nobody listens."""
 
 import contextlib
-import re
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from largetensor.backends.errors import users_frame
 from largetensor.engine.worker.protocol import Calling, Damaged, Preparing, Resumed
 from largetensor.model.errors import UsageError
 from largetensor.model.tensor import TooCostly
-
-_LIBRARY = re.compile(r"-packages.(torch|triton|numpy|jax|cupy)\W|largetensor.backends\W")
 
 
 @dataclass
@@ -37,8 +35,8 @@ def with_traceback(error: BaseException) -> str:
         for frame in traceback.extract_tb(error.__traceback__)
         if "largetensor/engine/" not in frame.filename and frame.filename != contextlib.__file__
     ]
-    own = [frame for frame in frames if not _LIBRARY.search(frame.filename)][-1:]
-    shown = [frame for frame in own if frame not in frames[-3:]] + frames[-3:]
+    own = users_frame(error)
+    shown = [own, *frames[-3:]] if own and own not in frames[-3:] else frames[-3:]
     return f"{summary}\n{''.join(traceback.format_list(shown))}".strip()
 
 

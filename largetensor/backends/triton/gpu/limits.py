@@ -3,9 +3,8 @@
 import re
 import traceback
 
-from largetensor.backends.errors import Unsupported
+from largetensor.backends.errors import Unsupported, users_frame
 
-_INSIDE = re.compile(r"-packages.(torch|triton)\W|largetensor.(backends|engine)\W|^<")
 _NEEDS = {
     r"Could not run '([\w:.]+)' with arguments from the 'CPU' backend"
     r"(?s:.*)only available for these backends: \[[^]]*\bCUDA\b": "`{}`, compiled for CUDA alone",
@@ -34,7 +33,7 @@ def need_of_a_gpu(error: BaseException | None) -> Unsupported | None:
     while error:
         frames = traceback.extract_tb(error.__traceback__)
         if frames and (need := _need(error, frames[-1])):
-            at = next((f for f in reversed(frames) if not _INSIDE.search(f.filename)), frames[-1])
+            at = users_frame(error) or frames[-1]
             return Unsupported(f"{at.filename}:{at.lineno}: `{at.line}` needs a GPU, for {need}")
         error = error.__cause__
     return None
