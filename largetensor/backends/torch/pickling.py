@@ -6,7 +6,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Iterator
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -21,6 +21,8 @@ from largetensor.backends.torch.compile import (
     options_in_place,
     prepare_compiler,
 )
+
+_APPLY = torch.autograd.Function.apply.__func__  # which would go by value, with its globals
 
 
 def _compiled(source: Any, options: dict[str, Any]) -> Any:
@@ -77,6 +79,8 @@ class TorchPickling(PicklingSupport):
         """A compiled function is sent as its source, and is compiled again with its options."""
         if value is torch._C._functions:  # `once_differentiable` uses it, and it has no import name
             return getattr, (torch._C, "_functions")
+        if isinstance(value, MethodType) and value.__func__ is _APPLY:
+            return getattr, (value.__self__, "apply")
         if isinstance(value, torch.library.CustomOpDef):
             return _by_name(value)
         if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
