@@ -68,6 +68,41 @@ def test_pythons_words_work_on_each_element():
     assert outcome.verdict == "passed", outcome.diagnosis
 
 
+@triton.jit
+def _chained(a, b, c, d):
+    return a * c, b * c + d
+
+
+@triton.jit
+def _larger(a, b):
+    if tl.abs(a) > tl.abs(b):
+        b = a
+    return b
+
+
+@triton.jit
+def folded(x):
+    rows, decay = tl.reshape(x, (4, 16)), tl.full((4, 16), 0.5, tl.float32)
+    _, running = tl.associative_scan((decay, rows), 1, _chained)
+    _, last = tl.reduce((decay, rows), 1, _chained, keep_dims=True)
+    _, overall = tl.reduce((tl.reshape(decay, (64,)), x), 0, _chained)
+    return tl.reshape(running + 2 * last, (64,)) + 3 * overall + tl.abs(tl.reduce(x, 0, _larger))
+
+
+def test_a_kernels_own_function_reduces_and_scans_in_order():
+    def running(x):
+        places = torch.arange(x.shape[-1])
+        return x @ (0.5 ** (places - places[:, None])).triu()
+
+    def reference(x):
+        rows = running(x.reshape(-1, 4, 16))
+        within = (rows + 2 * rows[..., -1:]).reshape(x.shape)
+        return within + 3 * running(x)[:, -1:] + x.abs().amax(1, keepdim=True)
+
+    outcome = outcome_of(folded, reference)
+    assert outcome.verdict == "passed", outcome.diagnosis
+
+
 def test_assembly_on_floats_is_computed():
     outcome = outcome_of(softplus, lambda x: torch.where(x > 1, x, (x.exp2() + 1).log2()))
     assert outcome.verdict == "passed", outcome.diagnosis

@@ -18,6 +18,7 @@ from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton import (
     arithmetic,
     assembly,
+    folding,
     kernels,
     libdevice,
     logic,
@@ -234,7 +235,7 @@ def install() -> None:
     rewriter.rewrite_ast = _with_closure(rewriter.rewrite_ast)
     interpreter.InterpretedFunction.run = _launch
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
-    for part in (assembly, kernels, libdevice):
+    for part in (assembly, folding, kernels, libdevice):
         part.install()
     _choose_configs_of(Autotuner)
     Autotuner.__init_subclass__ = classmethod(_choose_configs_of)
