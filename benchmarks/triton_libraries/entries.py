@@ -2,9 +2,11 @@
 
 import torch
 
+import largetensor as lt
+
 from .entry import entry, inference, rows, weight
 
-F32, FP8 = "float32", "float8_e4m3fn"
+F32 = "float32"
 X, W, B = rows(4096), weight(4096), weight(4096, within=(-1, 1))
 LOGITS, LABELS = rows(32000), rows(dtype="int64", within=(0, 32000))
 LOG_P, P = rows(32000, dtype=F32, within=(-12, -9)), rows(32000, dtype=F32, within=(1e-5, 5e-5))
@@ -91,6 +93,7 @@ _BLOCKWISE = "torchao.kernel.blockwise_quantization:fp8_blockwise_"
 _TRAINING = "torchao.prototype.blockwise_fp8_training.kernels:triton_fp8_blockwise_"
 _ROWWISE = "torchao.prototype.moe_training.kernels.float8_rowwise:triton_fp8_rowwise_"
 _ATTENTION = "torchao.prototype.attention.quantization."
+_TILES = lt.virtual((128 * lt.N, 1024), "bfloat16")
 TORCHAO = {
     "act_quant": inference(
         _BLOCKWISE + "act_quant", X, forward="blockwise_quantization.py", gpu=True
@@ -103,12 +106,11 @@ TORCHAO = {
         *(rows(2, 256, 128) for _ in range(3)),
     ),
     "inverse_hadamard": inference(
-        _ATTENTION + "triton_hadamard_utils:inverse_hadamard_transform", rows(4, 128, 128)
+        _ATTENTION + "triton_hadamard_utils:inverse_hadamard_transform", rows(2, 16, 128)
     ),
-    "int_matmul": inference(
-        "torchao.kernel.intmm_triton:int_matmul_cuda",
-        *(rows(256, dtype="int8"), weight(256, 256, dtype="int8", within=(-8, 8))),
-    ),
+    "weight_quant": inference(_BLOCKWISE + "weight_quant", _TILES),
+    "weight_quant_rhs": inference(_TRAINING + "weight_quant_rhs", _TILES),
+    "act_quant_rhs": inference(_TRAINING + "act_quant_rhs", _TILES),
     "scaled_int8_mm": inference(
         "torchao.prototype.quantized_training.int8_mm:scaled_int8_mm",
         *(rows(256, dtype="int8"), weight(256, 256, dtype="int8", within=(-8, 8))),
