@@ -36,7 +36,7 @@ SUPPORTED = {
     "numpy": Supported("NumPy", "1.23", "2.6", ("numpy",)),
     "torch": Supported("PyTorch", "2.4", "2.14", ("torch",)),
     "jax": Supported("JAX", "0.6", "0.12", ("jax",)),
-    "triton": Supported("Triton", "3.6", "3.9", ("triton", "pytorch-triton")),
+    "triton": Supported("Triton", "3.3", "3.9", ("triton", "pytorch-triton")),
     "numba": Supported("Numba", "0.60", "0.68", ("numba",)),
     "mxnet": Supported("MXNet", "2.0.0b1", "2.0.0b1", ("mxnet",)),
     "cupy": Supported("CuPy", "13.6", "14.3", ("cupy-cuda13x", "cupy-cuda12x", "cupy")),

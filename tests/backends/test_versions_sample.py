@@ -236,7 +236,9 @@ def test_njit(library):
 
 @on("triton")
 def test_the_interpreter_on_every_planted_fault(library):
-    for name, planted in importlib.import_module("planted_triton").PLANTED.items():
+    with lt.pretend_gpu():  # the autotuner of Triton 3.3 looks for one
+        faults = importlib.import_module("planted_triton").PLANTED
+    for name, planted in faults.items():
         check = functools.partial(planted.check, device="interpreter", strict=True)
         check(True)
         assert f"# {name}" in failure_of(check, False).cause

@@ -27,7 +27,8 @@ def start_interpreter() -> None:
     """For good, in a process that had TRITON_INTERPRET set before it imported Triton."""
     importlib.import_module("triton")
     require_supported("triton")  # only now is the version of a build without metadata known
-    importlib.import_module(f"{__name__}.patches").install()
+    for part in ("releases", "patches"):
+        importlib.import_module(f"{__name__}.{part}").install()
     gpu.install()
 
 
