@@ -1,7 +1,10 @@
 # For a library of Triton kernels: copy this to its .github/workflows/. It needs no GPU.
 # Write the checks once, and commit them:
 #
-#   largetensor scan PACKAGE --device interpreter --emit tests/test_large.py -- pytest tests
+#   largetensor scan PACKAGE --device interpreter --emit tests_large/test_scan.py -- pytest tests
+#
+# In a folder of their own, they stay out of the next scan and away from a conftest.py that needs a
+# GPU. A bug that the scan found fails this job until it is fixed, or was in its --known-failures.
 name: Large tensors
 
 on:
@@ -15,7 +18,7 @@ concurrency:
   cancel-in-progress: true
 
 env:
-  CHECKS: tests/test_large.py
+  CHECKS: tests_large
   LARGETENSOR: ./third_party/largetensor # its path in your checkout, or its git+https URL
 
 jobs:

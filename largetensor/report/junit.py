@@ -22,6 +22,10 @@ def _add_case(suite: Element, result: Result, is_new: bool) -> None:
             SubElement(case, "system-out").text = visible(f"{label}: {'; '.join(result.notes)}")
         return
     reason = cause_of(result) if result.has_failed else one_line(result.diagnosis)
+    if result.breaks_from:
+        reason += f"; {one_line(result.breaks_from)}"
+    if result.caller:
+        reason += f"; called by {one_line(result.caller)}"
     if last := stopped_failure(result):
         reason += f"; {last.verdict} when it last ran"
     # flakyFailure is Maven Surefire's. A reader that does not know it sees a pass.

@@ -104,6 +104,15 @@ class Overview:
         """Whether any large size got a verdict."""
         return any(each.ran_large for each in self.results)
 
+    @functools.cached_property
+    def scanned(self) -> dict[str, bool]:
+        """Whether each function of a scan was checked at any large size."""
+        functions: dict[str, bool] = {}
+        for result in (each for each in self.results if each.call):
+            is_checked = result.is_judged or result.ran_large
+            functions[result.op] = functions.get(result.op) or is_checked
+        return functions
+
     def _harms(self) -> list[str]:
         """What fails, and what failed when it last ran, the worst first."""
         now = collections.Counter(each.verdict for each in self.by_state["failed"])
@@ -133,7 +142,11 @@ class Overview:
             return reach
         is_clean = not (self.by_state["known"] or self.by_state["flaky"])
         answer = "nothing is broken" if is_clean else "only known or flaky failures"
-        clauses = [*reach, f"{answer} in what ran" if unreached or lacking else answer]
+        unchecked = list(self.scanned.values()).count(False)
+        clauses = [*reach, f"{answer} in what ran" if unreached or lacking or unchecked else answer]
+        if unchecked:
+            functions = counted(len(self.scanned), "function")
+            clauses.append(f"{unchecked:,} of {functions} got no verdict")
         if lacking:
             clauses.append(f"{lacking:,} of {counted(total, 'case')} lacked room")
         if self.weak:

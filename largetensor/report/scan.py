@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from largetensor.model.outcome import Verdict
+from largetensor.report.harm import urgency
 from largetensor.report.overview import Overview
 from largetensor.report.result import Result
 from largetensor.report.text import counted
@@ -18,15 +19,27 @@ class NotGrown(NamedTuple):
 
 
 def scan_of(overview: Overview) -> dict[str, Any] | None:
-    """Each shard has recorded the whole command."""
+    """What the scans among the merged files recorded, as one. Shards each record the same."""
     parts = [overview.environment, *overview.environment.get("parts", ())]
-    return next((part["scan"] for part in parts if "scan" in part), None)
+    if not (scans := [part["scan"] for part in parts if "scan" in part]):
+        return None
+    left_out = [call for each in scans for call in each["left_out"]]
+    called = {each.op for each in overview.results} | {call["op"] for call in left_out}
+    return {
+        "packages": list(dict.fromkeys(name for each in scans for name in each["packages"])),
+        "commands": list(dict.fromkeys(each["command"] for each in scans)),
+        "left_out": left_out,
+        "never_called": sorted({op for each in scans for op in each["never_called"]} - called),
+    }
 
 
 def broken_functions(overview: Overview) -> list[Result]:
-    """A failure of each, known or not, for each shape from which it breaks."""
-    found = {(r.op, r.breaks_from): r for r in reversed(overview.results) if r.breaks_from}
-    return sorted(found.values(), key=lambda result: result.op)
+    """A failure of each, known or not, for each shape from which it breaks. The worst first."""
+    found: dict[tuple[str, str | None], Result] = {}
+    failures = (each for each in overview.results if each.breaks_from)
+    for result in sorted(failures, key=lambda each: (urgency(each), each.op)):
+        found.setdefault((result.op, result.breaks_from), result)
+    return list(found.values())
 
 
 def not_grown(overview: Overview) -> list[NotGrown]:
@@ -34,6 +47,7 @@ def not_grown(overview: Overview) -> list[NotGrown]:
     calls = [
         NotGrown(each.op, each.diagnosis.partition("\n")[0], each.caller or "")
         for each in overview.by_state[Verdict.UNSUPPORTED.value]
+        if each.call  # and not a case of the catalog, in merged results
     ]
     for each in (scan_of(overview) or {}).get("left_out", ()):
         calls.append(NotGrown(each["op"], each["reason"], each["caller"]))
@@ -41,10 +55,10 @@ def not_grown(overview: Overview) -> list[NotGrown]:
 
 
 def function_counts(overview: Overview) -> str:
-    ops = {each.op for each in overview.results}
-    judged = {each.op for each in overview.results if each.is_judged}
-    begun = {each.op for each in overview.results if each.ran_large} - judged
-    broken = {each.op for each in overview.results if each.has_failed}
+    ops, results = overview.scanned.keys(), [each for each in overview.results if each.call]
+    judged = {each.op for each in results if each.is_judged}
+    begun = {each.op for each in results if each.ran_large} - judged
+    broken = {each.op for each in results if each.has_failed}
     counts = [f"{len(broken):,} broken", f"{len(judged - broken):,} passed"]
     if begun:
         counts.append(f"{len(begun):,} clean as far as they were checked")

@@ -61,17 +61,19 @@ def _lacking_room(results: Sequence[Result]) -> Iterator[str]:
     for result in (each for each in results if each.verdict is Verdict.NO_ROOM):
         sizes = result.large_sizes
         passed = [size.label for size in sizes if size.verdict is Verdict.PASSED]
-        lacking = [size for size in result.sizes if size.verdict is Verdict.NO_ROOM]
+        lacking = [s.need_bytes for s in result.sizes if s.verdict is Verdict.NO_ROOM]
         lines.append(
             f"no room: {one_line(name_of(result))} {lack_of_room(result)}"
             + (one_line(f"; passed {', '.join(passed)}") if passed else "")
         )
-        if result.tier == "physical":
-            needs += [size.need_bytes for size in lacking if size.need_bytes]
+        # Of a mocked size, or one that ran out on a GPU, the need is no measure of what is enough.
+        if result.tier == "physical" and result.device == "cpu" and any(lacking):
+            needs.append(max(filter(None, lacking)))
     yield from (line.lstrip() for line in _listed(lines))
     if needs:
         enough = math.ceil(max(needs) * _WITH_MARGIN / GIB)
-        yield f"a machine with {enough} GiB of free memory would run them all"
+        which = "them all" if len(needs) == len(lines) else f"{len(needs):,} of them"
+        yield f"a machine with {enough} GiB of free memory would run {which}"
 
 
 def _named(result: Result) -> str:

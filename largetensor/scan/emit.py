@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from largetensor.backends.capabilities.devices import INTERPRETER
 from largetensor.model.errors import UsageError
 from largetensor.report.files import is_stream
 from largetensor.report.result import Result
@@ -41,6 +42,15 @@ def _tests(result: Result, names: collections.Counter[str]) -> Iterator[str]:
         yield "\n".join([*lines, textwrap.indent(check, "    ")])
 
 
+def _import_lines(imports: set[str], is_interpreted: bool) -> list[str]:
+    """A library that looks for a GPU while it loads found one in the scan, and must do so again."""
+    own = imports & {"import largetensor as lt", "import pytest"}
+    if not is_interpreted or imports == own:
+        return sorted(imports)
+    others = [f"    {line}" for line in sorted(imports - own)]
+    return [*sorted(own), "", "with lt.pretend_gpu():", *others]
+
+
 def pytest_file(command: str, results: Sequence[Result]) -> tuple[str, int]:
     """And the count of its tests, of which there is one for each axis of each case."""
     results = sorted((each for each in results if each.check_source), key=lambda each: each.id)
@@ -50,5 +60,6 @@ def pytest_file(command: str, results: Sequence[Result]) -> tuple[str, int]:
     names = collections.Counter[str]()
     tests = [test for result in results for test in _tests(result, names)]
     # On the third line, where Python no longer looks for an encoding.
-    head = [_FIRST_LINE, "#", f"#   {one_line(command)}", "", *sorted(imports)]
+    head = [_FIRST_LINE, "#", f"#   {one_line(command)}", ""]
+    head += _import_lines(imports, any(each.device == INTERPRETER for each in results))
     return "\n\n\n".join(["\n".join(head), *tests]) + "\n", len(tests)

@@ -22,6 +22,7 @@ from largetensor.nightly.night import Night, run_night
 from largetensor.nightly.plan import Stage, Task
 from largetensor.plugin.resume import ResumedRun
 from largetensor.report.files import is_stream, save
+from largetensor.report.locks import writing_results
 from largetensor.report.outputs import write_outputs
 from largetensor.report.overview import Overview
 from largetensor.report.reading import read_baseline
@@ -105,6 +106,8 @@ class Scan(Night):
     ) -> None:
         self._packages, self._options, self._folder = list(packages), options, folder
         self._command, self._json = command, output_path(options["json"])
+        if self._json and self._json.resolve() != folder.outputs["json"].resolve():
+            afterwards.enter_context(writing_results(self._json))
         # Files that cannot be read show before the command runs, which may take long.
         resumed = self._resumed() if options["resume"] else None
         self._earlier = self._earlier_results(is_resumed=bool(resumed))

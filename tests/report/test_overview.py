@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import content, result, size
+from made_up import a_scan, content, result, scanned, size
 
 from largetensor.commands.report import overview_of
 from largetensor.report.junit import junit
@@ -55,6 +55,11 @@ def night(day, results, baseline=None):
         (
             [WEAK, result("a", "no_room")],
             "Nothing is broken in what ran; 1 of 2 cases lacked room; 1 passed only weakly",
+            0,
+        ),
+        (
+            [scanned("abs"), scanned("sort", "unsupported", sizes=[])],
+            "Nothing is broken in what ran; 1 of 2 functions got no verdict",
             0,
         ),
         (
@@ -118,6 +123,31 @@ def test_results_carry_their_history(verdicts):
 
 def test_a_later_run_is_no_history():
     assert night(1, [result("a")], night(2, [result("a", "wrong")])).results == [result("a")]
+
+
+def test_junit_says_where_a_scanned_function_breaks():
+    failure = ElementTree.fromstring(junit(Overview(*a_scan()))).findall(".//failure")[-1]
+    assert failure.get("message").endswith("wrong from axis 0 of `x` = 65,537; called by test_zoom")
+
+
+def test_merged_scans_list_as_never_called_what_none_of_them_called():
+    other = a_scan([scanned("unused")], never_called=["lib.abs", "lib.rare"])
+    lines = list(summary(overview_of([a_scan(), other, content([result("take")])], None)))
+    start = lines.index("public functions never called, 1:")
+    assert lines[start + 1] == "  - lib.rare"
+    assert any(line.startswith("5 functions with cases") for line in lines)
+
+
+def test_more_host_memory_is_promised_to_help_only_where_it_would():
+    def advice(*places):
+        sizes = [size(elements=99), size("no_room", need_bytes=10 * GIB - 1)]
+        results = [result("a", "no_room", sizes=sizes, **place) for place in places]
+        return [line for line in summary(Overview({}, results)) if line.startswith("a machine")]
+
+    physical, on_gpu = {"tier": "physical"}, {"tier": "physical", "device": "cuda"}
+    assert advice(physical) == ["a machine with 11 GiB of free memory would run them all"]
+    assert advice(physical, on_gpu, {})[0].endswith("would run 1 of them")
+    assert advice(on_gpu) == []
 
 
 def test_memory_is_that_of_the_sizes_that_ran():

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 from browser import chromium, set_scheme, set_screen
-from made_up import changed, content, hostile_result, result, size
+from made_up import HOSTILE, a_scan, changed, content, hostile_result, result, size
 
 from largetensor.commands.report import overview_of
 from largetensor.report.page import page
 from largetensor.report.reading import read_results
+from largetensor.report.text import visible
 
 GIB, MIB = 2**30, 2**20
 ENTER, TAB, DOWN = "\ue007", "\ue004", "\ue015"
@@ -253,6 +254,8 @@ def it_has_addresses(shown):
     assert shown.run("return document.activeElement.getBoundingClientRect().top") == pytest.approx(
         0, abs=1
     )
+    shown.visit("#case=fft-rows")  # without the place where it ran
+    assert shown.texts("#list [open] summary code") == ["fft-rows"]
     shown.visit("#case=absent&backend=mlx")
     assert shown.find("#applied").text.startswith("No case in this report is: backend “mlx”")
     assert shown.find("#backend").get_attribute("value") == "mlx"
@@ -333,6 +336,25 @@ def it_fits_a_phone(shown):
     assert shown.run(IN_VIEW) == [True, True]
 
 
+def a_scan_says_where_functions_break(shown):
+    rows = [" ".join(row.split()) for row in shown.texts(".breaks tbody tr")]
+    assert rows == [
+        "lib.zoom(int8[4]) wrong from axis 0 of `x` = 65,537 test_zoom",
+        "lib.pad(int8[4]) refused from axis 0 of `x` = 65,537 test_pad",
+    ]
+    assert shown.texts("#not-grown li code") == [
+        "lib.save",
+        visible(HOSTILE),
+        "lib.sort",
+        "test_sort",
+    ]
+    assert shown.texts("#never-called li") == ["lib.unused"]
+    shown.click(".breaks a")
+    assert "Made by: test_zoom" in shown.texts("#list [open]")[0]
+    shown.run("for (const each of document.querySelectorAll('#scan details')) each.open = true")
+    assert shown.run(SCROLLING_SIDEWAYS) == []
+
+
 def foreign_text_stays_text(shown):
     shown.click("#changes a")
     counts = shown.run("return [window.hit, document.images.length, document.scripts.length]")
@@ -362,6 +384,7 @@ def test_the_page_in_chromium(tmp_path):
         it_fits_a_phone(shown)
         assert shown.run("return performance.getEntriesByType('resource')") == []
 
+        a_scan_says_where_functions_break(Page(browser, tmp_path / "scan.html", a_scan()))
         hostile = changed(hostile_result(), history=[[hostile_result().id] * 2])
         foreign_text_stays_text(Page(browser, tmp_path / "b.html", content([hostile]), content([])))
         released = read_results(Path(__file__).parents[1] / "support/released/format-1.json")
@@ -388,9 +411,19 @@ def test_the_page_refers_to_nothing_outside():
     assert "default-src 'none'" in text
 
 
+def more_of(shown):
+    text = page(overview_of([content([shown])], None))
+    (row,) = json.loads(re.search(r'application/json">(.*)</script>', text)[1])["rows"]
+    return row[-1]
+
+
+def test_a_row_without_a_cause_says_where_it_failed_and_what_happened():
+    sizes = [size(), size("crashed", label="past 2^31", diagnosis="the GPU faulted\nat length")]
+    gist = more_of(result("a", "crashed", sizes=sizes))["failure"]["gist"]
+    assert gist == "past 2^31: the GPU faulted"
+
+
 def test_a_small_output_is_drawn_at_its_own_length():
     small = DAMAGED | {"wrong": [[0, 8]], "unwritten": []}
     small["mismatch"] = {"tensor": "output 0", "shape": [4, 16]}
-    text = page(overview_of([content([changed(FAILURE, sizes=[small])])], None))
-    (row,) = json.loads(re.search(r'application/json">(.*)</script>', text)[1])["rows"]
-    assert row[-1]["failure"]["strips"][0]["length"] == 64
+    assert more_of(changed(FAILURE, sizes=[small]))["failure"]["strips"][0]["length"] == 64

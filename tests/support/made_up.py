@@ -54,6 +54,21 @@ def content(results, **environment):
     return ResultsFile(environment, list(results))
 
 
+def scanned(name, verdict="passed", **more):
+    more |= {"call": f"lib.{name}(int8[4])", "caller": f"test_{name}"}
+    if verdict in ("wrong", "refused"):
+        more["breaks_from"] = f"{verdict} from axis 0 of `x` = 65,537"
+    return result(f"lib.{name}-N", verdict, **more)
+
+
+def a_scan(results=None, never_called=("lib.unused",)):
+    verdicts = {"abs": "passed", "pad": "refused", "sort": "unsupported", "zoom": "wrong"}
+    left_out = [{"op": "lib.save", "reason": "it takes a path", "caller": HOSTILE}]
+    scan = {"packages": ["lib"], "command": "pytest", "left_out": left_out}
+    scan["never_called"] = list(never_called)
+    return content(results or [scanned(*each) for each in verdicts.items()], scan=scan)
+
+
 def file_text(results, **environment):
     listed = list(map(result_to_json, results))
     return json.dumps({"format": 1, "environment": environment, "results": listed})

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from largetensor.model.quantities import format_bytes
+from largetensor.report import scan
 from largetensor.report.overview import Overview, by_cause, last_verdict, name_of
 from largetensor.report.page.costs import memory_by_place, slowest_operators
 from largetensor.report.page.data import page_data
@@ -29,6 +30,16 @@ def _shown(value: Any) -> Any:
 
 def _digest(source: str) -> str:
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _scan(overview: Overview) -> dict[str, Any] | None:
+    if not (recorded := scan.scan_of(overview)):
+        return None
+    return recorded | {
+        "counts": scan.function_counts(overview),
+        "broken": scan.broken_functions(overview),
+        "not_grown": scan.not_grown(overview),
+    }
 
 
 def page(overview: Overview) -> str:
@@ -55,6 +66,7 @@ def page(overview: Overview) -> str:
         tone=tone(overview),
         tiles=tiles(overview),
         kinds_of_change=zip(CHANGES.items(), kinds.items(), strict=False),
+        scan=_scan(overview),
         places=[each for each in PLACES.items() if each[0] in places],
         link=link,
         memory=memory_by_place(overview.results),

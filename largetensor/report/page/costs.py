@@ -32,8 +32,9 @@ def memory_by_place(results: Sequence[Result]) -> list[PlaceMemory]:
     found = []
     for (tier, device), ran in places.items():
         most = MemoryUse(*map(max, zip(*(use for _, use in ran), strict=True)))
-        largest = heapq.nlargest(_LISTED // len(places) or 1, ran, lambda each: each[1].tested)
-        if most.tested:
+        ended = [(result, use) for result, use in ran if use.tested]
+        largest = heapq.nlargest(_LISTED // len(places) or 1, ended, lambda each: each[1].tested)
+        if largest:
             found.append(PlaceMemory(tier, device, most, largest))
     return found
 

@@ -53,11 +53,21 @@ def _strip(size: SizeResult) -> dict[str, Any]:
     }
 
 
+def _gist(result: Result) -> str:
+    """Where it fails and why. With no cause found, what happened tells the most."""
+    if not result.has_failed:
+        return cause_of(result)
+    failed = next((size for size in result.sizes if size.verdict is result.verdict), None)
+    where = result.breaks_from or (failed.label if failed else "")
+    happened = (failed.diagnosis if failed else "") or result.diagnosis
+    why = result.cause or happened.strip().partition("\n")[0] or cause_of(result)
+    return ": ".join(map(one_line, filter(None, [where, why])))
+
+
 def _failure(result: Result) -> dict[str, Any]:
     return {
         "group": cause_of(result),
-        "cause": one_line(result.cause or "") or cause_of(result),
-        "breaksFrom": one_line(result.breaks_from or ""),
+        "gist": _gist(result),
         "diagnosis": visible(result.diagnosis),
         "command": visible(result.command or ""),
         "reproducer": visible(result.reproducer or ""),

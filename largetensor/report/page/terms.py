@@ -18,7 +18,7 @@ VERDICTS = {
     "no_room": Term("without room", "Memory or another resource ran short, so a size is unchecked"),
     "not_run": Term("not run", "The run ended first, or checks were switched off"),
     "passed": Term("passed", "Right at every size that it ran"),
-    "unsupported": Term("unsupported", "The library or the machine lacks something"),
+    "unsupported": Term("unsupported", "The library, the machine or the check lacks something"),
 }
 
 # What else a case can be. It has these as tags.

@@ -52,4 +52,5 @@ def tone(overview: Overview) -> str:
     if overview.by_state["failed"] or overview.stopped_failures:
         return "bad"
     has_gaps = overview.problems or overview.weak or any(overview.unrun.values())
-    return "good" if overview.has_run and not has_gaps else "doubtful"
+    is_whole = overview.has_run and all(overview.scanned.values())
+    return "good" if is_whole and not has_gaps else "doubtful"

@@ -68,7 +68,8 @@ function filtersInWords() {
 }
 
 function showList(atLeast) {
-  const op = address.get("op"), column = address.get("column"), open = new Set([...address.getAll("open"), address.get("case")]);
+  const op = address.get("op"), column = address.get("column");
+  const open = new Set(address.has("case") ? matching.map((each) => each.name) : address.getAll("open"));
   const cases = op === null ? matching : matching.filter((each) => each.op.name === op && each.column.name === column);
   const filters = filtersInWords(), lost = address.getAll("open").filter((name) => !cases.some((each) => each.name === name));
   byId("cases-heading").textContent = op === null ? `Cases (${number(cases.length)})` : `Cases of ${op} on ${column}`;

@@ -63,7 +63,7 @@ function sizesPassed({ sizes }) {
 // What a closed row says after the name.
 function gist(result) {
   const { failure, reason, diagnosis, notes, was } = result.more;
-  if (failure && !was) return [failure.breaksFrom, failure.cause].filter(Boolean).join(": ");
+  if (failure && !was) return failure.gist;
   const why = reason ?? diagnosis?.split("\n", 1)[0].replace(`${result.id}: `, "").slice(0, 300) ?? notes?.[0];
   return [why, sizesPassed(result)].filter(Boolean).join("; ") || (result.sizes.length ? "no large size" : "a test without a check");
 }

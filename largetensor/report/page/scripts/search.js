@@ -8,7 +8,7 @@ function searchText(result) {
   const { name, op, column, label, verdict, tags, more } = result, { failure } = more;
   return result.searchText ??= [
     name, `${op.name} on ${column.name}:`, ...op.aliases, label, standingOf(result).words, data.verdicts[verdict].name,
-    ...tags.map((tag) => data.tags[tag].name), failure?.group, failure?.cause, failure?.breaksFrom, failure?.diagnosis,
+    ...tags.map((tag) => data.tags[tag].name), failure?.group, failure?.gist, failure?.diagnosis,
     more.reason, more.diagnosis, more.notes, more.call, more.caller,
   ].join(" ").toLowerCase();
 }
@@ -24,7 +24,9 @@ function wordTest(word) {
 function selectedBy(address) {
   const tests = (address.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean).map(wordTest);
   const require = (name, test) => address.has(name) && tests.unshift(test.bind(null, address.get(name)));
-  require("case", (name, result) => result.name === name);
+  // An id without its place, as people type it, is that case wherever it ran.
+  const isFullName = address.has("case") && results.some((each) => each.name === address.get("case"));
+  require("case", (name, result) => (isFullName ? result.name : result.id) === name);
   require("verdict", (verdict, result) => result.verdict === verdict);
   require("show", (tag, result) => result.tags.includes(tag));
   require("cause", (cause, { more }) => more.failure?.group === cause && !more.was);
