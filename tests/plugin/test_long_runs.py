@@ -144,7 +144,14 @@ def test_resume_refuses_other_settings_and_other_files(cli, tmp_path):
     assert "is not a results file" in cli(*RUN, "--resume").output
 
 
-@pytest.mark.parametrize("command", [(*RUN, "--resume"), ("report", "out.json", "--json=link")])
+@pytest.mark.parametrize(
+    "command",
+    [
+        (*RUN, "--resume"),
+        ("report", "out.json", "--json=link"),
+        ("scan", "json", "--json=out.json", "--", "true"),
+    ],
+)
 def test_a_second_writer_of_one_file_is_refused(cli, tmp_path, command):
     (tmp_path / "link").symlink_to("out.json")
     (path := tmp_path / "out.json").write_text("the first run's")
