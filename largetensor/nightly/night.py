@@ -32,7 +32,6 @@ from largetensor.report.result import (
 from largetensor.report.text import counted
 
 _SEEDS = 10**6
-_WHILE_RUNNING = "the night has not ended, or was killed"
 
 
 def _new_seed(baseline: ResultsFile | None) -> int:
@@ -52,7 +51,7 @@ def _strictly(result: Result) -> Result:
 class Night:
     """A scan is one too, with its own baseline, stages and batches."""
 
-    title = "largetensor nightly"
+    title, noun = "largetensor nightly", "night"
 
     def __init__(self, options: Mapping[str, Any], folder: OutputFolder) -> None:
         self._deadline = time.monotonic() + parse_time_budget(options["time-budget"])
@@ -112,7 +111,8 @@ class Night:
         return Overview(about, results, changes)
 
     def _save_progress(self) -> None:
-        write_outputs(self._overview(_WHILE_RUNNING), {"json": self._folder.outputs["json"]})
+        overview = self._overview(f"the {self.noun} has not ended, or was killed")
+        write_outputs(overview, {"json": self._folder.outputs["json"]})
 
     def _gather(self, tasks: list[Task], seeds: Mapping[str, int]) -> None:
         if not (content := self._stages.results()):
@@ -179,7 +179,7 @@ def run_night(
             interrupts.ignore()
         except KeyboardInterrupt:
             interrupts.ignore()
-            night.report("the night was interrupted")
+            night.report(f"the {night.noun} was interrupted")
             raise
         overview = night.report()
         # `--fail-on never` excuses failures, and not a night that checked nothing.

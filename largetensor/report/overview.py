@@ -129,10 +129,12 @@ class Overview:
     def _answer(self) -> list[str]:
         total, (unreached, lacking) = len(self.results), self.unrun.values()
         reach = []
+        is_begun = any(each.ran_large for each in self.by_state[Verdict.NOT_RUN.value])
+        reached = "finished" if is_begun else "reached"
         if total / 2 < unreached < total:
-            reach.append(f"only {total - unreached:,} of {counted(total, 'case')} reached")
+            reach.append(f"only {total - unreached:,} of {counted(total, 'case')} {reached}")
         elif unreached:
-            reach.append(f"{unreached:,} of {counted(total, 'case')} not reached")
+            reach.append(f"{unreached:,} of {counted(total, 'case')} not {reached}")
         if not self.has_run:
             reach.insert(0, "nothing ran at a large size")
         if harms := self._harms():

@@ -43,7 +43,7 @@ def broken_functions(overview: Overview) -> list[Result]:
 
 
 def not_grown(overview: Overview) -> list[NotGrown]:
-    """A call of each function, for each reason."""
+    """A call of each function, for each reason. Private functions come last."""
     calls = [
         NotGrown(each.op, each.diagnosis.partition("\n")[0], each.caller or "")
         for each in overview.by_state[Verdict.UNSUPPORTED.value]
@@ -51,7 +51,8 @@ def not_grown(overview: Overview) -> list[NotGrown]:
     ]
     for each in (scan_of(overview) or {}).get("left_out", ()):
         calls.append(NotGrown(each["op"], each["reason"], each["caller"]))
-    return sorted({call[:2]: call for call in reversed(calls)}.values())
+    distinct = {call[:2]: call for call in reversed(calls)}.values()
+    return sorted(distinct, key=lambda call: ("._" in call.op, call))
 
 
 def function_counts(overview: Overview) -> str:
@@ -70,6 +71,8 @@ def sections(overview: Overview) -> Iterator[tuple[str, list[str]]]:
     """Headings and their lines, the most urgent last. The lines hold users' text."""
     if not (scan := scan_of(overview)):
         return
+    spare = sorted(scan.get("spare_calls", {}).items())
+    yield "Functions with more calls than cases", [f"{op}: {n:,} more" for op, n in spare]
     yield "Public functions never called", scan["never_called"]
     lines = [f"{op}: {reason} (called by {caller})" for op, reason, caller in not_grown(overview)]
     yield "Calls that could not be grown", lines

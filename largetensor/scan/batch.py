@@ -1,5 +1,6 @@
 """What a scan tells the pytest that checks its cases."""
 
+import enum
 import os
 import pickle
 import shlex
@@ -13,6 +14,21 @@ from largetensor.scan.cases import ScanCase
 BATCH_VARIABLE = "LARGETENSOR_SCAN_BATCH"
 # The least time that a case gets: as a share of the whole budget, up to so many seconds.
 _FOR_A_FIRST_SIZE, _FOR_ALL_SIZES = (1 / 4, 60), (1 / 2, 600)
+_MOST_SPARE_SECONDS = 30
+COSTLY_ELEMENTS = 2**28  # below this, a whole check takes no longer than finding how a call grows
+
+
+class Depth(enum.Enum):
+    """How far a batch takes its cases. A large call may take minutes, so the cheap come first."""
+
+    QUICK_LOOK = "a quick look"  # each axis past 2^24, and past the first boundary for some seconds
+    FIRST_SIZE = "one whole size"  # one axis past the first boundary
+    ALL_SIZES = "all sizes"
+
+
+class TimeShare(NamedTuple):
+    seconds: float  # for a case's checks, and as many again to find where they fail
+    spare_seconds: float = 0.0  # a quick look goes on to all sizes if they will take no longer
 
 
 class Batch(NamedTuple):
@@ -24,7 +40,7 @@ class Batch(NamedTuple):
     root: Path  # of the sandbox
     time_budget: float
     command: tuple[list[str], list[str]]  # the scan's own words, and those after its --
-    is_first_size: bool = False
+    depth: Depth = Depth.ALL_SIZES
 
     @staticmethod
     def load() -> "Batch":
@@ -53,9 +69,14 @@ class Batch(NamedTuple):
             caller=case.recorded.caller,
         )
 
-    def seconds_for(self, case: ScanCase, seconds_left: float, workers: int) -> float:
-        """Twice its share of what is left, so that a slow function cannot starve the others."""
+    def time_for(self, case: ScanCase, seconds_left: float, workers: int) -> TimeShare:
+        """At most twice its share of what is left, so that a slow one cannot starve the others."""
+        is_whole = self.depth is Depth.ALL_SIZES
         later = self.cases[self.cases.index(case) :]
-        waiting = sum(self.is_first_size or each.turn <= case.turn for each in later)
-        share, most = _FOR_A_FIRST_SIZE if self.is_first_size else _FOR_ALL_SIZES
-        return max(2 * workers * seconds_left / waiting, min(share * self.time_budget, most))
+        waiting = sum(not is_whole or each.turn <= case.turn for each in later)
+        even = workers * seconds_left / waiting
+        share, most = _FOR_ALL_SIZES if is_whole else _FOR_A_FIRST_SIZE
+        least = min(share * self.time_budget, most)
+        if self.depth is Depth.QUICK_LOOK:
+            return TimeShare(least, min(even / 2, _MOST_SPARE_SECONDS))
+        return TimeShare(max(2 * even, least))

@@ -38,8 +38,8 @@ def test_case(request: pytest.FixtureRequest, sandbox: Sandbox, catalog_case: Sc
     """It never fails, or it would be run again. A failure has been confirmed already."""
     config, now = request.config, time.monotonic()
     workers = getattr(config, "workerinput", {}).get("workercount", 1)
-    seconds = _batch().seconds_for(catalog_case, RUN.deadline - now, workers)
-    result, outcome = CaseChecker(_batch(), catalog_case, sandbox, seconds).check()
+    share = _batch().time_for(catalog_case, RUN.deadline - now, workers)
+    result, outcome = CaseChecker(_batch(), catalog_case, sandbox, share).check()
     sandbox.empty()
     plugins = config.pluginmanager.get_plugins()
     next(each for each in plugins if isinstance(each, ResultSender)).send(result, outcome)

@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from largetensor.api.keywords import case_of
 from largetensor.backends.registry import LIBRARIES
 from largetensor.engine import summary
 from largetensor.engine.case import Case
 from largetensor.engine.limit_search import search_limit
+from largetensor.engine.pipeline import run_case
 from largetensor.engine.repro.reproduction import reproduction
 from largetensor.engine.run_defaults import OUT_OF_TIME, RUN
 from largetensor.engine.targets.choose import parse_settings
@@ -20,17 +22,20 @@ from largetensor.growth.growth import GrownCall, Left
 from largetensor.growth.lines import CheckCall
 from largetensor.growth.summary import CheckedAxis, summed_up
 from largetensor.growth.verdicts import Judge
+from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.outcome import Outcome, Verdict
 from largetensor.model.quantities import format_bytes
 from largetensor.report.recording import result_of, with_reproduction
 from largetensor.report.result import Result
 from largetensor.scan import emit, known
-from largetensor.scan.batch import Batch
+from largetensor.scan.batch import Batch, Depth, TimeShare
 from largetensor.scan.cases import ScanCase
 from largetensor.scan.replay import load_call
 from largetensor.scan.sandbox import LARGEST_FILE, Sandbox
 
 _MET_THE_SANDBOX = re.compile(r"File too large|requested and \d+ written|PermissionError")
+_GLANCE_SECONDS = 5
+_ALL_SIZES = 8  # times as long as the first
 
 
 @contextlib.contextmanager
@@ -50,10 +55,20 @@ def _unjudged(outcome: Outcome, verdict: Verdict, reason: str) -> Outcome:
     )
 
 
+def _most_telling(calls: Iterable[GrownCall]) -> GrownCall | None:
+    """The first whose values can be checked, or else the first."""
+    first = None
+    for grown in calls:
+        if grown.checks_values:
+            return grown
+        first = first or grown
+    return first
+
+
 class CaseChecker:
-    def __init__(self, batch: Batch, case: ScanCase, sandbox: Sandbox, seconds: float) -> None:
-        """It has `seconds` for the checks, and as many again to find where they fail."""
-        self._batch, self._case, self._sandbox, self._seconds = batch, case, sandbox, seconds
+    def __init__(self, batch: Batch, case: ScanCase, sandbox: Sandbox, share: TimeShare) -> None:
+        self._batch, self._case, self._sandbox, self._share = batch, case, sandbox, share
+        self._depth = batch.depth
         self._checked: list[CheckedAxis] = []
         self._left: list[Left] = []
         self._is_cut_short = False
@@ -65,9 +80,8 @@ class CaseChecker:
         case.has_one_size = has_one_size
         return case
 
-    def _run(self, grown: GrownCall) -> CheckedAxis:
-        judge = Judge(lambda call: self._engine_case(call, self._batch.is_first_size))
-        grown, outcome = judge.run(grown)
+    def _judged(self, grown: GrownCall, has_one_size: bool = False) -> CheckedAxis:
+        grown, outcome = Judge(lambda call: self._engine_case(call, has_one_size)).run(grown)
         if outcome.verdict.fails():
             if self._sandbox.has_full_file() or _MET_THE_SANDBOX.search(outcome.diagnosis):
                 reason = f"it writes to a file, and a scan allows {format_bytes(LARGEST_FILE)}"
@@ -77,6 +91,30 @@ class CaseChecker:
                 outcome = _unjudged(outcome, Verdict.NOT_RUN, reason)
         self._sandbox.empty()
         return CheckedAxis(grown, outcome)
+
+    def _looked_at(self, grown: GrownCall) -> tuple[CheckedAxis, float]:
+        """And the seconds of its first size, which are infinite unless that has passed.
+
+        Many faults show at once: a length cut to 32 bits is refused, or ends a loop early.
+        """
+        if not grown.seconds_per_element:  # as in the interpreter, where sizes cost the same
+            return self._judged(grown, has_one_size=True), math.inf
+        sizes, amended = [], grown
+        if "boundaries" not in self._batch.options:
+            near = self._judged(grown.with_options(boundaries=[FLOAT32_INTEGERS]), True)
+            if near.outcome.verdict.is_size_bug:
+                return near, math.inf
+            options = {k: v for k, v in near.grown.recipe.options.items() if k != "boundaries"}
+            sizes, amended = near.outcome.sizes, near.grown.amended(options=options)
+        started = time.monotonic()
+        with _within(_GLANCE_SECONDS):
+            glance = run_case(self._engine_case(amended.call(), has_one_size=True))
+        self._sandbox.empty()
+        if glance.verdict.is_size_bug:
+            return self._judged(grown, has_one_size=True), math.inf
+        seconds = time.monotonic() - started if glance.verdict is Verdict.PASSED else math.inf
+        passed = [each for each in (*sizes, *glance.large_sizes) if each.verdict is Verdict.PASSED]
+        return CheckedAxis(grown, Outcome(Verdict.NOT_RUN, sizes=passed, seed=glance.seed)), seconds
 
     def _grown_calls(self, example: Example) -> Iterator[GrownCall]:
         for found in find_growths(example, **self._batch.options):
@@ -88,24 +126,32 @@ class CaseChecker:
             else:
                 yield found
 
+    def _look_quickly(self, calls: Iterable[GrownCall]) -> None:
+        """It goes on to all sizes where those are cheap too."""
+        first_sizes_seconds = 0.0
+        for axis, seconds in map(self._looked_at, calls):
+            self._checked.append(axis)
+            if axis.outcome.verdict.is_size_bug:
+                return
+            first_sizes_seconds += seconds
+        if _ALL_SIZES * first_sizes_seconds <= self._share.spare_seconds:
+            self._depth = Depth.ALL_SIZES
+            self._checked = [self._judged(each.grown) for each in self._checked]
+
     def _check_axes(self, example: Example) -> None:
         calls = self._grown_calls(example)
-        if not self._batch.is_first_size:
-            self._checked += map(self._run, calls)
-            return
-        found = []
-        for grown in calls:
-            found.append(grown)
-            if grown.checks_values:
-                break
-        if found:
-            self._checked.append(self._run(max(found, key=lambda each: each.checks_values)))
+        if self._depth is Depth.QUICK_LOOK:
+            self._look_quickly(calls)
+        elif self._depth is Depth.ALL_SIZES:
+            self._checked += map(self._judged, calls)
+        elif grown := _most_telling(calls):
+            self._checked.append(self._judged(grown, has_one_size=True))
 
     def _breaks_from(self, axis: CheckedAxis) -> str:
         grown, outcome = axis
         sizes, limit = outcome.sizes, None
         if outcome.verdict is not Verdict.TIMEOUT:  # each step would wait out a hang
-            with _within(self._seconds):
+            with _within(self._share.seconds):
                 search = search_limit(self._engine_case(grown.call()))
             self._sandbox.empty()
             sizes, limit = [*sizes, *search.sizes], search.limit
@@ -129,11 +175,11 @@ class CaseChecker:
         verdicts = [each.outcome.verdict for each in self._checked]
         if outcome.verdict.is_size_bug:
             return outcome
+        if self._depth is not Depth.ALL_SIZES and self._checked:
+            return _unjudged(outcome, Verdict.NOT_RUN, f"it has had only {self._depth.value}")
         if self._is_cut_short or Verdict.NOT_RUN in verdicts:
             reason = OUT_OF_TIME if RUN.is_out_of_time else "it used up its share of the time"
             return _unjudged(outcome, Verdict.NOT_RUN, reason)
-        if self._batch.is_first_size and self._checked:
-            return _unjudged(outcome, Verdict.NOT_RUN, "only its first size has been run")
         if outcome.verdict in (Verdict.UNSUPPORTED, Verdict.ERROR):
             return _unjudged(outcome, Verdict.UNSUPPORTED, self._why_no_verdict())
         return outcome
@@ -153,7 +199,7 @@ class CaseChecker:
     def _check(self, stopwatch: summary.Stopwatch) -> tuple[Result, Outcome]:
         example = Example.of(*load_call(self._case.recorded.place, self._case.recorded.arguments))
         self._backend = example.backend
-        with _within(self._seconds):
+        with _within(self._share.seconds):
             self._check_axes(example)
         failed = [each for each in self._checked if each.outcome.verdict.is_size_bug]
         scripts = [reproduction(self._engine_case(g.call()), found) for g, found in failed[:1]]

@@ -29,10 +29,11 @@ from largetensor.report.reading import read_baseline
 from largetensor.report.result import ResultsFile
 from largetensor.report.text import counted, one_line
 from largetensor.scan import emit
-from largetensor.scan.cases import MOST_CASES, ScanCase, cases_of
+from largetensor.scan.cases import ScanCase, cases_of
 from largetensor.scan.inventory import Inventory
+from largetensor.scan.order import CaseOrder
 from largetensor.scan.recording import Recording, record
-from largetensor.scan.stages import FirstSizes, ScanStages
+from largetensor.scan.stages import ScanStages
 from largetensor.scan.usage import output_path, require_usable
 
 _TITLE = "largetensor scan"
@@ -47,19 +48,13 @@ def _gpu_bytes(options: Mapping[str, Any]) -> int:
     return max(1, min(given or _GPU_BYTES, MemoryMonitor().tightest().room // 2))
 
 
-def _left_out(
-    recording: Recording, names: Mapping[str, str], beyond: Mapping[str, int]
-) -> list[dict[str, str]]:
-    callers = {names[call.place]: call.caller for call in recording.calls}
+def _left_out(recording: Recording, names: Mapping[str, str]) -> list[dict[str, str]]:
+    have_cases = {names[call.place] for call in recording.calls}
     found = [
         (names[each.place], each.reason, each.caller)
         for each in recording.refused
-        if not (each.is_minor and names[each.place] in callers)
+        if not (each.is_minor and names[each.place] in have_cases)
     ]
-    for op, count in beyond.items():
-        found.append(
-            (op, f"{count:,} more kinds of call than the {MOST_CASES} it gets", callers[op])
-        )
     return [dict(zip(("op", "reason", "caller"), each, strict=True)) for each in sorted(found)]
 
 
@@ -94,7 +89,7 @@ def _require_calls(packages: Sequence[str], recording: Recording, inventory: Inv
 
 
 class Scan(Night):
-    title = _TITLE
+    title, noun = _TITLE, "scan"
 
     def __init__(
         self,
@@ -139,7 +134,8 @@ class Scan(Night):
         self._about["scan"] = {
             "packages": self._packages,
             "command": shlex.join(command),
-            "left_out": _left_out(recording, names, beyond),
+            "left_out": _left_out(recording, names),
+            "spare_calls": beyond,
             "never_called": [],
         }
         if resumed:
@@ -192,26 +188,10 @@ class Scan(Night):
         return self._scan_stages
 
     def _batches(self, waiting: list[Task]) -> Iterator[tuple[Stage, list[Task]]]:
-        """One size of every function comes before all sizes of any.
-
-        What the last scan did not reach goes first, so that scans under a budget add up.
-        """
-        stages = self._scan_stages
-        order = {case.id: place for place, case in enumerate(self._cases)}
-
-        def unfinished() -> list[Task]:
-            tasks = [task for task in self._tasks if stages.is_unfinished(task)]
-            return sorted(tasks, key=lambda task: (-task.urgency[0], order[task.name]))
-
-        firsts: dict[str, Task] = {}
-        for task in unfinished():
-            firsts.setdefault(task.unreached.op, task)
-        met = {task.unreached.op for task in self._tasks if task.results}
-        met |= {r.op for t in self._tasks for r in t.before if r.ran_large and not r.is_judged}
-        if stages.has_first_sizes and (tasks := [t for op, t in firsts.items() if op not in met]):
-            yield FirstSizes(*tasks[0].stage), tasks
-        if tasks := unfinished():
-            yield tasks[0].stage, tasks
+        order = CaseOrder(self._cases, self._tasks, self._deadline)
+        for depth, tasks in order.batches(self._scan_stages.are_costly):
+            if tasks:
+                yield self._scan_stages.at(depth), tasks
 
     def _save_progress(self) -> None:
         super()._save_progress()

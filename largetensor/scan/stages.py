@@ -18,19 +18,19 @@ from largetensor.plugin.nightly.schedule import Schedule
 from largetensor.report.files import save
 from largetensor.report.reading import read_results
 from largetensor.report.result import Result, ResultsFile
-from largetensor.scan.batch import BATCH_VARIABLE, Batch
+from largetensor.scan.batch import BATCH_VARIABLE, COSTLY_ELEMENTS, Batch, Depth
 from largetensor.scan.cases import ScanCase
+from largetensor.scan.order import reach
 from largetensor.scan.usage import check_options
 
 _TESTS = "largetensor.scan.case_tests"
-_COSTLY_BOUNDARY = 2**28  # below it, a whole check takes no longer than finding how a call grows
 
 
-class FirstSizes(Stage):
-    """One size of one case of each function."""
+class ScanStage(Stage):
+    depth: Depth
 
     def __str__(self) -> str:
-        return "the first size of each function"
+        return self.depth.value
 
 
 class ScanStages:
@@ -69,15 +69,17 @@ class ScanStages:
         )
 
     @property
-    def has_first_sizes(self) -> bool:
+    def are_costly(self) -> bool:
         boundaries = self._batch.options.get("boundaries", DEFAULT_BOUNDARIES[1:])
-        return max(boundaries, default=math.inf) >= _COSTLY_BOUNDARY
+        return max(boundaries, default=math.inf) >= COSTLY_ELEMENTS
 
-    def is_unfinished(self, task: Task) -> bool:
-        return not task.results or task.results[0].verdict is Verdict.NOT_RUN
+    def at(self, depth: Depth) -> ScanStage:
+        stage = ScanStage("+".join(self.backends), self.tiers[0])
+        stage.depth = depth
+        return stage
 
     def tasks(self, deadline: float) -> list[Task]:
-        stage = Stage("+".join(self.backends), self.tiers[0])
+        stage = self.at(Depth.ALL_SIZES)
         return [Task(stage, case.id, self._batch.unreached(case)) for case in self._cases.values()]
 
     def run(
@@ -91,7 +93,8 @@ class ScanStages:
             self.begun = {each.id: each for each in earlier.results}
         self._results_path.unlink(missing_ok=True)
         cases = [self._cases[name] for name, _ in seeds]
-        batch = self._batch._replace(cases=cases, is_first_size=isinstance(stage, FirstSizes))
+        assert isinstance(stage, ScanStage)
+        batch = self._batch._replace(cases=cases, depth=stage.depth)
         (self._root / "batch").write_bytes(pickle.dumps(batch))
         save(
             schedule := self._root / "schedule.json",
@@ -109,6 +112,7 @@ class ScanStages:
             content = read_results(self._results_path)
         found = dict(self.begun)
         for result in content.results:
-            if result.id not in found or result.ran_large or result.verdict is not Verdict.NOT_RUN:
+            is_further = result.id not in found or reach(result) >= reach(found[result.id])
+            if result.verdict is not Verdict.NOT_RUN or is_further:
                 found[result.id] = result
         return ResultsFile(content.environment, list(found.values()))
