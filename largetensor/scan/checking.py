@@ -34,7 +34,8 @@ from largetensor.scan.replay import load_call
 from largetensor.scan.sandbox import LARGEST_FILE, Sandbox
 
 _MET_THE_SANDBOX = re.compile(r"File too large|requested and \d+ written|PermissionError")
-_GLANCE_SECONDS = 5
+# A large call that will end within the first may do so. A slower one has the second, to fail in.
+_QUICK_SECONDS, _GLANCE_SECONDS = 6, 3
 _ALL_SIZES = 8  # times as long as the first
 
 
@@ -99,16 +100,17 @@ class CaseChecker:
         """
         if not grown.seconds_per_element:  # as in the interpreter, where sizes cost the same
             return self._judged(grown, has_one_size=True), math.inf
-        sizes, amended = [], grown
+        sizes, amended, quick = [], grown, _QUICK_SECONDS / grown.seconds_per_element
         if "boundaries" not in self._batch.options:
-            near = self._judged(grown.with_options(boundaries=[FLOAT32_INTEGERS]), True)
+            boundary = FLOAT32_INTEGERS if quick >= 2 * FLOAT32_INTEGERS else 2**16
+            near = self._judged(grown.with_options(boundaries=[boundary]), has_one_size=True)
             if near.outcome.verdict.is_size_bug:
                 return near, math.inf
             options = {k: v for k, v in near.grown.recipe.options.items() if k != "boundaries"}
             sizes, amended = near.outcome.sizes, near.grown.amended(options=options)
-        started = time.monotonic()
-        with _within(_GLANCE_SECONDS):
-            glance = run_case(self._engine_case(amended.call(), has_one_size=True))
+        case, started = self._engine_case(amended.call(), has_one_size=True), time.monotonic()
+        with _within(2 * _QUICK_SECONDS if quick >= case.limits[0] else _GLANCE_SECONDS):
+            glance = run_case(case)
         self._sandbox.empty()
         if glance.verdict.is_size_bug:
             return self._judged(grown, has_one_size=True), math.inf
@@ -127,14 +129,17 @@ class CaseChecker:
                 yield found
 
     def _look_quickly(self, calls: Iterable[GrownCall]) -> None:
-        """It goes on to all sizes where those are cheap too."""
-        first_sizes_seconds = 0.0
-        for axis, seconds in map(self._looked_at, calls):
-            self._checked.append(axis)
-            if axis.outcome.verdict.is_size_bug:
-                return
-            first_sizes_seconds += seconds
-        if _ALL_SIZES * first_sizes_seconds <= self._share.spare_seconds:
+        """At each axis once. Where all sizes are cheap too, it goes on to those."""
+        needed_seconds = 0.0
+        for grown in calls:
+            is_new = all(each.grown.axis != grown.axis for each in self._checked)
+            if is_new or needed_seconds <= self._share.spare_seconds:
+                axis, seconds = self._looked_at(grown)
+                self._checked.append(axis)
+                if axis.outcome.verdict.is_size_bug:
+                    return
+                needed_seconds += _ALL_SIZES * seconds
+        if needed_seconds <= self._share.spare_seconds:
             self._depth = Depth.ALL_SIZES
             self._checked = [self._judged(each.grown) for each in self._checked]
 
