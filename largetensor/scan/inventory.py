@@ -20,6 +20,7 @@ from typing import Any
 
 from largetensor.memory.system import host
 from largetensor.scan.recorder import members
+from largetensor.scan.recorder.journal import absolute_entry
 from largetensor.scan.replay import prepare_device
 from largetensor.scan.sandbox import Sandbox
 
@@ -94,7 +95,7 @@ def _version(package: str) -> str:
         return version
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         return importlib.metadata.version(package)
-    return "0"
+    return ""
 
 
 def _facts(packages: Sequence[str], places: Sequence[str]) -> Iterator[list[str]]:
@@ -150,7 +151,7 @@ class Inventory:
         self._packages, self._root = packages, root
         arguments = [packages, places, str(root), import_path, device]
         start = root / "inventory.json"
-        start.write_text(json.dumps([list(map(os.path.abspath, sys.path)), arguments]))
+        start.write_text(json.dumps([list(map(absolute_entry, sys.path)), arguments]))
         with start.open("rb") as given, (root / "inventory.log").open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP], stdin=given, stdout=log, stderr=log, cwd=root

@@ -14,7 +14,7 @@ from largetensor.scan.cases import ScanCase
 def judged(batch: Batch, case: ScanCase, result: Result, outcome: Outcome) -> Result:
     """An entry's `library` and `versions` are the package's. Its `cases` may name a function."""
     package = case.name.op.partition(".")[0]
-    library = Library(package, batch.versions.get(package, "0"), result.device)
+    library = Library(package, batch.versions.get(package) or "0", result.device)
     listed: list[KnownFailure] = []
     by_id: list[KnownFailure] = []
     for entry in known_failures.load("", batch.known_failures):

@@ -42,13 +42,17 @@ class Recording(NamedTuple):
         return sorted({each.place for each in self.calls} | {each.place for each in self.refused})
 
 
+def python_path_with_startup() -> str:
+    """Each Python process that inherits it runs `recorder.start` first."""
+    return os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+
+
 def recording_environment(
     folder: Path, packages: Sequence[str], gpu_bytes: int = 0
 ) -> dict[str, str]:
     # A test that runs a scan is not the one that makes the calls.
     environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-    path = [str(_STARTUP), environment.get("PYTHONPATH")]
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    environment["PYTHONPATH"] = python_path_with_startup()
     environment[start.FOLDER_VARIABLE] = str(folder)
     environment[start.PACKAGES_VARIABLE] = ",".join(packages)
     if gpu_bytes:

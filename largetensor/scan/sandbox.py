@@ -12,6 +12,9 @@ from largetensor.memory import core, reservations
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import GIB
 from largetensor.scan import landlock
+from largetensor.scan.recorder import start, write_guard
+from largetensor.scan.recorder.journal import absolute_entry
+from largetensor.scan.recording import python_path_with_startup
 
 LARGEST_FILE = GIB
 # Compilers keep these in the home folder.
@@ -39,11 +42,19 @@ def _own_folders() -> list[Path]:
     return folders
 
 
+def _write_only_in(folders: Sequence[Path]) -> None:
+    if not landlock.write_only_in(folders):
+        names = list(map(str, folders))
+        write_guard.write_only_in(names)
+        os.environ[start.WRITABLE_VARIABLE] = os.pathsep.join(names)
+        os.environ["PYTHONPATH"] = python_path_with_startup()
+
+
 class Sandbox:
     """Making one puts this process inside it, for good."""
 
-    def __init__(self, root: Path, import_path: Sequence[str], writable: Sequence[Path] = ()):
-        sys.path[:] = dict.fromkeys([*import_path, *map(os.path.abspath, sys.path)])
+    def __init__(self, root: Path, import_path: Sequence[str]) -> None:
+        sys.path[:] = dict.fromkeys([*import_path, *map(absolute_entry, sys.path)])
         own = Path(tempfile.mkdtemp(dir=root))
         self._folders = own / "work", own / "temporary"
         for folder in self._folders:
@@ -54,7 +65,7 @@ class Sandbox:
         os.environ.update({name: str(root / name.lower()) for name in _CACHES + _CACHES_OF_TORCH})
         os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
         _limit_file_size()
-        landlock.write_only_in([root, *writable, *_own_folders()])
+        _write_only_in([root, *_own_folders()])
 
     def has_full_file(self) -> bool:
         """Whether a write has met the limit, which is then no fault of the function's."""

@@ -12,7 +12,7 @@ import pytest
 from largetensor.model.outcome import Verdict
 from largetensor.report.reading import read_results
 from largetensor.report.result import Result
-from largetensor.scan import emit, landlock
+from largetensor.scan import emit
 
 LIBRARY = """
     import numpy as np
@@ -146,11 +146,27 @@ def test_a_budget_ends_it_in_order_and_it_resumes(scan, write, tmp_path):
 
 
 @pytest.mark.slow
-def test_one_size_of_every_function_comes_first(scan, write):
-    write("test_calls.py", "import lib, numpy as np\nlib.negate(np.arange(9, dtype='int8'))")
+def test_a_quick_look_finds_a_fault_that_shows_at_once_and_passes_nothing_slow(scan, write):
+    functions = """
+        import time
+        import numpy as np
+        __version__ = "1"
+        def slow(x):
+            time.sleep(14 if x.size > 2**28 else 0)
+            return -x
+        def short(x):
+            return -x.reshape(x.size % 2**28)
+    """
+    write("lib/_own.py", functions)
+    write(
+        "test_calls.py",
+        "import lib, numpy\nx = numpy.arange(9, dtype='i1')\nlib.slow(x), lib.short(x)",
+    )
     done = scan("--boundaries=2^28")
-    assert done.stdout.index("clean so far lib.negate") < done.stdout.index("passed  lib.negate")
-    assert (done.returncode, done.results["negate"].verdict) == (0, "passed")
+    quick, _, later = done.stdout.partition("largetensor scan: one whole size")
+    assert ("refused lib.short" in quick, "not_run lib.slow" in quick) == (True, True), done.output
+    assert later.index("clean so far lib.slow") < later.index("passed  lib.slow")
+    assert done.results["short"].breaks_from == "refused from axis 0 of `x` = 268,435,456"
 
 
 @pytest.mark.slow
@@ -176,9 +192,8 @@ def test_a_function_that_writes_files_harms_none_and_is_not_blamed(scan, write, 
     assert not any(each.has_failed for each in done.results.values()), done.output
     assert "it writes to a file" in done.results["beside"].diagnosis
     assert (tmp_path / "log.bin").read_bytes() == b"small"
-    if landlock.version() >= 3:
-        assert (tmp_path / "lib/kept").read_text() == "9"
-        assert "Permission denied" in done.results["at_home"].diagnosis
+    assert (tmp_path / "lib/kept").read_text() == "9"
+    assert "Permission denied" in done.results["at_home"].diagnosis
 
 
 @pytest.mark.slow

@@ -28,6 +28,11 @@ def _is_standard_library(entry: str) -> bool:
     return entry == library or str(entry).endswith(("lib-dynload", "DLLs", ".zip"))
 
 
+def absolute_entry(entry: str) -> str:
+    """Of `sys.path`. An editable install may add one that is no path, but a key for its hook."""
+    return os.path.abspath(entry) if os.path.exists(entry or os.curdir) else entry
+
+
 class Journal:
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -62,7 +67,7 @@ class Journal:
         if sys.path != self._import_path:
             self._import_path = list(sys.path)
             with contextlib.suppress(OSError):
-                entries = [os.path.abspath(e) for e in sys.path if not _is_standard_library(e)]
+                entries = [absolute_entry(e) for e in sys.path if not _is_standard_library(e)]
                 name = digest(entries) + IMPORT_PATH
                 if not os.path.exists(os.path.join(self._folder, name)):
                     self._write(name, json.dumps(entries).encode())

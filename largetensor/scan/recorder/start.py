@@ -14,6 +14,7 @@ from typing import Any
 FOLDER_VARIABLE = "LARGETENSOR_SCAN_FOLDER"
 PACKAGES_VARIABLE = "LARGETENSOR_SCAN_PACKAGES"
 INTERPRETER_VARIABLE = "LARGETENSOR_SCAN_INTERPRETER"  # the bytes that its GPU has
+WRITABLE_VARIABLE = "LARGETENSOR_SCAN_WRITABLE"  # set for the checks, and not for the command
 
 
 def is_within(module: str, packages: Sequence[str]) -> bool:
@@ -70,6 +71,8 @@ class _ImportHook:
 
 
 def start() -> None:
+    if writable := os.environ.get(WRITABLE_VARIABLE):
+        import_module(f"{__package__}.write_guard").write_only_in(writable.split(os.pathsep))
     if folder := os.environ.get(FOLDER_VARIABLE):
         packages = os.environ.get(PACKAGES_VARIABLE, "").split(",")
         hook = _ImportHook(folder, packages, int(os.environ.get(INTERPRETER_VARIABLE, 0)))
