@@ -164,7 +164,8 @@ class Arguments:
     def call(self, fn: Callable[..., Any], given: Resolved) -> list[Any]:
         """What `fn` returns for `for_kernel()`, finished, in the library's own types."""
         with self.capturing():
-            returned = several(fn(*given[0], **given[1]))
+            with self._target.calling():
+                returned = several(fn(*given[0], **given[1]))
             self.backend.finish()
             self._target.synchronize()
             # Here, since a lazy library computes them only now, and may give a copy each time.

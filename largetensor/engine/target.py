@@ -95,6 +95,10 @@ class Target:
         """While open, what a kernel allocates lands on this target's kind of memory."""
         return contextlib.nullcontext()
 
+    def calling(self) -> contextlib.AbstractContextManager[Any]:
+        """Open during the kernel's call, and nothing else."""
+        return contextlib.nullcontext()
+
     def synchronize(self) -> None:
         """Waits for a kernel that may still be running."""
         return

@@ -63,6 +63,14 @@ def test_a_launcher_for_cuda_gets_its_verdict(fn, backward):
     assert "cuda_launchers.py" in faulty.cause
 
 
+@pytest.mark.parametrize("name", ["neg", pytest.param("square", marks=slow)])
+def test_a_replacement_for_pytorchs_own_operator_is_what_gets_checked(name):
+    twin = interpreted(cuda_launchers.overriding, ROWS, True, name, expect=lambda x, *_: 2 * x)
+    assert twin.verdict == "passed", twin.diagnosis
+    faulty = interpreted(cuda_launchers.overriding, ROWS, False, name)
+    assert "int32 overflow at" in faulty.cause, faulty.diagnosis
+
+
 def the_card(x):
     card = torch.cuda.get_device_properties(x.device)
     assert (card.multi_processor_count, card.shared_memory_per_block_optin) == (132, 232448)

@@ -52,3 +52,13 @@ _LIBRARY = torch.library.Library("cuda_launchers", "FRAGMENT")
 _LIBRARY.define("plain(Tensor x, bool wide) -> Tensor")
 _LIBRARY.impl("plain", lambda x, wide: 2 * x, "CPU")
 _LIBRARY.impl("plain", double, "CUDA")
+
+
+def overriding(x, wide, name):
+    """As FlagGems does. PyTorch's own `name` gives something else."""
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(name, lambda y: double(y, wide), "CUDA")
+    try:
+        return getattr(torch, name)(x)
+    finally:
+        library._destroy()

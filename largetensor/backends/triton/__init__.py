@@ -1,5 +1,6 @@
 """Triton: sending its kernels to a worker, and running them in its interpreter."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -42,6 +43,11 @@ def reduce(value: Any) -> Any:
 def script_writer() -> Any:
     """How a script writes Triton's objects, or None where there can be none."""
     return sys.modules.get("triton") and importlib.import_module(f"{__name__}.scripts")
+
+
+def overriding() -> contextlib.AbstractContextManager[Any]:
+    """While open, a library's replacements for PyTorch's own CUDA operators run."""
+    return importlib.import_module(f"{__name__}.gpu.overrides").Overriding()
 
 
 def sampled(fn: Callable[..., Any], sampling: Sampling) -> Callable[..., Any]:

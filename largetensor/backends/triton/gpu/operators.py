@@ -6,17 +6,20 @@ from typing import Any
 
 import torch
 
-from largetensor.backends.errors import Unsupported
+from largetensor.backends.triton.gpu import overrides
 from largetensor.backends.triton.gpu.disguise import replace
 
 _ON_HOST = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
 _ON_GPU = {host: gpu for gpu, host in _ON_HOST.items()}
 
 
+def _name(operator: Any) -> str:
+    return (operator if isinstance(operator, str) else operator.name()).rpartition("::")[2]
+
+
 def _entry(library: Any, operator: Any, key: str) -> str:
     """As `torch.library._impls` lists a kernel."""
-    name = operator if isinstance(operator, str) else operator.name()
-    return f"{library.ns}/{name.rpartition('::')[2]}/{key}"
+    return f"{library.ns}/{_name(operator)}/{key}"
 
 
 def _registering(register: Callable[..., None]) -> Callable[..., None]:
@@ -25,10 +28,9 @@ def _registering(register: Callable[..., None]) -> Callable[..., None]:
         if key in _ON_GPU and _entry(library, op_name, _ON_GPU[key]) in known:
             return
         if key == "CUDA" and library.ns == "aten":
-            raise Unsupported(
-                f"the launcher replaces PyTorch's own `{op_name}` for CUDA, which needs a GPU. "
-                "Check the function that replaces it"
-            )
+            if whole := overrides.record(library, f"aten::{_name(op_name)}", fn):
+                register(library, op_name, whole, "CPU")
+            return
         register(library, op_name, fn, dispatch_key, **options)
         if key in _ON_HOST:
             known.discard(_entry(library, op_name, _ON_HOST[key]))

@@ -36,7 +36,7 @@ def _real(device: Any) -> Any:
     return "cpu" if _kind(device) == "cuda" else device
 
 
-def _is_on_gpu(tensor: Any) -> bool:
+def is_on_gpu(tensor: Any) -> bool:
     return tensor.is_cpu and _ON_CPU not in vars(tensor)
 
 
@@ -88,7 +88,7 @@ def _moved(tensor: Any, inputs: Any, options: dict[str, Any], asker: str) -> Any
         options["device"] = _real(options["device"])
     moved = torch.Tensor.to(tensor, *map(_real, inputs[:1]), *inputs[1:], **options)
     if kind == "cpu" and sees_gpu(asker):
-        return _marked(moved.clone() if moved is tensor and _is_on_gpu(tensor) else moved)
+        return _marked(moved.clone() if moved is tensor and is_on_gpu(tensor) else moved)
     return moved.clone() if kind == "cuda" and _ON_CPU in vars(moved) else moved
 
 
@@ -106,7 +106,7 @@ def _cpu(tensor: Any, **options: Any) -> Any:
 
 def _type(tensor: Any, dtype: Any = None, *inputs: Any, **options: Any) -> Any:
     if dtype is None:
-        return tensor.type().replace("torch.", "torch.cuda." if _is_on_gpu(tensor) else "torch.")
+        return tensor.type().replace("torch.", "torch.cuda." if is_on_gpu(tensor) else "torch.")
     name = dtype.replace("torch.cuda.", "torch.") if isinstance(dtype, str) else dtype
     return tensor.type(name, *inputs, **options)
 
@@ -133,10 +133,10 @@ def install() -> None:
     moves = {"to": _to, "cuda": _cuda, "pin_memory": lambda tensor, device=None: tensor}
     disguise_class(torch.Tensor, methods | moves, may_name_gpu)
     appearance = {
-        "device": property(lambda x: DEVICE if _is_on_gpu(x) else x.device),
-        "is_cuda": property(lambda x: _is_on_gpu(x) or x.is_cuda),
-        "is_cpu": property(lambda x: x.is_cpu and not _is_on_gpu(x)),
-        "get_device": lambda x: 0 if _is_on_gpu(x) else x.get_device(),
+        "device": property(lambda x: DEVICE if is_on_gpu(x) else x.device),
+        "is_cuda": property(lambda x: is_on_gpu(x) or x.is_cuda),
+        "is_cpu": property(lambda x: x.is_cpu and not is_on_gpu(x)),
+        "get_device": lambda x: 0 if is_on_gpu(x) else x.get_device(),
         "record_stream": giving(None),
         "cpu": _cpu,
         "type": _type,

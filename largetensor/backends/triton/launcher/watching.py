@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from largetensor.backends.triton.gpu.overrides import replacement
 from largetensor.backends.triton.launcher.operators import Launcher
 from largetensor.backends.triton.sampling import Sampling, current_sampling
 
@@ -31,6 +32,9 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         return False  # or it would be imported, which takes seconds
 
     def __torch_dispatch__(self, func: Any, _: Any, inputs: Any = (), options: Any = None) -> Any:
+        if call := replacement(func, inputs, options or {}):
+            with _Escapes(self._sampling), self:
+                return call()
         if _is_in_python(func):
             with _Escapes(self._sampling), self:
                 on_cpu = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)

@@ -1,6 +1,7 @@
 """Triton's interpreter, over either kind of the host's memory."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from largetensor.backends import Backend, triton
@@ -40,6 +41,9 @@ class _Interpreter(Target):
 
     def spelling(self, backend: Backend, dtype: DType | None = None) -> Spelling | None:
         return backend.spelling(dtype)  # for a real GPU
+
+    def calling(self) -> AbstractContextManager[Any]:
+        return triton.overriding()
 
     def limit_time(self, deadline: float) -> None:
         clock.set_deadline(deadline)
