@@ -69,6 +69,58 @@ def test_pythons_words_work_on_each_element():
 
 
 @triton.jit
+def _width(kind):
+    return kind.value.primitive_bitwidth
+
+
+@triton.jit
+def with_constants(x):
+    large, step = 1073741824, 4
+    return x + _width(x.dtype) + large * step
+
+
+def test_constants_have_a_value_and_are_assigned_as_int32():
+    outcome = outcome_of(with_constants, lambda x: x + 32)
+    assert outcome.verdict == "passed", outcome.diagnosis
+
+
+@triton.jit
+def past_nans(x):
+    holed = tl.where(x > 0, float("nan"), x)
+    return tl.maximum(holed, -1.0) + 2 * tl.minimum(holed, -2.0) + 4 * tl.clamp(holed, -0.5, 1.0)
+
+
+@triton.jit
+def on_bits(x):
+    places = tl.arange(0, 64)
+    return x + ~places.to(tl.uint8) + tl.umulhi(-places, tl.full((64,), 1000, tl.int32))
+
+
+@triton.jit
+def from_the_end(x):
+    return tl.cumsum(x, 0, reverse=True)
+
+
+def _past_nans(x):
+    holed = x.where(x <= 0, -9)
+    return holed.clamp(min=-1) + 2 * x.clamp(max=-2) + 4 * holed.clamp(min=-0.5)
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (past_nans, _past_nans),
+        (on_bits, lambda x: x + (255 - torch.arange(64)) + 999 * (torch.arange(64) > 0)),
+        (from_the_end, lambda x: x.flip(1).cumsum(1).flip(1)),
+    ],
+    ids=["NaN", "unsigned", "reverse"],
+)
+def test_what_older_interpreters_get_wrong(function, reference):
+    outcome = outcome_of(function, reference)
+    assert outcome.verdict == "passed", outcome.diagnosis
+
+
+@triton.jit
 def _chained(a, b, c, d):
     return a * c, b * c + d
 

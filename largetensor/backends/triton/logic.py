@@ -1,4 +1,8 @@
-"""`and`, `or`, `not`, `min` and `max` work on each element when compiled. Python's own do not."""
+"""Python's words mean something else when compiled.
+
+`and`, `or`, `not`, `min` and `max` work on each element, every constant has a `.value`, and a
+number that is assigned becomes a tensor, even among several.
+"""
 
 import ast
 import functools
@@ -7,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import triton.language as tl
+from triton.runtime import interpreter
 
 
 def _truth(tensor: Any) -> Any:
@@ -38,7 +43,16 @@ def _extreme(fn: Callable[..., Any], *values: Any, **options: Any) -> Any:
     )
 
 
-GLOBALS = {f"_largetensor{each.__name__}": each for each in (_joined, _negated, _extreme)}
+def _value(constant: Any) -> Any:
+    return getattr(constant, "value", constant)
+
+
+def _assigned(value: Any) -> Any:
+    return interpreter.interpreter_semantic.to_tensor(value, check_type=False)
+
+
+_HELPERS = (_joined, _negated, _extreme, _value, _assigned)
+GLOBALS = {f"_largetensor{each.__name__}": each for each in _HELPERS}
 
 
 def _call(fn: Callable[..., Any], at: ast.AST, *inputs: ast.expr) -> ast.Call:
@@ -62,6 +76,18 @@ class Rewriter(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         return _call(_negated, node, node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        self.generic_visit(node)
+        is_read = node.attr == "value" and isinstance(node.ctx, ast.Load)
+        return _call(_value, node, node.value) if is_read else node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        self.generic_visit(node)
+        if isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple):
+            parts = node.value.elts
+            parts[:] = [_call(_assigned, x, x) if isinstance(x, ast.Constant) else x for x in parts]
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)

@@ -1,4 +1,4 @@
-"""Brings the interpreters of Triton 3.3 to 3.5 up to that of 3.6, which the patches expect."""
+"""Brings the interpreter of an older Triton up to what the patches expect."""
 
 import functools
 import inspect
@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from packaging.version import Version
 from triton.runtime import interpreter, jit
+
+from largetensor.model.dtypes import Array
 
 _RELEASE = Version(triton.__version__).release[:2]
 
@@ -31,6 +33,40 @@ def _with_builder(fn: Callable[..., Any]) -> Callable[..., Any]:
     if "builder" not in inspect.signature(fn).parameters:
         return fn
     return functools.partial(fn, builder=interpreter.interpreter_builder)
+
+
+def _high_half(left: Array, right: Array) -> Array:
+    """Of the product of their bits as unsigned numbers."""
+    unsigned, wide = f"u{left.itemsize}", object if left.itemsize == 8 else np.uint64
+    product = left.view(unsigned).astype(wide) * right.view(unsigned).astype(wide)
+    return (product >> 8 * left.itemsize).astype(unsigned).view(left.dtype)
+
+
+def _before_3_9() -> None:
+    """These computed otherwise than a GPU, or not at all."""
+    builder, scans = interpreter.InterpreterBuilder, interpreter.ScanOps
+    scan = scans.apply_impl
+
+    def all_ones(_: Any, kind: Any) -> Any:
+        return interpreter.TensorHandle(~np.zeros(1, interpreter._get_np_dtype(kind)), kind.scalar)
+
+    def clamp(self: Any, values: Any, low: Any, high: Any, nans: Any) -> Any:
+        if nans == tl.PropagateNan.ALL:
+            return self.ternary_op(values, low, high, np.clip)
+        return self.binary_op(self.binary_op(values, low, np.fmax), high, np.fmin)
+
+    def contiguous_scan(self: Any, inputs: Any) -> Any:
+        """A store ignores the strides of what was scanned in reverse."""
+        results = scan(self, inputs)
+        for each in results if isinstance(results, list | tuple) else (results,):
+            each.handle.data = np.ascontiguousarray(each.handle.data)
+        return results
+
+    builder.get_all_ones_value, builder.create_clampf = all_ones, clamp
+    builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
+    builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
+    builder.create_umulhi = lambda self, a, b: self.binary_op(a, b, _high_half)
+    scans.apply_impl = contiguous_scan
 
 
 def _before_3_6() -> None:
@@ -80,11 +116,7 @@ def _before_3_4() -> None:
     tl.tuple.__getattr__ = field
     interpreter.TensorHandle.__init__ = init
     interpreter.ReduceScanOpInterface.apply = apply
-    builder = interpreter.InterpreterBuilder
-    builder.get_int1_ty = lambda _: tl.int1
-    builder.get_all_ones_value = lambda _, kind: interpreter.TensorHandle(
-        ~np.zeros(1, interpreter._get_np_dtype(kind)), kind.scalar
-    )
+    interpreter.InterpreterBuilder.get_int1_ty = lambda _: tl.int1
     functions = inspect.getmembers(tl.semantic, inspect.isfunction)
     interpreter.interpreter_semantic = types.SimpleNamespace(
         builder=interpreter.interpreter_builder, **{k: _with_builder(v) for k, v in functions}
@@ -95,6 +127,7 @@ def _before_3_4() -> None:
 
 
 def install() -> None:
-    for release, mend in {(3, 6): _before_3_6, (3, 5): _before_3_5, (3, 4): _before_3_4}.items():
+    mends = {(3, 9): _before_3_9, (3, 6): _before_3_6, (3, 5): _before_3_5, (3, 4): _before_3_4}
+    for release, mend in mends.items():
         if release > _RELEASE:
             mend()
