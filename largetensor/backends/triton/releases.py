@@ -35,6 +35,14 @@ def _with_builder(fn: Callable[..., Any]) -> Callable[..., Any]:
     return functools.partial(fn, builder=interpreter.interpreter_builder)
 
 
+def _with_mask_handle(materialize: Callable[..., Any]) -> Callable[..., Any]:
+    def with_handle(*arguments: Any) -> Any:
+        pointers, mask = materialize(*arguments)
+        return pointers, interpreter.TensorHandle(mask, tl.int1)
+
+    return with_handle
+
+
 def _high_half(left: Array, right: Array) -> Array:
     """Of the product of their bits as unsigned numbers."""
     unsigned, wide = f"u{left.itemsize}", object if left.itemsize == 8 else np.uint64
@@ -67,6 +75,21 @@ def _before_3_9() -> None:
     builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
     builder.create_umulhi = lambda self, a, b: self.binary_op(a, b, _high_half)
     scans.apply_impl = contiguous_scan
+    descriptor = interpreter.TensorDescHandle
+    descriptor.materialize_pointers = _with_mask_handle(descriptor.materialize_pointers)
+
+
+def _before_3_8() -> None:
+    """Block pointers copied their offsets, and so lost what is known of them."""
+    builder, block = interpreter.InterpreterBuilder, interpreter.BlockPointerHandle
+
+    def advance(self: Any, old: Any, steps: Any) -> Any:
+        offsets = [self.create_add(*each) for each in zip(old.offsets, steps, strict=True)]
+        return block(old.base, old.shape, old.strides, offsets, old.block_shape, old.order)
+
+    builder.create_make_block_ptr = lambda _, *parts: block(*parts)
+    builder.create_advance = advance
+    block.materialize_pointers = _with_mask_handle(block.materialize_pointers)
 
 
 def _before_3_6() -> None:
@@ -127,7 +150,7 @@ def _before_3_4() -> None:
 
 
 def install() -> None:
-    mends = {(3, 9): _before_3_9, (3, 6): _before_3_6, (3, 5): _before_3_5, (3, 4): _before_3_4}
-    for release, mend in mends.items():
-        if release > _RELEASE:
+    mends = {9: _before_3_9, 8: _before_3_8, 6: _before_3_6, 5: _before_3_5, 4: _before_3_4}
+    for minor, mend in mends.items():
+        if (3, minor) > _RELEASE:
             mend()
