@@ -24,4 +24,5 @@ def urgency(result: Result) -> tuple[int, ...]:
     """Sorts the most harmful first. A failure that has stopped running follows its like."""
     if last := stopped_failure(result):
         return _OF_STATE["failed"], _OF_VERDICT[last.verdict], 1
-    return _OF_STATE[result.state], _OF_VERDICT[result.verdict], -result.is_weak
+    doubt = 2 if result.is_weak else int(result.is_partial)
+    return _OF_STATE[result.state], _OF_VERDICT[result.verdict], -doubt

@@ -39,6 +39,7 @@ def _size_from_json(size: Json, position: int) -> SizeResult:
         size["elements"],
         size.get("diagnosis", ""),
         size.get("note", ""),
+        size.get("left_out", ()),
         size.get("call", ""),
         size.get("tensor", ""),
         mismatch.get("shape") if is_of_tensor else None,

@@ -18,8 +18,10 @@ def _add_case(suite: Element, result: Result, is_new: bool) -> None:
     case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=name, time=seconds)
     state, label = result.state, f"new {result.label}" if is_new else result.label
     if state == "passed":
-        if result.is_weak:  # JUnit has no warnings
-            SubElement(case, "system-out").text = visible(f"{label}: {'; '.join(result.notes)}")
+        doubts = [f"{label}: {'; '.join(result.notes)}"] if result.is_weak else []
+        doubts += [f"left out: {each}" for each in result.left_out]
+        if doubts:  # JUnit has no warnings
+            SubElement(case, "system-out").text = visible("\n".join(doubts))
         return
     reason = cause_of(result) if result.has_failed else one_line(result.diagnosis)
     if result.breaks_from:

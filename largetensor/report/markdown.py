@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from largetensor.report import scan
-from largetensor.report.overview import Overview, by_cause, last_verdict, name_of
+from largetensor.report.overview import Overview, by_cause, last_verdict, name_of, values_left_out
 from largetensor.report.text import counted, one_line
 
 _LISTED = 10
@@ -62,6 +62,8 @@ def _blocks(overview: Overview) -> Iterator[str]:
         yield from _section(heading, len(overview.by_state[state]), items)
     weak = [f"{_code(name_of(each))}: {_code('; '.join(each.notes))}" for each in overview.weak]
     yield from _section("Weak passes", len(weak), weak)
+    partial = [f"{_code(name_of(r))}: {_code(values_left_out(r))}" for r in overview.partial]
+    yield from _section("Passed with values left out", len(partial), partial)
 
 
 def markdown(overview: Overview) -> str:

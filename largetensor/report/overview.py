@@ -42,6 +42,10 @@ def last_verdict(result: Result) -> str:
     return f"was {(result.last_run or result).verdict}, now {result.verdict}"
 
 
+def values_left_out(result: Result) -> str:
+    return "; ".join(result.left_out)
+
+
 def by_cause(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
     """The most harmful first, and among equals the commonest."""
     groups: dict[str, list[Result]] = {}
@@ -76,6 +80,10 @@ class Overview:
     @functools.cached_property
     def weak(self) -> list[Result]:
         return [result for result in self.by_state["passed"] if result.is_weak]
+
+    @functools.cached_property
+    def partial(self) -> list[Result]:
+        return [result for result in self.by_state["passed"] if result.is_partial]
 
     @property
     def absent(self) -> list[Result]:
@@ -153,6 +161,8 @@ class Overview:
             clauses.append(f"{lacking:,} of {counted(total, 'case')} lacked room")
         if self.weak:
             clauses.append(f"{len(self.weak):,} passed only weakly")
+        if self.partial:
+            clauses.append(f"{len(self.partial):,} passed with values left out")
         return clauses
 
     @functools.cached_property

@@ -17,7 +17,7 @@ _STRICT_FAILURES = frozenset(verdict for verdict in Verdict if verdict.fails(str
 _JUDGED = _FAILURES | {Verdict.PASSED}
 _LARGE_KINDS = frozenset(kind for kind in SizeKind if kind.is_large)
 _NAMES = {verdict: verdict.value for verdict in Verdict}  # quicker than asking the enum
-_NOTE = operator.attrgetter("note")
+_NOTE, _LEFT_OUT = operator.attrgetter("note"), operator.attrgetter("left_out")
 WEAK_PASS = "weakly passed"
 
 Environment = dict[str, Any]  # of a run; tools add fields of their own
@@ -41,6 +41,7 @@ class SizeResult:
     elements: int
     diagnosis: str
     note: str  # why a pass says little
+    left_out: Sequence[str]  # the values that Triton's interpreter did not verify
     call: str
     tensor: str  # the damaged one
     tensor_shape: Sequence[int] | None
@@ -149,6 +150,17 @@ class Result:
         if self.verdict is not Verdict.PASSED or self.diagnosis:
             return False
         return any(map(_NOTE, self.sizes))
+
+    @property
+    def left_out(self) -> list[str]:
+        return list(dict.fromkeys([each for size in self.sizes for each in size.left_out]))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it passed with some values unverified."""
+        if self.verdict is not Verdict.PASSED or self.diagnosis:
+            return False
+        return any(map(_LEFT_OUT, self.sizes))
 
     def fails(self, strict: bool = False) -> bool:
         """Whether it fails the run."""

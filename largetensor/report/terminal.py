@@ -8,7 +8,7 @@ from largetensor.model.outcome import Verdict
 from largetensor.model.quantities import GIB, format_bytes
 from largetensor.report import scan
 from largetensor.report.memory_use import lack_of_room, sizes_that_ran
-from largetensor.report.overview import Overview, by_cause, last_verdict, name_of
+from largetensor.report.overview import Overview, by_cause, last_verdict, name_of, values_left_out
 from largetensor.report.result import Result, SizeResult
 from largetensor.report.text import counted, one_line
 
@@ -125,6 +125,10 @@ def summary(overview: Overview) -> Iterator[str]:
     if weak := overview.weak:
         yield f"weak passes, {counted(len(weak), 'case')}:"
         yield from _listed([f"- {one_line(name_of(r))}: {one_line(r.notes[0])}" for r in weak])
+    if partial := overview.partial:
+        yield f"passed with values left out, {counted(len(partial), 'case')}:"
+        lines = [f"- {one_line(name_of(r))}: {one_line(values_left_out(r))}" for r in partial]
+        yield from _listed(lines)
     if stopped := overview.stopped_failures:
         yield f"broken when they last ran, {counted(len(stopped), 'case')}:"
         yield from _listed([f"- {one_line(name_of(r))}: {last_verdict(r)}" for r in stopped])

@@ -8,10 +8,16 @@ from hypothesis import strategies as st
 from made_up import a_scan, content, result, scanned, size
 
 from largetensor.commands.report import overview_of
+from largetensor.engine.summary import summed_up
+from largetensor.engine.targets.choose import parse_settings
+from largetensor.model.outcome import SizeOutcome, Verdict
+from largetensor.report.json_format import size_outcome, write_results
 from largetensor.report.junit import junit
 from largetensor.report.markdown import markdown
 from largetensor.report.memory_use import lack_of_room, memory_use
 from largetensor.report.overview import Overview, by_cause
+from largetensor.report.reading import read_results
+from largetensor.report.recording import result_of
 from largetensor.report.terminal import costs, summary
 
 GIB = 2**30
@@ -92,6 +98,20 @@ def test_a_weak_pass_shows_as_one():
     assert f"  - weak: {NOTE}" in summary(overview)
     cases = ElementTree.fromstring(junit(overview)).iter("testcase")
     assert [case.findtext("system-out") for case in cases] == [f"weakly passed: {NOTE}", None]
+
+
+def test_what_the_interpreter_left_out_goes_from_its_outcome_to_every_report(tmp_path):
+    left_out = "the gradient of `weight` depends on programs that are skipped"
+    sizes = [SizeOutcome("past 2^31", 9, 2**32, Verdict.PASSED, left_out=[left_out])] * 2
+    found = result_of("norm", "norm", "float32", parse_settings("numpy", seed=1), summed_up(sizes))
+    write_results(tmp_path / "results.json", {}, [found])
+    overview = Overview(*read_results(tmp_path))
+    assert overview.headline == "Nothing is broken; 1 passed with values left out"
+    assert f"  - norm: {left_out}" in summary(overview)
+    assert f"- `norm`: `` {left_out} ``" in markdown(overview)
+    told = ElementTree.fromstring(junit(overview)).findtext(".//system-out")
+    assert told == f"left out: {left_out}"
+    assert size_outcome(overview.results[0].sizes[0]).left_out == [left_out]
 
 
 @pytest.mark.parametrize("verdict", ["not_run", "no_room", "unsupported"])

@@ -96,6 +96,7 @@ def a_night():
         result("abs-flat", "not_run"),
         result("mean-flat", "wrong", known=True, cause="reads wrap"),
         result("any-flat", sizes=[size(), size(note="it would also pass if reads wrapped")]),
+        result("norm-rows", sizes=[size(), size(left_out=["the gradient of `weight`"])]),
         result("tests/" + "long_" * 30, "unsupported"),
         *many(600),
     ]
@@ -177,7 +178,7 @@ def it_answers_in_the_order_of_harm(shown):
 
 def each_count_opens_just_its_cases(shown):
     tiles = shown.run(CLICK_EACH, ".tile", ".tile")
-    assert len(tiles) == 12
+    assert len(tiles) == 13
     assert [f"Cases ({text.split()[0]})" for text, _ in tiles] == [opened for _, opened in tiles]
     causes = shown.run(CLICK_EACH, "#causes a", "li")
     assert [opened for _, opened in causes] == [f"Cases ({n})" for n in (2, 1, 30, 1)]
@@ -188,6 +189,10 @@ def each_count_opens_just_its_cases(shown):
     shown.click(".tile.weak")
     assert "weakly passed" in (row := shown.texts("#list summary")[0])
     assert "it would also pass if reads wrapped" in row
+    shown.click("[href='#show=partial']")
+    (row,) = shown.texts("#list summary")
+    assert "passed in part" in row
+    assert row.endswith("elements; left out: the gradient of `weight`")
     shown.click("#reset")
     shown.enter(verdict="wrong")
     assert shown.listed() == ["arange-flat", "take-rows", "mean-flat"]

@@ -112,6 +112,7 @@ def _more(result: Result, tags: list[str], changed: list[str]) -> dict[str, Any]
         more["since"] = _all_visible(result.failing_since)
     texts = {
         "notes": result.notes,
+        "leftOut": result.left_out,
         "changed": changed,
         "fixed": result.fixed,
         "call": result.call,
@@ -132,6 +133,7 @@ def _tags(overview: Overview) -> dict[ResultKey, list[str]]:
         "flaky": states["flaky"],
         "known": states["known"],
         "weak": overview.weak,
+        "partial": overview.partial,
         "outdated": overview.fixed,
     }
     if changes:

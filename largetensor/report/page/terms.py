@@ -31,6 +31,7 @@ STATUSES = {
     "flaky": Term("flaky", "Failed, and passed when it was run once more"),
     "known": Term("known", "A failure that is listed or expected, and does not fail the run"),
     "weak": Term("weakly passed", "Passed, but a kernel with a 32-bit fault might have too"),
+    "partial": Term("passed in part", "The interpreter left out values that need every program"),
     "outdated": Term("fixed here", "Passes, and is a known failure of another release or card"),
 }
 

@@ -41,6 +41,7 @@ def tiles(overview: Overview) -> list[Tile]:
         of_verdict("no_room", "no_room"),
         of_verdict("not_run", "not_run"),
         of_status("weak", len(overview.weak), "weak"),
+        of_status("partial", len(overview.partial), "weak"),
         of_verdict("passed", "passed" if overview.has_run else "unsupported"),
         of_verdict("unsupported", "unsupported"),
     ]

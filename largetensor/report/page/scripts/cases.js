@@ -62,10 +62,11 @@ function sizesPassed({ sizes }) {
 
 // What a closed row says after the name.
 function gist(result) {
-  const { failure, reason, diagnosis, notes, was } = result.more;
+  const { failure, reason, diagnosis, notes, leftOut, was } = result.more;
   if (failure && !was) return failure.gist;
   const why = reason ?? diagnosis?.split("\n", 1)[0].replace(`${result.id}: `, "").slice(0, 300) ?? notes?.[0];
-  return [why, sizesPassed(result)].filter(Boolean).join("; ") || (result.sizes.length ? "no large size" : "a test without a check");
+  const unverified = leftOut && result.verdict === "passed" ? `left out: ${leftOut[0]}${leftOut.length > 1 ? `, and ${leftOut.length - 1} more` : ""}` : "";
+  return [why, sizesPassed(result), unverified].filter(Boolean).join("; ") || (result.sizes.length ? "no large size" : "a test without a check");
 }
 
 function sizeList({ sizes }) {
@@ -90,13 +91,13 @@ function failureParts({ strips, boundaries, diagnosis, command, reproducer, noRe
 }
 
 function caseBody(result) {
-  const { failure, diagnosis, notes, changed, fixed, call, caller, source, was } = result.more;
+  const { failure, diagnosis, notes, leftOut, changed, fixed, call, caller, source, was } = result.more;
   const again = failure?.attempts > 1 && !was && !result.tags.includes("flaky") ? "it was run once more, and did not pass" : "";
   return element("div", "",
     element("p", "quiet", meaningsOf(result).join(" "), " ", anchor({ case: result.name }, "Link to this case")),
     ...sentence("The small call:", call), ...sentence("Made by:", caller),
     ...sentence("Since the baseline:", changed?.join("; ")), ...sentence("Fixed here:", fixed),
-    ...sentence("Why a pass says little:", notes?.join("; ")),
+    ...sentence("Why a pass says little:", notes?.join("; ")), ...sentence("Left out, and not verified:", leftOut?.join("; ")),
     diagnosis ? block(diagnosis) : "", was ? element("h3", "", "When it last ran") : "",
     ...(failure ? failureParts(failure) : []), ...copyable("Check", source),
     ...sizeList(result), ...historyList(result),

@@ -24,8 +24,9 @@ function lookOf(label) {
   return MARKS.has(word) ? word : LOOKS.get(word) ?? "unsupported";
 }
 
-function standingOf({ label, more }) {
+function standingOf({ label, tags, more }) {
   if (more.was) return { look: "stale", words: `${worded(label)}, was ${more.was}` };
+  if (label === "passed" && tags.includes("partial")) return { look: "weak", words: data.tags.partial.name };
   return { look: lookOf(label), words: worded(label) };
 }
 

@@ -9,7 +9,7 @@ function searchText(result) {
   return result.searchText ??= [
     name, `${op.name} on ${column.name}:`, ...op.aliases, label, standingOf(result).words, data.verdicts[verdict].name,
     ...tags.map((tag) => data.tags[tag].name), failure?.group, failure?.gist, failure?.diagnosis,
-    more.reason, more.diagnosis, more.notes, more.call, more.caller,
+    more.reason, more.diagnosis, more.notes, more.leftOut, more.call, more.caller,
   ].join(" ").toLowerCase();
 }
 
