@@ -97,7 +97,9 @@ def _read_only(leaf: Any) -> Any:
 class ClosedForm(Expectation):
     def __init__(self, case: Case) -> None:
         assert case.expect
-        self._expect, self._is_verified = case.expect, case.verify is not None
+        self._expect = case.expect
+        # An interpreter can still check the addresses.
+        self._is_verified = case.verify is not None or case.settings.target.samples_programs
         self._is_approximate, self._is_promoted = case.is_approximate, bool(case.dtypes)
         self.dtypes: Sequence[Any] = ()  # the library's, for each output
 

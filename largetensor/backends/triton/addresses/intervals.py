@@ -134,7 +134,8 @@ class Evaluation:
             number = np.float64(formula.value)
             return number, number
         if operation == "variable":
-            return self._boxes[formula]
+            low, high = self._boxes[formula]
+            return np.asarray(low), np.asarray(high)  # Python's own floats raise on a zero divisor
         if not formula.operands:
             low, high = formula.value if operation == "unknown" else WIDEST
             return np.float64(low), np.float64(high)

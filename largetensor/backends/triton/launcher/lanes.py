@@ -14,7 +14,8 @@ REDUCTIONS = (
 _ALONG_AXES = (
     *("sort", "topk", "cumsum", "cumprod", "logcumsumexp", "flip", "roll", "gather", "scatter"),
     *("_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data"),
-    *("index_select", "scatter_add", "glu"),
+    *("index_select", "index_fill", "index_copy", "index_add", "scatter_add", "scatter_reduce"),
+    *("glu", "cummax", "cummin", "kthvalue", "median", "mode"),
 )
 # The arguments whose first axis is the result's. The others are needed whole.
 _ROW_BY_ROW = {
@@ -74,5 +75,7 @@ def lanes_of(func: Any, arguments: Mapping[str, Any], result: Any) -> Lanes:
     first = next(iter(tensors.values()))
     spared = _spared_axes(func, arguments, first.ndim)
     alike = [key for key, x in tensors.items() if x.ndim == first.ndim]
+    if name.startswith("scatter"):  # whose index may be shorter than the result
+        spared = tuple(i for i in spared if len({tensors[key].shape[i] for key in alike}) == 1)
     own = spared if result.ndim == first.ndim else every
     return Lanes(own, dict.fromkeys(alike, spared)) if spared else Lanes()

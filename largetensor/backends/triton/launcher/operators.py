@@ -119,10 +119,7 @@ class Launcher:
         targets = _tensors([arguments[each] for each in written])
         number = next(self._sampling.step_numbers)
         if name in lanes.REDUCTIONS and read and read[0].is_floating_point():
-            terms = View.of(read[0], self._sampling)
-            terms.buffer.is_frozen |= not terms.is_real(number)
-            line = _calling_line()
-            self._sampling.terms[line] = Terms(terms.array(), number, line)
+            self._keep_terms(View.of(read[0], self._sampling), number)
         may_run = all(map(self._is_real, read)) and not any(map(self._is_frozen, targets))
         if may_run and _is_light(func, arguments, _tensors(arguments)):
             return func(*inputs, **options)
@@ -138,6 +135,16 @@ class Launcher:
         self._put_off(func, number, arguments, written, blank, targets or _tensors(result))
         returned = [arguments[each] for each in written[: len(func._schema.returns)]]
         return result if not written else tuple(returned) if returned[1:] else (*returned, None)[0]
+
+    def _keep_terms(self, terms: View, number: int) -> None:
+        """As they are now, whatever the launcher does to them afterwards."""
+        array, line = terms.array(), _calling_line()
+        if terms.is_real(number) and terms.size <= _LIGHT_PASS:
+            with mocked.not_capturing():
+                array = array.copy()
+        else:
+            terms.buffer.is_frozen = True
+        self._sampling.terms[line] = Terms(array, number, line)
 
     def _now(self, func: Any, arguments: Mapping[str, Any], written: Sequence[str]) -> Any:
         name = lanes.name_of(func).replace("_local_scalar_dense", "item")

@@ -164,7 +164,10 @@ class InterpretedTrial(Trial):
         outcome.diagnosis = f"its addresses hold, but not checked: {'; '.join(left_out)}"
 
     def _judge(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
-        if self._sampling.is_complete:
+        is_blank = self._expected and all(each.value is None for each in self._expected)
+        if is_blank and self._case.expect and not self._case.verify:
+            self._without_values(["the values: `expect` gives none"])
+        elif self._sampling.is_complete:
             self._judge_whole(arguments, given, returned)
         elif self._case.verify:
             self._without_values(["`verify` sees whole tensors, and programs are skipped"])
