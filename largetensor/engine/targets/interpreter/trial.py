@@ -42,7 +42,7 @@ class InterpretedTrial(Trial):
     def run(self) -> SizeOutcome:
         outcome = super().run()
         if not self._size.is_verified and outcome.verdict is Verdict.PASSED and outcome.programs:
-            self._without_values(["the values: they cannot be checked when small either"])
+            self._without_values(["any value, since none could be when small"])
         return outcome
 
     def _expectations(self) -> tuple[list[Expected] | None, int]:
@@ -161,16 +161,16 @@ class InterpretedTrial(Trial):
         outcome = self._outcome
         outcome.verdict, outcome.on_any_machine = Verdict.UNSUPPORTED, True
         outcome.left_out = list(left_out)
-        outcome.diagnosis = f"its addresses hold, but not checked: {'; '.join(left_out)}"
+        outcome.diagnosis = f"its addresses hold. Not checked: {'; '.join(left_out)}"
 
     def _judge(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
-        is_blank = self._expected and all(each.value is None for each in self._expected)
+        is_blank = all(each.value is None for each in self._expected or ())
         if is_blank and self._case.expect and not self._case.verify:
-            self._without_values(["the values: `expect` gives none"])
+            self._without_values(["any value, since `expect` gives none"])
         elif self._sampling.is_complete:
             self._judge_whole(arguments, given, returned)
         elif self._case.verify:
-            self._without_values(["`verify` sees whole tensors, and programs are skipped"])
+            self._without_values(["any value, since `verify` sees whole tensors"])
         elif found := self._choose(arguments, returned):
             self._checkable, self._expected = found, found.expected
             super()._judge(arguments, given, returned)
