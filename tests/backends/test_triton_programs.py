@@ -1,6 +1,5 @@
 """Every program's addresses are checked, and each value that needs no skipped work."""
 
-import functools
 import time
 
 import pytest
@@ -178,13 +177,13 @@ def test_a_buffer_inside_the_launcher_passes_the_boundary(fault, verdict):
 
 
 @pytest.mark.slow
-def test_the_timeout_bounds_the_whole_check():
+@pytest.mark.parametrize(("rows", "seconds"), [(0, 3), (0, 3600), (2**20, 3600)])
+def test_the_timeout_bounds_the_whole_check_and_blames_nobody(rows, seconds):
     def dawdling(x):
-        time.sleep(0.5)
+        time.sleep(seconds if len(x) >= rows else 0)
         return scaled(x, 2.0)
 
-    check = functools.partial(interpreted, dawdling, ROWS, backward=True, boundaries=None)
-    outcome = check(timeout=2)
+    outcome = interpreted(dawdling, ROWS, timeout=10)
     assert outcome.verdict == "unsupported", outcome.diagnosis
     assert "time is up" in outcome.diagnosis
-    assert outcome.seconds < 30
+    assert outcome.seconds < 120

@@ -101,7 +101,15 @@ class Runner(abc.ABC):
         paced = min(PATIENCE * self._pace * size.elements, LONGEST_SECONDS)
         timeout = max(self._settings.timeout, round(paced))
         advance = LONGEST_SECONDS if self._case.is_paced and may_overrun else 0
-        return Watchdog(timeout, allowed, target.is_paged, self.job.limits, likely, advance)
+        return Watchdog(
+            timeout,
+            allowed,
+            target.is_paged,
+            self.job.limits,
+            likely,
+            advance,
+            self._settings.deadline,
+        )
 
     def _run_once(
         self, size: Size, target: Target, allowed: int, may_overrun: bool = True

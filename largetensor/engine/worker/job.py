@@ -52,7 +52,9 @@ class Job(Generic[Subject]):
         settings, target = self.settings, self.settings.target
         # On the host, small work is held to the budget of mocked memory on either tier.
         is_mocked = not target.has_own_memory
-        watchdog = Watchdog(settings.timeout, settings.allowance, is_mocked, self.limits)
+        watchdog = Watchdog(
+            settings.timeout, settings.allowance, is_mocked, self.limits, deadline=settings.deadline
+        )
         return self.worker.call(fn, self.packed, *args, target=target, watchdog=watchdog)
 
 

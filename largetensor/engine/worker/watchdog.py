@@ -22,6 +22,7 @@ _PAGING_ALLOWANCE = 4
 _OVERDUE = 20
 _LEAST_ENDLESS_SECONDS = 30
 _LEAST_OWN_SECONDS = 900
+_TIME_TO_STOP = 1  # seconds
 _FAMILY_REFRESH_SECONDS = 0.2
 _ROOM_CHECK_SECONDS = 0.02
 _FASTEST_GROWTH = 16_000 * MIB  # a second
@@ -54,10 +55,12 @@ class Watchdog:
         limits: Sequence[int] = (),
         likely_seconds: float = math.inf,
         longest_advance: float = 0,
+        deadline: float = math.inf,
     ) -> None:
         """`likely_seconds` is what the call should take, by a smaller size that passed. For its
-        first `longest_advance` seconds, the timeout runs from when it last reached new memory."""
-        self.limits = limits
+        first `longest_advance` seconds, the timeout runs from when it last reached new memory.
+        A `deadline` takes the place of all that: see `Settings.deadline`."""
+        self.limits, self._deadline = limits, deadline
         self._likely_seconds, self._longest_advance = likely_seconds, longest_advance
         self._timeout, self._allowed, self._is_mocked = timeout, allowed, is_mocked
         self._host, self._room = host(), room.MemoryMonitor()
@@ -202,7 +205,16 @@ class Watchdog:
             f"a loop that never ends: its offset wraps at {where}",
         )
 
+    def _past_the_deadline(self) -> Failure | None:
+        """Interpreted loops stop by themselves, so this is other work, and no kernel's hang."""
+        if time.monotonic() < self._deadline + _TIME_TO_STOP:
+            return None
+        reason = f"the check's time is up after {self._timeout:g} s. Give it a longer timeout"
+        return Failure(Verdict.UNSUPPORTED, reason, on_any_machine=True)
+
     def _overtime(self, seconds: float) -> Failure | None:
+        if self._deadline < math.inf:
+            return self._past_the_deadline()
         if not isinstance(self._phase, Calling):
             limit = max(_LEAST_OWN_SECONDS, _PAGING_ALLOWANCE * self._timeout)
             message = (

@@ -27,6 +27,7 @@ _FOR_THE_LAUNCHER = 50_000  # operations, for a value that it reads
 _LIGHT, _LIGHT_PRODUCT = 2**18, 2**26  # elements, and multiplications
 _LIGHT_PASS = 2**22  # elements of an operator that reads each once
 _LIGHT_PASS_OF_INTEGERS = 2**25  # such as labels, which a launcher counts and tests
+_MOST_RUN = 2**28  # elements of one that cannot be put off
 _FILLS = {"zeros": 0, "ones": 1, "full": None}
 _METADATA = ("_unsafe_view", "is_same_size", "is_pinned", "record_stream", "set", "resize")
 _INSIDERS = ("torch.", "largetensor.")
@@ -150,6 +151,11 @@ class Launcher:
         name = lanes.name_of(func).replace("_local_scalar_dense", "item")
         if any(map(self._is_frozen, _tensors([arguments[each] for each in written]))):
             raise Unsupported(f"the launcher's `{name}` changes a tensor of skipped programs")
+        if any(x.numel() > _MOST_RUN for x in _tensors(arguments)):
+            raise Unsupported(
+                f"{_calling_line()}: the launcher's `{name}` is too much work without a GPU, and "
+                "cannot be put off, since the shape of its result depends on the values"
+            )
         given = tree_map_only(torch.Tensor, lambda x: self.computed(name, x), dict(arguments))
         return call_by_name(func, given)
 

@@ -28,6 +28,7 @@ from largetensor.model.virtual import Virtual
 
 _MOST_CONFIGS = 4
 _AT_ONCE = 12_000  # operations of a call that is simply run
+_ALL_ZERO = "every value that was checked is zero, which shows little"
 _NO_KERNEL = "the call launches no Triton kernel, so this check says little"
 
 
@@ -181,6 +182,8 @@ class InterpretedTrial(Trial):
                 self._without_values(found.left_out)
             elif not self._sampling.config:
                 outcome.left_out = found.left_out
+                if found.is_all_zero and self._is_thorough:
+                    self._sampling.notes.append(_ALL_ZERO)
 
     def _judge_whole(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
         if self._expected is None:
@@ -191,6 +194,15 @@ class InterpretedTrial(Trial):
                 return
         super()._judge(arguments, given, returned)
 
+    def _compute_changes_to_inputs(self, arguments: Arguments) -> None:
+        """A few, so that a kernel that overwrites an input unannounced is caught."""
+        announced = (*self._case.mutates, *self._case.scratch)
+        for argument in arguments.tensors:
+            array: Any = arguments.array(argument.value)
+            spots = Spots(self._sampling, array)
+            if not (spots.is_real or argument.is_buffer or argument.position in announced):
+                spots.choose(None, is_thorough=False)
+
     def _choose(self, arguments: Arguments, returned: list[Any]) -> Checkable | None:
         """Only now do most programs run, so they may still fail."""
         case, sampling, expected = self._case, self._sampling, self._expected
@@ -200,14 +212,7 @@ class InterpretedTrial(Trial):
         )
         try:
             found = choice.choose(outputs, expected)
-            for argument in arguments.tensors:  # so that a change to an input shows
-                spots = Spots(sampling, arguments.array(argument.value))  # type: ignore[arg-type]
-                if (
-                    not spots.is_real
-                    and all(argument.position != i for i in (*case.mutates, *case.scratch))
-                    and not argument.is_buffer
-                ):
-                    spots.choose(None, is_thorough=False)
+            self._compute_changes_to_inputs(arguments)
         except (Unsupported, AssertionError) as error:
             self._raised(error, is_out_of_memory=False)
             return None

@@ -32,6 +32,7 @@ class Checkable:
     shortfalls: dict[str, str] = field(default_factory=dict)  # by output: where its writes end
     has_gap: bool = False  # an output along N cannot be checked at its far end
     has_values: bool = False
+    is_all_zero: bool = False  # of the values that are compared
 
 
 def _sparse(known: Known, shape: tuple[int, ...]) -> Expected:
@@ -153,6 +154,8 @@ class OutputChoice:
                 found.left_out.append(
                     f"{outputs[i].name} depends on programs that are skipped: {each.known.why}"
                 )
+        compared = [spots[i].known.values for i in found.only if i in axes]
+        found.is_all_zero = bool(compared) and not any((each != 0).any() for each in compared)
         return found
 
     def _is_known(
