@@ -70,7 +70,7 @@ class LargeRuns:
                 size, is_far = self._twice(top), True
             yield size
             last = self._outcomes[-1]
-            stopped = None if last.verdict is Verdict.PASSED else last
+            stopped = None if last.verdict is Verdict.PASSED or last.lacks_only_values else last
         if not (stopped or is_far) and self._needs_twice_the_size():
             yield self._twice(top)
 

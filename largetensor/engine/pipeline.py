@@ -149,7 +149,8 @@ def _with_addresses_alone(job: Job[Case], outcome: Outcome, sizes: list[SizeOutc
     if isinstance(plan, Failure):
         return outcome
     runner = runner_for(job, plan)
-    if not (sizes and sizes[0].left_out) and not runner.run(_unverified(plan.control)).left_out:
+    control = sizes[0] if sizes and sizes[0].left_out else runner.run(_unverified(plan.control))
+    if not control.lacks_only_values:
         return outcome
     for size in _widened(job, plan, [], has_oracle).large:
         _tell_listeners(job.subject, size)

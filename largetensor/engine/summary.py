@@ -53,7 +53,7 @@ def summed_up(sizes: list[SizeOutcome]) -> Outcome:
         return outcome
     failed = [size for size in sizes if size.verdict is not Verdict.PASSED]
     failed.sort(key=lambda size: size.verdict is not verdict)
-    repeats = [size for size in failed if size.left_out][1:]
+    repeats = [size for size in failed if size.lacks_only_values][1:]
     told = [size for size in failed if not any(size is each for each in repeats)]
     lines = [line for size in told for line in size_report(size)] + programs
     lines.append("sizes: " + ", ".join(f"{size.label} {size.verdict}" for size in sizes))

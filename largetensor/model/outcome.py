@@ -141,6 +141,11 @@ class SizeOutcome:
     def is_large(self) -> bool:
         return self.kind.is_large
 
+    @property
+    def lacks_only_values(self) -> bool:
+        """Whether an interpreter checked addresses, and then came to no verdict."""
+        return self.verdict is Verdict.UNSUPPORTED and self.programs > 0
+
 
 @dataclass
 class Outcome:

@@ -130,7 +130,7 @@ def test_an_elementwise_step_in_the_launcher_keeps_what_is_known():
     ("launcher", "reason"),
     [
         (atomic_total, "`tl.atomic_add(total"),
-        (lambda x: torch.tensor([summed(x).sum().item()]), "the launcher's `sum` reads"),
+        (lambda x: torch.tensor([summed(x).sum().item()]), "the launcher's `sum` needs"),
         (lambda x: torch.tensor([summed(x).numpy().sum()]), "the launcher's `numpy` reads"),
     ],
 )

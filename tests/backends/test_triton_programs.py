@@ -20,6 +20,8 @@ def copy_rows(x, out, rows, FAULT: tl.constexpr):
         source = tl.where(row == 1_234_567, -source, source)
     if FAULT == "one branch" and row % 1_000_003 == 777_777:
         target += rows.to(tl.int64) * WIDTH
+    if FAULT == "signed":
+        source = (row * WIDTH).to(tl.int64)
     if FAULT == "unsigned":
         source = (row.to(tl.uint32) * WIDTH).to(tl.int64)
     values = tl.load(x + source + columns)
@@ -131,6 +133,9 @@ STEPS = {
     "transposes": lambda x: x.view(-1, 32, 32).transpose(1, 2).contiguous().view(x.shape),
     "in place": lambda x: x.mul_(3).add_(x.amax(1, keepdim=True)),
     "assignment": lambda x: x.index_fill(1, torch.tensor([3]), 1).roll(1, 1),
+    "picks": lambda x: x[torch.arange(len(x))[:, None], torch.arange(1024).flip(0)],
+    "columns": lambda x: x[:, -torch.arange(1024)],
+    "tiles": lambda x: x[:, :256].repeat(1, 4).view(-1, 32, 32).tril(3).view(x.shape),
     "casts": lambda x: torch.where(x > 0, x.half().float(), 2),
 }
 
@@ -146,6 +151,44 @@ def test_heavy_steps_between_launches_are_followed(name):
     outcome = interpreted(chain, ROWS, "", reference=plain)
     assert outcome.verdict == "passed", outcome.diagnosis
     assert interpreted(chain, ROWS, "values").verdict == "wrong"
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("", "unsupported"), ("signed", "crashed")])
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        lambda x, fault: copied(x, fault) if not x.isnan().any() else None,
+        pytest.param(
+            lambda x, fault: copied(scaled(x, 0 * copied(x).max().item()), fault),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(lambda x, fault: copied(x, fault).numpy().copy(), marks=pytest.mark.slow),
+    ],
+    ids=["flag", "float", "afterwards"],
+)
+def test_a_value_that_the_launcher_reads_hides_no_address(launcher, fault, verdict):
+    outcome = interpreted(launcher, ROWS, fault)
+    assert outcome.verdict == verdict, outcome.diagnosis
+    assert fault or len(outcome.sizes) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("index", "verdict"), [(tl.int64, "passed"), (tl.int32, "crashed")])
+def test_sequences_of_any_length_are_followed_through_their_table(index, verdict):
+    @triton.jit
+    def by_sequence(x, starts, out, INDEX: tl.constexpr):
+        at = starts + tl.program_id(0)
+        for row in range(tl.load(at).to(INDEX), tl.load(at + 1)):
+            places = row * WIDTH + tl.arange(0, WIDTH)
+            tl.store(out + places, tl.load(x + places))
+
+    def copy(x):
+        starts = torch.arange(0, len(x) + 50, 50, dtype=torch.int32).clamp(max=len(x))
+        by_sequence[(len(starts) - 1,)](x, starts, out := torch.empty_like(x), index)
+        return out
+
+    outcome = interpreted(copy, ROWS)
+    assert outcome.verdict == verdict, outcome.diagnosis
 
 
 def test_a_refused_grid_says_from_where_and_what_to_widen():

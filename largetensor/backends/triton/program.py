@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.addresses.search import Index, Iterations
 from largetensor.backends.triton.buffers import Buffer, ranges_of
 from largetensor.backends.triton.control_flow import ControlFlow
@@ -95,6 +96,8 @@ class Program(ControlFlow):
         is_plain_read = access.kind == "read" and not access.tag.overflow
         if is_near and is_plain_read and distances.max() < HARMLESS_OVERREAD:
             return True
+        if self._sampling.guess and not access.tag.overflow:  # which may have led it here
+            raise Unsupported(self._sampling.guess)
         if is_near or access.tag.overflow:
             self._sampling.fault = self._fault(access, int(strays[distances.argmax()]))
             raise IllegalAddress(f"{_NAMES[access.kind]} outside every tensor")

@@ -80,6 +80,8 @@ class Sampling:
         self.overflows: dict[str, str] = {}  # the first line, by what its result went into
         self.suspects: list[tuple[Buffer, int]] = []  # written by programs with an overflow
         self.notes: list[str] = []  # of addresses that were only sampled
+        self.items_seen: dict[str, Any] = {}  # the latest number that `.item()` gave, by its line
+        self.guess = ""  # why one of them had to stand in, after which no value can be trusted
         self.terms: dict[str, Terms] = {}  # of the last reduction on each line
         self.unknown_terms: dict[str, Terms] = {}  # of those that were asked for in vain
 

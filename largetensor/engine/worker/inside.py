@@ -27,13 +27,16 @@ def announce(message: Preparing | Calling | Resumed | Damaged) -> None:
         WORKER.send(message)
 
 
+_OWN_FILES = ("largetensor/engine/", "largetensor/backends/triton/", contextlib.__file__)
+
+
 def with_traceback(error: BaseException) -> str:
     """The exception, its last frames, and the last one outside the array libraries."""
     summary = "".join(traceback.format_exception_only(error)).strip()
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if "largetensor/engine/" not in frame.filename and frame.filename != contextlib.__file__
+        if not any(each in frame.filename for each in _OWN_FILES)
     ]
     own = users_frame(error)
     shown = [own, *frames[-3:]] if own and own not in frames[-3:] else frames[-3:]

@@ -25,15 +25,19 @@ class Table:
         self._values = values
 
     @functools.cached_property
-    def _range(self) -> Interval:
-        return float(self._values.min()), float(self._values.max())
+    def _extremes(self) -> tuple[Array, Array]:
+        """The least from each place on, and the greatest up to it: exact for sorted values."""
+        least = np.minimum.accumulate(self._values[::-1])[::-1]
+        return least, np.maximum.accumulate(self._values)
 
     def at(self, addresses: Interval) -> Interval:
-        low, high = addresses
-        places = (low - self._values.ctypes.data) // self._values.itemsize
-        is_one = (low == high) & (places >= 0) & (places < self._values.size)
-        found = self._values[np.where(is_one, places, 0).astype(np.int64)].astype(float)
-        return np.where(is_one, found, self._range[0]), np.where(is_one, found, self._range[1])
+        values, (least, greatest) = self._values, self._extremes
+        places = ((each - values.ctypes.data) // values.itemsize for each in addresses)
+        first, last = (np.clip(each, 0, values.size - 1).astype(np.int64) for each in places)
+        low = np.where(first == last, values[first], least[first])
+        return low.astype(float), np.where(first == last, values[last], greatest[last]).astype(
+            float
+        )
 
 
 def _corners(function: Callable[[Any, Any], Any], a: Interval, b: Interval) -> Interval:

@@ -66,6 +66,8 @@ def lanes_of(func: Any, arguments: Mapping[str, Any], result: Any) -> Lanes:
         return Lanes()
     if is_elementwise(func):
         return Lanes(every, dict.fromkeys(tensors, every), is_elementwise=True)
+    if name in ("tril", "triu"):
+        return Lanes(every[:-2], {"self": every[:-2]})
     if name in _ROW_BY_ROW:
         rows = [key for key in _ROW_BY_ROW[name] if key in tensors]
         rows = [key for key in rows if name != "addmm" or tensors[key].ndim == result.ndim]

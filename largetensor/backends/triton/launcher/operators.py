@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from largetensor.backends.errors import Unsupported
 from largetensor.backends.triton.launcher import lanes
+from largetensor.backends.triton.launcher.indexing import IndexingStep
 from largetensor.backends.triton.launcher.step import (
     MOST_GATHERED,
     OperatorStep,
@@ -26,7 +27,7 @@ aten = torch.ops.aten
 _FOR_THE_LAUNCHER = 50_000  # operations, for a value that it reads
 _LIGHT, _LIGHT_PRODUCT = 2**18, 2**26  # elements, and multiplications
 _LIGHT_PASS = 2**22  # elements of an operator that reads each once
-_LIGHT_PASS_OF_INTEGERS = 2**25  # such as labels, which a launcher counts and tests
+_LIGHT_PASS_OF_INTEGERS = 2**28  # such as labels, which a launcher counts and tests
 _MOST_RUN = 2**28  # elements of one that cannot be put off
 _FILLS = {"zeros": 0, "ones": 1, "full": None}
 _METADATA = ("_unsafe_view", "is_same_size", "is_pinned", "record_stream", "set", "resize")
@@ -108,6 +109,8 @@ class Launcher:
         is_about_shapes = func.is_view or torch.Tag.inplace_view in func.tags or "empty" in name
         if is_about_shapes or name in _METADATA:
             return func(*inputs, **options)
+        if name == "_local_scalar_dense":
+            return self._item(inputs[0])
         arguments = dict(zip((each.name for each in schema), inputs, strict=False)) | dict(options)
         kind = name.removeprefix("new_").removesuffix("_like")
         if kind in _FILLS and "out" not in arguments:
@@ -133,6 +136,8 @@ class Launcher:
             result = tree_map_only(torch.Tensor, lambda x: _like(x, "cpu"), result)
             if self._fill_by_copies(name, arguments, result):
                 return result
+            if name == "index" and self._put_off_indexing(number, arguments, result):
+                return result
         self._put_off(func, number, arguments, written, blank, targets or _tensors(result))
         returned = [arguments[each] for each in written[: len(func._schema.returns)]]
         return result if not written else tuple(returned) if returned[1:] else (*returned, None)[0]
@@ -147,8 +152,21 @@ class Launcher:
             terms.buffer.is_frozen = True
         self._sampling.terms[line] = Terms(array, number, line)
 
+    def _item(self, tensor: Any) -> Any:
+        """Where a float or a flag is unknown, the call goes on for the sake of its addresses, with
+        what it was in a smaller call. An integer may be a length, so none is guessed."""
+        line, seen = _calling_line(), self._sampling.items_seen
+        try:
+            seen[line] = self.computed("item", tensor).item()
+        except Unsupported as error:
+            if not (tensor.is_floating_point() or (tensor.dtype == torch.bool and line in seen)):
+                raise
+            self._sampling.guess = self._sampling.guess or str(error)
+            return seen.get(line, 1.0)
+        return seen[line]
+
     def _now(self, func: Any, arguments: Mapping[str, Any], written: Sequence[str]) -> Any:
-        name = lanes.name_of(func).replace("_local_scalar_dense", "item")
+        name = lanes.name_of(func)
         if any(map(self._is_frozen, _tensors([arguments[each] for each in written]))):
             raise Unsupported(f"the launcher's `{name}` changes a tensor of skipped programs")
         if any(x.numel() > _MOST_RUN for x in _tensors(arguments)):
@@ -182,6 +200,20 @@ class Launcher:
         line = _calling_line()
         OperatorStep(self._sampling, number, func, views, written, blank, targets, rule, line)
 
+    def _put_off_indexing(self, number: int, arguments: Mapping[str, Any], result: Any) -> bool:
+        """Where the indices are integers, for axes that are next to each other."""
+        given = arguments["indices"]
+        axes = [axis for axis, each in enumerate(given) if each is not None]
+        if axes[-1] - axes[0] >= len(axes) or any(given[i].dtype.itemsize == 1 for i in axes):
+            return False
+        with unwatched():
+            indices = torch.broadcast_tensors(*(given[axis] for axis in axes))
+        source, target, *views = (
+            View.of(each, self._sampling) for each in (arguments["self"], result, *indices)
+        )
+        IndexingStep(number, source, axes[0], views, target)
+        return True
+
     def _fill(self, tensor: Any, value: Any) -> None:
         self.call(aten.fill_.Scalar, (tensor, value), {})
 
@@ -207,6 +239,11 @@ class Launcher:
             for axis, start in enumerate(arguments["pad"][::2]):
                 inner = inner.narrow(~axis, start, source.shape[~axis])
             parts = [(inner, source)]
+        elif name == "repeat":
+            source, counts = arguments["self"], arguments["repeats"]
+            lengths = [1] * (len(counts) - source.ndim) + list(source.shape)
+            tiles = [n for pair in zip(counts, lengths, strict=True) for n in pair]
+            parts = [(result.view(tiles), source.view([n for each in lengths for n in (1, each)]))]
         elif name in ("slice_backward", "select_backward"):
             where = [
                 value

@@ -93,7 +93,7 @@ class OperatorStep(Step):
     def _give_up(self, version: Version, why: str) -> None:
         version.why = why
         if name_of(self._func) in REDUCTIONS and (terms := views_in(self._arguments)):
-            version.why = f"{self._name} reads what skipped programs would write"
+            version.why = f"{self._name} needs more rows than can be computed"
             self._sampling.unknown_terms[self._line] = Terms(
                 terms[0].array(), self.number, self._line
             )

@@ -72,19 +72,20 @@ def _widened(resolved: Resolved, length: int) -> Resolved:
     return replaced(resolved, wider)
 
 
-def _free_axes(case: Case, n: int, grid_axis: int) -> Iterator[tuple[str, int, int]]:
-    """The inputs' axes that can be doubled without lengthening the grid there, longest first."""
+def _free_axes(case: Case, n: int, grid_axis: int) -> Iterator[tuple[str, int]]:
+    """The inputs' axes that can be doubled without lengthening the grid there, longest first.
+    Those of one length go together."""
     resolved, larger = case.resolved(n).arguments, case.resolved(2 * n).arguments
-    axes: dict[int, tuple[str, int]] = {}
+    axes: dict[int, list[str]] = {}
     for own, other in zip(tensor_arguments(resolved), tensor_arguments(larger), strict=True):
         for axis, length in enumerate(own.value.shape):
-            if own.value.shape != other.value.shape and length == other.value.shape[axis]:
-                axes.setdefault(length, (own.name, axis))
+            if length == other.value.shape[axis] and (own.value.shape != other.value.shape):
+                axes.setdefault(length, []).append(f"axis {axis} of {own.name}")
     for length in sorted(axes, reverse=True):
         with contextlib.suppress(UsageError, MemoryError):
             grid = _surveyed(case, _widened(resolved, length)).longest_grid
             if grid[grid_axis] <= LARGEST_GRID[grid_axis]:
-                yield *axes[length], length
+                yield " and ".join(axes[length]), length
 
 
 def explain_grid(case: Case, size: Size, grid: tuple[int, ...]) -> tuple[str, str]:
@@ -108,11 +109,10 @@ def explain_grid(case: Case, size: Size, grid: tuple[int, ...]) -> tuple[str, st
     n, free = case.learnt["refused from"]
     lines = [f"a GPU refuses this launch from N = {n:,}"]
     if free:
-        name, place, now = free
+        names, now = free
         wider = now * 2 ** math.ceil(math.log2(size.n / (n - 1)))
         lines.append(
-            f"to reach this size behind that limit, "
-            f"widen axis {place} of {name} from {now:,} to {wider:,}"
+            f"to reach this size behind that limit, widen {names} from {now:,} to {wider:,}"
         )
     else:
         lines.append("no other axis can be widened to reach this size behind that limit")

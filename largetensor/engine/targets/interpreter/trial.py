@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from largetensor.backends import triton
-from largetensor.backends.errors import Unsupported
+from largetensor.backends.errors import Unsupported, users_frame
 from largetensor.backends.triton.sampling import USES, Fault, GridRefused, Sampling
 from largetensor.engine.arguments import (
     Arguments,
@@ -82,6 +82,7 @@ class InterpretedTrial(Trial):
             _AT_ONCE if self._is_thorough or case.verify else 0,
             checks_addresses=True,
         )
+        sampling.items_seen = case.learnt.setdefault("items", {})
         super()._attempt()
         outcome.programs += sampling.programs
         outcome.programs_run += sampling.programs_run
@@ -124,6 +125,8 @@ class InterpretedTrial(Trial):
 
     def _raised(self, error: BaseException, is_out_of_memory: bool) -> None:
         outcome = self._outcome
+        if self._sampling.guess and not isinstance(error, Unsupported | GridRefused):
+            error = Unsupported(self._sampling.guess)
         if isinstance(error, Unsupported):
             outcome.verdict, outcome.on_any_machine = Verdict.UNSUPPORTED, True
             outcome.diagnosis = f"the interpreter cannot check this: {error}"
@@ -131,7 +134,9 @@ class InterpretedTrial(Trial):
         super()._raised(error, is_out_of_memory)
         if isinstance(error, GridRefused) and outcome.verdict is Verdict.REFUSED:
             outcome.cause, advice = explain_grid(self._case, self._size, error.grid)
-            outcome.diagnosis = f"{outcome.diagnosis}\n{advice}".strip()
+            frame = users_frame(error)
+            where = f", at {frame.filename}:{frame.lineno}" if frame else ""
+            outcome.diagnosis = f"{error}{where}\n{advice}".strip()
 
     def _report(self, fault: Fault) -> None:
         outcome, causes, found = self._outcome, [fault.overflow], fault.buffer
@@ -168,6 +173,8 @@ class InterpretedTrial(Trial):
         is_blank = all(each.value is None for each in self._expected or ())
         if is_blank and self._case.expect and not self._case.verify:
             self._without_values(["any value, since `expect` gives none"])
+        elif self._sampling.guess:
+            self._without_values([f"any value, since {self._sampling.guess}"])
         elif self._sampling.is_complete:
             self._judge_whole(arguments, given, returned)
         elif self._case.verify:

@@ -173,6 +173,6 @@ class OutputChoice:
             spots.choose(None, self._is_thorough)
             if not spots.known.why:
                 return True
-        why = spots.known.why or "it has no axis along N"
+        why = spots.known.why or "it has no axis along N, so any program may have a part in it"
         found.left_out.append(f"{name} depends on programs that are skipped: {why}")
         return False

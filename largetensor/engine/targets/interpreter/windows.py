@@ -86,7 +86,7 @@ class Windows(Slices):
 
     def _pulled(self, key: Key, local: list[Array], offsets: Array) -> Known | None:
         spots = self.spots(key)
-        if not spots or spots.array.ndim != len(local):
+        if not spots or self._sampling.guess or spots.array.ndim != len(local):
             return None
         if any(c.max() >= length for c, length in zip(local, spots.array.shape, strict=True)):
             return None
