@@ -16,7 +16,7 @@ from largetensor.model.virtual import Operation, Virtual
 
 # The values of `ValueChange.how`. Results files hold them, so none may change its meaning.
 INWARD, SCALED, LATE_SCALED = "inward", "scaled", "late scaled"
-HEAD, LONE, EVERYWHERE = "head", "lone", "everywhere"
+HEAD, LONE, APART, EVERYWHERE = "head", "lone", "apart", "everywhere"
 HALVES = tuple(f"half {seed}" for seed in range(4))
 # Besides numbers, `ValueChange.value` may be an end of the tensor's own values, or of its dtype.
 LOW, HIGH, LEAST, MOST = "lowest value", "highest value", "least number", "largest number"
@@ -32,6 +32,7 @@ _WORDS = {
     LATE_SCALED: "{who} scaled by 2^{value} near the end",
     HEAD: "{who} set to {value}, except near the end",
     LONE: "{who} set to {value} in one place, and constant elsewhere",
+    APART: "{who} set to {value} in one place, and all large tensors were constant elsewhere",
     **dict.fromkeys(HALVES, "{who} set to {value} in half of the places"),
 }
 _SAMPLES = 2**12
@@ -39,12 +40,13 @@ _SAMPLES = 2**12
 
 def even(changes: Changes) -> Changes:
     """Without those that make most of a tensor matter little, which may hide another fault."""
-    return tuple(change for change in changes if change.how not in (LATE_SCALED, HEAD, LONE))
+    uneven = (LATE_SCALED, HEAD, LONE, APART)
+    return tuple(change for change in changes if change.how not in uneven)
 
 
 def is_one_signed(change: ValueChange) -> bool:
     """Whether a tensor that sums to zero would no longer do so."""
-    return change.how in (HEAD, LONE, EVERYWHERE, *HALVES)
+    return change.how in (HEAD, LONE, APART, EVERYWHERE, *HALVES)
 
 
 def described(changes: Sequence[ValueChange]) -> str:
@@ -116,7 +118,7 @@ def _changed(tensor: Tensor, change: ValueChange, is_free: bool, is_declared: bo
         return Tensor.constant(tensor.shape, value)
     if change.how == HEAD:
         return other_values.head_filled(tensor, value)
-    if change.how == LONE:
+    if change.how in (LONE, APART):
         low, high = extremes(tensor)
         return other_values.lone(tensor, value, low if value >= high else high)
     return other_values.half_filled(tensor, value, HALVES.index(change.how))
@@ -138,6 +140,8 @@ def with_changes(case: Case, changes: Sequence[ValueChange]) -> Case:
         for change in changes if key in found else ():
             if change.source in (None, places[key]):
                 leaf = _with_change(leaf, change, found[key])
+            elif change.how == APART:
+                leaf = _with_change(leaf, ValueChange(EVERYWHERE, LOW), found[key])
         return leaf
 
     return with_sources(case, changed)

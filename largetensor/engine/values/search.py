@@ -109,6 +109,8 @@ class _ValueSearch:
         """Each with whether moving the extremes might help it."""
         visibility = self._visibility
         is_blind = any(not f.misreading or visibility.is_blind(f.output, shown) for f in hidden)
+        if is_blind and any(fault.root is None for fault in hidden):
+            yield from ((ValueChange(how.APART, how.HIGH, i), True) for i in self._targets[1:])
         if is_blind or any(map(visibility.is_faint, hidden)):
             # Scaling that needs the extremes too shows a fault in their few rows alone.
             yield from ((change, False) for change in self._scalings(is_blind))

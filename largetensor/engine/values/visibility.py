@@ -21,7 +21,7 @@ _GROWTH = 64  # of a float sum, from which its terms no longer cancel
 class SimulatedFault(NamedTuple):
     output: int
     misreading: Misreading | None  # None stands for writes in place that never happen
-    root: int = 0
+    root: int | None = 0  # None for all of them at once
 
 
 def _main_loop_reads_low(tensor: Tensor, modulus: int) -> Tensor:
@@ -83,6 +83,9 @@ class FaultVisibility:
                 found.add(SimulatedFault(output, faults.main_loop_wraps, root))
                 if output in self.plain.summaries:
                     found.add(SimulatedFault(output, faults.main_loop_stops, root))
+            # A comparison of two inputs notices when one is misread, but not when its loop stops.
+            if output in self.plain.summaries and len(self.plain.roots) > 1:
+                found.add(SimulatedFault(output, faults.main_loop_stops, None))
         return found
 
     def shows(self, changes: Changes, fault: SimulatedFault) -> bool:

@@ -92,6 +92,18 @@ def test_an_exact_size_runs_on_every_set_of_values(misread):
     assert judged(lambda x: misread(x).argmax(), INT8, **options).verdict == "wrong"
 
 
+@pytest.mark.parametrize("dtype", mostly_slow(["int8", "float32"]))
+@pytest.mark.parametrize("has_closed_form", mostly_slow([True, False]))
+def test_a_comparison_shows_that_its_loop_stops(dtype, has_closed_form):
+    def equal(a, b):
+        return (a == b).min()
+
+    a, b = (lt.virtual((lt.N,), dtype) for _ in range(2))
+    options = {"expect": equal} if has_closed_form else {"reference": equal, "combine": "min"}
+    assert judged(equal, a, b, **options).verdict == "passed"
+    assert judged(lambda a, b: equal(a[: 2**16], b[: 2**16]), a, b, **options).verdict == "wrong"
+
+
 def test_an_insensitive_output_beside_a_large_one():
     def right(x):
         return -x, (x > 100).sum()
