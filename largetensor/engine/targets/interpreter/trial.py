@@ -14,6 +14,7 @@ from largetensor.engine.arguments import (
     Resolved,
     writable_roots,
 )
+from largetensor.engine.case import OTHER_WAYS, UNCHECKED
 from largetensor.engine.oracle.expectation import Expectation, Expected
 from largetensor.engine.targets.interpreter.spots import Spots
 from largetensor.engine.targets.interpreter.survey import explain_grid
@@ -48,7 +49,10 @@ class InterpretedTrial(Trial):
 
     def _expectations(self) -> tuple[list[Expected] | None, int]:
         """Slices of the kernel itself wait until it is known which of them are needed."""
-        if self._case.expect or self._case.reference:
+        follows = self._case.follows
+        ways = set(follows) if isinstance(follows, tuple) else {follows}
+        moves_rows = ways & set(OTHER_WAYS) - {UNCHECKED}  # so no window of rows gives the answer
+        if self._case.expect or self._case.reference or moves_rows:
             return super()._expectations()
         return None, POISON
 
