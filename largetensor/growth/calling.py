@@ -34,6 +34,10 @@ _MOST_OUTPUTS, _DEEPEST = 256, 4
 _GUARD_BYTES, _GUARD_TIMES = 2 * MIB, 512
 
 
+class Overrun(UsageError):
+    """It went past the end of an array, so it checks no shapes."""
+
+
 class Observed(NamedTuple):
     outputs: list[Array]  # what it returned, then the arrays that it changed
     parts: tuple[str, ...] | None  # as in a recipe
@@ -134,7 +138,7 @@ class Lab:
             is_kept = isinstance(value, np.ndarray) and value.size and not is_derived
             is_whole = is_kept and not self.example.arrays[i].strides.view_source
             if is_whole and _is_overrun(arguments.array(value), guard):
-                raise UsageError(f"it writes past the end of {self.example.label_of_array(i)}")
+                raise Overrun(f"it writes past the end of {self.example.label_of_array(i)}")
         after = [arguments.after_call(each) for each in arrays]
         changed = [i for i, a in enumerate(after) if np.array(a).tobytes() != before[i].tobytes()]
         hosted = [each for each in after if isinstance(each, np.ndarray)]

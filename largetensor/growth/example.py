@@ -101,6 +101,12 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _takes_a_context(owner: Any) -> bool:
+    """An autograd function's `forward` does, unless its class has a `setup_context`."""
+    classes = owner.__mro__ if isinstance(owner, type) else ()
+    return sum("setup_context" in vars(each) for each in classes) == 1
+
+
 def _parameter_names(fn: Callable[..., Any]) -> list[str]:
     """Of a module, and of an autograd function's `apply`, they are those of `forward`."""
     owner = getattr(fn, "__self__", None) if name_of(fn) == "apply" else fn
@@ -108,7 +114,7 @@ def _parameter_names(fn: Callable[..., Any]) -> list[str]:
         forward = getattr(owner, "forward", None)
         found = inspect.signature(forward if callable(forward) else fn).parameters.values()
         names = [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-        return names[1:] if names[:1] == ["ctx"] else names
+        return names[1:] if _takes_a_context(owner) else names
     return []
 
 

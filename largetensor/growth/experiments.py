@@ -15,7 +15,7 @@ from largetensor.engine.oracle.picking import KEPT_AT_EACH_END, PICKING
 from largetensor.engine.oracle.tolerances import alike
 from largetensor.engine.planning.sizer import Sizer
 from largetensor.engine.targets.runner import RunnableTarget
-from largetensor.growth.calling import Lab, Observed
+from largetensor.growth.calling import Lab, Observed, Overrun
 from largetensor.growth.domain import RAMP, SORTED
 from largetensor.growth.laws import Laws, LawSearch, SuperLinear
 from largetensor.growth.recipe import BUFFER, MUTATED, Recipe
@@ -40,6 +40,7 @@ class Tried(NamedTuple):
     refusal: str = ""
     is_super_linear: bool = False
     rows: int = 0  # an N at which it ran
+    has_overrun: bool = False
 
     @property
     def merit(self) -> tuple[bool, bool, int]:
@@ -56,6 +57,10 @@ class Tried(NamedTuple):
         unchecked = (UNCHECKED,) * len(self.recipe.ways)
         recipe = dataclasses.replace(self.recipe, ways=unchecked, halo=0)
         return self._replace(recipe=recipe, laws=self.laws and self.laws._replace(ways=unchecked))
+
+    @property
+    def is_reached(self) -> bool:
+        return bool(self.laws and self.laws.is_reached)
 
     @property
     def is_settled(self) -> bool:
@@ -115,7 +120,7 @@ def _with_written(lab: Lab, recipe: Recipe, n: int) -> Recipe:
     keeps_any = len(own) < len(lab.example.arrays)
     differs = keeps_any and not _is_same(seen, lab.observe(guarded, n, guard=0))
     if differs and _is_same(seen, lab.observe(guarded, n)):
-        raise UsageError("it reads past the end of an array that did not grow")
+        raise Overrun("it reads past the end of an array that did not grow")
     written = dict.fromkeys(seen.changed, MUTATED)
     if any(i in recipe.ties.pointers or i in recipe.ties.offsets for i in written):
         raise UsageError("it writes to what was taken for indices")
@@ -160,7 +165,8 @@ def _tried(lab: Lab, recipe: Recipe, is_long: bool) -> Tried:
         case = lab.case(dataclasses.replace(recipe, ways=(None,)))
         laws = LawSearch(case, rows, keeps_order, is_brief).find()
     except _REFUSALS as error:
-        return Tried(recipe, None, _first_line(error), isinstance(error, SuperLinear))
+        refused = Tried(recipe, None, _first_line(error), isinstance(error, SuperLinear))
+        return refused._replace(has_overrun=isinstance(error, Overrun))
     if _would_repeat_indices(lab, recipe.ties):
         laws = laws._replace(ways=tuple(UNCHECKED if w == PICKED else w for w in laws.ways))
     if laws.halo > max((abs(each.extra) for each in recipe.ties.numbers.values()), default=0) > 0:
@@ -188,7 +194,20 @@ def best_of(found: Sequence[Tried]) -> Tried:
             plainness = min(plainness, 1)
         return runs, is_reached, plainness, not (tried.laws and tried.laws.is_random)
 
-    return found[max(range(len(found)), key=merit)]
+    best = max(range(len(found)), key=merit)
+    ties = found[best].recipe.ties
+    if not ties.numbers:
+        return found[best]
+    # Where a width is passed as a number, an equal number is likely to be the rows' stride.
+    fuller = [
+        each
+        for place, each in enumerate(found)
+        if merit(place) == merit(best)
+        and each.recipe.ties.axes == ties.axes
+        and each.recipe.ties.numbers.items() >= ties.numbers.items()
+        and set(each.recipe.ties.numbers.values()) == set(ties.numbers.values())
+    ]
+    return max(fuller, key=lambda each: len(each.recipe.ties.numbers))
 
 
 def try_recipes(lab: Lab, recipes: Sequence[Recipe], is_long: bool) -> list[Tried]:

@@ -25,7 +25,7 @@ from largetensor.growth.growth import OWN_ORACLE, GrownCall, Left
 from largetensor.growth.layout import Strides
 from largetensor.growth.pace import Pace, measure_pace
 from largetensor.growth.recipe import Recipe
-from largetensor.growth.ties import Relation, Ties, guess_ties, is_bounds_of_another
+from largetensor.growth.ties import SAME, Relation, Ties, guess_ties, is_bounds_of_another
 from largetensor.growth.values import Baseline, choose_domains, own_rows, run_example
 from largetensor.model.dtypes import is_inexact
 from largetensor.model.outcome import Failure, Verdict
@@ -67,6 +67,8 @@ class _AxisSearch:
             domains = self._job.call(quietly, choose_domains, baseline)
         self._domains = own_rows(lab) if isinstance(domains, Failure) else domains
         self._crashes = 0
+        self._checks_no_shapes = False
+        self._known_ties: list[Ties] = []  # those of the axes that have an oracle
 
     @contextlib.contextmanager
     def in_a_worker(self) -> Iterator[None]:
@@ -100,7 +102,11 @@ class _AxisSearch:
         """A wrong guess may crash a compiled kernel, and then each is tried by itself."""
         found = self._call(experiments.try_recipes, recipes, is_long)
         if not isinstance(found, Failure):
+            self._checks_no_shapes |= any(each.has_overrun for each in found)
+            if self._checks_no_shapes and not (len(found) == 1 and found[0].is_settled):
+                self._job.worker.retire()  # a damaged heap would crash a later, right call
             return found
+        self._checks_no_shapes |= found.verdict.fails()
         if len(recipes) == 1:
             self._crashes += 1
             return [Tried(recipes[0], None, f"{found.verdict}: {_line(found)}")]
@@ -121,10 +127,17 @@ class _AxisSearch:
         }
         return [ordered, usual, rows]
 
+    def _other_lengths(self, axis: AxisOf) -> set[int]:
+        index = self._example.index_of(axis)
+        own = (ties for ties in self._known_ties if index in ties.axes)
+        others = (ties for ties in own if ties.axes[index][0] != axis.axis)
+        return {i for ties in others for i, relation in ties.numbers.items() if relation == SAME}
+
     def _search(self, axis: AxisOf) -> list[Tried]:
         is_slow = self._lab.settings.target.samples_programs
         most = _MOST_INTERPRETED_GUESSES if is_slow else _MOST_GUESSES
-        guesses = guess_ties(self._example, axis, self._lab.limit // _SEGMENT_REPEATS, most)
+        least_elements = self._lab.limit // _SEGMENT_REPEATS
+        guesses = guess_ties(self._example, axis, least_elements, most, self._other_lengths(axis))
         self._crashes = 0
         found = self._try([self._recipe(each, self._domains) for each in guesses])
         best = experiments.best_of(found)
@@ -147,8 +160,8 @@ class _AxisSearch:
 
     def _without_a_bias(self, found: Sequence[Tried]) -> list[Tried]:
         """A sum plus a bias is a sum once the bias is zero."""
-        reducing = (each.recipe for each in found if each.laws and not any(each.laws.growing))
-        recipe = next(reducing, None)
+        reducing = (each for each in found if each.laws and not any(each.laws.growing))
+        recipe = next((each.recipe for each in reducing if each.is_reached), None)
         if recipe is None or experiments.best_of(found).recipe.has_oracle:
             return []
         floats = (i for i, each in enumerate(self._example.arrays) if is_inexact(each.values.dtype))
@@ -205,6 +218,8 @@ class _AxisSearch:
             return self._left(
                 axis, f"its cost grows faster than its length: {pace.why_super_linear}"
             )
+        if recipe.has_oracle:
+            self._known_ties.append(recipe.ties)
         grown = GrownCall(self._example, axis, recipe, self._example.label(axis), why, pace[0])
         return self._with_gradients(grown, best.laws.has_floats)
 

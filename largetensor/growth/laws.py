@@ -184,7 +184,7 @@ class LawSearch:
 
     def _merged(self, i: int) -> str:
         first, *others = (run[i].values for split in self._splits for run in split)
-        if all(first.shape == each.shape and first.tobytes() == each.tobytes() for each in others):
+        if all(np.array_equal(first, each, equal_nan=True) for each in others):  # -0 is 0 too
             return _CONSTANT
         ways = ("min", "max") if first.dtype.kind == "b" else COMBINATIONS
         errors = {how: self._merge_error(i, how) for how in ways}

@@ -31,10 +31,15 @@ class CheckedAxis(NamedTuple):
     def line(self) -> str:
         grown, outcome = self
         if outcome.verdict is Verdict.UNSUPPORTED:
-            said = outcome.diagnosis.strip().partition("\n")[0]
+            sizes = outcome.sizes if grown.checks_values else []
+            reasons = (each.diagnosis for each in sizes if each.verdict is Verdict.UNSUPPORTED)
+            said = next(reasons, outcome.diagnosis).strip().partition("\n")[0]
         else:
             said = f"{outcome.verdict} ({grown.follows})"
-        return "; ".join([f"{grown.label}: {said}", *grown.notes])
+        left_out = [
+            f"left out: {each}" for each in outcome.left_out if outcome.verdict is Verdict.PASSED
+        ]
+        return "; ".join([f"{grown.label}: {said}", *grown.notes, *left_out])
 
 
 def _verdict(checked: Sequence[CheckedAxis], left: Sequence[Left]) -> tuple[Verdict, bool]:

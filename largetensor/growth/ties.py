@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
@@ -89,7 +89,10 @@ def is_bounds_of_another(example: Example, axis: AxisOf) -> bool:
 
 
 class _Guesses:
-    def __init__(self, example: Example, axis: AxisOf, least_elements: int) -> None:
+    def __init__(
+        self, example: Example, axis: AxisOf, least_elements: int, other_lengths: Collection[int]
+    ) -> None:
+        self._other_lengths = other_lengths
         self._example, self._axis, self._index = example, axis.axis, example.index_of(axis)
         self._array, self._least_elements = example.arrays[self._index], least_elements
         shape = self._array.shape
@@ -132,8 +135,18 @@ class _Guesses:
                         found.append(_Choice(2 + doubt, "shapes", (place, relation)))
         return found
 
+    def _is_another_axis(self, index: int) -> bool:
+        """Given `rows` and `columns`, a C kernel would take wider rows for more of them."""
+        numbers, number = self._example.numbers, self._example.numbers[index]
+        if number in self._products or number == self._array.values.size:
+            return False
+        is_in_a_shape = number != self._length and self._length in numbers
+        return index in self._other_lengths or (is_in_a_shape and number in self._array.shape)
+
     def _of_number(self, index: int) -> list[_Choice]:
         """An untied number does no harm, and one that is tied by coincidence may."""
+        if self._is_another_axis(index):
+            return [_Choice(0)]
         number = int(self._example.numbers[index])
         related = list(_relations(number, self._length, self._products))
         if number == 1:
@@ -211,10 +224,13 @@ def _by_doubt(sites: Sequence[Sequence[_Choice]]) -> Iterator[list[_Choice]]:
                 heapq.heappush(waiting, (doubt + more, following))
 
 
-def guess_ties(example: Example, axis: AxisOf, least_elements: int, most: int) -> list[Ties]:
-    """The likeliest first. A repeat of the example's segments is given `least_elements`."""
+def guess_ties(
+    example: Example, axis: AxisOf, least_elements: int, most: int, other_lengths: Collection[int]
+) -> list[Ties]:
+    """The likeliest first. A repeat of the example's segments is given `least_elements`.
+    `other_lengths` are the numbers that are known to be the lengths of the array's other axes."""
     found: list[Ties] = []
-    for ties in _Guesses(example, axis, least_elements):
+    for ties in _Guesses(example, axis, least_elements, other_lengths):
         if ties not in found:
             found.append(ties)
         if len(found) == most:

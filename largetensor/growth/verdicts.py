@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.engine import summary
-from largetensor.engine.case import COMBINATIONS, CUMSUM, Case
+from largetensor.engine.case import COMBINATIONS, CUMSUM, FLAT_POSITION, POSITION, Case
 from largetensor.engine.pipeline import Procedure, run_case, run_passes, run_sizes
 from largetensor.engine.planning.plan import plan_sizes
 from largetensor.engine.planning.sizer import Sizer, aligned, ask_sizer, ragged
@@ -35,8 +35,9 @@ _FAR_BELOW = 64  # times fewer elements than where it failed
 _HARMLESS, _HARMLESS_TO_REFUSE = 2**20, 2**22  # elements. No 32-bit type gives out before 2^24
 _LONGEST_AXIS, _MOST_REHEARSED = 2**20 + 2**10, 2**28
 _NAMES_A_WIDTH = re.compile(r"2\^\d+|\d+ bits|overflow|through float")
-_WEAK = re.compile("would also pass|may hide")
+_WEAK = re.compile("(would|could) also pass|may hide")
 _LAUNCH_LIMIT = re.compile(r"cuda|grid|launch", re.IGNORECASE)
+_CHANGED_INPUT = re.compile(r"^input (\d+) was changed", re.MULTILINE)
 _SLIGHT, _MARGIN = 0.025, 4
 _PATIENCE, _LONGEST_SECONDS = 10, 4 * 3600
 
@@ -62,7 +63,11 @@ def _is_beyond_its_dtype(grown: GrownCall, size: SizeOutcome) -> bool:
             with contextlib.suppress(UsageError):
                 chosen.add(parse_dtype(value).name)
     index = re.search(r"output (\d+)", size.tensor)
-    name = size.dtypes[int(index[1])] if index and int(index[1]) < len(size.dtypes) else ""
+    if not index or int(index[1]) >= len(size.dtypes):
+        return False
+    name, ways = size.dtypes[int(index[1])], grown.recipe.ways[int(index[1]) :][:1]
+    if not size.gradient_of and {POSITION, FLAT_POSITION} & set(ways):
+        return False  # a position has its input's dtype only by chance
     if name not in chosen or name not in DTYPES + ML_FLOATS or name == "bool":
         return False
     dtype = parse_dtype(name)
@@ -99,6 +104,14 @@ def _may_hide_faults(outcome: Outcome) -> bool:
     return any(_WEAK.search(size.note) for size in outcome.sizes if not size.gradient_of)
 
 
+def _ran_cleanly(outcome: Outcome) -> bool:
+    """An interpreter passes no size whose values it left out."""
+    sizes = outcome.sizes
+    has_held = all(each.verdict is Verdict.PASSED or each.left_out for each in sizes)
+    is_bare = outcome.verdict is Verdict.UNSUPPORTED and bool(outcome.large_sizes) and has_held
+    return is_bare or outcome.verdict is Verdict.PASSED
+
+
 def _rounded_up(value: float) -> float:
     unit = 10.0 ** math.floor(math.log10(value))
     return float(f"{math.ceil(value / unit) * unit:.0e}")
@@ -117,6 +130,15 @@ def _with_fewer_gradients(grown: GrownCall, size: SizeOutcome | None, why: str) 
     kept = tuple(i for i in grown.recipe.gradients if i not in doubted)
     labels = ", ".join(map(example.label_of_array, doubted))
     return grown.amended(gradients=kept).noted(f"the gradient of {labels} is unchecked: {why}")
+
+
+def _with_scratch(grown: GrownCall, size: SizeOutcome) -> GrownCall | None:
+    """A fused kernel may keep a gradient in its input, which no call without gradients shows."""
+    known = set(grown.recipe.options.get("scratch", ()))
+    changed = {int(each) for each in _CHANGED_INPUT.findall(size.diagnosis)}
+    if not size.gradient_of or size.verdict is not Verdict.ERROR or changed <= known:
+        return None
+    return grown.with_options(scratch=sorted(known | changed))
 
 
 class _AtSizes(Procedure):
@@ -232,8 +254,8 @@ class Judge:
         is_asked_for = any(grown.recipe.options.get(name) for name in said)
         if is_asked_for or (is_gradient and not grown.recipe.gradients):
             return grown, outcome
-        if size and (looser := self._looser(grown, size)):
-            return looser, None
+        if size and (amended := _with_scratch(grown, size) or self._looser(grown, size)):
+            return amended, None
         if not outcome.verdict.fails():  # without a gradient's verdict, the outputs' still stands
             is_spared = is_gradient and all(each.gradient_of for each in troubled)
             doubt = _first_line(size or outcome) if is_spared else ""
@@ -278,7 +300,8 @@ class Judge:
         wider, outcome = self._settled(grown.amended(domains=domains))
         is_better = outcome.verdict is Verdict.PASSED and not _may_hide_faults(outcome)
         if wider.recipe.ways == grown.recipe.ways and (is_better or outcome.verdict.is_size_bug):
-            return wider.noted("its values leave the example's range, which hides faults"), outcome
+            note = "its values go beyond the example's range, inside which no fault would show"
+            return wider.noted(note), outcome
         return grown, weak
 
     def _nearest_first(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
@@ -294,7 +317,7 @@ class Judge:
         """It passes only if values were checked."""
         stopwatch = summary.Stopwatch()
         grown, outcome = self._nearest_first(grown)
-        if outcome.verdict is Verdict.PASSED and not grown.checks_values:
+        if _ran_cleanly(outcome) and not grown.checks_values:
             reason = f"it ran without a fault, but has no oracle: {grown.why_no_oracle}"
             outcome = dataclasses.replace(
                 outcome, verdict=Verdict.UNSUPPORTED, diagnosis=reason, on_any_machine=True

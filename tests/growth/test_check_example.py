@@ -201,3 +201,43 @@ def test_the_backend_is_the_examples():
     outcome = checked(lambda x: x.at[:, 0].set(0), jnp.asarray(floats(3, 70)), axes=[(0, 0)])
     assert outcome.verdict == "passed"
     assert 'backend="jax"' in outcome.source
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_position_is_not_excused_by_its_inputs_dtype():
+    x = np.array([5, -70, 31, 8, -2], "int16")
+    outcome = checked(lambda x: x.argmax().astype("int16"), x, tier="physical")
+    assert outcome.verdict == "wrong"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_process")
+def test_a_comparison_that_stops_early_fails():
+    run = functools.partial(checked, tier="physical")
+    a, b = np.arange(5.0), np.arange(5.0)
+    assert run(np.array_equal, a, b).verdict == "passed"
+    assert run(lambda a, b: np.array_equal(a[:LIMIT], b[:LIMIT]), a, b).verdict == "wrong"
+
+
+@pytest.mark.slow
+def test_a_gradient_that_is_kept_in_the_input_is_checked():
+    torch = pytest.importorskip("torch")
+
+    def squaring(modulus):
+        class Squaring(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.x = x.detach()
+                return x * x
+
+            @staticmethod
+            def backward(context, g):
+                return context.x.mul_(2 * g[torch.arange(len(g)) % modulus])
+
+        return Squaring.apply
+
+    x = torch.randn(9, requires_grad=True)
+    outcome = checked(squaring(2**40), x)
+    assert outcome.diagnosis == "axis 0 of `x`: passed (row by row)"
+    assert "scratch=[0]" in outcome.source
+    assert checked(squaring(LIMIT), x).verdict == "wrong"

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from sampling import mostly_slow
 
 import largetensor as lt
 from largetensor.growth.domain import PATTERN, domains_of
@@ -281,3 +282,24 @@ def test_a_mask_keeps_its_share_and_labels_their_ignored_value():
 def test_a_bad_example_is_named(args, axes, words):
     with pytest.raises(lt.UsageError, match=words):
         lt.check_example(abs, *args, axes=axes)
+
+
+@pytest.mark.parametrize(("rows", "width"), mostly_slow([(3, 8), (4, 4), (1, 8)]))
+def test_a_shape_passed_as_numbers_is_not_read_as_another_shape(rows, width):
+    shape = rows, width
+
+    def normalise(x, weight, out, rows, width, stride):
+        """As in C, nothing says that the numbers are the arrays' shapes."""
+        places = np.arange(width) + stride * np.arange(rows)[:, None]
+        taken = x.ravel()[places]
+        scaled = taken / np.abs(taken).sum(1, keepdims=True) * weight[np.arange(width)]
+        out.ravel()[np.arange(scaled.size)] = scaled.ravel()
+
+    args = floats(*shape), np.ones(shape[1], "float32"), np.zeros(shape, "float32")
+    example = Example.of(normalise, (*args, *shape, shape[1]))
+    found = list(find_growths(example, boundaries=[2**16], tier="physical"))
+    assert sorted(each.checks_values for each in found) == [False, True, True]
+    for each in found:
+        (x, _, _, *numbers), _ = inputs_at(each, 100)
+        assert numbers == [*x.shape, x.shape[1]]
+    assert inputs_at(found[-1], 100)[0][0].shape == (100, 128)
