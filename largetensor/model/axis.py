@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from largetensor.model.dtypes import Array
 
 # A dense axis up to this long joins a periodic one as marks, instead of making it dense.
 _MOST_MARKS = 2**20
+_COPIED_TURNS = 32
 
 
 class AxisStretch(NamedTuple):
@@ -24,6 +26,10 @@ class AxisStretch(NamedTuple):
 def _inside(indices: Iterable[int] | Array, low: int, high: int) -> Array:
     values = np.asarray(indices if isinstance(indices, np.ndarray) else list(indices), np.int64)
     return np.unique(values[(values >= low) & (values < high)]) if values.size else values.ravel()
+
+
+def as_array(indices: Array | range) -> Array:
+    return np.arange(indices.start, indices.stop) if isinstance(indices, range) else indices
 
 
 class Axis:
@@ -72,6 +78,29 @@ class Axis:
             return classes
         nearest = np.minimum(np.searchsorted(self.marks, indices), len(self.marks) - 1)
         return np.where(self.marks[nearest] == indices, self._unmarked_classes + nearest, classes)
+
+    def spread(self, values: Array, d: int, indices: Array | range) -> Array:
+        """Axis `d` of `values` has one entry for each class. Gives those at these indices."""
+        is_long = len(indices) > 2 * _COPIED_TURNS * self.period * (len(self.cuts) + 1)
+        if not (isinstance(indices, range) and is_long):
+            return values.take(self.class_of(as_array(indices)), axis=d)
+        # Copying whole periods is much quicker than looking up each index.
+        result = np.empty((*values.shape[:d], len(indices), *values.shape[d + 1 :]), values.dtype)
+        source, target = np.moveaxis(values, d, 0), np.moveaxis(result, d, 0)
+        start, stop, size = indices.start, indices.stop, _COPIED_TURNS * self.period
+        cuts = self.cuts[(self.cuts > start) & (self.cuts < stop)]
+        for first, end in itertools.pairwise([start, *cuts.tolist(), stop]):
+            block = values.take(
+                self._unmarked_class_of(np.arange(first, first + size)[: end - first]), d
+            )
+            block, part = np.moveaxis(block, d, 0), target[first - start : end - start]
+            turns = len(part) // len(block)
+            whole = turns * len(block)
+            part[:whole].reshape(turns, *block.shape)[...] = block
+            part[whole:] = block[: len(part) - whole]
+        low, high = np.searchsorted(self.marks, (start, stop))
+        target[self.marks[low:high] - start] = source[self._unmarked_classes :][low:high]
+        return result
 
     @cached_property
     def _classes_under_marks(self) -> Array:

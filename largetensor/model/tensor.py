@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from largetensor.model.axis import Axis
+from largetensor.model.axis import Axis, as_array
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
 from largetensor.model.quantities import MIB, format_bytes
@@ -192,14 +192,14 @@ class Tensor:
         if math.prod(shape) and (groups := self._groups_for(math.prod(shape))):
             afford(math.prod(shape))
             start = np.zeros(1, np.int64)
-            return groups.spread(self.group_values(), start, list(map(_as_array, indices)))[0]
+            return groups.spread(self.group_values(), start, indices)[0]
         if keep_core and 8 * math.prod(shape) >= self.cells:
             self._keep_core()
         if self._core is None:
             afford(math.prod(shape))
             values = np.empty(shape, self.dtype)
             for block in blocks(shape, BLOCK_CELLS):
-                chosen = (_as_array(each[part]) for each, part in zip(indices, block, strict=True))
+                chosen = (as_array(each[part]) for each, part in zip(indices, block, strict=True))
                 values[block] = self._evaluate(np.ix_(*chosen))
             return values
         picks = list(map(_classes_of, self.axes, indices))
@@ -208,6 +208,9 @@ class Tensor:
         # Shrinking axes go first, so that no step is larger than the core or the result.
         for d in sorted(range(self.ndim), key=lambda d: shape[d] / max(1, values.shape[d])):
             if isinstance(pick := picks[d], slice):
+                continue
+            if isinstance(pick, range):
+                values = self.axes[d].spread(values, d, pick)
                 continue
             # `take` would first copy all of an array that is not contiguous.
             is_whole = values.flags.c_contiguous
@@ -259,14 +262,13 @@ def common_traits(tensors: Sequence[Tensor]) -> Traits | None:
     return joined(tensor.all_traits for tensor in tensors)
 
 
-def _as_array(indices: Array | range) -> Array:
-    return np.arange(indices.start, indices.stop) if isinstance(indices, range) else indices
-
-
-def _classes_of(axis: Axis, indices: Array | range) -> Array | slice:
+def _classes_of(axis: Axis, indices: Array | range) -> Array | range | slice:
+    """A long range is left to `Axis.spread`."""
     if isinstance(indices, range) and axis.dense:
         return slice(indices.start, indices.stop)
-    classes = axis.class_of(_as_array(indices))
+    if isinstance(indices, range) and len(indices) > axis.classes:
+        return indices
+    classes = axis.class_of(as_array(indices))
     return slice(classes[0], classes[0] + 1) if len(classes) == 1 else classes
 
 

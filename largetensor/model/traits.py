@@ -7,6 +7,7 @@ and places whose traits all agree form a group. There are a few hundred, however
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -142,17 +143,28 @@ class Groups:
             group = step[group, axis.class_of(index)]
         return group
 
-    def spread(self, values: Array, groups: Array, indices: Sequence[Array]) -> Array:
+    def spread(self, values: Array, groups: Array, indices: Sequence[Array | range]) -> Array:
         """`values` has one for each group. Gives those at every combination of these groups, of
         the first axes, with `indices` on each of the others."""
         first = len(self.axes) - len(indices)
         picks = []
+        # Until an axis is spread over its indices, `groups` has a column for each of its classes.
+        spread: Callable[[Array], Array] = np.asarray
         for step, axis, index in zip(self.steps[first:], self.axes[first:], indices, strict=True):
-            present, pick = np.unique(groups, return_inverse=True)
-            picks.append(pick.reshape(groups.shape))
-            groups = step[present][:, axis.class_of(index)]
+            present, pick = _renumbered(groups, len(step))
+            picks.append(spread(pick))
+            groups, spread = step[present], functools.partial(axis.spread, d=1, indices=index)
+            if len(index) <= axis.classes:
+                groups, spread = spread(groups), np.asarray
         # From the innermost axis outwards, so that most is copied in whole rows.
-        result = values[groups]
+        result = spread(values[groups])
         for pick in reversed(picks):
             result = result.take(pick, axis=0)
         return result
+
+
+def _renumbered(groups: Array, count: int) -> tuple[Array, Array]:
+    """Those of `count` groups that occur, and each one's place among them."""
+    occurs = np.zeros(count, bool)
+    occurs[groups] = True
+    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[groups]

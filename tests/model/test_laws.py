@@ -123,6 +123,28 @@ def test_indexing_by_tensors(data, x):
     assert_is(move.index(x, mask), x.dense()[mask.dense()])
 
 
+@given(st.data(), shapes(1, 2), st.integers(30, 200))
+@settings(max_examples=150)
+def test_a_mask_on_some_axes(data, others, length):
+    d = data.draw(st.integers(0, len(others)))
+    x = data.draw(tensors((*others[:d], length, *others[d:])))
+    mask = data.draw(tensors(x.shape[d : d + data.draw(st.integers(1, 2))], "bool"))
+    assert_is(move.index(x, move.along(d, mask)), x.dense()[move.along(d, mask.dense())])
+
+
+def test_what_a_mask_selects_still_repeats():
+    x = Tensor.from_core([Axis(2**33, 5, [2**32])], np.array([1, -2, 3, 0, 5, 7]))
+    assert move.index(x, elementwise.apply(np.greater, x, 0)).cells < 30
+
+
+@given(st.data(), st.integers(1500, 3000).flatmap(axes), st.integers(0, 2))
+def test_classes_spread_over_a_long_range(data, axis, d):
+    chosen = range(data.draw(st.integers(0, 300)), axis.length - data.draw(st.integers(0, 300)))
+    values = np.moveaxis(np.arange(axis.classes * 6).reshape(-1, 2, 3), 0, d)
+    looked_up = values.take(axis.class_of(np.array(chosen)), d)
+    assert np.array_equal(axis.spread(values, d, chosen), looked_up)
+
+
 @given(st.data(), tensors())
 @settings(max_examples=300)
 def test_patch(data, x):

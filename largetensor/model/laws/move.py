@@ -11,12 +11,13 @@ import numpy as np
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
 from largetensor.model.errors import UsageError, unknown_choice
-from largetensor.model.laws import elementwise
+from largetensor.model.laws import elementwise, ramp
 from largetensor.model.laws.selection import IndexMap, in_range, select
 from largetensor.model.tensor import Tensor, ViewOf, axis_number, ravel
 from largetensor.model.traits import PlaceTrait, Traits, joined, moved
 
 _MOST_JOINED_COPIES = 64
+_MOST_JOINED_CLASSES = 256  # for each of a mask's own
 
 
 def _among(indices: range, position: Array) -> Array:
@@ -33,13 +34,29 @@ def _selected_traits(traits: Traits, chosen: IndexMap) -> Traits:
     return joined([moved(traits, places["range"], sources), *of_points])
 
 
+def _points_axes(tensor: Tensor, chosen: IndexMap) -> list[Axis]:
+    """What a mask selects repeats wherever both the mask and the tensor do."""
+    mask, own = chosen.mask, [tensor.axes[d] for d in chosen.points]
+    if mask is not None and not mask.ramps:
+        both = [Axis.common(pair) for pair in zip(mask.axes, own, strict=True)]
+        if all(
+            a.classes <= _MOST_JOINED_CLASSES * b.classes
+            for a, b in zip(both, mask.axes, strict=True)
+        ):
+            level = [Axis(each.length, each.period, each.marks, each.cuts) for each in both]
+            (axis,) = ramp.nonzero(Tensor(level, mask.dtype, mask.at))[0].axes
+            ramps = any(each.ramps for each in own)
+            return [Axis(axis.length, axis.period, axis.marks, axis.cuts, ramps)]
+    return [each.without_ramp() for each in elementwise.common_axes(list(chosen.points.values()))]
+
+
 def index(tensor: Tensor, key: Any) -> Tensor:
     chosen = select(tensor.shape, key)
-    points_axes = elementwise.common_axes(list(chosen.points.values()))
+    points_axes = _points_axes(tensor, chosen)
     axes = [
         tensor.axes[d].sliced(chosen.ranges[d])
         if kind == "range"
-        else points_axes[d].without_ramp()
+        else points_axes[d]
         if kind == "points"
         else Axis(1)
         for kind, d in chosen.sources

@@ -20,6 +20,7 @@ class IndexMap:
     # For each dimension of the result: ("range", axis), ("points", their dimension) or ("new", 0).
     sources: list[tuple[str, int]]
     is_view: bool
+    mask: Tensor | None = None  # that all the points come from
 
     @property
     def points_shape(self) -> tuple[int, ...]:
@@ -61,7 +62,7 @@ def _index_tensors(item: Any) -> list[Tensor]:
 
 def select(shape: tuple[int, ...], key: Any) -> IndexMap:
     items: list[Any] = []
-    masks: dict[int, tuple[int, ...]] = {}
+    masks: dict[int, Tensor] = {}
     given = key if isinstance(key, tuple) else (key,)
     for item in given:
         if item is None or item is Ellipsis or isinstance(item, slice):
@@ -69,7 +70,7 @@ def select(shape: tuple[int, ...], key: Any) -> IndexMap:
             continue
         tensors = _index_tensors(item)
         if (mask := elementwise.as_tensor(item)).dtype == bool:
-            masks[len(items)] = mask.shape
+            masks[len(items)] = mask
         items.extend(tensors)
     used = sum(item is not None and item is not Ellipsis for item in items)
     if used > len(shape) or sum(item is Ellipsis for item in items) > 1:
@@ -83,8 +84,8 @@ def select(shape: tuple[int, ...], key: Any) -> IndexMap:
     places, points_at = [], 0
     for place, item in enumerate(items):
         axis = len(ranges) + len(points)
-        if place in masks and masks[place] != shape[axis : axis + len(masks[place])]:
-            raise IndexError(f"a mask of shape {masks[place]} does not match shape {shape}")
+        if place in masks and masks[place].shape != shape[axis : axis + masks[place].ndim]:
+            raise IndexError(f"a mask of shape {masks[place].shape} does not match shape {shape}")
         if item is None:
             sources.append(("new", 0))
         elif isinstance(item, Tensor):
@@ -102,7 +103,8 @@ def select(shape: tuple[int, ...], key: Any) -> IndexMap:
         points_at = 0  # NumPy puts index arrays that are not adjacent first
     sources[points_at:points_at] = [("points", d) for d in range(len(common))]
     points = {axis: elementwise.broadcast_to(each, common) for axis, each in points.items()}
-    return IndexMap(ranges, points, sources, is_view=all(map(_is_basic, given)))
+    only_mask = next((each for each in masks.values() if each.ndim == len(points)), None)
+    return IndexMap(ranges, points, sources, all(map(_is_basic, given)), only_mask)
 
 
 def _is_basic(item: Any) -> bool:
