@@ -67,6 +67,7 @@ class Case:
     is_paced: bool = False  # a kernel that is slow when small, or advances, outlasts the timeout
     rtol: float | None = None
     atol: float | None = None
+    any_integer_dtype: bool = False  # every integer is judged by its value, as an index is
     is_approximate: bool = False  # the kernel takes many rounded steps, so `expect` is only near
     products: Sequence[str] = PRODUCTS  # that it may compute, and whose factors may be rounded
     # The outputs' dtypes, in place of `expect`'s. With none listed, those of the control run.

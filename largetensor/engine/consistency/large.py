@@ -15,6 +15,7 @@ def _against(case: Case, variant: PreparedVariant, best: PreparedVariant) -> Cas
     """The most precise variant is compared with its own slices."""
     inputs, kwargs = with_floats_as(variant.dtype, (case.inputs, case.kwargs))
     is_best, settings = variant is best, variant.settings(case.settings)
+    is_combined = bool(case.combine or case.follows)
     return dataclasses.replace(
         case,
         fn=dataclasses.replace(variant.call, is_native=settings.target.has_own_memory),
@@ -22,7 +23,8 @@ def _against(case: Case, variant: PreparedVariant, best: PreparedVariant) -> Cas
         backward=case.backward if variant.has_gradients else None,
         inputs=inputs,
         kwargs=kwargs,
-        reference=None if is_best else best.as_reference(variant),
+        reference=None if is_best else best.as_reference(variant, is_combined),
+        any_integer_dtype=not is_best,
         name=f"variant {variant.name!r}" + ("" if is_best else f" against {best.name!r}"),
     )
 

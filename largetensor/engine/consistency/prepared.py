@@ -43,13 +43,14 @@ def with_floats_as(dtype: DType | None, arguments: Any) -> Any:
     return replaced(arguments, lambda leaf: made.setdefault(id(leaf), cast(leaf)))
 
 
-def _as_coarse_as(precision: DType | None, value: Any) -> Any:
-    """The engine takes its tolerance from the expectation's dtype, and an int64 as an index."""
+def _as_coarse_as(precision: DType | None, widens: bool, value: Any) -> Any:
+    """The engine takes its tolerance from the expectation's dtype."""
     if not isinstance(value, np.ndarray | np.generic):
         return value
     if precision is not None and is_float(value.dtype):
         return value.astype(max(value.dtype, precision, key=epsilon))
-    return value.astype(np.int64) if is_integer(value.dtype) and value.itemsize < 8 else value
+    is_narrow = is_integer(value.dtype) and value.itemsize < 8
+    return value.astype(np.int64) if widens and is_narrow else value
 
 
 class PreparedVariant(NamedTuple):
@@ -74,9 +75,10 @@ class PreparedVariant(NamedTuple):
             return shared
         return dataclasses.replace(shared, backend=backend.name, target=target)
 
-    def as_reference(self, other: "PreparedVariant") -> NumpyAdapter:
-        """It takes the inputs as `other` got them, rounded, and computes in its own dtype."""
-        finish = functools.partial(_as_coarse_as, other.precision)
+    def as_reference(self, other: "PreparedVariant", is_combined: bool) -> NumpyAdapter:
+        """It takes the inputs as `other` got them, rounded, and computes in its own dtype. Integers
+        that are combined must have room for the true total."""
+        finish = functools.partial(_as_coarse_as, other.precision, is_combined)
         return dataclasses.replace(self.call, casts=self.floats, finish=finish)
 
 

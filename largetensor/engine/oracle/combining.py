@@ -1,6 +1,6 @@
 """Merges the slices' results of a kernel that reduces over N."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,13 @@ def combined(how: str, output: int, shares: Iterable[Share], n: int) -> tuple[Ar
     return total, 0.0 if is_exact else magnitude
 
 
-def merged(how: str, output: int, shares: Iterable[Share], n: int) -> Expected:
+def merged(
+    how: str,
+    output: int,
+    shares: Iterable[Share],
+    n: int,
+    unfolded: Callable[[Array], Tensor] = Tensor.from_array,
+) -> Expected:
     total, rounded = combined(how, output, shares, n)
-    tensor = Tensor.from_array(total)
+    tensor = unfolded(total)
     return Expected(Virtual(tensor), slice_tolerance(tensor, rounded, is_merged=True))

@@ -85,6 +85,11 @@ class Expectation:
         expected = self.values(resolved, n)
         return expected, unused_poison(each.value for each in expected or ())
 
+    def drop_shortcuts(self) -> bool:
+        """Whether `with_poison` guessed some values. No kernel is blamed on those, and for this
+        case it will guess no more."""
+        return False
+
 
 def _read_only(leaf: Any) -> Any:
     if not isinstance(array := as_numpy(leaf), np.ndarray):

@@ -17,7 +17,15 @@ from largetensor.engine.case import Case
 from largetensor.engine.oracle.assembly import Assembly, OutputAxis
 from largetensor.engine.oracle.combining import Share, merged
 from largetensor.engine.oracle.expectation import Expectation, Expected, OutputPreview, Sample
-from largetensor.engine.oracle.folding import DoesNotFold, Folding, Guess, guesses
+from largetensor.engine.oracle.folding import (
+    DoesNotFold,
+    Effects,
+    Folding,
+    Grouping,
+    Guess,
+    Input,
+    guesses,
+)
 from largetensor.engine.oracle.forms import OutputForm, output_forms
 from largetensor.engine.oracle.geometry import RowWindow, Units, cut_at
 from largetensor.engine.oracle.slices import LARGEST_PLAIN_SLICE, SliceOutput, Slices
@@ -39,7 +47,13 @@ _SAMPLED_WINDOW = 4  # units; a kernel may squeeze a single row away, or need tw
 _MOST_UNITS = 20_000
 _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
 _LARGEST_CORE = 8 * MIB  # of an output. A larger one is folded, if it can be.
+# So is a long output that goes along N many times, each of which would be compared by itself.
+_MOST_STRETCHES, _MOST_SCATTERED = 128, 2**26
 _MOST_PREVIEWED = 2**19  # elements of one window
+# Elements of a merged output. Dozens of shares are kept, so a larger one is thinned or folded.
+_MOST_MERGED = 2**17
+_LEAST_TRUSTED = 12  # units, all of which a guess must have fitted before any is skipped
+_UNUSED = SliceOutput(np.array(None), None)
 
 
 def _kept(output: SliceOutput) -> SliceOutput:
@@ -47,13 +61,12 @@ def _kept(output: SliceOutput) -> SliceOutput:
     return output if output.values.flags.owndata else output._replace(values=output.values.copy())
 
 
-def _thinned(values: Array, along_n: int) -> Array:
-    """Of large rows: the same few indices of each other axis, from each of its `Parts`."""
-    if values.nbytes <= LARGEST_PLAIN_SLICE:
-        return np.array(values)
+def _thinned(values: Array, along_n: int | None, most: int) -> Array:
+    """The same few indices of each other axis, from each of its `Parts`."""
     others = [d for d, length in enumerate(values.shape) if d != along_n and length > 1]
-    count = int((_MOST_PREVIEWED / values.shape[along_n]) ** (1 / max(1, len(others))))
-    indices = [np.arange(length) for length in values.shape]
+    rows = 1 if along_n is None else values.shape[along_n]
+    count = int((most / rows) ** (1 / max(1, len(others))))
+    indices = [np.arange(0 if d in others else length) for d, length in enumerate(values.shape)]
     for d in others:
         length, half = values.shape[d], max(2, count // 2 - 2)
         inner = np.array([length // 3, Parts([length]).inner.get(0, 0)])
@@ -62,22 +75,44 @@ def _thinned(values: Array, along_n: int) -> Array:
     return values[np.ix_(*indices)]
 
 
+def _previewed(values: Array, along_n: int) -> Array:
+    is_small = values.nbytes <= LARGEST_PLAIN_SLICE
+    return np.array(values) if is_small else _thinned(values, along_n, _MOST_PREVIEWED)
+
+
+def _each(change: Callable[[Array], Array], output: SliceOutput) -> SliceOutput:
+    values, before = output
+    return SliceOutput(change(values), None if before is None else change(before))
+
+
+def _thin_share(index: int, output: SliceOutput) -> SliceOutput:
+    if output.values.size <= _MOST_MERGED:
+        return _kept(output)
+    return _each(lambda values: _thinned(values, None, _MOST_MERGED // 4), output)
+
+
 class _Output:
     """Builds one output with the first of some builders that takes every window."""
 
     def __init__(self, name: str, builders: Iterator[Assembly | Folding]) -> None:
-        self._name, self._builders, self._builder = name, builders, next(builders)
+        self._name, self._builders, self.builder = name, builders, next(builders)
         self._added: list[RowWindow] = []
         self._missed: list[RowWindow] = []  # which only an earlier builder saw
 
     def _take_the_next(self) -> None:
-        self._builder = next(self._builders)
+        self.builder = next(self._builders)
         self._added, self._missed = [], self._missed + self._added
+
+    def has_seen_the_like_of(self, window: RowWindow) -> bool:
+        return isinstance(self.builder, Folding) and self.builder.has_seen_the_like_of(window)
+
+    def skip(self, window: RowWindow) -> None:
+        self._added.append(window)
 
     def add(self, window: RowWindow, values: Array) -> None:
         while True:
             try:
-                self._builder.add(window, values, self._name)
+                self.builder.add(window, values, self._name)
                 self._added.append(window)
                 return
             except DoesNotFold:
@@ -89,7 +124,7 @@ class _Output:
                 window = self._missed.pop()
                 self.add(window, run(window)[output].values)
             try:
-                return self._builder.tensor
+                return self.builder.tensor
             except DoesNotFold:
                 self._take_the_next()
 
@@ -97,7 +132,7 @@ class _Output:
 class RowOracle(Expectation):
     def __init__(self, case: Case) -> None:
         self._case, self._slices, self._poison = case, Slices(case), POISON
-        self._is_repeatable = False
+        self._is_repeatable = self._may_skip = self._has_guessed = False
         suspects = "either it disagrees with `reference`, or " if case.reference else ""
         self.advice = (
             f"the whole call does not match its slices: {suspects}rows along N are not "
@@ -159,6 +194,7 @@ class RowOracle(Expectation):
 
     def with_poison(self, resolved: Resolved, n: int) -> tuple[list[Expected], int]:
         """What a slice leaves unwritten, the large run must too, so both get the same poison."""
+        self._may_skip = "skipping misled" not in self._case.learnt
         expected = self.values(resolved, n)
         if (poison := unused_poison(each.value for each in expected)) != self._poison:
             self._poison = poison
@@ -170,6 +206,11 @@ class RowOracle(Expectation):
                 "nothing. List the inputs that it changes in `mutates`, or pass it lt.empty"
             )
         return expected, self._poison
+
+    def drop_shortcuts(self) -> bool:
+        if self._has_guessed:
+            self._case.learnt["skipping misled"] = True
+        return self._has_guessed
 
     @functools.cached_property
     def merges(self) -> list[str | None]:
@@ -209,15 +250,21 @@ class RowOracle(Expectation):
         return self._slices.run(rows, self._poison, resolved, start * units.rows)
 
     def shares(
-        self, resolved: Resolved, units: Units, classes: Axis, start: int = 0
+        self,
+        resolved: Resolved,
+        units: Units,
+        classes: Axis,
+        start: int = 0,
+        keep: Callable[[int, SliceOutput], SliceOutput] = _thin_share,
     ) -> list[Share]:
-        """What each class adds to the merged outputs. `start` leaves out the earlier units."""
+        """What each class adds to the merged outputs. `start` leaves out the earlier units. Of
+        a large output, some elements will do for a forecast."""
         classes = classes if start == 0 else cut_at(classes, start)
         firsts, counts = classes.members(np.arange(classes.classes))
 
         def results(unit: int) -> list[SliceOutput]:
             pairs = zip(self._run(resolved, units, unit, unit + 1), self.merges, strict=False)
-            return [_kept(output) if how else output for output, how in pairs]
+            return [keep(i, each) if how else _UNUSED for i, (each, how) in enumerate(pairs)]
 
         return [
             Share(results(i), i, count, units.rows_in(i, i + 1))
@@ -230,8 +277,51 @@ class RowOracle(Expectation):
         expected = [Expected(None)] * len(merges)
         if not (any(merges) and all(merges) and self._is_repeatable):
             expected = self._from_rows(resolved, units, classes, merges)
-        shares = self.shares(resolved, units, classes) if any(merges) else []
-        return [merged(how, i, shares, n) if how else expected[i] for i, how in enumerate(merges)]
+        found = self._merged(resolved, units, classes) if any(merges) else {}
+        return [found.get(i, each) for i, each in enumerate(expected)]
+
+    def _inputs(self, resolved: Resolved) -> list[Input]:
+        pairs = zip(self._slices.growths, virtuals_of(resolved), strict=True)
+        return [(g, each.tensor) for g, (_, each) in pairs if not each.tensor.root.uninitialised]
+
+    def _guesses(self, output: int, along_n: int | None) -> Iterator[Guess]:
+        """Each is for when the one before has failed, at this size or at an earlier one."""
+        failed: set[Guess] = self._learnt(f"failed guesses at output {output}", set)
+        form = self.forms[output]
+        found = guesses(len(form.shape), along_n) if is_numeric(form.dtype) else ()
+        for guess in itertools.filterfalse(failed.__contains__, found):
+            yield guess
+            failed.add(guess)
+
+    def _groupings(self, resolved: Resolved, output: int) -> Iterator[Grouping]:
+        shape = self.forms[output].shape
+        for guess in self._guesses(output, None) if math.prod(shape) > _MOST_MERGED else ():
+            try:
+                grouping = Grouping(shape, self._inputs(resolved), guess)
+            except DoesNotFold:
+                continue
+            yield grouping
+
+    def _merged(self, resolved: Resolved, units: Units, classes: Axis) -> dict[int, Expected]:
+        ways = {i: how for i, how in enumerate(self.merges) if how}
+        untried = {i: self._groupings(resolved, i) for i in ways}
+        groupings = {i: next(each, None) for i, each in untried.items()}
+
+        def keep(i: int, output: SliceOutput) -> SliceOutput:
+            try:
+                return _each(own.folded, output) if (own := groupings[i]) else _kept(output)
+            except DoesNotFold:
+                groupings[i] = next(untried[i], None)
+                raise
+
+        shares = None
+        while shares is None:
+            with contextlib.suppress(DoesNotFold):
+                shares = self.shares(resolved, units, classes, keep=keep)
+        return {
+            i: merged(ways[i], i, shares, units.n, own.unfolded if own else Tensor.from_array)
+            for i, own in groupings.items()
+        }
 
     def samples(
         self, resolved: Resolved, n: int, output: int, shape: Shape, coordinates: Sequence[Array]
@@ -273,9 +363,7 @@ class RowOracle(Expectation):
         def thinned(output: SliceOutput, form: OutputForm) -> SliceOutput:
             if not form.growth:
                 return output
-            values, before = output
-            d = form.growth.axis
-            return SliceOutput(_thinned(values, d), None if before is None else _thinned(before, d))
+            return _each(functools.partial(_previewed, along_n=form.growth.axis), output)
 
         runs = [
             list(map(thinned, self._run(resolved, units, each.start, each.stop), self.forms))
@@ -304,20 +392,33 @@ class RowOracle(Expectation):
     def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return self._case.settings.target.place_expectation(poisoned(shape, dtype), self._poison)
 
+    def _effects(self, output: int, guess: Guess) -> Effects:
+        return self._learnt(f"effects on output {output}, {guess}, {self._poison}", dict)
+
     def _builders(
         self, resolved: Resolved, along: OutputAxis, output: int
     ) -> Iterator[Assembly | Folding]:
-        """Each is for when the one before has failed, at this size or at an earlier one."""
-        pairs = zip(self._slices.growths, virtuals_of(resolved), strict=True)
-        inputs = [(g, each.tensor) for g, (_, each) in pairs if not each.tensor.root.uninitialised]
-        failed: set[Guess] = self._learnt(f"failed guesses at output {output}", set)
-        is_large = along.core_bytes > _LARGEST_CORE and is_numeric(along.form.dtype)
-        found = guesses(len(along.form.shape), along.dimension) if is_large else ()
-        for guess in itertools.filterfalse(failed.__contains__, found):
+        shape = along.form.shape_with(along.axis.length)
+        is_scattered = math.prod(shape[: along.dimension]) > _MOST_STRETCHES
+        is_large = along.core_bytes > _LARGEST_CORE or (
+            is_scattered and math.prod(shape) > _MOST_SCATTERED
+        )
+        for guess in self._guesses(output, along.dimension) if is_large else ():
             with contextlib.suppress(DoesNotFold):
-                yield Folding(along, inputs, guess)
-            failed.add(guess)
+                folding = Folding(along, self._inputs(resolved), guess)
+                if self._may_skip:
+                    self._has_guessed |= folding.recall(self._effects(output, guess))
+                yield folding
         yield Assembly(along, self._new_core)
+
+    def _skips(self, window: RowWindow, outputs: dict[int, _Output]) -> bool:
+        """Large rows cost as much as the large call. Once a guess has fitted every row at one
+        size, the next needs only the rows that bring new values."""
+        if not all(each.has_seen_the_like_of(window) for each in outputs.values()):
+            return False
+        for output in outputs.values():
+            output.skip(window)
+        return True
 
     def _from_rows(
         self, resolved: Resolved, units: Units, classes: Axis, merges: list[str | None]
@@ -340,6 +441,8 @@ class RowOracle(Expectation):
             if not form.growth and not merges[i]
         }
         for window in (windows[-1], *windows[:-1]) if outputs or constants else ():
+            if window is not windows[-1] and not constants and self._skips(window, outputs):
+                continue
             results = last if window is windows[-1] else run(window)
             for i, output in outputs.items():
                 output.add(window, results[i].values)
@@ -356,6 +459,9 @@ class RowOracle(Expectation):
                 "reduces over N, `mutates` if it changes an input, or expect="
             )
         found = {i: output.finished(run, i) for i, output in outputs.items()}
+        for i, output in outputs.items() if len(needed) >= _LEAST_TRUSTED else ():
+            if isinstance(folding := output.builder, Folding):
+                folding.record(self._effects(i, folding.guess))
         found |= {i: Tensor.from_array(v) for i, v in constants.items() if is_numeric(v.dtype)}
         return [
             Expected(Virtual(found[i]), slice_tolerance(found[i])) if i in found else Expected(None)

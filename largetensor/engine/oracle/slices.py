@@ -14,7 +14,6 @@ from largetensor.engine.arguments import Arguments, Resolved, virtuals_of
 from largetensor.engine.case import CUMSUM, REVERSED, Case, is_tensor
 from largetensor.engine.oracle.geometry import MEASURED_AT, NOT_ROW_WISE, Growth, Shape
 from largetensor.engine.worker.inside import small_call
-from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.laws import move
@@ -53,13 +52,7 @@ def _blank(resolved: Resolved) -> Resolved:
     return replaced(resolved, lambda leaf: zeros.get(id(leaf), leaf))
 
 
-@functools.lru_cache(maxsize=4)
-def _classes(axis: Axis) -> Array:
-    return axis.class_of(np.arange(axis.length))
-
-
 def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
-    """Every slice spans the same wide axes, so their classes are looked up only once."""
     shape = [len(each) for each in ranges]
     first, last = (ravel([each[end] for each in ranges], tensor.shape) for end in (0, -1))
     if tensor.flat and last + 1 - first == math.prod(shape):
@@ -69,11 +62,11 @@ def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
     wide = {
         d: axis
         for d, axis in enumerate(tensor.axes)
-        if len(ranges[d]) == axis.length > _WIDE * axis.classes and not axis.ramps
+        if len(ranges[d]) > _WIDE * axis.classes and not axis.ramps
     }
     values = tensor.grid(*(wide[d].firsts if d in wide else each for d, each in enumerate(ranges)))
     for d, axis in wide.items():
-        values = values.take(_classes(axis), axis=d)
+        values = axis.spread(values, d, ranges[d])
     return values
 
 

@@ -22,7 +22,7 @@ from largetensor.engine.verify.footprints import ArgumentFootprint
 from largetensor.engine.verify.unwritten import Suspects
 from largetensor.engine.verify.verification import Verification, complaint_of
 from largetensor.engine.worker.inside import announce, with_traceback
-from largetensor.engine.worker.protocol import Calling, Resumed
+from largetensor.engine.worker.protocol import Calling, Damaged, Resumed
 from largetensor.model.dtypes import is_numeric
 from largetensor.model.errors import UsageError, is_shortage
 from largetensor.model.outcome import Coverage, SizeOutcome, Verdict
@@ -61,6 +61,10 @@ class Trial:
         self._expectation = expectation_of(case) if self._size.is_verified else Expectation()
         self._expected, self._poison = self._expectations()
         self._attempt()
+        if self._outcome.verdict is Verdict.WRONG and self._expectation.drop_shortcuts():
+            announce(Damaged(None))
+            self._outcome, self._suspects = self._size.outcome(Verdict.PASSED), {}
+            return self.run()
         if self._outcome.verdict is Verdict.PASSED:
             self._confirm_unwritten()
         return self._outcome

@@ -97,6 +97,7 @@ def _operands(actual: Any, expected: Any, rules: "Rules") -> tuple[Array, Tensor
     # An index or a count is judged by its value, whatever type a library returns it in.
     is_real = is_integer(array.dtype) or is_float(array.dtype)
     is_index = rules.any_index_dtype and tensor.dtype in (np.int64, np.uint64) and is_real
+    is_index |= rules.any_integer_dtype and is_integer(tensor.dtype) and is_real
     has_no_dtype = _is_python_scalar(actual) or isinstance(expected, list | tuple)
     is_approximate = (
         rules.between_implementations and is_float(array.dtype) and is_float(tensor.dtype)
@@ -115,6 +116,7 @@ class Rules:
     # Where the expectation is itself approximate: the defaults, whatever float dtype it has.
     between_implementations: Tolerance | None = None
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    any_integer_dtype: bool = False
 
 
 def tolerance_for(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:

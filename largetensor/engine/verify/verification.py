@@ -94,7 +94,8 @@ class Verification:
 
     def _rules(self, wanted: Expected, blank: int | None = None) -> Rules:
         case = self._case
-        return Rules(case.rtol, case.atol, blank, True, wanted.tolerance, self._arithmetic)
+        between, arithmetic = wanted.tolerance, self._arithmetic
+        return Rules(case.rtol, case.atol, blank, True, between, arithmetic, case.any_integer_dtype)
 
     def _origin(self, index: int, before: Tensor | None = None) -> Origin:
         def expect(inputs: Resolved, *where: Any) -> Iterator[Sample]:

@@ -62,7 +62,7 @@ class Resumed(NamedTuple):
 class Damaged(NamedTuple):
     """The result is wrong, whether or not the worker gets to say more about it."""
 
-    outcome: SizeOutcome
+    outcome: SizeOutcome | None  # None takes that back
 
 
 class Stale(NamedTuple):

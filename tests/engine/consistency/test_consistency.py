@@ -86,6 +86,13 @@ def test_the_looser_dtype_sets_the_tolerance(x):
     assert "'0: off'" in failure_of([off, exact], x, **options).diagnosis
 
 
+def test_integers_are_compared_by_value_whatever_their_dtype():
+    x = lt.virtual((lt.N,), "int8")
+    lt.check_consistency([np.sign, lambda x: np.sign(x).astype("int32")], x, **ONE_SIZE)
+    unsigned = [np.sign, lambda x: np.sign(x).astype("uint8")]
+    assert failure_of(unsigned, x, **ONE_SIZE).verdict != "passed"
+
+
 def test_a_variant_that_raises_is_named():
     outcome = failure_of({"good": gram, "bad": lambda x: x[99]}, SQUARE)
     assert "variant 'bad': error: the call raised IndexError" in outcome.diagnosis

@@ -88,3 +88,44 @@ def test_a_row_unlike_its_group_is_not_folded_away():
         return y
 
     lt.check(kernel, lt.virtual((N, 20, 200, 101), "int8"), n=[40])
+
+
+def test_rows_are_skipped_at_a_later_size_but_no_kernel_is_blamed_on_that(tmp_path):
+    """From the second size on, one kind of row is unlike what the first size taught."""
+    log, x = tmp_path / "log", lt.virtual((N, 200, 2001), "int8", seed=1)
+
+    def kernel(x, special):
+        y = -x
+        if "32" in log.read_text().split():
+            y[(x[:, 0, :4] == special).all(axis=1), 17, 45] += 1
+        with open(log, "a") as file:
+            file.write(f"{len(x)}\n")
+        return y
+
+    def lengths(special):
+        log.write_text("")
+        lt.check(kernel, x, special, n=[32, 57])
+        return log.read_text().split()
+
+    plain = lengths(np.full(4, 127))
+    assert plain.count("57") == 1
+    assert len(plain[plain.index("32") + 1 : plain.index("57")]) == 2  # the last rows, twice
+    rows = lt.virtual((57, *x.shape[1:]), "int8", seed=1)
+    assert lengths(rows[5, 0, :4].dense()).count("57") == 2
+
+
+@pytest.mark.parametrize(
+    ("how", "shape"),
+    mostly_slow([("max", (N, 70, 2001)), ("sum", (N, 2**22)), ("max", (2**11, N, 2**11))]),
+)
+def test_a_large_merged_output_fits_the_least_budget(how, shape):
+    axis, x = shape.index(N), lt.virtual(shape, "int8")
+
+    def kernel(x, wrong_at=0):
+        y = x.max(axis) if how == "max" else x.sum(axis, "int16")
+        y.reshape(-1)[y.size // 2 + 77] += x.shape[axis] == wrong_at
+        return y
+
+    options = {"combine": how, "n": [40], "budget": "128MiB" if how == "sum" else "64MiB"}
+    assert outcome_of(kernel, x, **options).verdict == "passed"
+    assert outcome_of(kernel, x, 40, **options).verdict == "wrong"
