@@ -1,9 +1,10 @@
 """Mocked memory against a plain test on warm physical memory, and against the kernel alone.
 
-The plain tests take 10.2 GiB. Name workloads, such as `numpy-cast`, to run only those.
+The plain tests take 10.2 GiB. Name workloads, such as `numpy-cast-1001`, to run only those.
 """
 
 import argparse
+import itertools
 import math
 import statistics
 import sys
@@ -17,9 +18,9 @@ from measuring import GIB, MIB, Targets, best_seconds
 import largetensor as lt
 from largetensor.memory.reservations import Gate
 
-WIDTH = 1024
+WIDTH, ODD_WIDTH = 1024, 1001
 BLOCK_BYTES = 2 * MIB  # of the limit's larger buffer
-TABLE = lt.virtual((29, WIDTH), "int8", seed=1).dense()
+TABLES = {n: lt.virtual((29, n), "int8", seed=1).dense() for n in (WIDTH, ODD_WIDTH)}
 _ARENA = 10 * GIB + 128 * MIB
 _COMPARED_BYTES = 256 * 1024  # at a time, so that the plain test's comparison stays in cache
 
@@ -34,11 +35,17 @@ class Workload(NamedTuple):
     dtypes: tuple[str, str] = ("int8", "int8")  # in and out
     elements: int = 2**32
     width: int = WIDTH
+    made_width: int = WIDTH  # of the output's rows
     streams: bool = True
     pattern: object = None
 
     def rows(self, elements):
-        return elements // (WIDTH if self.width == 1 else self.width)
+        return elements // (self.made_width if self.width == 1 else self.width)
+
+    def with_odd_rows(self):
+        widths = {WIDTH: ODD_WIDTH, 8: 7, 1: 1}
+        own = self._replace(width=widths[self.width], made_width=ODD_WIDTH)
+        return own._replace(**_gathers(TABLES[ODD_WIDTH])) if self.name == "gather" else own
 
 
 def _numpy_cast(x, out):
@@ -70,6 +77,19 @@ def _halves(x):
 
 def _few(x):
     return np.linspace(0, len(x) - 1, 64).astype(np.int64)
+
+
+def _many(x):
+    return np.random.default_rng(0).integers(0, math.prod(x.shape), 2**20)
+
+
+def _gathers(table):
+    return {
+        "numpy": lambda ids, out: np.take(table, ids[:, 0], 0, out, "clip"),
+        "torch": lambda ids, out: torch.index_select(
+            torch.from_numpy(table), 0, ids[:, 0], out=out
+        ),
+    }
 
 
 WORKLOADS = [
@@ -104,12 +124,11 @@ WORKLOADS = [
     ),
     Workload(
         "gather",
-        lambda ids, out: np.take(TABLE, ids[:, 0], 0, out, "clip"),
-        lambda ids, out: torch.index_select(torch.from_numpy(TABLE), 0, ids[:, 0], out=out),
+        *_gathers(TABLES[WIDTH]).values(),
         None,
         ("int64", "int8"),
         width=1,
-        pattern=lt.integers(0, len(TABLE)),
+        pattern=lt.integers(0, 29),
     ),
     Workload(
         "lookup",
@@ -118,6 +137,22 @@ WORKLOADS = [
         lambda x: x[_few(x)],
         ("int8", ""),
         streams=False,
+    ),
+    Workload(
+        "random_gather",
+        lambda x, _: x.take(_many(x)),
+        lambda x, _: x.take(torch.from_numpy(_many(x))),
+        lambda x: x[np.divmod(_many(x), x.shape[1])],
+        ("int8", ""),
+        streams=False,
+    ),
+    Workload(
+        "column_sums",
+        lambda x, _: x.sum(axis=0),
+        lambda x, _: x.sum(0),
+        lambda x: x.sum(axis=0),
+        ("float32", ""),
+        2**31,
     ),
     Workload(
         "concatenation",
@@ -154,9 +189,9 @@ class Columns:
         widest = max(
             np.dtype(each).itemsize for each in workload.dtypes[workload.width == 1 :] if each
         )
-        self._block = workload.rows(BLOCK_BYTES // widest)
-        self._rows = workload.rows(workload.elements) + self._block  # so that it is past
-        self._part = max(1, self._block * _COMPARED_BYTES // BLOCK_BYTES)
+        self._part = workload.rows(_COMPARED_BYTES // widest)
+        self._block = self._part * (BLOCK_BYTES // _COMPARED_BYTES)
+        self._rows = (workload.rows(workload.elements) // self._block + 1) * self._block
         self._tile = self._input(self._part).dense()
         self._right = np.asarray(self._kernel(self._wrap(self._tile.copy()), None))
 
@@ -169,7 +204,7 @@ class Columns:
         workload, (given, made) = self._workload, self._workload.dtypes
         shape = (rows, workload.width)
         x = np.ndarray(shape, given, self._arena)
-        shape = shape[::-1] if workload.name == "transpose" else (rows, WIDTH)
+        shape = shape[::-1] if workload.name == "transpose" else (rows, workload.made_width)
         return x, np.ndarray(shape, made, self._arena, x.nbytes) if made else None
 
     def _run(self, x, out):
@@ -190,10 +225,14 @@ class Columns:
         x, out = self._buffers(self._rows)
         x.reshape(-1, *self._tile.shape)[...] = self._tile
         result, name = self._run(x, out), self._workload.name
-        if name in ("max", "lookup"):
-            assert np.array_equal(
-                result, self._right if name == "max" else self._tile[_few(x) % self._part]
-            )
+        summaries = {
+            "max": lambda: self._right,
+            "lookup": lambda: self._tile[_few(x) % self._part],
+            "random_gather": lambda: self._tile.take(_many(x) % self._tile.size),
+            "column_sums": lambda: self._right * (self._rows // self._part),
+        }
+        if name in summaries:
+            assert np.array_equal(result, summaries[name]())
             return
         for start in range(0, self._rows, self._part):
             part = np.s_[start : start + self._part]
@@ -205,7 +244,9 @@ class Columns:
         x, out = self._buffers(self._block)
         x.reshape(-1, *self._tile.shape)[...] = self._tile
         given = self._wrap(x), None if out is None else self._wrap(out)
-        for _ in range(self._rows // self._block if self._workload.name != "lookup" else 1):
+        for _ in range(
+            1 if self._workload.name in ("lookup", "random_gather") else self._rows // self._block
+        ):
             self._kernel(*given)
 
 
@@ -217,8 +258,9 @@ def side_by_side(names, rounds, targets):
         print("| --- " * 6 + "|")
         for library in ("numpy", "torch"):
             lt.check(abs, lt.virtual((lt.N,), "int8"), backend=library, n=[2**24])  # a warm worker
-            for workload in WORKLOADS:
-                if (name := f"{library}-{workload.name}") not in names and names:
+            for workload in itertools.chain(WORKLOADS, map(Workload.with_odd_rows, WORKLOADS)):
+                name = f"{library}-{workload.name}-{workload.made_width}"
+                if names and name not in names:
                     continue
                 columns = Columns(workload, library, arena)
                 mocked, plain, limit = best_seconds(
@@ -232,10 +274,12 @@ def side_by_side(names, rounds, targets):
     targets.at_most(
         "geometric mean against the plain test",
         statistics.geometric_mean(ratios.values()),
-        0.5,
+        0.4,
         "x",
     )
-    targets.at_most("NumPy's int8 negative", ratios.get("numpy-elementwise", math.nan), 0.5, "x")
+    targets.at_most(
+        "NumPy's int8 negative", ratios.get("numpy-elementwise-1024", math.nan), 0.5, "x"
+    )
     targets.at_most(
         "the worst workload", max(ratios.values()), 1.5, "x", max(ratios, key=ratios.get)
     )
