@@ -173,7 +173,10 @@ class Example:
         keyed |= parameters
         places = {key: taken.apart(key, argument) for key, argument in keyed.items()}
         if not any(each.shape for each in taken.arrays):
-            raise UsageError("no argument holds a dense array with an axis, so nothing can grow")
+            raise UsageError(
+                "no argument holds a dense array with an axis, so nothing can grow. Sparse and "
+                "masked arrays, and those of text, dates or objects, do not count"
+            )
         return Example(
             fn,
             tuple(places[i] for i in range(len(args))),

@@ -18,7 +18,15 @@ from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.worker.job import open_job
 from largetensor.growth import experiments
 from largetensor.growth.calling import Lab, quietly
-from largetensor.growth.domain import PATTERN, ROWS, SCALED_ROWS, Domain, in_order, sorted_axes
+from largetensor.growth.domain import (
+    PATTERN,
+    ROWS,
+    SCALED_ROWS,
+    Domain,
+    in_order,
+    sorted_axes,
+    widened,
+)
 from largetensor.growth.example import AxisOf, Example
 from largetensor.growth.experiments import Tried
 from largetensor.growth.growth import OWN_ORACLE, GrownCall, Left
@@ -169,6 +177,15 @@ class _AxisSearch:
         recipes = [Recipe(recipe.ties, {**recipe.domains, i: _ZEROS}) for i in fixed]
         return [each for each in self._try(recipes) if "sum" in each.recipe.ways] if recipes else []
 
+    def _with_a_hidden_total(self, best: Tried) -> Tried:
+        """A count of zero looks constant. Only values that it counts show it to be a sum."""
+        domains = widened(self._example, best.recipe.domains)
+        if not (best.laws and best.laws.is_constant) or domains == best.recipe.domains:
+            return best
+        (wider,) = self._try([Recipe(best.recipe.ties, domains)])
+        totals = [sum(how in ("sum", "mean") for how in each.recipe.ways) for each in (best, wider)]
+        return wider if totals[1] > totals[0] and wider.merit >= best.merit else best
+
     def _left(self, axis: AxisOf, reason: str) -> Left:
         return Left(axis, self._example.label(axis), reason)
 
@@ -201,6 +218,7 @@ class _AxisSearch:
         if not best.is_settled and self._example.numbers:
             far = self._call(experiments.with_far_indices, best)
             best = best if isinstance(far, Failure) else far
+        best = self._with_a_hidden_total(best)
         recipe = self._confirmed(best)
         if isinstance(recipe, str) and best.recipe.has_oracle:
             why = f"its slices do not give the whole ({recipe})"

@@ -51,6 +51,7 @@ class Laws(NamedTuple):
     is_random: bool
     growing: tuple[bool, ...]  # for each output, whether it grows
     has_floats: bool  # among the outputs that a gradient can be checked through
+    is_constant: bool = False  # whether these values leave a reduced output the same for any rows
 
 
 class _Split(NamedTuple):
@@ -294,7 +295,8 @@ class LawSearch:
                 how, own = self._along(i, growth) if growth else (self._merged(i), 0)
                 how, halo = self._picked(i) if how == UNCHECKED else how, max(halo, own)
             ways.append(how)
-        if _CONSTANT in ways:
+        is_constant = _CONSTANT in ways
+        if is_constant:
             # Beside rows it is a parameter. Alone, it may be an `any`.
             is_beside = any(how not in (_CONSTANT, UNCHECKED, *PICKING) for how in ways)
             ways = [(None if is_beside else PICKED) if how == _CONSTANT else how for how in ways]
@@ -305,4 +307,5 @@ class LawSearch:
         is_reached = any(how in COMBINATIONS for how in ways) or any(
             self._is_reached([results, self._run(left, late)]) for late in lates
         )
-        return self._laws(ways, halo, is_reached, is_random, results)
+        laws = self._laws(ways, halo, is_reached, is_random, results)
+        return laws._replace(is_constant=is_constant)

@@ -196,6 +196,9 @@ class Judge:
         """How it does where no 32-bit type can be at fault, if that is not well."""
         is_refusal = size.verdict is Verdict.REFUSED
         most = min(_HARMLESS_TO_REFUSE if is_refusal else _HARMLESS, size.elements // _FAR_BELOW)
+        starts = [start for start, _ in size.wrong[:1] if 8 * start <= size.elements]
+        if starts and starts[0] <= 2 * _HARMLESS:  # as where a function starts its second chunk
+            most = max(most, starts[0] * 3 // 2)
         n = size.n * most // size.elements
         if is_refusal and not _LAUNCH_LIMIT.search(size.diagnosis):
             # A limit on the axis itself, such as the widest block, or a model's longest sequence.

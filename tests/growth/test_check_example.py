@@ -128,6 +128,7 @@ def with_a_longest_input(x):
     [
         (lambda x: x * (np.arange(len(x)) < 5000), floats(9)),
         (with_a_longest_input, floats(9)),
+        (lambda x: x * (np.arange(len(x)) < 50000), floats(9)),
         (lambda x: x.sum(dtype="int32"), np.array([9000, 9100, 9500], "int32")),
     ],
 )
@@ -241,3 +242,26 @@ def test_a_gradient_that_is_kept_in_the_input_is_checked():
     assert outcome.diagnosis == "axis 0 of `x`: passed (row by row)"
     assert "scratch=[0]" in outcome.source
     assert checked(squaring(LIMIT), x).verdict == "wrong"
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_count_that_is_zero_in_the_example_is_still_checked():
+    run = functools.partial(checked, tier="physical")
+    x = -np.abs(floats(9))
+    assert run(lambda x: (x > 0).sum(), x).diagnosis.startswith("axis 0 of `x`: passed (merged by")
+    assert run(lambda x: (x[:LIMIT] > 0).sum(), x).verdict == "wrong"
+
+
+@pytest.mark.slow
+def test_an_axis_without_an_oracle_fails_if_its_input_is_never_read():
+    def centred(x, modulus=2**40, chunk=2**20):
+        out = np.empty_like(x)
+        for start in range(0, len(x), chunk):
+            part = x[start % modulus :][: len(out[start : start + chunk])]
+            out[start : start + chunk] = part - part.mean()
+        return out
+
+    assert checked(centred, floats(9), boundaries=[2**27]).verdict == "unsupported"
+    outcome = checked(lambda x: centred(x, 2**27), floats(9), boundaries=[2**27])
+    assert outcome.verdict == "wrong"
+    assert "never read" in outcome.cause
