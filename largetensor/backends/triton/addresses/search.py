@@ -17,7 +17,7 @@ Iterations = dict[int, set[int]]  # by the loop's number
 Point = Mapping[Symbol, int]
 
 PROGRAM_IDS = tuple(variable("program", axis) for axis in range(3))
-_PARTS = 16
+_LEAST_PARTS, _PER_ROUND = 8, 512  # few boxes cost as much to evaluate as hundreds
 _BATCH = 256  # boxes that are split at once
 _MOST_ROUNDS = 48
 _MOST_BOXES = 2**15
@@ -117,7 +117,7 @@ class Space:
         widths = boxes[1] - boxes[0]
         axes = (widths * self._strides()[:, None]).argmax(0)
         lengths = widths[axes, np.arange(axes.size)] + 1
-        steps = np.ceil(lengths / _PARTS)
+        steps = np.ceil(lengths / max(_LEAST_PARTS, _PER_ROUND // axes.size))
         counts = np.ceil(lengths / steps).astype(np.int64)
         owners = np.repeat(np.arange(axes.size), counts)
         parts, places = boxes[:, :, owners], np.arange(owners.size)

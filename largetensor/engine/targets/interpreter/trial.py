@@ -60,9 +60,10 @@ class InterpretedTrial(Trial):
         """Any configuration may win on a GPU, so each is run, or a few where there are many."""
         outcome, expected = self._outcome, self._expected
         self._attempt_with(0)
-        count = self._sampling.configs
-        rng = random.Random(f"{self._size.n} {self._case.settings.seed}")
-        others = rng.sample(range(1, count), min(count, _MOST_CONFIGS) - 1)
+        count, most = self._sampling.configs, _MOST_CONFIGS if self._is_thorough else 1
+        # The same at each size, so that the control vouches for them.
+        rng = random.Random(self._case.settings.seed)
+        others = rng.sample(range(1, count), min(count, most) - 1)
         for config in sorted(others):
             if not outcome.verdict.fails():
                 if self._checkable:  # whose expectations are for those elements alone
@@ -186,15 +187,16 @@ class InterpretedTrial(Trial):
         elif found := self._choose(arguments, returned):
             self._checkable, self._expected = found, found.expected
             super()._judge(arguments, given, returned)
-            outcome = self._outcome
-            if outcome.verdict is not Verdict.PASSED or not (self._is_thorough or found.left_out):
-                return
-            if self._is_thorough and (found.has_gap or not found.has_values):
-                self._without_values(found.left_out)
-            elif not self._sampling.config:
-                outcome.left_out = found.left_out
-                if found.is_all_zero and self._is_thorough:
-                    self._sampling.notes.append(_ALL_ZERO)
+            if self._outcome.verdict is Verdict.PASSED and self._is_thorough:
+                self._tell_what_is_left(found)
+
+    def _tell_what_is_left(self, found: Checkable) -> None:
+        if found.has_gap or not found.has_values:
+            self._without_values(found.left_out)
+            return
+        self._outcome.left_out = found.left_out
+        if found.is_all_zero:
+            self._sampling.notes.append(_ALL_ZERO)
 
     def _judge_whole(self, arguments: Arguments, given: Resolved, returned: list[Any]) -> None:
         if self._expected is None:
