@@ -157,7 +157,7 @@ def test_such_a_value_can_be_left_unchecked_and_hides_no_other_fault():
 def test_verify_cannot_judge_a_sample():
     outcome = interpreted(summed, ROWS, verify=lambda outputs, _: outputs[0].isfinite().all())
     assert outcome.verdict == "unsupported"
-    assert "`verify` sees whole tensors" in outcome.diagnosis
+    assert "no oracle for a part of a tensor" in outcome.diagnosis
 
 
 @triton.jit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping
 
@@ -47,9 +48,12 @@ class Launch(TracedLaunch):
         super().__init__(sampling, name, grid, pointers, kernel)
         self._ran: dict[Index, Program] = {}  # the latest run of each, for its values
         self._indices: set[Index] = set()
-        # The loops whose iterations cannot be skipped. More are found as values are asked for.
+
+    @functools.cached_property
+    def _needed(self) -> set[int]:
+        """The loops whose iterations cannot be skipped. More are found as values are asked for."""
         is_cheap = max(self.trace.costs) <= _CHEAP
-        self._needed = {n for n, loop in self.trace.loops.items() if is_cheap or not loop.written}
+        return {n for n, loop in self.trace.loops.items() if is_cheap or not loop.written}
 
     def run(self, program: Program) -> Program:
         if program.index not in self._indices:
@@ -86,7 +90,7 @@ class Launch(TracedLaunch):
         skipped = {program.skipped[each] for each in doubts if each in program.skipped}
         if doubts and not skipped and not program.was_refused:  # an idle iteration may be to blame
             skipped = set(program.skipped.values())
-        self._needed |= skipped
+        self._needed.update(skipped)
         is_new_request = program.was_refused and program.request != self.sampling.request
         return bool(skipped - set(program.needed)) or (bool(doubts) and is_new_request)
 

@@ -26,17 +26,15 @@ from largetensor.backends.triton import (
     tracing,
 )
 from largetensor.backends.triton.addresses.search import Index
-from largetensor.backends.triton.buffers import bounds_of
-from largetensor.backends.triton.launch import Launch
 from largetensor.backends.triton.sampling import (
     LARGEST_GRID,
     GridRefused,
     Sampling,
     current_sampling,
 )
-from largetensor.backends.triton.sweep import check_addresses
+from largetensor.backends.triton.starting import start_launch
 from largetensor.backends.triton.tags import Tag, source_line, tagged
-from largetensor.backends.triton.traced_launch import Pointer, run_program
+from largetensor.backends.triton.traced_launch import run_program
 from largetensor.backends.triton.watching import watcher
 from largetensor.memory import mocked
 
@@ -50,6 +48,7 @@ class _Arguments:
 
     def __init__(self, fn: Any, given: dict[str, Any]) -> None:
         self.tensors: dict[str, Any] = {}
+        self.forms: list[Any] = []  # all about them but where the tensors lie, and what they hold
         declared = {name: _normalize_ty(kind) for name, kind in fn.__annotations__.items()}
         self.values = {
             name: self._converted(name, value, declared.get(name, ""))
@@ -57,6 +56,11 @@ class _Arguments:
         }
 
     def _converted(self, name: str, value: Any, declared: str = "") -> Any:
+        if isinstance(value, torch.Tensor):
+            self.forms.append((value.dtype, value.shape, value.stride()))
+        elif not isinstance(value, tuple) or "constexpr" in declared:
+            is_plain = isinstance(value, bool | int | float | str | tuple | tl.dtype | None)
+            self.forms.append(value if is_plain else id(value))
         if "constexpr" in declared:
             return value
         if isinstance(value, bool | int | float):
@@ -102,25 +106,8 @@ def _launch(kernel: Any, *inputs: Any, grid: Any, warmup: bool, **options: Any) 
             for index in itertools.product(*map(range, shape)):
                 run_program(run, shape, index)
         elif all(shape):
-            _launch_sampled(sampling, kernel.fn.__name__, shape, arguments.tensors, run)
-
-
-def _launch_sampled(
-    sampling: Sampling, name: str, grid: Index, tensors: dict[str, Any], run: Callable[[], None]
-) -> None:
-    pointers = {
-        argument: Pointer(sampling.buffer_of(x.untyped_storage()), *bounds_of(x), x.element_size())
-        for argument, x in tensors.items()
-    }
-    sizes = ((each.stop - each.start) // each.itemsize for each in pointers.values())
-    sampling.largest_argument = max([sampling.largest_argument, *sizes])
-    sampling.longest_grid = list(map(max, sampling.longest_grid, grid))
-    launch = Launch(sampling, f"`{name}`", grid, pointers, run)
-    is_small = launch.begin()
-    if sampling.checks_addresses:
-        check_addresses(launch)
-    if is_small:
-        launch.run_whole()
+            form = kernel.fn, shape, repr(arguments.forms)
+            start_launch(sampling, kernel.fn.__name__, shape, arguments.tensors, run, form)
 
 
 def _tuned(run: Callable[..., Any]) -> Callable[..., Any]:

@@ -72,6 +72,10 @@ class Sampling:
         self.refusals = 0  # for want of allowance
         self.request = 0  # counts the allowances
 
+        self.repeats: dict[Any, int] = {}  # how many launches of each form were put off
+        self.effects: dict[Any, Any] = {}  # of those forms
+        self.whole_cost = 0.0  # in operations, if every program ran
+
         self.programs = self.programs_run = 0
         self.configs = 1  # the most that any autotuner had
         self.longest_grid = [0, 0, 0]

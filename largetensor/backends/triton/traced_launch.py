@@ -62,6 +62,13 @@ def merged_iterations(first: Iterations, second: Iterations) -> Iterations:
     return {loop: first.get(loop, set()) | second.get(loop, set()) for loop in {*first, *second}}
 
 
+class Effect(NamedTuple):
+    """Of a launch on one of its arguments, whatever the tensors hold."""
+
+    stays_in_view: bool
+    is_atomic: bool
+
+
 class TracedLaunch(Step):
     def __init__(
         self,
@@ -79,10 +86,12 @@ class TracedLaunch(Step):
         self.versions: dict[Buffer, Version] = {}
         self.accumulated: set[Buffer] = set()  # by atomics
         self._space = functools.cache(lambda event: Space(event, grid))
-        first = functools.partial(run_program, kernel, grid, (0, 0, 0))
-        self.trace = KernelTrace(grid, first, functools.cache(self._table))
-        self._writes = self._writes_by_buffer()
+        self._first_program = functools.partial(run_program, kernel, grid, (0, 0, 0))
         sampling.programs += math.prod(grid)
+
+    @functools.cached_property
+    def trace(self) -> KernelTrace:
+        return KernelTrace(self.grid, self._first_program, functools.cache(self._table))
 
     def _table(self, argument: str, dtype: DType) -> Table | None:
         buffer = self.buffers.get(argument)
@@ -91,9 +100,11 @@ class TracedLaunch(Step):
             return None
         return Table(array_at(buffer.start, (count,), (dtype.itemsize,), dtype))
 
-    def _writes_by_buffer(self) -> dict[Buffer, list[KernelEvent]]:
+    @functools.cached_property
+    def _writes(self) -> dict[Buffer, list[KernelEvent]]:
         """A pointer that is made from a number may lead to any tensor."""
-        sampling, found = self.sampling, dict[Buffer, list[KernelEvent]]()
+        sampling = self.sampling
+        found: dict[Buffer, list[KernelEvent]] = {each: [] for each in self.versions}
         writable = [
             each for start, each in sampling.buffers.items() if start not in sampling.read_only
         ]
@@ -117,6 +128,7 @@ class TracedLaunch(Step):
         """Whether it has run whole. If not, it has been put off."""
         sampling = self.sampling
         price = math.prod(self.grid) * max(self.trace.costs)
+        sampling.whole_cost += price
         has_pointers = any(e.kind != "use" and not e.argument for e in self.trace.events)
         used = list((sampling.buffers if has_pointers else self.buffers).values())
         must_wait = any(each.versions for each in used) or any(b.is_frozen for b in self._writes)
@@ -131,11 +143,41 @@ class TracedLaunch(Step):
                 hulls = [self._space(each).hull() or (0, 0) for each in events]
                 widest = max(each.itemsize for each in events)
                 span = min(low for low, _ in hulls), max(high for _, high in hulls) + widest
+            self._add_version(buffer, span, any(each.kind == "atomic" for each in events))
+        return False
+
+    def _add_version(self, buffer: Buffer, span: tuple[float, float], is_atomic: bool) -> None:
+        if version := self.versions.get(buffer):
+            version.span = min(version.span[0], span[0]), max(version.span[1], span[1])
+        else:
             self.versions[buffer] = Version(self, buffer, span)
             buffer.versions.append(self.versions[buffer])
-            if any(each.kind == "atomic" for each in events):
-                self.accumulated.add(buffer)
-        return False
+        if is_atomic:
+            self.accumulated.add(buffer)
+
+    def effects(self) -> dict[str, Effect] | None:
+        """By argument, for any launch like this one. None if that takes more than its arguments."""
+        trace = KernelTrace(self.grid, self._first_program, lambda *_: None)
+        found: dict[str, Effect] = {}
+        if not trace.is_whole or any(e.kind != "use" and not e.argument for e in trace.events):
+            return None
+        for event in trace.events:
+            if event.is_write and (hull := Space(event, self.grid).hull()):
+                view, before = self.pointers[event.argument], found.get(event.argument)
+                stays = view.start <= hull[0] and hull[1] < view.stop
+                found[event.argument] = Effect(
+                    stays and (not before or before.stays_in_view),
+                    event.kind == "atomic" or bool(before and before.is_atomic),
+                )
+        return found
+
+    def put_off_untraced(self, effects: Mapping[str, Effect]) -> None:
+        for buffer in self.buffers.values():
+            buffer.is_frozen = True
+        for argument, effect in effects.items():
+            view = self.pointers[argument]
+            reach = view if effect.stays_in_view else view.buffer
+            self._add_version(view.buffer, (reach.start, reach.stop), effect.is_atomic)
 
     def writers(self, buffer: Buffer, wanted: Array, only: Index | None = None) -> Writers | None:
         """None if they cannot all be listed."""

@@ -145,7 +145,7 @@ class Spots:
         scanned = np.linspace(0, size - 1, _SCANNED if is_thorough else _SCANNED // 8)
         self.pull(np.unique(scanned.astype(np.int64)), 0, keeps=2)
         if axis is not None:
-            self._far_end(axis, _FOR_THE_FAR_END if is_thorough else _FOR_THE_FAR_END[:1])
+            self._far_end(axis, _FOR_THE_FAR_END if is_thorough else _FOR_THE_FAR_END[:2])
         elif size <= _LONGEST_RUN and self.pull(np.arange(size), 4 * _SPOT):
             return
         elif not self._spot(size - 1, axis, _SPOT):

@@ -183,7 +183,7 @@ class InterpretedTrial(Trial):
         elif self._sampling.is_complete:
             self._judge_whole(arguments, given, returned)
         elif self._case.verify:
-            self._without_values(["any value, since `verify` sees whole tensors"])
+            self._without_values(["any value, since there is no oracle for a part of a tensor"])
         elif found := self._choose(arguments, returned):
             self._checkable, self._expected = found, found.expected
             super()._judge(arguments, given, returned)

@@ -22,6 +22,8 @@ from largetensor.model.errors import UsageError
 from largetensor.model.tensor import Tensor, ravel
 from largetensor.model.virtual import Virtual
 
+_CHEAP_ROW = 400  # operations
+
 
 @dataclass
 class Checkable:
@@ -130,7 +132,9 @@ class OutputChoice:
             if i not in axes and self._is_known(spots[i], outputs[i].name, found, expected)
         ]
         if expected is None:
-            has_totals = whole and (self._case.combine or self._case.oracle)
+            # Their oracle runs every program of some hundred rows.
+            is_cheap = self._sampling.whole_cost / self._n <= _CHEAP_ROW
+            has_totals = whole and is_cheap and (self._case.combine or self._case.oracle)
             totals = self._expectation.values(self._resolved, self._n) if has_totals else None
             found.expected = totals or (
                 self._from_windows(spots, axes, len(outputs))
