@@ -127,6 +127,14 @@ def the_autocast(x):
     assert (x @ x.T).dtype == Narrow.apply(x).dtype == torch.float32
 
 
+def the_products(x):
+    if "dtype" in torch.ops.aten.mm.overloads():
+        half, total = torch.full((2, 3), 255.0, dtype=torch.bfloat16), torch.ones(2, 2)
+        assert torch.mm(half, half.T, out_dtype=torch.float32)[0, 0] == 3 * 255**2
+        torch.addmm(total, half, half.T, out_dtype=torch.float32, alpha=2, out=total)
+        assert total[0, 0] == 1 + 6 * 255**2
+
+
 def the_compiled_kernel(x):
     kernel, y = cuda_launchers._double, torch.empty_like(x)
     assert isinstance(kernel, triton.runtime.JITFunction)
@@ -139,9 +147,8 @@ def the_compiled_kernel(x):
 
 
 def test_the_launcher_sees_an_h100():
-    outcome = after(
-        lambda x: [each(x) for each in (the_card, the_tensors, the_autocast, the_compiled_kernel)]
-    )
+    parts = (the_card, the_tensors, the_autocast, the_products, the_compiled_kernel)
+    outcome = after(lambda x: [each(x) for each in parts])
     assert outcome.verdict == "passed", outcome.diagnosis
     assert not torch.ones(1).is_cuda
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from largetensor.backends.triton.gpu.disguise import undoing
 
-_PARTS = ("runtime", "tensors", "autocast", "operators", "driver", "extensions")
+_PARTS = ("runtime", "tensors", "autocast", "products", "operators", "driver", "extensions")
 
 
 @functools.cache
