@@ -7,6 +7,8 @@ import statistics
 import sys
 from pathlib import Path
 
+import psutil
+
 from benchmarks.measuring import MIB, Targets
 from largetensor.engine.worker.pool import retire_idle_workers
 
@@ -34,20 +36,29 @@ def _chosen(patterns):
     return [key for key in keys if any(key in each for each in found.values())]
 
 
+def _cpu_seconds():
+    """Of this process and its workers. Unlike the clock's, they do not depend on other load."""
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (own, *own.children(recursive=True)))
+
+
 def _measured(key, options):
     name, direction = key.split(":")
     ENTRIES[name].load()
+    before = _cpu_seconds()
     outcome = ENTRIES[name].check(direction, 2**options.bits, options.timeout)
-    wanted = ("seconds", "peak_bytes", "programs", "cause", "diagnosis")
-    return {"key": key, "verdict": outcome.verdict.value} | {k: getattr(outcome, k) for k in wanted}
+    result = {"key": key, "verdict": outcome.verdict.value, "seconds": _cpu_seconds() - before}
+    wanted = ("peak_bytes", "programs", "cause", "diagnosis")
+    return result | {each: getattr(outcome, each) for each in wanted}
 
 
 def _judgement(result):
     name, direction = result["key"].split(":")
     if result["verdict"] not in _VERDICTS or not result["programs"] + bool(result["cause"]):
         return "no verdict"
-    is_broken = direction in ENTRIES[name].faults
-    return "true" if is_broken == (result["verdict"] != "passed") else "FALSE"
+    if fault := ENTRIES[name].faults.get(direction):
+        return "true" if result["verdict"] != "passed" and fault in result["cause"] else "FALSE"
+    return "true" if result["verdict"] == "passed" else "FALSE"
 
 
 def _summarise(results):
@@ -63,8 +74,8 @@ def _summarise(results):
     )
     targets.at_most("false verdicts", len(false), 0, detail=" ".join(false))
     targets.at_most("without the GPU's verdict", len(unlike_gpu), 0, detail=" ".join(unlike_gpu))
-    targets.at_most("median check", statistics.median(seconds), 5, " s")
-    targets.at_most("slowest check", max(seconds), 30, " s")
+    targets.at_most("median check", statistics.median(seconds), 5, " CPU s")
+    targets.at_most("slowest check", max(seconds), 30, " CPU s")
     targets.at_most("peak memory", max(each["peak_bytes"] for each in results) / MIB, 512, " MiB")
     return targets.missed > 0
 

@@ -25,13 +25,13 @@ LIGER = {
     "group_norm": entry(
         _LIGER + "group_norm",
         *(rows(32, 1024, dtype=F32), weight(32, dtype=F32), weight(32, dtype=F32), 32, 8, 1e-6),
-        forward="group_norm.py",
+        forward="group_norm.py:56",
         gpu=True,
     ),
     "neighborhood_attention": entry(
         _LIGER + "fused_neighborhood_attention",
         *(rows(4, 64, 64) for _ in range(3)),
-        forward="fused_neighborhood_attention.py",
+        forward="fused_neighborhood_attention.py:158",
         gpu=True,
     ),
     "sparsemax": entry(_LIGER + "sparsemax", rows(4096, dtype=F32), gpu=True),

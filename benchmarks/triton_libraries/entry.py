@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -40,7 +41,7 @@ class Entry:
     inputs: tuple
     options: Mapping = field(default_factory=dict)  # for `lt.check`
     has_backward: bool = True
-    # By pass, where it is broken past 2^31 elements. The others are right.
+    # By pass, words of the cause, where it fails past 2^31 elements. The others are right.
     faults: Mapping[str, str] = field(default_factory=dict)
     is_from_gpu: bool = False  # an H100 said so; otherwise its source was read
 
@@ -52,7 +53,9 @@ class Entry:
     def load(self):
         """In the worker, so that no check is charged for an import."""
         loading, on = functools.partial(_loading, self.path), {"device": "interpreter"}
-        lt.check(loading, rows(dtype="int8"), n=[8], backend="torch", budget="1GiB", **on)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that it launches no kernel
+            lt.check(loading, rows(dtype="int8"), n=[8], backend="torch", budget="1GiB", **on)
 
     def check(self, direction, boundary, timeout):
         is_backward, fn = direction == "backward", functools.partial(_tensors_of, self.path)
