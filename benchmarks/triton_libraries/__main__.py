@@ -63,7 +63,7 @@ def _judgement(result):
 
 def _summarise(results):
     targets, judgements = Targets(), {each["key"]: _judgement(each) for each in results}
-    names = {key.split(":")[0] for key in judgements}
+    names = {ENTRIES[key.split(":")[0]].path for key in judgements}
     lacking = [key for key, each in judgements.items() if each == "no verdict"]
     false = [key for key, each in judgements.items() if each == "FALSE"]
     unlike_gpu = [key for key in lacking + false if ENTRIES[key.split(":")[0]].is_from_gpu]

@@ -12,6 +12,11 @@ LOGITS, LABELS = rows(32000), rows(dtype="int64", within=(0, 32000))
 LOG_P, P = rows(32000, dtype=F32, within=(-12, -9)), rows(32000, dtype=F32, within=(1e-5, 5e-5))
 MEAN = {"combine": "mean"}
 
+
+def _grid(axis, n):
+    return f"the grid's {axis} axis is past 65,535 from N = {n:,}"
+
+
 _LIGER = "liger_kernel.transformers.functional:liger_"
 _ANGLES = weight(1, 16, 128, within=(-1, 1))
 LIGER = {
@@ -50,7 +55,13 @@ LIGER = {
         **MEAN,
     ),
     "multi_token_attention": entry(
-        _LIGER + "multi_token_attention", rows(4, 64, 64), weight(4, 4, 1, 1, within=(0, 0.5))
+        _LIGER + "multi_token_attention",
+        rows(4, 64, 64),
+        weight(4, 4, 1, 1, within=(0, 0.5)),
+        forward=_grid("third", 16384),
+    ),
+    "multi_token_attention_long": entry(
+        _LIGER + "multi_token_attention", rows(1, 256, 256), weight(1, 1, 1, 1)
     ),
 }
 
@@ -96,55 +107,87 @@ _ATTENTION = "torchao.prototype.attention.quantization."
 _TILES = lt.virtual((128 * lt.N, 1024), "bfloat16")
 TORCHAO = {
     "act_quant": inference(
-        _BLOCKWISE + "act_quant", X, forward="blockwise_quantization.py", gpu=True
+        _BLOCKWISE + "act_quant", X, forward="blockwise_quantization.py:160", gpu=True
     ),
-    "act_quant_lhs": inference(_TRAINING + "act_quant_lhs", X),
+    "act_quant_lhs": inference(_TRAINING + "act_quant_lhs", X, forward="kernels.py:504"),
     "rowwise_2d": inference(_ROWWISE + "2d_scale_and_cast", X),
     "rowwise_3d": inference(_ROWWISE + "3d_transpose_rhs", rows(256, 256)),
     "sdpa_quantize": inference(
         _ATTENTION + "triton_qkv_quantization:triton_fp8_sdpa_quantize",
         *(rows(2, 256, 128) for _ in range(3)),
+        forward="triton_qkv_quantization.py:71",
     ),
     "inverse_hadamard": inference(
-        _ATTENTION + "triton_hadamard_utils:inverse_hadamard_transform", rows(2, 16, 128)
+        _ATTENTION + "triton_hadamard_utils:inverse_hadamard_transform",
+        rows(2, 16, 128),
+        forward="triton_hadamard_utils.py:163",
     ),
-    "weight_quant": inference(_BLOCKWISE + "weight_quant", _TILES),
-    "weight_quant_rhs": inference(_TRAINING + "weight_quant_rhs", _TILES),
-    "act_quant_rhs": inference(_TRAINING + "act_quant_rhs", _TILES),
+    "weight_quant": inference(
+        _BLOCKWISE + "weight_quant", _TILES, forward="blockwise_quantization.py:188"
+    ),
+    "weight_quant_rhs": inference(_TRAINING + "weight_quant_rhs", _TILES, forward="kernels.py:796"),
+    "act_quant_rhs": inference(_TRAINING + "act_quant_rhs", _TILES, forward="kernels.py:599"),
     "scaled_int8_mm": inference(
         "torchao.prototype.quantized_training.int8_mm:scaled_int8_mm",
         *(rows(256, dtype="int8"), weight(256, 256, dtype="int8", within=(-8, 8))),
         *(rows(1, within=(0.01, 0.02)), weight(1, 256)),
+        forward="int8_mm.py:103",
     ),
 }
 
 _MAMBA = "mamba_ssm.ops.triton."
 _A = weight(4, dtype=F32, within=(-1, -0.5))
 MAMBA = {
-    "layer_norm": entry(_MAMBA + "layer_norm:layer_norm_fn", X, W, B),
-    "rms_norm": entry(_MAMBA + "layer_norm:rms_norm_fn", X, W, None, rows(4096)),
-    "rms_norm_gated": entry(_MAMBA + "layernorm_gated:rmsnorm_fn", X, W, None, rows(4096)),
-    "swiglu": entry(_MAMBA + "k_activations:swiglu", rows(8192)),
+    "layer_norm": entry(_MAMBA + "layer_norm:layer_norm_fn", X, W, B, forward="layer_norm.py:221"),
+    "rms_norm": entry(
+        _MAMBA + "layer_norm:rms_norm_fn", X, W, None, rows(4096), forward="layer_norm.py:221"
+    ),
+    "rms_norm_gated": entry(
+        _MAMBA + "layernorm_gated:rmsnorm_fn",
+        X,
+        W,
+        None,
+        rows(4096),
+        forward="layernorm_gated.py:68",
+    ),
+    "swiglu": entry(_MAMBA + "k_activations:swiglu", rows(8192), forward="k_activations.py:36"),
     "state_update": inference(
         _MAMBA + "selective_state_update:selective_state_update",
         *(rows(4096, 16), X, rows(4096, within=(0.01, 0.1))),
         *(weight(4096, 16, dtype=F32, within=(-1, -0.5)), rows(16), rows(16), W),
         kwargs={"dt_bias": weight(4096, within=(0, 0.1))},
         mutates=[0],
+        forward="selective_state_update.py:67",
     ),
     "state_passing": entry(
         _MAMBA + "ssd_state_passing:state_passing",
         *(rows(4, 4, 4096, dtype=F32), _decay(4, 4), rows(4, 4096, dtype=F32)),
+        forward=_grid("second", 65536),
+    ),
+    "state_passing_wide": entry(
+        _MAMBA + "ssd_state_passing:state_passing",
+        *(rows(4, 4, 8192, dtype=F32), _decay(4, 4), rows(4, 8192, dtype=F32)),
     ),
     "chunk_state": entry(
         _MAMBA + "ssd_chunk_state:chunk_state",
         *(rows(256, 1, 64), rows(256, 4, 64), rows(4, 4, 64, dtype=F32, within=(0.01, 0.1))),
         _decay(4, 4, 64),
+        forward=_grid("second", 16384),
     ),
     "chunk_scan_combined": entry(
         _MAMBA + "ssd_combined:mamba_chunk_scan_combined",
         *(rows(256, 4, 64), rows(256, 4, within=(0.01, 0.1)), _A),
         *(rows(256, 1, 64), rows(256, 1, 64), 64),
+        forward=_grid("second", 16384),
+    ),
+    "chunk_scan_combined_wide": entry(
+        _MAMBA + "ssd_combined:mamba_chunk_scan_combined",
+        *(
+            rows(128, 16, 64),
+            rows(128, 16, within=(0.01, 0.1)),
+            weight(16, dtype=F32, within=(-1, -0.5)),
+        ),
+        *(rows(128, 1, 64), rows(128, 1, 64), 64),
     ),
 }
 
