@@ -21,7 +21,7 @@ COSTLY_ELEMENTS = 2**28  # below this, a whole check takes no longer than findin
 class Depth(enum.Enum):
     """How far a batch takes its cases. A large call may take minutes, so the cheap come first."""
 
-    QUICK_LOOK = "a quick look"  # each axis past 2^24, and past the first boundary for some seconds
+    QUICK_LOOK = "a quick look"  # the main axes past 2^24, and briefly past the first boundary
     FIRST_SIZE = "one whole size"  # one axis past the first boundary
     ALL_SIZES = "all sizes"
 

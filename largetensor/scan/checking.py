@@ -5,7 +5,7 @@ import dataclasses
 import math
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from largetensor.api.keywords import case_of
 from largetensor.backends.registry import LIBRARIES
@@ -16,7 +16,7 @@ from largetensor.engine.pipeline import run_case
 from largetensor.engine.repro.reproduction import reproduction
 from largetensor.engine.run_defaults import OUT_OF_TIME, RUN
 from largetensor.engine.targets.choose import parse_settings
-from largetensor.growth.example import Example
+from largetensor.growth.example import AxisOf, Example
 from largetensor.growth.find import find_growths
 from largetensor.growth.growth import GrownCall, Left
 from largetensor.growth.lines import CheckCall
@@ -64,6 +64,13 @@ def _most_telling(calls: Iterable[GrownCall]) -> GrownCall | None:
             return grown
         first = first or grown
     return first
+
+
+def _main_axes(example: Example) -> list[AxisOf]:
+    """Those of the first array and of the largest: an image's, and not its filter's."""
+    arrays = [example.index_of(axis) for axis in example.axes]
+    largest = max(arrays, key=lambda index: example.arrays[index].values.size, default=None)
+    return [a for a, i in zip(example.axes, arrays, strict=True) if i in (arrays[0], largest)]
 
 
 class CaseChecker:
@@ -118,8 +125,11 @@ class CaseChecker:
         passed = [each for each in (*sizes, *glance.large_sizes) if each.verdict is Verdict.PASSED]
         return CheckedAxis(grown, Outcome(Verdict.NOT_RUN, sizes=passed, seed=glance.seed)), seconds
 
-    def _grown_calls(self, example: Example) -> Iterator[GrownCall]:
-        for found in find_growths(example, **self._batch.options):
+    def _grown_calls(
+        self, example: Example, axes: Sequence[AxisOf] | None = None
+    ) -> Iterator[GrownCall]:
+        self._left = []
+        for found in find_growths(example, axes, **self._batch.options):
             if RUN.is_out_of_time:  # its experiments may have been stopped, and tell nothing
                 self._is_cut_short = True
                 return
@@ -128,29 +138,32 @@ class CaseChecker:
             else:
                 yield found
 
-    def _look_quickly(self, calls: Iterable[GrownCall]) -> None:
-        """At each axis once. Where all sizes are cheap too, it goes on to those."""
+    def _look_quickly(self, calls: Iterable[GrownCall]) -> float:
+        """At each axis once. Gives the seconds that all of their sizes would take."""
         needed_seconds = 0.0
         for grown in calls:
-            is_new = all(each.grown.axis != grown.axis for each in self._checked)
-            if is_new or needed_seconds <= self._share.spare_seconds:
-                axis, seconds = self._looked_at(grown)
-                self._checked.append(axis)
-                if axis.outcome.verdict.is_size_bug:
-                    return
-                needed_seconds += _ALL_SIZES * seconds
-        if needed_seconds <= self._share.spare_seconds:
-            self._depth = Depth.ALL_SIZES
-            self._checked = [self._judged(each.grown) for each in self._checked]
+            if any(each.grown.axis == grown.axis for each in self._checked):
+                break
+            axis, seconds = self._looked_at(grown)
+            self._checked.append(axis)
+            needed_seconds += _ALL_SIZES * seconds
+            if axis.outcome.verdict.is_size_bug:
+                break
+        return needed_seconds
 
     def _check_axes(self, example: Example) -> None:
-        calls = self._grown_calls(example)
+        if self._depth is Depth.FIRST_SIZE:
+            if grown := _most_telling(self._grown_calls(example)):
+                self._checked.append(self._judged(grown, has_one_size=True))
+            return
         if self._depth is Depth.QUICK_LOOK:
-            self._look_quickly(calls)
-        elif self._depth is Depth.ALL_SIZES:
-            self._checked += map(self._judged, calls)
-        elif grown := _most_telling(calls):
-            self._checked.append(self._judged(grown, has_one_size=True))
+            seconds = self._look_quickly(self._grown_calls(example, _main_axes(example)))
+            if not self._checked:
+                seconds = self._look_quickly(self._grown_calls(example))
+            if seconds > self._share.spare_seconds or not self._checked:
+                return
+            self._depth, self._checked = Depth.ALL_SIZES, []
+        self._checked += map(self._judged, self._grown_calls(example))
 
     def _breaks_from(self, axis: CheckedAxis) -> str:
         grown, outcome = axis
