@@ -30,7 +30,8 @@ from largetensor.report.result import Result
 from largetensor.scan import emit, known
 from largetensor.scan.batch import Batch, Depth, TimeShare
 from largetensor.scan.cases import ScanCase
-from largetensor.scan.replay import load_call
+from largetensor.scan.recorder.cutting import Cut
+from largetensor.scan.replay import loaded_calls
 from largetensor.scan.sandbox import LARGEST_FILE, Sandbox
 
 _MET_THE_SANDBOX = re.compile(r"File too large|requested and \d+ written|PermissionError")
@@ -80,6 +81,7 @@ class CaseChecker:
         self._checked: list[CheckedAxis] = []
         self._left: list[Left] = []
         self._is_cut_short = False
+        self._cut: Cut | None = None
         self._backend = case.name.backend if case.name.backend in LIBRARIES else "numpy"
 
     def _engine_case(self, call: CheckCall, has_one_size: bool = False) -> Case:
@@ -212,13 +214,24 @@ class CaseChecker:
         own = self._batch.unreached(self._case)
         settings = parse_settings(self._backend, tier=own.tier, seed=RUN.seed)
         found = result_of(own.id, own.op, own.dtype, settings, outcome)
-        return dataclasses.replace(found, device=own.device, call=own.call, caller=own.caller)
+        call = f"{own.call}, cut to its first {self._cut.kept:,} rows" if self._cut else own.call
+        return dataclasses.replace(found, device=own.device, call=call, caller=own.caller)
+
+    def _check_first_that_grows(self) -> Example:
+        example = None
+        for call, cut in loaded_calls(self._case.recorded):
+            example = Example.of(*call)
+            self._backend, self._cut = example.backend, cut
+            self._check_axes(example)
+            if self._checked or RUN.is_out_of_time:
+                break
+        if example is None:
+            raise MemoryError("its arrays are too large. Use a smaller batch")
+        return example
 
     def _check(self, stopwatch: summary.Stopwatch) -> tuple[Result, Outcome]:
-        example = Example.of(*load_call(self._case.recorded.place, self._case.recorded.arguments))
-        self._backend = example.backend
         with _within(self._share.seconds):
-            self._check_axes(example)
+            example = self._check_first_that_grows()
         failed = [each for each in self._checked if each.outcome.verdict.is_size_bug]
         scripts = [reproduction(self._engine_case(g.call()), found) for g, found in failed[:1]]
         breaks_from = "; ".join(map(self._breaks_from, failed)) or None

@@ -76,8 +76,12 @@ def _reduce_torch(tensor: Any, torch: Any) -> Any:
     is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
     if not is_dense or tensor.is_meta or not tensor.numel():
         return None
-    values = tensor.detach().resolve_conj().resolve_neg().reshape(-1)
-    if values.is_floating_point() or values.is_complex():
+    is_sampled = tensor.is_floating_point() or tensor.is_complex()
+    values = tensor.detach()
+    if is_sampled and values.numel() > _WIDEST_SPAN:  # flattening a view copies it
+        values = values[: max(1, _WIDEST_SPAN * len(values) // values.numel())]
+    values = values.resolve_conj().resolve_neg().reshape(-1)
+    if is_sampled:
         values = values[_sampled_positions(values.numel())]
         if INTERPRETER_VARIABLE in os.environ and values.element_size() > 1:
             # Where a skipped program would have written, the tensor may hold anything.

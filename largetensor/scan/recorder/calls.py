@@ -14,12 +14,12 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
 
+from largetensor.scan.recorder.cutting import cut_of, fits
 from largetensor.scan.recorder.journal import LARGEST_RECORDING, Journal, digest
 from largetensor.scan.recorder.members import is_own_module
 from largetensor.scan.recorder.signatures import (
     arrays_in,
     as_json,
-    bytes_of,
     shown_arguments,
     signature_of,
 )
@@ -28,7 +28,6 @@ from largetensor.scan.recorder.stand_ins import StandIn, original_of, uncounted
 # Of one function, in one process. After the first few, no test may take all the places left.
 _MOST_SIGNATURES, _FREE_SIGNATURES, _SIGNATURES_OF_A_TEST = 128, 32, 4
 _MOST_UNUSABLE = 512  # those that raise, or are left out
-_LARGEST_CALL = 2**28  # its arrays are made again for the experiments, in real memory
 _LIBRARIES = (sysconfig.get_path("stdlib"), "<", os.path.dirname(__file__))
 
 
@@ -159,7 +158,7 @@ class Recorder:
         if 0 in arrays[0]["shape"]:
             self._leave_out(place, caller, "its array is empty", is_minor=True)
             return None
-        if bytes_of(stored) > _LARGEST_CALL:
+        if not fits(stored, cut_of(stored)):
             self._leave_out(place, caller, "its arrays take more than 256 MiB: use a smaller batch")
             return None
         name = digest([place, stored])
