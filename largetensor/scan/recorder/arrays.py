@@ -11,6 +11,7 @@ from largetensor.scan.recorder.start import INTERPRETER_VARIABLE
 
 # Floats are only ever a sample of a range. Integers may be offsets or a permutation, and stay.
 _MOST_FLOATS = 2**14
+_LARGEST_LIKELY = 2**15  # of a float that a kernel has really computed
 _WIDEST_SPAN = 2**24  # in elements, of a view of a larger parent
 
 
@@ -85,7 +86,7 @@ def _reduce_torch(tensor: Any, torch: Any) -> Any:
         values = values[_sampled_positions(values.numel())]
         if INTERPRETER_VARIABLE in os.environ and values.element_size() > 1:
             # Where a skipped program would have written, the tensor may hold anything.
-            is_number = ~values.isnan()
+            is_number = (values.abs() < _LARGEST_LIKELY) | values.isinf()
             values = values[is_number] if is_number.any() else torch.ones_like(values[:1])
     dense = torch.empty(values.shape, dtype=values.dtype, device="cpu").copy_(values)
     data = dense.view(torch.uint8).numpy().tobytes()
