@@ -58,7 +58,9 @@ def _split(signature: Any) -> _LengthsAndRest:
         is_open = isinstance(part, list) and part[:1] != ["object"]
         return [rest_of(each) for each in part] if is_open else part
 
-    return _LengthsAndRest(json.dumps(rest_of(signature)), lengths, integers)
+    positional, named = signature
+    rest = rest_of([positional, sorted(named, key=lambda each: each[0])])
+    return _LengthsAndRest(json.dumps(rest), lengths, integers)
 
 
 def _differ_in_one_length(one: _LengthsAndRest, other: _LengthsAndRest) -> bool:

@@ -74,6 +74,11 @@ def _main_axes(example: Example) -> list[AxisOf]:
     return [a for a, i in zip(example.axes, arrays, strict=True) if i in (arrays[0], largest)]
 
 
+def _shape_with_n(grown: GrownCall) -> str:
+    shape = grown.example.arrays[grown.example.index_of(grown.axis)].shape
+    return f"({', '.join('N' if d == grown.axis.axis else str(n) for d, n in enumerate(shape))})"
+
+
 class CaseChecker:
     def __init__(self, batch: Batch, case: ScanCase, sandbox: Sandbox, share: TimeShare) -> None:
         self._batch, self._case, self._sandbox, self._share = batch, case, sandbox, share
@@ -149,7 +154,9 @@ class CaseChecker:
             axis, seconds = self._looked_at(grown)
             self._checked.append(axis)
             needed_seconds += _ALL_SIZES * seconds
-            if axis.outcome.verdict.is_size_bug:
+            # An interpreter follows every address, so another axis would seldom show more.
+            is_enough = not grown.seconds_per_element and axis.outcome.large_sizes
+            if axis.outcome.verdict.is_size_bug or is_enough:
                 break
         return needed_seconds
 
@@ -167,6 +174,14 @@ class CaseChecker:
             self._depth, self._checked = Depth.ALL_SIZES, []
         self._checked += map(self._judged, self._grown_calls(example))
 
+    def _is_cut_beside(self, grown: GrownCall) -> bool:
+        """Whether its other lengths are not the recorded ones, so that they must be told."""
+        cut = self._cut
+        if cut is None:
+            return False
+        first = cut.shapes[0]
+        return grown.axis != grown.example.axes[0] or list(cut.of(first)[1:]) != first[1:]
+
     def _breaks_from(self, axis: CheckedAxis) -> str:
         grown, outcome = axis
         sizes, limit = outcome.sizes, None
@@ -178,6 +193,8 @@ class CaseChecker:
         first = min((each for each in sizes if each.verdict.is_size_bug), key=lambda s: s.n)
         label = grown.example.label(grown.axis)
         where = f"{label} = {grown.length_at(first.n):,}{grown.label.removeprefix(label)}"
+        if grown.label == label and self._is_cut_beside(grown):
+            where += f", at the shape {_shape_with_n(grown)}"
         words = f"from {where}" if first.n == limit else f"at {where}, and perhaps before"
         return f"{first.verdict} {words}{', in its gradient' if first.gradient_of else ''}"
 
@@ -214,12 +231,14 @@ class CaseChecker:
         own = self._batch.unreached(self._case)
         settings = parse_settings(self._backend, tier=own.tier, seed=RUN.seed)
         found = result_of(own.id, own.op, own.dtype, settings, outcome)
-        call = f"{own.call}, cut to its first {self._cut.kept:,} rows" if self._cut else own.call
+        cut, call = self._cut, own.call
+        if cut:
+            call = f"{call}, with its first array cut to {list(cut.of(cut.shapes[0]))}"
         return dataclasses.replace(found, device=own.device, call=call, caller=own.caller)
 
     def _check_first_that_grows(self) -> Example:
         example = None
-        for call, cut in loaded_calls(self._case.recorded):
+        for call, cut in loaded_calls(self._case.recorded, self._batch.options.get("device")):
             example = Example.of(*call)
             self._backend, self._cut = example.backend, cut
             self._check_axes(example)

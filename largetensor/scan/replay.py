@@ -1,6 +1,7 @@
 """From a recorded call back to a function and its arguments."""
 
 import inspect
+import math
 import os
 import pickle
 import pkgutil
@@ -11,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 from largetensor.backends.capabilities.devices import INTERPRETER
 from largetensor.backends.triton import start_interpreter
 from largetensor.scan.recorder import arrays
-from largetensor.scan.recorder.cutting import Cut, cut_of, fits
+from largetensor.scan.recorder.cutting import Cut, batch_cut, fits, rows_cut
 from largetensor.scan.recorder.members import is_torch_module
 from largetensor.scan.recording import RecordedCall
 
@@ -29,8 +30,18 @@ def prepare_device(device: str | None) -> None:
         start_interpreter()
 
 
+def _cut_strides(shape: Any, strides: Any, cut_shape: Any) -> Any:
+    """A dense array stays dense, with its axes in the same order. A view keeps its gaps."""
+    step, cut_step, cut = 1, 1, list(strides)
+    for axis in sorted(range(len(shape)), key=lambda axis: (strides[axis], shape[axis])):
+        if shape[axis] > 1 and strides[axis] != step:
+            return strides
+        cut[axis], step, cut_step = cut_step, step * shape[axis], cut_step * cut_shape[axis]
+    return tuple(cut)
+
+
 class _CuttingUnpickler(pickle.Unpickler):
-    """Makes only the first rows of each array that has the batch's length."""
+    """Makes each array smaller as it is loaded, since the whole may not fit into memory."""
 
     def __init__(self, file: BinaryIO, cut: Cut) -> None:
         super().__init__(file)
@@ -39,11 +50,11 @@ class _CuttingUnpickler(pickle.Unpickler):
         self._tops: list[int] = []  # of the integer arrays
 
     def _cutting(self, load: Callable[..., Any]) -> Callable[..., Any]:
-        def load_cut(data: bytes, dtype: Any, shape: Any, *others: Any) -> Any:
+        def load_cut(data: bytes, dtype: Any, shape: Any, strides: Any, *others: Any) -> Any:
             self._lengths.update(shape)
-            if list(shape) in self._cut.shapes:
-                shape = (self._cut.kept, *shape[1:])
-            array = load(data, dtype, shape, *others)
+            cut_shape = self._cut.of(shape)
+            strides = strides and _cut_strides(shape, strides, cut_shape)
+            array = load(data, dtype, cut_shape, strides, *others)
             if str(dtype).removeprefix("torch.") in ("int32", "int64"):
                 self._tops.append(int(array.max()))
             return array
@@ -55,21 +66,28 @@ class _CuttingUnpickler(pickle.Unpickler):
         return self._cutting(found) if module == arrays.__name__ else found
 
     def has_stray_indices(self) -> bool:
-        """Whether integers seem to point at the rows that are gone."""
-        tops = (top for top in self._tops if top >= self._cut.kept)
-        axes = (min((n for n in self._lengths if n >= top), default=0) for top in tops)
-        return self._cut.length in axes
+        """Whether integers seem to point at what is gone: into the shortest axis that they fit."""
+        for top in self._tops:
+            length = min((each for each in self._lengths if each >= top), default=0)
+            if top >= self._cut.lengths.get(length, math.inf):
+                return True
+        return False
 
 
-def loaded_calls(recorded: RecordedCall) -> Iterator[tuple[LoadedCall, Cut | None]]:
-    """With a large batch cut short, and then as it was made."""
-    if cut := cut_of(recorded.signature):
-        with open(recorded.arguments, "rb") as file:
-            unpickler = _CuttingUnpickler(file, cut)
-            args, kwargs = unpickler.load()
-        if not unpickler.has_stray_indices():
-            yield _bound(recorded.place, args, kwargs), cut
-    if fits(recorded.signature):
+def loaded_calls(
+    recorded: RecordedCall, device: str | None = None
+) -> Iterator[tuple[LoadedCall, Cut | None]]:
+    """The most cheaply cut first, and last the call as it was made."""
+    signature = recorded.signature
+    rows, batch = rows_cut(signature) if device == INTERPRETER else None, batch_cut(signature)
+    for cut in filter(None, [rows, None if batch == rows else batch]):
+        if fits(signature, cut):
+            with open(recorded.arguments, "rb") as file:
+                unpickler = _CuttingUnpickler(file, cut)
+                args, kwargs = unpickler.load()
+            if not unpickler.has_stray_indices():
+                yield _bound(recorded.place, args, kwargs), cut
+    if fits(signature):
         yield _bound(recorded.place, *pickle.loads(Path(recorded.arguments).read_bytes())), None
 
 

@@ -14,9 +14,9 @@ ROWS = np.ones((1000, 512), "float32")
 def replayed(tmp_path):
     """The arguments of each call that is tried, in order."""
 
-    def replay(*args):
+    def replay(*args, device=None):
         Recorder(str(tmp_path), ["lib"]).call("builtins:print", lambda *_: None, None, args, {})
-        return [call.args for call, _ in loaded_calls(read_recording(tmp_path).calls[0])]
+        return [call.args for call, _ in loaded_calls(read_recording(tmp_path).calls[0], device)]
 
     return replay
 
@@ -38,7 +38,6 @@ def test_arrays_of_the_batch_are_cut_together_and_the_whole_call_comes_next(repl
         (ROWS, (ROWS.size,)),
         (ROWS, np.array([3, 900])),
         (ROWS, np.array([0, 10, 1000], "int32")),
-        (ROWS.T,),
         (ROWS[:512], ROWS[0]),
     ],
 )
@@ -49,3 +48,10 @@ def test_a_call_that_is_small_or_refers_to_its_rows_stays_whole(replayed, args):
 def test_a_batch_too_large_for_memory_is_only_ever_made_in_part(replayed):
     ((rows,),) = replayed(np.zeros((2**18, 512), "float32"))
     assert rows.shape == (3, 512)
+
+
+def test_for_an_interpreter_all_axes_but_the_last_are_cut_and_the_layout_stays(replayed):
+    heads_first = np.ones((8, 40, 12, 64), "float32").transpose(0, 2, 1, 3)
+    cut, _ = replayed(heads_first, np.ones((40, 64)), np.ones(64), 12, device="interpreter")
+    assert [each.shape for each in cut[:3]] == [(2, 12, 3, 64), (3, 64), (64,)]
+    assert cut[0].transpose(0, 2, 1, 3).flags.c_contiguous

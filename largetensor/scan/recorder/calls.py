@@ -14,7 +14,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
 
-from largetensor.scan.recorder.cutting import cut_of, fits
+from largetensor.scan.recorder.cutting import batch_cut, fits
 from largetensor.scan.recorder.journal import LARGEST_RECORDING, Journal, digest
 from largetensor.scan.recorder.members import is_own_module
 from largetensor.scan.recorder.signatures import (
@@ -158,7 +158,7 @@ class Recorder:
         if 0 in arrays[0]["shape"]:
             self._leave_out(place, caller, "its array is empty", is_minor=True)
             return None
-        if not fits(stored, cut_of(stored)):
+        if not fits(stored, batch_cut(stored)):
             self._leave_out(place, caller, "its arrays take more than 256 MiB: use a smaller batch")
             return None
         name = digest([place, stored])

@@ -129,7 +129,7 @@ def signature_of(args: Any, kwargs: Any) -> Any:
     positional = tuple([describe(each) for each in args])
     if not kwargs:
         return positional, ()
-    return positional, tuple([(name, describe(kwargs[name])) for name in sorted(kwargs)])
+    return positional, tuple([(name, describe(each)) for name, each in kwargs.items()])
 
 
 def _layout(shape: Any, strides: Any, step: int) -> str:
