@@ -1,7 +1,7 @@
 """Runs the large sizes of a case whose control size has passed."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from largetensor.engine.planning.hidden_buffers import HiddenBuffer
@@ -36,7 +36,8 @@ class LargeRuns:
         self._plan, self._control, self._values, self._hidden = plan, control, values, hidden
         self._outcomes: list[SizeOutcome] = []
         self._passed_ahead: dict[Size, SizeOutcome] = {}
-        self._later: list[Size] = []  # planned, and not yet offered to idle cores
+        self._later: list[Size] = []  # planned
+        self._may_share = False  # them with idle cores
 
     def _size(self, ask: Callable[..., Size], *given: Any) -> Size | None:
         """From a method of `Sizer`, in the worker."""
@@ -57,9 +58,9 @@ class LargeRuns:
         """Each must have been run before the next is asked for."""
         top = self._plan.top
         is_far, stopped = top.kind is not SizeKind.RAGGED, None
-        self._later = [] if self._hidden else list(self._plan.large)
-        for size in self._plan.large:
-            self._later = self._later[1:]
+        self._may_share = not self._hidden and self._runner.shareable_budget() > 0
+        for i, size in enumerate(self._plan.large):
+            self._later = self._plan.large[i + 1 :]
             if (
                 size.kind in (SizeKind.ALIGNED, SizeKind.AT)
                 and stopped
@@ -85,14 +86,14 @@ class LargeRuns:
             for changes in values_for(size, self._values, planned)
         ]
 
-    def _run_beside_later_sizes(self, size: Size) -> SizeOutcome:
-        if not (self._later and self._runner.shareable_budget()):
+    def _run_beside_later_ones(self, size: Size, pending: Sequence[Changes]) -> SizeOutcome:
+        if not self._may_share:
             return self._run(size)
-        together = SideBySide(self._runner, self._plan.control, self._later_runs())
+        own = [self._with_values(size._replace(follows_a_pass=False), each) for each in pending]
+        together = SideBySide(self._runner, self._plan.control, [*own, *self._later_runs()])
         outcome = together.run(size)
         self._passed_ahead = together.passed
-        if together.has_shared or outcome.verdict is not Verdict.PASSED:
-            self._later = []
+        self._may_share = outcome.verdict is Verdict.PASSED and not together.has_shared
         return outcome
 
     def _with_values(self, size: Size, changes: Changes) -> Size:
@@ -104,12 +105,13 @@ class LargeRuns:
             may_hide_faults=self._values.may_hide_faults,
         )
 
-    def _run_on(self, size: Size, changes: Changes) -> SizeOutcome:
+    def _run_on(self, size: Size, changes: Changes, pending: Sequence[Changes] = ()) -> SizeOutcome:
+        """`pending` are the values for the next runs at this size."""
         size = self._with_values(size, changes)
         ahead = self._passed_ahead.pop(size, None)
         passed = [each for each in self._outcomes if each.verdict is Verdict.PASSED]
         size = size._replace(follows_a_pass=any(each.n < size.n for each in passed))
-        outcome = ahead or self._run_beside_later_sizes(size)
+        outcome = ahead or self._run_beside_later_ones(size, pending)
         if size.covered.has(outcome.tensor) and not outcome.mismatch:
             outcome = self._unless_untouched_when_small(size, outcome)
         outcome.changes = list(changes)
@@ -136,7 +138,7 @@ class LargeRuns:
         pending, runs = values_for(size, self._values, self._plan.large), list[SizeOutcome]()
         while pending and (not runs or runs[-1].verdict is Verdict.PASSED):
             changes = pending.pop(0)
-            runs.append(self._run_on(size, changes))
+            runs.append(self._run_on(size, changes, pending))
             # Part of an input went unread, which is right only if the result does not lie there.
             has_gap = not runs[-1].covered.includes(self._control.covered)
             is_due = self._values.moves_extremes and size.kind is SizeKind.RAGGED

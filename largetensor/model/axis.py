@@ -129,7 +129,8 @@ class Axis:
 
     @cached_property
     def firsts(self) -> Array:
-        return self.members(np.arange(self.classes))[0]
+        classes = np.arange(self.classes)
+        return classes if self.dense else self.members(classes)[0]
 
     def stretches(self) -> Iterator[AxisStretch]:
         """The axis in order, broken at each cut and around each group of adjacent marks."""

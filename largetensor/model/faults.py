@@ -5,7 +5,7 @@ fault explains the output that a kernel gave.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -136,6 +136,18 @@ def remainder_wraps(tensor: Tensor, modulus: int) -> Tensor:
 
 def main_loop_reads(tensor: Tensor, value: Array) -> Tensor:
     return blended(tensor, Tensor.constant(tensor.shape, value), _in_main_loop)
+
+
+def watched(tensor: Tensor, on_late_read: Callable[[], None]) -> Tensor:
+    """The same values. None is kept, so every read of what a main loop reads late is told."""
+    parts = Parts(tensor.shape)
+
+    def function(*coords: Array) -> Array:
+        if _in_main_loop(parts, coords).any():
+            on_late_read()
+        return tensor.at(*coords)
+
+    return Tensor([Axis(length) for length in tensor.shape], tensor.dtype, function)
 
 
 def main_loop_stops(tensor: Tensor, modulus: int) -> Tensor:

@@ -14,16 +14,18 @@ from largetensor.engine.case import Case
 from largetensor.engine.oracle.expectation import Expectation, OutputPreview
 from largetensor.engine.values.sources import last_limit
 from largetensor.engine.verify.comparison import Rules, tolerance_for
+from largetensor.model import faults
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array, is_numeric, parse_dtype
 from largetensor.model.errors import UsageError
 from largetensor.model.laws.elementwise import common_axes
-from largetensor.model.tensor import Tensor, TooCostly, unravel
+from largetensor.model.tensor import Tensor, TooCostly, cell_limit, unravel
 from largetensor.model.tolerance import Tolerance
 from largetensor.model.virtual import tensor_of
 
 Misreading = Callable[[Tensor, int], Tensor]  # of a tensor, at a boundary
 
 _SAMPLES = 2**12
+_MOST_WATCHED = 2**17
 # The kernel's own rounding may use up one tolerance, so a fault is sure to show only from two.
 _SURE = 2
 
@@ -138,6 +140,24 @@ class Forecast:
             return True
         tolerance = Tolerance() if exactly else self._tolerances[output]
         return _differ(self.outputs[output], faulty, tolerance, output not in self.passes_nans_on)
+
+    def reads_late(self, root: int) -> bool:
+        """False if a closed form only picks elements, and none that a main loop reads late."""
+
+        def stop() -> None:
+            raise TooCostly
+
+        if not self._case.expect or any(t.size > _MOST_WATCHED for t in self.outputs.values()):
+            return True
+        with contextlib.suppress(TooCostly, UsageError), cell_limit(_MOST_WATCHED):
+            own = self.roots[root]
+            resolved = with_roots(self._resolved, {own: faults.watched(own, stop)})
+            for tensor in filter(
+                None, map(_numeric, self._expectation.previews(resolved, self._n))
+            ):
+                tensor.dense()
+            return False
+        return True
 
     def may_show(self, output: int, misreading: Misreading, root: int | None) -> bool:
         """What is too costly to know is not held against the values."""

@@ -1,6 +1,7 @@
 """Searches for the mildest changes under which every fault shows. Runs in the worker."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class _ValueSearch:
         self._visibility, self._barred = visibility, barred
         self._deadline = time.monotonic() + _MOST_SECONDS
         self._sources = list(patterned_along_n(visibility.case).values())
+        self._reads_late = functools.cache(visibility.plain.reads_late)
         count = len(self._sources)
         self._targets = [None, *(range(count) if count > 1 else ())]
 
@@ -134,6 +136,13 @@ class _ValueSearch:
         others: list[Changes] = []
         by_first = self._shown(first, everything)
         hidden = everything - by_first
+        # No values can show a fault in elements that the result is not made of.
+        unread = {
+            fault
+            for fault in hidden
+            if fault.misreading and fault.root is not None and not self._reads_late(fault.root)
+        }
+        hidden -= unread
         for change, inward in self._candidates(hidden, set(by_first)) if hidden else ():
             if not hidden or time.monotonic() > self._deadline:
                 break
@@ -151,7 +160,7 @@ class _ValueSearch:
                 first, by_first = changes, by_first | gained
             else:
                 others.append(changes)
-        return [first, *others], everything - hidden
+        return [first, *others], everything - hidden - unread
 
     def _with_large_totals(
         self, sets: list[Changes], shown: set[SimulatedFault], totals: Totals

@@ -16,6 +16,7 @@
 #define MOST_POOR_WINDOWS 3
 #define THREAD_SLOTS 251
 #define MOST_ALIAS_TRIES 4
+#define FAULTS_PER_RETURN 16
 #define RECENT_PAGES 64
 /* However large the regions, a program that jumps at random gets no more faults than this. */
 #define PATIENCE_JUMPS (1 << 19)
@@ -72,12 +73,13 @@ static bool keeps_returning(const Region *region) {
 
 /* A rendering takes memory, and a pass or two are paged quickly enough. */
 static bool begins_aliasing(Region *region, bool is_stalled) {
-    bool is_costly =
-        is_stalled || (region->returns > region->length / HUGE_CHUNK * PASSES_PER_LAP &&
-                       window_paging_ns > window_work_ns);
-    if (!is_costly || !keeps_returning(region) || region->window_writes || region->aliased ||
-        region->length < 2 * HUGE_CHUNK || region->alias_tries >= MOST_ALIAS_TRIES ||
-        !os_counts_aliases())
+    bool is_costly = keeps_returning(region) && window_paging_ns > window_work_ns &&
+                     region->returns > region->length / HUGE_CHUNK * PASSES_PER_LAP;
+    /* Random reads show by their first few returns, long before most are. */
+    is_costly |= is_stalled && is_busy(region) &&
+                 FAULTS_PER_RETURN * region->window_returns > region->window_faults;
+    if (!is_costly || region->window_writes || region->aliased || region->length < 2 * HUGE_CHUNK ||
+        region->alias_tries >= MOST_ALIAS_TRIES || !os_counts_aliases())
         return false;
     region->alias_tries++;
     region->shares_frames = false;
