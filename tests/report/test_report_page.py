@@ -204,7 +204,7 @@ def search_finds_what_people_type(shown):
         "torch.arange": ["arange-flat"],
         "np.concatenate()": ["concat-flat"],
         "too big for cub": ["pad-flat"],
-        "arange-flat [physical, cuda]": ["arange-flat"],
+        "`arange-flat [physical, cuda]`": ["arange-flat"],
         "arange-flat cuda, physical": ["arange-flat"],
         "take on jax": ["take-rows"],
         "torch.take": [],

@@ -1,7 +1,7 @@
 // Which results the filters in an address select.
 
 const PLACE = ["backend", "device", "tier"];
-const IMPORTED_AS = new Map(Object.entries({ np: "numpy", jnp: "jax", lax: "jax", cp: "cupy", mx: "mxnet", f: "torch", nn: "torch" }));
+const IMPORTED_AS = new Map(Object.entries({ np: "numpy", jnp: "jax", lax: "jax", cp: "cupy", cupyx: "cupy", mx: "mxnet", f: "torch", nn: "torch" }));
 
 // With the case's name in each form that the page and the summaries print.
 function searchText(result) {
@@ -22,7 +22,8 @@ function wordTest(word) {
 }
 
 function selectedBy(address) {
-  const tests = (address.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean).map(wordTest);
+  // Quotes come along when a name is pasted from a summary.
+  const tests = (address.get("q") ?? "").toLowerCase().split(/[\s"`]+/).filter(Boolean).map(wordTest);
   const require = (name, test) => address.has(name) && tests.unshift(test.bind(null, address.get(name)));
   // An id without its place, as people type it, is that case wherever it ran.
   const isFullName = address.has("case") && results.some((each) => each.name === address.get("case"));
