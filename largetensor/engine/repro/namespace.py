@@ -178,6 +178,8 @@ class Namespace:
             return f"{self.to_source(value.__self__)}.{name}"
         if not isinstance(value, FunctionType):
             return self._object(value, "source")
+        if own := self._of_a_library(value):  # a compiled function is a plain one to Python
+            return own
         name = self._named(value, name)
         self.functions.append(source_of(value, name, self.to_source))
         return name

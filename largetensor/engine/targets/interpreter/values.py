@@ -23,6 +23,7 @@ from largetensor.model.tensor import Tensor, ravel
 from largetensor.model.virtual import Virtual
 
 _CHEAP_ROW = 400  # operations
+_NO_AXIS = "it has no axis along N, so any program may have a part in it"
 
 
 @dataclass
@@ -35,6 +36,9 @@ class Checkable:
     has_gap: bool = False  # an output along N cannot be checked at its far end
     has_values: bool = False
     is_all_zero: bool = False  # of the values that are compared
+
+    def leave_out(self, name: str, why: str) -> None:
+        self.left_out.append(f"{name} depends on programs that are skipped: {why}")
 
 
 def _sparse(known: Known, shape: tuple[int, ...]) -> Expected:
@@ -142,7 +146,7 @@ class OutputChoice:
                 else [Expected(None)] * len(outputs)
             )
             for i in whole if not totals else ():
-                found.left_out.append(f"{outputs[i].name}: it has no axis along N")
+                found.leave_out(outputs[i].name, _NO_AXIS)
             whole = whole if totals else []
         for i, each in spots.items():
             if (count := each.reach) is not None:
@@ -155,9 +159,7 @@ class OutputChoice:
                 found.has_values = True
             elif i in axes:
                 found.has_gap = True
-                found.left_out.append(
-                    f"{outputs[i].name} depends on programs that are skipped: {each.known.why}"
-                )
+                found.leave_out(outputs[i].name, each.known.why)
         compared = [spots[i].known.values for i in found.only if i in axes]
         found.is_all_zero = bool(compared) and not any((each != 0).any() for each in compared)
         return found
@@ -177,6 +179,5 @@ class OutputChoice:
             spots.choose(None, self._is_thorough)
             if not spots.known.why:
                 return True
-        why = spots.known.why or "it has no axis along N, so any program may have a part in it"
-        found.left_out.append(f"{name} depends on programs that are skipped: {why}")
+        found.leave_out(name, spots.known.why or _NO_AXIS)
         return False
