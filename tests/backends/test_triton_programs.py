@@ -63,6 +63,26 @@ def test_addresses_alone_fail_a_check_but_do_not_pass_it(fault, verdict, options
     assert outcome.verdict == verdict, outcome.diagnosis
 
 
+def copied_in_chunks(x, fault):
+    """The last of its many chunks is shorter than the others."""
+    out, step = torch.empty_like(x), 2**16
+    for start in range(0, len(x), step):
+        chunk, is_far = slice(start, start + step), start * x.shape[1] >= 2**31
+        rows = step if fault == "a whole last chunk" and is_far else len(x[chunk])
+        source = x[:step] if fault == "the first chunk again" and is_far else x[chunk]
+        copy_rows[(rows,)](source, out[chunk], rows, "")
+    return out
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [("", "passed"), ("a whole last chunk", "crashed"), ("the first chunk again", "wrong")],
+)
+def test_a_launcher_that_loops_over_chunks_is_checked_to_its_last(fault, verdict):
+    outcome = interpreted(copied_in_chunks, ROWS, fault, boundaries=[], n=[2**21 + 1000])
+    assert outcome.verdict == verdict, outcome.diagnosis
+
+
 @triton.jit
 def norm_backward(dy, x, dx, dw, rows, FAULT: tl.constexpr):
     columns, total = tl.arange(0, WIDTH), tl.zeros((WIDTH,), tl.float32)
