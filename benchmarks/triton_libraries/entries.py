@@ -61,7 +61,10 @@ LIGER = {
         forward=_grid("third", 16384),
     ),
     "multi_token_attention_long": entry(
-        _LIGER + "multi_token_attention", rows(1, 256, 256), weight(1, 1, 1, 1)
+        _LIGER + "multi_token_attention",
+        rows(1, 256, 256),
+        weight(1, 1, 1, 1),
+        forward="multi_token_attention.py:36",
     ),
 }
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +38,8 @@ from largetensor.backends.triton.tags import Tag, source_line, tagged
 from largetensor.backends.triton.traced_launch import run_program
 from largetensor.backends.triton.watching import watcher
 from largetensor.memory import mocked
+
+_TRITONS_OWN = ("triton.language.semantic", "triton.language.core")
 
 
 class _StaticAssertion(AssertionError):
@@ -171,6 +174,9 @@ def _static_assert(condition: Any, msg: str = "") -> None:
 
 
 def _branch(tensor: Any) -> bool:
+    # Triton's own `if other` asks whether an argument was given, and is no branch of the kernel.
+    if sys._getframe(1).f_globals.get("__name__") in _TRITONS_OWN:
+        return True
     own = watcher.get()
     return own.branch(tensor.handle) if own else bool(tensor.handle.data.flat[0])
 

@@ -111,6 +111,10 @@ class Launcher:
             return func(*inputs, **options)
         if name == "_local_scalar_dense":
             return self._item(inputs[0])
+        if (
+            name == "equal" and inputs[0].shape != inputs[1].shape
+        ):  # as a cotangent is asked if it is 1
+            return False
         arguments = dict(zip((each.name for each in schema), inputs, strict=False)) | dict(options)
         kind = name.removeprefix("new_").removesuffix("_like")
         if kind in _FILLS and "out" not in arguments:
