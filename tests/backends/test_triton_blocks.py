@@ -1,5 +1,6 @@
 """Block pointers and descriptors, whose addresses each release of Triton works out its own way."""
 
+import numpy as np
 import pytest
 from packaging.version import Version
 from test_simulated_gpu import ROWS, interpreted, tl, torch, triton
@@ -50,3 +51,26 @@ def test_the_twin_passes_and_the_overflow_is_named(kernel):
     assert not twin.sizes[-1].note
     faulty = interpreted(doubled, ROWS, "int32", expect=lambda x, _: 2 * x)
     assert "`start = tl.program_id(1)" in faulty.cause, faulty.diagnosis
+
+
+@triton.jit
+def with_given_fillers(x, y):
+    columns = tl.arange(0, 1024)
+    at, total = tl.program_id(0).to(tl.int64) * 1024 + columns, 0.0
+    for _ in tl.static_range(8):  # as branches, they would make more paths than are traced
+        total += tl.load(x + at, mask=columns < 1000, other=columns)
+    tl.store(y + tl.where(tl.program_id(0) == 1_234_567, -at, at), total)
+
+
+def test_the_filler_of_a_masked_load_is_no_branch():
+    def filled(x):
+        with_given_fillers[(len(x),)](x, y := torch.empty_like(x))
+        return y
+
+    def expect(x):
+        return 8 * np.where(np.arange(1024) < 1000, x, np.arange(1024, dtype=x.dtype))
+
+    small = interpreted(filled, ROWS, expect=expect, boundaries=[], n=[100_000])
+    assert small.verdict == "passed", small.diagnosis
+    assert not small.sizes[-1].note
+    assert "program (1234567, 0, 0)" in interpreted(filled, ROWS).diagnosis
