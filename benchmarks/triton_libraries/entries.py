@@ -165,11 +165,7 @@ MAMBA = {
     "state_passing": entry(
         _MAMBA + "ssd_state_passing:state_passing",
         *(rows(4, 4, 4096, dtype=F32), _decay(4, 4), rows(4, 4096, dtype=F32)),
-        forward=_grid("second", 65536),
-    ),
-    "state_passing_wide": entry(
-        _MAMBA + "ssd_state_passing:state_passing",
-        *(rows(4, 4, 8192, dtype=F32), _decay(4, 4), rows(4, 8192, dtype=F32)),
+        forward="ssd_state_passing.py:52",
     ),
     "chunk_state": entry(
         _MAMBA + "ssd_chunk_state:chunk_state",
@@ -191,6 +187,7 @@ MAMBA = {
             weight(16, dtype=F32, within=(-1, -0.5)),
         ),
         *(rows(128, 1, 64), rows(128, 1, 64), 64),
+        forward="ssd_chunk_state.py:217",
     ),
 }
 
@@ -203,10 +200,12 @@ FLAG_GEMS = {
     "softmax_backward": inference(_GEMS + "softmax_backward", X, rows(4096), 1, torch.bfloat16),
     "log_softmax": inference(_GEMS + "log_softmax", X, 1),
     "layer_norm": inference(_GEMS + "layer_norm", X, [4096], W, B),
-    "rms_norm": entry(_GEMS + "rms_norm", X, [4096], W),
+    "rms_norm": entry(_GEMS + "rms_norm", X, [4096], W, forward="rms_norm.py:45"),
     "skip_layer_norm": inference(_GEMS + "skip_layer_norm", X, rows(4096), [4096], W, B),
     "silu_and_mul": entry(_GEMS + "silu_and_mul", X, rows(4096)),
-    "cross_entropy": entry(_GEMS + "cross_entropy_loss", LOGITS, LABELS, None, "none"),
+    "cross_entropy": entry(
+        _GEMS + "cross_entropy_loss", LOGITS, LABELS, None, "none", forward=_grid("second", 65536)
+    ),
     "sum": inference(_GEMS + "sum_dim", X, [1]),
     "amax": inference(_GEMS + "amax", X, [1]),
     "argmax": inference(_GEMS + "argmax", X, 1),
@@ -217,7 +216,13 @@ FLAG_GEMS = {
         _GEMS + "embedding", weight(256, 4096), rows(dtype="int64", within=(0, 256))
     ),
     "mm": inference(_GEMS + "mm", rows(256), weight(256, 256, within=(-0.1, 0.1))),
-    "max_pool2d": inference(_GEMS + "max_pool2d_with_indices", rows(16, 64, 64), [2, 2], [2, 2]),
+    "max_pool2d": inference(
+        _GEMS + "max_pool2d_with_indices",
+        rows(16, 64, 64),
+        [2, 2],
+        [2, 2],
+        forward="max_pool2d_with_indices.py:97",
+    ),
 }
 
 _LIBRARIES = {"liger": LIGER, "fla": FLA, "torchao": TORCHAO, "mamba": MAMBA, "gems": FLAG_GEMS}

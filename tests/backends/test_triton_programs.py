@@ -226,6 +226,10 @@ def test_a_refused_grid_says_from_where_and_what_to_widen():
     assert outcome.cause == "the grid's second axis is past 65,535 from N = 65,536"
     assert "widen axis 1 of input 0 from 1,024 to 65,536" in outcome.diagnosis
     assert interpreted(copy, lt.virtual((lt.N, 65536), "float32")).verdict == "crashed"
+    # The smaller tensor reaches the boundary only behind the limit, and the larger one before it.
+    pair = lt.virtual((lt.N, 65536), "float32"), lt.virtual((lt.N, 16384), "float32")
+    outcome = interpreted(lambda large, small: (copy(large), copy(small)), *pair)
+    assert outcome.verdict == "crashed", outcome.diagnosis
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("", "passed"), ("unsigned", "wrong")])

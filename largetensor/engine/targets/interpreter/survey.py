@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -39,24 +40,34 @@ def _surveyed(case: Case, resolved: Resolved) -> Sampling:
 
 def sizes_of_buffers(case: Case, control: Size, large: list[Size]) -> list[tuple[str, int]]:
     """Where the largest tensor that a kernel is given passes each boundary, if that is not where
-    the call's own do. A fused loss makes its logits inside, and may work in chunks."""
+    the call's own do. A fused loss makes its logits inside, and may work in chunks. And a grid may
+    be refused before the call's smaller tensors get there."""
     top = max(large, key=lambda size: size.n)
 
     @functools.cache
-    def largest(n: int) -> int:
+    def surveyed(n: int) -> Sampling:
         if n > _FARTHEST * top.n:
             raise UsageError("it stays small")
-        return _surveyed(case, case.resolved(n).arguments).largest_argument
+        return _surveyed(case, case.resolved(n).arguments)
 
+    def largest(n: int) -> int:
+        return surveyed(n).largest_argument
+
+    def is_launched(n: int) -> bool:
+        return all(map(operator.le, surveyed(n).longest_grid, LARGEST_GRID))
+
+    is_own = False
     with contextlib.suppress(UsageError, MemoryError):
-        if not largest(top.n) or 0.99 * top.elements <= largest(top.n) <= 2 * top.elements:
+        is_own = 0.99 * top.elements <= largest(top.n) <= 2 * top.elements
+        if not largest(top.n) or (is_own and is_launched(top.n)):
             return []
-    found = []
+    found, name = [], "its largest tensor" if is_own else "a hidden buffer"
     for boundary in (each for each in case.boundaries if not isinstance(each, Under)):
         with contextlib.suppress(UsageError, MemoryError):
             n = first_reaching(largest, past(boundary), control.n, slack=0.02)
-            if n > control.n and not any(n <= size.n <= 2 * n for size in large):
-                found.append((f"with a hidden buffer past {format_count(boundary)}", n))
+            is_covered = any(n <= size.n <= 2 * n and is_launched(size.n) for size in large)
+            if n > control.n and not is_covered and is_launched(n):
+                found.append((f"with {name} past {format_count(boundary)}", n))
     return found
 
 
