@@ -35,7 +35,11 @@ def _call(position, *args, **kwargs):
 def _function(position):
     op = op_db[position].op
     is_public = getattr(op, "__module__", "") and "testing" not in op.__module__
-    return op if is_public and "<" not in op.__qualname__ else functools.partial(_call, position)
+    return (
+        op
+        if is_public and "<" not in getattr(op, "__qualname__", "<")
+        else functools.partial(_call, position)
+    )
 
 
 def _tensors(sample):
