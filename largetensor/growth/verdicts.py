@@ -38,6 +38,7 @@ _NAMES_A_WIDTH = re.compile(r"2\^\d+|\d+ bits|overflow|through float")
 _WEAK = re.compile("(would|could) also pass|may hide")
 _LAUNCH_LIMIT = re.compile(r"cuda|grid|launch", re.IGNORECASE)
 _CHANGED_INPUT = re.compile(r"^input (\d+) was changed", re.MULTILINE)
+_SPARSE_TOTAL = 16 * FLOAT32_INTEGERS  # where a count of only some elements stalls, as a bin's does
 _SLIGHT, _MARGIN = 0.025, 4
 _PATIENCE, _LONGEST_SECONDS = 10, 4 * 3600
 
@@ -311,9 +312,11 @@ class Judge:
         """Where float32 runs out of whole numbers a run takes a hundredth of the time, and has
         room even if the others have not."""
         if grown.seconds_per_element and not {"boundaries", "n"} & grown.recipe.options.keys():
-            nearer, outcome = self._settled(grown.with_options(boundaries=[FLOAT32_INTEGERS]))
-            if outcome.verdict.is_size_bug:
-                return nearer, outcome
+            is_total = "sum" in grown.recipe.ways
+            for boundary in (FLOAT32_INTEGERS, _SPARSE_TOTAL) if is_total else (FLOAT32_INTEGERS,):
+                nearer, outcome = self._settled(grown.with_options(boundaries=[boundary]))
+                if outcome.verdict.is_size_bug:
+                    return nearer, outcome
         return self._settled(grown)
 
     def run(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
