@@ -38,7 +38,7 @@ _NAMES_A_WIDTH = re.compile(r"2\^\d+|\d+ bits|overflow|through float")
 _WEAK = re.compile("(would|could) also pass|may hide")
 _LAUNCH_LIMIT = re.compile(r"cuda|grid|launch", re.IGNORECASE)
 _CHANGED_INPUT = re.compile(r"^input (\d+) was changed", re.MULTILINE)
-_SPARSE_TOTAL = 16 * FLOAT32_INTEGERS  # where a count of only some elements stalls, as a bin's does
+_SPARSE, _QUICK_SECONDS = 8, 60
 _SLIGHT, _MARGIN = 0.025, 4
 _PATIENCE, _LONGEST_SECONDS = 10, 4 * 3600
 
@@ -311,13 +311,15 @@ class Judge:
     def _nearest_first(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
         """Where float32 runs out of whole numbers a run takes a hundredth of the time, and has
         room even if the others have not."""
-        if grown.seconds_per_element and not {"boundaries", "n"} & grown.recipe.options.keys():
-            is_total = "sum" in grown.recipe.ways
-            for boundary in (FLOAT32_INTEGERS, _SPARSE_TOTAL) if is_total else (FLOAT32_INTEGERS,):
-                nearer, outcome = self._settled(grown.with_options(boundaries=[boundary]))
-                if outcome.verdict.is_size_bug:
-                    return nearer, outcome
-        return self._settled(grown)
+        if not grown.seconds_per_element or {"boundaries", "n"} & grown.recipe.options.keys():
+            return self._settled(grown)
+        nearer, outcome = self._settled(grown.with_options(boundaries=[FLOAT32_INTEGERS]))
+        is_quick = grown.seconds_per_element * _SPARSE * FLOAT32_INTEGERS < _QUICK_SECONDS
+        if outcome.verdict is Verdict.PASSED and "sum" in grown.recipe.ways and is_quick:
+            # A count of only some elements, as a bin's, stalls later.
+            n = _SPARSE * max(size.n for size in outcome.sizes)
+            nearer, outcome = self._settled(grown.with_options(boundaries=[], n=[n]))
+        return (nearer, outcome) if outcome.verdict.is_size_bug else self._settled(grown)
 
     def run(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
         """It passes only if values were checked."""

@@ -265,3 +265,13 @@ def test_an_axis_without_an_oracle_fails_if_its_input_is_never_read():
     outcome = checked(lambda x: centred(x, 2**27), floats(9), boundaries=[2**27])
     assert outcome.verdict == "wrong"
     assert "never read" in outcome.cause
+
+
+def test_a_count_of_some_elements_that_stalls_is_found_long_before_the_boundaries():
+    def count_small(x):
+        return (x < 2).sum(axis=0, dtype="float32")
+
+    example = (np.arange(40).reshape(20, 2) % 5).astype("int8")
+    outcome = outcome_of(count_small, example, check=lt.check_example, axes=[(0, 0)])
+    assert outcome.verdict == "wrong", outcome.diagnosis
+    assert max(size.elements for size in outcome.sizes) < 2**29
