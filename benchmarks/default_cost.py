@@ -1,15 +1,20 @@
-"""The processor time of default checks, against the release that ran one size for each boundary."""
+"""The time of default checks, against the release that ran one size for each boundary.
+
+The target on the clock is for 2 idle cores.
+"""
 
 import os
 import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from measuring import Targets
 
-RELEASE, MOST = "21b0fb0", 2.5
+RELEASE = "21b0fb0"
+MOST_PROCESSOR_TIME, MOST_CLOCK_TIME = 2.5, 1.25
 ROOT = Path(__file__).parent.parent
 HEADER = "import numpy as np, largetensor as lt; from largetensor import N, virtual\n"
 CHECKS = {
@@ -33,13 +38,18 @@ CHECKS = {
 }
 
 
-def processor_seconds(source, tree):
-    """Of a script and its workers."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+def seconds(source, tree):
+    """Processor time of a script and its workers, and time on the clock."""
+    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     environment = {**os.environ, "PYTHONPATH": str(tree)}
     subprocess.run([sys.executable, "-c", HEADER + source], check=True, cwd=tree, env=environment)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    used = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return used, time.perf_counter() - started
+
+
+def compare(targets, name, old, new, most):
+    targets.at_most(name, new / old, most, " times", f"{new:.1f} s against {old:.1f} s")
 
 
 if __name__ == "__main__":
@@ -49,8 +59,10 @@ if __name__ == "__main__":
         subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
         for tree in (released, ROOT):  # so that neither pays for compiling
             subprocess.run([sys.executable, "-m", "compileall", "-q", f"{tree}/largetensor"])
-            processor_seconds("lt.check(abs, virtual((N,), 'int8'), n=[1000])", tree)
+            seconds("lt.check(abs, virtual((N,), 'int8'), n=[1000])", tree)
         for name, source in CHECKS.items():
-            old, new = (processor_seconds(source, tree) for tree in (released, ROOT))
-            targets.at_most(name, new / old, MOST, " times", f"{new:.1f} s against {old:.1f} s")
+            used, clock = zip(seconds(source, released), seconds(source, ROOT), strict=True)
+            compare(targets, f"{name}: processor", *used, MOST_PROCESSOR_TIME)
+            if "torch" not in source:
+                compare(targets, f"{name}: clock", *clock, MOST_CLOCK_TIME)
     sys.exit(targets.missed > 0)
