@@ -23,7 +23,7 @@ class Example(NamedTuple):
 EXAMPLES = [
     Example("image_resize", "shrink", 2**31, "crashed", "access 2^31 elements below input 0"),
     Example("numba_relu", "relu", 2**31, "wrong", "negative when truncated", "numba"),
-    Example("cross_entropy", "cross_entropy", 2**31, "wrong", "", "torch"),
+    Example("cross_entropy", "cross_entropy", 2**31, "wrong", "never read past 2^31", "torch"),
     Example("paged_cache", "write", 2**32, "wrong", "writes wrap at 2^32 elements"),
     Example("ragged_rows", "find_peaks", 2**32, "wrong", "reads wrap at 2^32 elements"),
     Example("expert_routing", "route", 2**32, "wrong", "reads wrap at 2^32 elements"),
