@@ -61,6 +61,7 @@ class Case:
     follows_threads: bool = False  # so does each half of the work, if threads share it
     shares_sizes: bool = False  # only the last boundary is passed aligned, and only the first met
     has_one_size: bool = False  # the ragged one past the first boundary, for a first look
+    shares_addresses: bool = False  # with another pass, in which an interpreter checks them
     shows_merged_faults: bool = (
         False  # its inputs are known to show a fault in what `combine` merges
     )

@@ -142,9 +142,9 @@ def _widened(
 def _with_addresses_alone(job: Job[Case], outcome: Outcome, sizes: list[SizeOutcome]) -> Outcome:
     """An interpreter sees a stray address without an oracle, so no size is given up for want of
     one. `outcome` says why the values cannot be checked."""
-    if not job.settings.target.samples_programs:
-        return outcome
     has_oracle = bool(sizes)
+    if not job.settings.target.samples_programs or (has_oracle and job.subject.shares_addresses):
+        return outcome
     plan = job.call(plan_sizes, (), has_oracle)
     if isinstance(plan, Failure):
         return outcome

@@ -42,6 +42,12 @@ def contains(ranges: Array, addresses: Array) -> Array:
     return np.searchsorted(ranges.reshape(-1), addresses, "right") % 2 == 1
 
 
+def covers(ranges: Array, start: int, stop: int) -> bool:
+    """Whether one of them holds all from `start` to `stop`."""
+    row = np.searchsorted(ranges[:, 1], start, "right")
+    return bool(row < len(ranges) and ranges[row, 0] <= start < stop <= ranges[row, 1])
+
+
 def without(ranges: Array, others: Array) -> Array:
     edges = np.union1d(ranges, others)
     pieces = np.stack([edges[:-1], edges[1:]], axis=1)

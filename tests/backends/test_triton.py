@@ -329,3 +329,4 @@ def test_ranges_behave_as_sets(first, second):
     assert as_set(ranges.within(x, 10, 20)) == a & set(range(10, 20))
     assert ranges.overlap(x, y) == bool(a & b)
     assert set(np.flatnonzero(ranges.contains(x, np.arange(50)))) == a
+    assert ranges.covers(x, 10, 14) == (a >= set(range(10, 14)))

@@ -128,6 +128,31 @@ def test_a_norms_backward_pass_is_checked_but_for_its_weight(fault):
         assert f"left out: {left_out}" in outcome.diagnosis
 
 
+class Weighing(torch.autograd.Function):
+    """Autograd runs its backward pass only if the weight's gradient is asked for."""
+
+    @staticmethod
+    def forward(context, weight, x):
+        context.save_for_backward(x)
+        return weight.clone()
+
+    @staticmethod
+    def backward(context, dweight):
+        (x,) = context.saved_tensors
+        dw = x.new_empty(132, x.shape[1])
+        norm_backward[(132,)](x, x, torch.empty_like(x), dw, len(x), "start")
+        return dw.sum(0), None
+
+
+def test_a_stray_address_on_the_way_to_a_weights_gradient_alone_is_found():
+    def layer(x, weight):
+        return Doubling.apply(x, Weighing.apply(weight, x.detach()), "")
+
+    outcome = interpreted(layer, ROWS, torch.ones(1024), backward=True)
+    assert outcome.verdict == "crashed", outcome.diagnosis
+    assert "start = first * WIDTH" in outcome.cause
+
+
 @pytest.mark.parametrize(("fault", "verdict"), [("", "passed"), ("values", "wrong")])
 @pytest.mark.parametrize(
     ("total", "combine"),

@@ -53,5 +53,9 @@ class GradientSupport(BackendCore):
         """The arrays that a layer holds, by name, if `call_with_parameters` can replace them."""
         return {}
 
+    def requiring_grad(self, value: Any) -> Any:
+        """The same memory, marked so, where a kernel can see the mark and choose its code by it."""
+        return value
+
     def requires_grad(self, value: Any) -> bool:
         return False

@@ -56,5 +56,9 @@ class TorchGradients(GradientSupport):
         is_plain = isinstance(fn, torch.nn.Module) and not isinstance(fn, torch.jit.ScriptModule)
         return dict(fn.named_parameters()) if is_plain else {}
 
+    def requiring_grad(self, value: Any) -> Any:
+        with torch.enable_grad():
+            return _intermediate(value.detach().requires_grad_())
+
     def requires_grad(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.requires_grad

@@ -117,6 +117,9 @@ class Version:
     def shadow(self) -> Shadow:
         return Shadow(self.buffer)
 
+    def may_write(self, start: int, stop: int, before: float) -> bool:
+        return self.span[0] < stop and start < self.span[1] and self.step.number < before
+
     def settle(self, spans: Array, is_written: bool) -> None:
         self.settled = ranges.union([self.settled, spans])
         if is_written:
@@ -139,11 +142,10 @@ class Buffer:
 
     def versions_at(self, start: int, stop: int, before: float = math.inf) -> list[Version]:
         """Those that may differ from the real memory there, from the latest."""
-        return [
-            each
-            for each in reversed(self.versions)
-            if each.step.number < before and each.span[0] < stop and start < each.span[1]
-        ]
+        return [each for each in reversed(self.versions) if each.may_write(start, stop, before)]
+
+    def is_real_at(self, start: int, stop: int, before: float = math.inf) -> bool:
+        return not any(each.may_write(start, stop, before) for each in reversed(self.versions))
 
     def locate(self, addresses: Array, itemsize: int, before: float = math.inf) -> Located:
         """The elements as they are before the step with that number. It computes what it must."""
@@ -151,7 +153,12 @@ class Buffer:
         is_known = np.ones(addresses.size, bool)
         rest = np.arange(addresses.size)
         start, stop = addresses.min(initial=self.stop), addresses.max(initial=0) + itemsize
-        for version in self.versions_at(start, stop, before):
+        versions = self.versions_at(start, stop, before)
+        if versions and ranges.covers(versions[0].written, start, stop):  # as when it is read again
+            return Located(places + versions[0].shadow.shift, is_known, why)
+        for version in versions:
+            if not rest.size:
+                break
             is_near = (addresses[rest] >= version.span[0]) & (addresses[rest] < version.span[1])
             asked = rest[is_near]
             first, last = addresses[asked], addresses[asked] + itemsize - 1

@@ -25,6 +25,7 @@ from largetensor.backends.triton import (
     logic,
     rewriting,
     tracing,
+    type_caches,
 )
 from largetensor.backends.triton.addresses.search import Index
 from largetensor.backends.triton.sampling import (
@@ -228,7 +229,7 @@ def install() -> None:
     rewriter.rewrite_ast = _with_closure(rewriter.rewrite_ast)
     interpreter.InterpretedFunction.run = _launch
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
-    for part in (assembly, folding, kernels, libdevice):
+    for part in (assembly, folding, kernels, libdevice, type_caches):
         part.install()
     _choose_configs_of(Autotuner)
     Autotuner.__init_subclass__ = classmethod(_choose_configs_of)

@@ -74,6 +74,7 @@ class Sampling:
 
         self.repeats: dict[Any, int] = {}  # how many launches of each form were put off
         self.effects: dict[Any, Any] = {}  # of those forms
+        self.operator_results: dict[Any, Any] = {}  # without data, by the form of the call
         self.whole_cost = 0.0  # in operations, if every program ran
 
         self.programs = self.programs_run = 0

@@ -81,7 +81,9 @@ def _evaluate(evaluation: _Evaluation) -> VariantResult:
             cotangents.small(each.shape, each.dtype, seed + i) if i in through else None
             for i, each in enumerate(values)
         ]
-        backward = calls.backward_of(call, call.backend, (), [each.place for each in operands])
+        backward = calls.backward_of(
+            call, call.backend, (), places=[each.place for each in operands]
+        )
         inputs, kwargs = _dense(resolved)
         with small_call():
             found = backward(*inputs, kwargs, given)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from largetensor.backends import get_backend
@@ -140,6 +141,8 @@ class _Planner:
             backend=get_backend(case.settings.backend, case.settings.device),
             written=calls.written_places(everything, case.mutates, case.scratch),
             places=[each.place for each in operands],
+            others=[each.place for each in self.operands if each not in operands],
+            computes_others=case.settings.target.samples_programs,
         )
         if case.reference and not self._options.expect:
             changes["reference"] = backward(case.reference)
@@ -232,11 +235,10 @@ def run_backward(
         return failed(Failure(Verdict.ERROR, f"there is no gradient to check: {reasons}"))
     outcomes: list[Outcome] = []
     for number, stage in enumerate(planner.stages()):
-        outcome = run(stage.case)
         # A parameter's gradient needs every program, so an interpreter checks only its addresses.
-        if planner.has_rows and all(map(planner.is_parameter, stage.operands)):
-            outcome = summary.excused(outcome)
-        outcomes.append(stage.told(outcome, number))
+        is_extra = planner.has_rows and all(map(planner.is_parameter, stage.operands))
+        outcome = run(replace(stage.case, shares_addresses=is_extra))
+        outcomes.append(stage.told(summary.excused(outcome) if is_extra else outcome, number))
     has_oracle = case.reference or case.backward.expect
     is_sampled = any(
         each.control and each.control.programs_run < each.control.programs for each in outcomes

@@ -14,7 +14,7 @@ from largetensor.engine.case import is_tensor, several
 from largetensor.engine.gradient_options import Gradients, Key
 from largetensor.model.dtypes import DType, is_float, is_inexact, parse_dtype
 from largetensor.model.errors import UsageError
-from largetensor.model.nesting import leaves
+from largetensor.model.nesting import leaves, replaced
 
 
 class Operand(NamedTuple):
@@ -103,17 +103,24 @@ class Backward:
     forward: Forward
     backend: Backend
     places: Sequence[int]
+    others: Sequence[int] = ()  # whose gradients the user's call has too, and another pass checks
+    computes_others: bool = False  # so that an interpreter sees their addresses too
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         *primals, cotangents = arguments
-        found = leaves(primals)
-        outputs, pullback = self.backend.vjp(self.forward, primals, [found[i] for i in self.places])
+        wrt, others = ([leaves(primals)[i] for i in each] for each in (self.places, self.others))
+        if self.computes_others:
+            wrt += others
+        else:
+            tracked = {id(each): self.backend.requiring_grad(each) for each in others}
+            primals = replaced(primals, lambda leaf: tracked.get(id(leaf), leaf))
+        outputs, pullback = self.backend.vjp(self.forward, primals, wrt)
         pairs = zip(outputs, cotangents, strict=True)
         fitted = [self._fitted(output, cotangent) for output, cotangent in pairs]
         # A library may lack an operator's derivative. A user's kernel is meant to have one.
         is_operator = isinstance(self.forward.fn, OperatorCall)
         with lacks_as_unsupported(self.backend) if is_operator else contextlib.nullcontext():
-            return tuple(pullback(fitted))
+            return tuple(pullback(fitted)[: len(self.places)])
 
     def _fitted(self, output: Any, cotangent: Any) -> Any:
         if cotangent is None:
@@ -136,9 +143,10 @@ def forward_of(fn: Callable[..., Any], written: Sequence[int]) -> Callable[..., 
 
 
 def backward_of(
-    fn: Callable[..., Any], backend: Backend, written: Sequence[int], places: Sequence[int]
+    fn: Callable[..., Any], backend: Backend, written: Sequence[int], **fields: Any
 ) -> Callable[..., Any]:
-    """A variant is differentiated by its own library, under its own settings."""
+    """`fields` are those of `Backward`. A variant is differentiated by its own library, under its
+    own settings."""
     if isinstance(fn, NumpyAdapter):
-        return dataclasses.replace(fn, fn=backward_of(fn.fn, fn.backend, written, places))
-    return Backward(Forward(fn, written), backend, places)
+        return dataclasses.replace(fn, fn=backward_of(fn.fn, fn.backend, written, **fields))
+    return Backward(Forward(fn, written), backend, **fields)

@@ -59,7 +59,7 @@ class SmallKernel:
 
     def gradients(self, point: Point, weights: Sequence[Array]) -> list[Array]:
         places = [each.place for each in self.operands]
-        backward = calls.backward_of(self._fn, self._backend, self._written, places)
+        backward = calls.backward_of(self._fn, self._backend, self._written, places=places)
         given = dict(zip(self.outputs, weights, strict=True))
         cotangents = [
             np.array(given[i], np.float32) if i in given else None

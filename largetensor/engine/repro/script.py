@@ -92,7 +92,7 @@ def _backward_call(names: Namespace, case: Case, inputs: Sequence[Any]) -> list[
         raise NotPortable("a script can differentiate only what a function returns")
     names.functions.append(source)
     *primals, cotangents = inputs
-    varied = names.arguments([leaves(primals)[i] for i in fn.places], {})
+    varied = names.arguments([leaves(primals)[i] for i in (*fn.places, *fn.others)], {})
     used = [i for i, each in enumerate(cotangents) if each is not None]
     given = names.to_source([cotangents[i] for i in used])
     return [

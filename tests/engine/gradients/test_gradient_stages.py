@@ -84,6 +84,28 @@ def test_a_parameter_alone_under_a_sum(kept, verdict):
     assert {size.verdict for size in backward if size.elements > 2**12} == {verdict}
 
 
+@pytest.mark.parametrize("broken", ["input 0", "input 1", None])
+def test_a_kernel_that_is_chosen_where_both_gradients_are_needed_is_reached(broken):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, w):
+            context.save_for_backward(x, w)
+            return x * w
+
+        @staticmethod
+        def backward(context, g):
+            x, w = context.saved_tensors
+            kept = g.clone()
+            if all(context.needs_input_grad):
+                kept[2**10 :] = 0
+            for_x, for_w = (kept if broken == f"input {i}" else g for i in (0, 1))
+            return for_x * w, (for_w * x).sum(0)
+
+    outcome = checked(Scale.apply, ROWS, WEIGHT, backward=True)
+    failed = {name for size in outcome.sizes if size.verdict.fails() for name in size.gradient_of}
+    assert failed == ({broken} if broken else set()), outcome.diagnosis
+
+
 @pytest.mark.parametrize("broken", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_script_is_for_the_pass_that_failed_where_two_have_the_same_inputs(broken):
     def both(x, w):

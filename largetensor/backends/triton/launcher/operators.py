@@ -50,6 +50,10 @@ def _like(tensor: Any, device: str) -> Any:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
 
+def _form_of(tensor: Any) -> tuple[Any, ...]:
+    return tuple(tensor.shape), tensor.stride(), tensor.dtype
+
+
 def _without_data(func: Any, arguments: Mapping[str, Any]) -> Any:
     """The results' shapes and types, or None where they depend on the values."""
     given = tree_map_only(torch.Tensor, lambda x: _like(x, "meta"), dict(arguments))
@@ -132,7 +136,7 @@ class Launcher:
         if may_run and _is_light(func, arguments, _tensors(arguments)):
             return func(*inputs, **options)
 
-        result = _without_data(func, arguments)
+        result = self._result_like(func, arguments)
         is_resized = any(not _tensors(arguments[each]) for each in written)
         if result is None or is_resized or not all(x.numel() for x in tree_leaves(result)):
             return self._now(func, arguments, written)
@@ -145,6 +149,14 @@ class Launcher:
         self._put_off(func, number, arguments, written, blank, targets or _tensors(result))
         returned = [arguments[each] for each in written[: len(func._schema.returns)]]
         return result if not written else tuple(returned) if returned[1:] else (*returned, None)[0]
+
+    def _result_like(self, func: Any, arguments: Mapping[str, Any]) -> Any:
+        """A launcher that works in chunks makes the same few calls hundreds of times."""
+        known = self._sampling.operator_results
+        key = func, repr(tree_map_only(torch.Tensor, _form_of, dict(arguments)))
+        if key not in known:
+            known[key] = _without_data(func, arguments)
+        return known[key]
 
     def _keep_terms(self, terms: View, number: int) -> None:
         """As they are now, whatever the launcher does to them afterwards."""

@@ -38,7 +38,7 @@ class View:
         return math.prod(self.shape)
 
     def is_real(self, before: float) -> bool:
-        return not self.buffer.versions_at(self.start, self.stop, before)
+        return self.buffer.is_real_at(self.start, self.stop, before)
 
     def real(self) -> Any:
         offset = (self.start - self.buffer.start) // self.dtype.itemsize

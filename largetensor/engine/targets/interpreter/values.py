@@ -161,6 +161,7 @@ class OutputChoice:
                 found.has_gap = True
                 found.leave_out(outputs[i].name, each.known.why)
         compared = [spots[i].known.values for i in found.only if i in axes]
+        compared += [spots[i].array for i in whole if spots[i].is_real]
         found.is_all_zero = bool(compared) and not any((each != 0).any() for each in compared)
         return found
 
