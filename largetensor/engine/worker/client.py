@@ -115,13 +115,15 @@ class Worker:
         if isinstance(answer, Stale):
             self.retire()
             return self.call(fn, *args, target=target, watchdog=watchdog)
-        if isinstance(answer, Failure) and answer.verdict is not Verdict.UNSUPPORTED:
+        is_busy = self._process and self._process.is_busy  # its answer would pass for the next
+        if is_busy or (isinstance(answer, Failure) and answer.verdict is not Verdict.UNSUPPORTED):
             self.retire()
         return answer
 
     def _converse(self, process: Process, request: Request, watchdog: Watchdog) -> Any:
         watchdog.attach(process.popen.pid, process.status)
         output, calling, answer, message = b"", None, _NO_ANSWER, None
+        process.is_busy = True
         with contextlib.suppress(EOFError, ConnectionError):
             process.connection.send(request)
             while answer is _NO_ANSWER:
@@ -134,7 +136,7 @@ class Worker:
                         continue
                     if not isinstance(message, Preparing | Calling | Resumed):
                         watchdog.finish()
-                        answer = message
+                        answer, process.is_busy = message, False
                         break
                     # A crash after the large call, or in a slice while diagnosing it, is its doing.
                     if isinstance(message, Calling) and (calling is None or calling.is_slice):

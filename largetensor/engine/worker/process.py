@@ -82,7 +82,7 @@ def _submit_to_supervision(lifeline: int, status_file: int) -> None:
 class Process:
     def __init__(self, target: Target) -> None:
         self.surroundings, self.device = surroundings(), target.device
-        self.leaked, self.is_warm = 0, False
+        self.leaked, self.is_warm, self.is_busy = 0, False, False
         self.connection, theirs = Pipe()
         with theirs:
             self.popen = self._start(theirs.fileno(), _environment(target))

@@ -102,6 +102,13 @@ def test_none_is_an_answer_and_keeps_the_worker():
         assert job.call(_pid) == before
 
 
+def test_a_call_that_outlasts_its_deadline_does_not_answer_for_the_next():
+    with open_job(2, Settings(PhysicalTarget(), deadline=time.monotonic() - 1)) as job:
+        assert "time is up" in job.call(time.sleep).diagnosis
+    with open_job(-7, Settings(PhysicalTarget())) as job:
+        assert job.call(abs) == 7
+
+
 def _pid(_):
     return os.getpid()
 
