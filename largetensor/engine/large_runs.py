@@ -157,14 +157,17 @@ class LargeRuns:
             peak_bytes=max(each.peak_bytes for each in runs),
         )
 
-    def _fails_when_small_and_aligned(self) -> bool:
-        small = self._size(Sizer.aligned_control, self._plan.control)
-        return small is not None and self._run(small).verdict.is_size_bug
+    def _fails_when_small_and_aligned(self, verdict: Verdict) -> bool:
+        ways = [Sizer.aligned_control]
+        if verdict is Verdict.CRASHED:
+            ways.append(Sizer.page_aligned_control)
+        sizes = (self._size(way, self._plan.control) for way in ways)
+        return any(self._run(small).verdict.is_size_bug for small in sizes if small)
 
     def run(self, size: Size) -> SizeOutcome:
         outcome = self._run_on_each(size)
-        is_round = size.kind in (SizeKind.ALIGNED, SizeKind.AT)
-        if outcome.verdict.is_size_bug and is_round and self._fails_when_small_and_aligned():
+        verdict, is_round = outcome.verdict, size.kind in (SizeKind.ALIGNED, SizeKind.AT)
+        if verdict.is_size_bug and is_round and self._fails_when_small_and_aligned(verdict):
             outcome.diagnosis += (
                 f"\nit is {outcome.verdict} at a small aligned N too, so this is no size bug: the "
                 "kernel, the call or the expectation is at fault"

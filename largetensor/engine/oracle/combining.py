@@ -47,7 +47,8 @@ def combined(how: str, output: int, shares: Iterable[Share], n: int) -> tuple[Ar
             total = before.astype(wide) if how == "sum" and before is not None else 0
         if how == "sum" and before is not None:  # an accumulator starts from its value only once
             terms = terms - before.astype(wide)
-        total = total + terms * weight
+        with np.errstate(over="ignore"):  # a total of 64-bit integers wraps, as the kernel's does
+            total = total + terms * weight
         if is_inexact(wide) and terms.size:
             top = max(top, float(np.abs(terms).max()))
             magnitude += float(np.abs(terms * weight).mean())

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import mmap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -237,6 +238,17 @@ class Sizer:
 
     def aligned_control(self, control: Size) -> Size:
         return self.size(control.label, aligned(control.n), SizeKind.CONTROL)
+
+    def page_aligned_control(self, control: Size) -> Size:
+        """Its tensors end where a page does, so that an access just past them faults, as it does
+        at a large aligned size."""
+        step = mmap.PAGESIZE // math.gcd(mmap.PAGESIZE, self._bytes_per_n(control.n))
+        n = -(-control.n // step) * step
+        is_small = self.largest(n) <= min(_MANY_CHUNKS, self._case.limits[0] // 4)
+        return self.size(control.label, n if is_small else control.n, SizeKind.CONTROL)
+
+    def _bytes_per_n(self, n: int) -> int:
+        return (self.largest(n + 1) - self.largest(n)) * self._extents(n).itemsize
 
     def _least_last_plane(self, n: int, longest_axis: float = _SHORT_AXIS) -> int:
         now, largest = self._extents(n), self.largest(n)

@@ -120,6 +120,16 @@ def test_a_fast_path_that_is_wrong_when_small_has_no_size_bug(outcome_of):
     assert "at a small aligned N too" in outcome.diagnosis
 
 
+def test_a_read_past_the_end_that_faults_only_at_a_pages_end_is_no_size_bug():
+    def overreading(x):
+        ctypes.string_at(x.ctypes.data + x.nbytes, 1)
+        return x.copy()
+
+    with pytest.raises(lt.CheckFailed, match="at a small aligned N too") as failed:
+        lt.check(overreading, lt.virtual((lt.N, 20), "float32"), expect=same, boundaries=[2**16])
+    assert failed.value.outcome.verdict == "error"
+
+
 @pytest.mark.parametrize("planes", [2, 8, 60])
 def test_the_last_plane_starts_past_the_boundary(outcome_of, planes):
     def kernel(x):
