@@ -111,7 +111,10 @@ class _AxisSearch:
         found = self._call(experiments.try_recipes, recipes, is_long)
         if not isinstance(found, Failure):
             self._checks_no_shapes |= any(each.has_overrun for each in found)
-            if self._checks_no_shapes and not (len(found) == 1 and found[0].is_settled):
+            wrong = found[:-1] if found[-1].is_settled else found
+            # One that ran may have written past a slice, and no guard lies behind those.
+            has_written = any(each.laws and each.recipe.written for each in found[:-1])
+            if has_written or (self._checks_no_shapes and wrong):
                 self._job.worker.retire()  # a damaged heap would crash a later, right call
             return found
         self._checks_no_shapes |= found.verdict.fails()

@@ -286,6 +286,12 @@ class Judge:
         kept.boundaries = outcome.boundaries
         return summary.signed(kept, case.name, case.settings, case.command)
 
+    def _ran(self, grown: GrownCall) -> Outcome:
+        """A wrong guess may have damaged the worker's heap. After a crash the worker is new."""
+        outcome = run_case(self._case(grown))
+        is_unexplained = outcome.verdict is Verdict.CRASHED and not outcome.cause
+        return run_case(self._case(grown)) if is_unexplained else outcome
+
     def _settled(self, grown: GrownCall) -> tuple[GrownCall, Outcome]:
         """Each amendment leaves less to amend, so this ends."""
         paced = self._paced(grown := self._within_its_indices(grown))
@@ -293,7 +299,7 @@ class Judge:
             return grown, paced
         grown, outcome = paced, None
         while outcome is None:
-            grown, outcome = self._examined(grown, run_case(self._case(grown)))
+            grown, outcome = self._examined(grown, self._ran(grown))
         return grown, outcome
 
     def _on_wider_values(self, grown: GrownCall, weak: Outcome) -> tuple[GrownCall, Outcome]:

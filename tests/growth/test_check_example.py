@@ -275,3 +275,17 @@ def test_a_count_of_some_elements_that_stalls_is_found_long_before_the_boundarie
     outcome = outcome_of(count_small, example, check=lt.check_example, axes=[(0, 0)])
     assert outcome.verdict == "wrong", outcome.diagnosis
     assert max(size.elements for size in outcome.sizes) < 2**29
+
+
+def test_a_heap_that_a_wrong_guess_has_damaged_is_not_blamed_on_the_kernel():
+    def unchecked_put(x, ids, values):
+        """As compiled code, it takes any index, and the damage shows in a later call."""
+        if ids.max() >= len(x):
+            np.damaged_heap = True
+        elif len(x) >= LIMIT and hasattr(np, "damaged_heap"):
+            os.abort()
+        x[ids % len(x)] = values
+
+    arguments = floats(68), np.random.default_rng(0).permutation(68)[:48], floats(48)
+    outcome = checked(unchecked_put, *arguments, axes=[(0, 0)])
+    assert outcome.verdict == "passed", outcome.diagnosis
