@@ -17,6 +17,7 @@ from largetensor.engine.pipeline import Procedure, run_case, run_passes, run_siz
 from largetensor.engine.planning.plan import plan_sizes
 from largetensor.engine.planning.sizer import Sizer, aligned, ask_sizer, ragged
 from largetensor.engine.size import Size
+from largetensor.engine.verify.verification import FAR_ROWS
 from largetensor.engine.worker.job import Job, job_for
 from largetensor.growth.domain import widened
 from largetensor.growth.growth import OWN_ORACLE, GrownCall
@@ -214,6 +215,9 @@ class Judge:
 
     def _doubt(self, grown: GrownCall, outcome: Outcome, size: SizeOutcome | None) -> str:
         """Why the failure may not be the function's. Empty if it is."""
+        same_pass = (s for s in outcome.sizes if size and s.gradient_of == size.gradient_of)
+        if size and not size.cause and any(FAR_ROWS in each.diagnosis for each in same_pass):
+            return FAR_ROWS
         if size is None or size.verdict is Verdict.ERROR:
             return f"it fails when small: {_first_line(size or outcome)}"
         if UsageError.__name__ in _first_line(size):

@@ -289,3 +289,12 @@ def test_a_heap_that_a_wrong_guess_has_damaged_is_not_blamed_on_the_kernel():
     arguments = floats(68), np.random.default_rng(0).permutation(68)[:48], floats(48)
     outcome = checked(unchecked_put, *arguments, axes=[(0, 0)])
     assert outcome.verdict == "passed", outcome.diagnosis
+
+
+def test_an_oracle_that_a_longer_slice_contradicts_is_dropped():
+    def reaching_back(x):
+        return np.append(x[:-1], x[-1] + x[-3000:].size // 3000)
+
+    outcome = checked(reaching_back, np.array([3, -4, 1, 2], "int8"))
+    assert outcome.verdict == "unsupported", outcome.diagnosis
+    assert "depends on distant rows" in outcome.diagnosis

@@ -60,6 +60,12 @@ class Expectation:
             raise UsageError(f"output {output} would have the shape {tensor.shape}")
         yield Sample(slice(None), np.atleast_1d(tensor.at(*coordinates)))
 
+    def second_opinion(
+        self, resolved: Resolved, n: int, output: int, coordinates: Sequence[int]
+    ) -> Array | None:
+        """One element again, by a way that assumes less, if there is one."""
+        return None
+
     def previews(self, resolved: Resolved, n: int) -> list[OutputPreview]:
         """One for each output, where `values` has one. They may cost much less."""
         return [OutputPreview(each) for each in self.values(resolved, n) or ()]

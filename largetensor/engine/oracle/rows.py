@@ -344,6 +344,27 @@ class RowOracle(Expectation):
             local[growth.axis] -= (homes[places] - window.first + window.start) * width
             yield Sample(places, values[tuple(local)])
 
+    def second_opinion(
+        self, resolved: Resolved, n: int, output: int, coordinates: Sequence[int]
+    ) -> Array | None:
+        """From the middle of the longest slice. How far a row reaches may depend on the values,
+        as in a flood fill, so the control size can miss it."""
+        growth, units = self.forms[output].growth, self._units(n, self.forms)
+        if growth is None or self._case.ways(len(self.forms))[output]:
+            return None
+        width, size = units.width(growth), self._most_units(units)
+        home = min(coordinates[growth.axis] // width, units.count - 1)
+        # Near the start, a slice would repeat a fault that sets in at a few thousand elements.
+        if size < 4 * (1 + units.halo) or home < 2 * size:
+            return None
+        stop = min(home + size // 2, units.count)
+        local = list(coordinates)
+        local[growth.axis] -= (stop - size) * width
+        with contextlib.suppress(UsageError):
+            values = self._run(resolved, units, stop - size, stop)[output].values
+            return np.atleast_1d(values[tuple(local)])
+        return None
+
     def _telling_units(self, resolved: Resolved, units: Units) -> list[int]:
         """The last, one in the late part, and those to which extremes are moved."""
         found = {units.count - 1, units.count - 1 - units.count // 256}

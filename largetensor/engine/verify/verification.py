@@ -36,6 +36,7 @@ from largetensor.model.virtual import Virtual, tensor_of
 _SAMPLES = 512
 _LONGEST_BLOCK = 2**16  # of N, for one element of an output that lies along it
 _NO_COINCIDENCE = 16  # elements that differ from the expectation just as a fault would make them
+FAR_ROWS = "a row depends on distant rows or on its position"
 
 
 class Verification:
@@ -51,6 +52,7 @@ class Verification:
         self._arithmetic = arguments.backend.arithmetic(arguments.case.products)
         self.only: dict[int, Array] = {}  # by an output's index: the addresses to check, if not all
         self._passed: dict[int, Comparison] = {}  # by the output's index
+        self._disputed: set[int] = set()  # the wrong outputs whose expectation is in doubt
 
     def fail(
         self,
@@ -91,6 +93,11 @@ class Verification:
                 if hasattr(got.value, "dtype") and hasattr(wanted.value, "dtype")
             }
             self.fail([line for pair in dtypes for line in self._arguments.backend.caveats(*pair)])
+        judged = {i for i, wanted in enumerate(expected) if wanted.value is not None}
+        if self._disputed and judged == self._disputed | self._passed.keys():
+            advice = f"{FAR_ROWS}. Pass a wider halo=, or expect="
+            self.fail([f"a longer slice differs too, so this is no size bug: {advice}"])
+            self._outcome.verdict = Verdict.ERROR
 
     def _rules(self, wanted: Expected, blank: int | None = None) -> Rules:
         case = self._case
@@ -129,6 +136,8 @@ class Verification:
             find = find_misreading if index in self.only else find_cause
             if cause := find(comparison, self._case.limits, self._origin(index, before)):
                 self.fail([], cause)
+            elif index not in self.only and self._is_disputed(index, comparison):
+                self._disputed.add(index)
             elif index not in self.only and self._starts_early(comparison):
                 advice = (
                     "the damage starts far below every boundary. If a row depends on its position "
@@ -139,6 +148,14 @@ class Verification:
         self._passed[index] = comparison
         if argument is None and not hasattr(wanted.value, "shape") and comparison.shape:
             self._plausible_shape(name, comparison.shape)
+
+    def _is_disputed(self, index: int, comparison: Comparison) -> bool:
+        """Whether the expectation contradicts itself at the first wrong element."""
+        first = comparison.damage.edges[0]
+        place = [int(each) for each in comparison.layout.coordinates(first)]
+        resolved, wanted = self._arguments.resolved, comparison.expected.at_flat(np.array([first]))
+        other = self._expectation.second_opinion(resolved, self._outcome.n, index, place)
+        return other is not None and not comparison.accepts(other, wanted).all()
 
     def _starts_early(self, comparison: Comparison) -> bool:
         """The control size is too small to show a dependence on position that sets in slowly."""

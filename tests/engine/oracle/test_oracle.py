@@ -253,3 +253,18 @@ def test_a_wrap_within_tolerance_is_caught_in_a_kernel_that_squeezes_a_single_ro
 
     outcome = outcome_of(with_wrapped_reads(faint), lt.virtual((N, 64), "float32"))
     assert (outcome.verdict, outcome.cause) == ("wrong", "reads wrap at 2^16 elements")
+
+
+def reaching_back(distance, x):
+    """Only its last row reaches that far, and only if there is such a row."""
+    out = x.copy()
+    out[-1] += x[-distance:].size // distance
+    return out
+
+
+@pytest.mark.parametrize(("distance", "verdict"), [(3000, "error"), (2**16, "wrong")])
+def test_a_reach_that_the_control_size_misses_is_no_size_bug(distance, verdict):
+    with pytest.raises(lt.CheckFailed) as failed:
+        lt.check(lambda x: reaching_back(distance, x), FLAT, boundaries=[2**16])
+    assert failed.value.outcome.verdict == verdict
+    assert ("depends on distant rows" in str(failed.value)) == (verdict == "error")
