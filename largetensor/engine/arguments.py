@@ -13,6 +13,7 @@ from largetensor.engine.case import Case, is_tensor, several
 from largetensor.engine.target import Placed
 from largetensor.memory.cuda.arrays import address_of, geometry_of
 from largetensor.model.dtypes import Array
+from largetensor.model.errors import safe_repr
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.tensor import Tensor
 from largetensor.model.virtual import Virtual
@@ -110,7 +111,7 @@ def described_call(name: str, resolved: Resolved) -> str:
         return _Unquoted(f"{leaf.dtype}{list(leaf.shape)}") if is_tensor(leaf) else leaf
 
     inputs, kwargs = replaced(resolved, short)
-    shown = [*map(repr, inputs), *(f"{key}={value!r}" for key, value in kwargs.items())]
+    shown = [*map(safe_repr, inputs), *(f"{key}={safe_repr(each)}" for key, each in kwargs.items())]
     clipped = (s if len(s) <= _LONGEST_SHOWN else s[: _LONGEST_SHOWN - 3] + "..." for s in shown)
     return f"{name}({', '.join(clipped)})"
 

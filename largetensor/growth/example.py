@@ -17,7 +17,7 @@ from largetensor.backends import Backend, get_backend, imported_backends
 from largetensor.engine.case import name_of
 from largetensor.growth.layout import Strides
 from largetensor.model.dtypes import DTYPES, ML_FLOATS, Array
-from largetensor.model.errors import UsageError
+from largetensor.model.errors import UsageError, safe_repr
 from largetensor.model.nesting import leaves, replaced
 from largetensor.model.quantities import MIB
 from largetensor.model.virtual import Virtual, waits_for_n
@@ -136,7 +136,7 @@ def _described(value: Any) -> str:
         return repr(value)
     if inspect.isroutine(value):
         return name_of(value)
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))[:400]
+    return re.sub(r" at 0x[0-9a-f]+", "", safe_repr(value))[:400]
 
 
 def digest(text: str) -> str:

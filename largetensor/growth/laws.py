@@ -6,6 +6,7 @@ normalisation would look like a kernel whose rows are independent.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -186,11 +187,21 @@ class LawSearch:
     def _merged(self, i: int) -> str:
         first, *others = (run[i].values for split in self._splits for run in split)
         if all(np.array_equal(first, each, equal_nan=True) for each in others):  # -0 is 0 too
-            return _CONSTANT
+            return UNCHECKED if self._counts_rows(i) else _CONSTANT
         ways = ("min", "max") if first.dtype.kind == "b" else COMBINATIONS
         errors = {how: self._merge_error(i, how) for how in ways}
         best = min(errors, key=errors.__getitem__)
-        return best if errors[best] < math.inf else UNCHECKED
+        if errors[best] == math.inf or (best in ("min", "max") and self._counts_rows(i)):
+            return UNCHECKED
+        return best
+
+    def _counts_rows(self, i: int) -> bool:
+        """Whether it matters how often a row occurs. On rows that are much alike, a median or a
+        threshold passes for a maximum, or for a constant."""
+        with contextlib.suppress(UsageError):  # as when it takes only whole blocks
+            found = [] if self._is_brief else [results[i].values for _, results in self._repeats]
+            return not all(alike(found[0], each) for each in found[1:])
+        return False
 
     @functools.cached_property
     def _repeats(self) -> list[tuple[Array, list[SliceOutput]]]:
@@ -201,8 +212,9 @@ class LawSearch:
         middle = np.setdiff1d(np.union1d(drawn, self._pointed), np.concatenate([head, tail]))
         free = np.setdiff1d(middle, self._pointed)
         choices = [np.concatenate([head, middle, tail])]
-        for row in self._random.permutation(free)[: 2 if self._is_brief else 4]:
-            many = np.full(len(choices[0]) + len(choices), row)
+        times = 3 if self._count >= len(choices[0]) else 1  # where rows are small, it outweighs all
+        for row in self._random.permutation(free)[: 2 if self._is_brief else None]:
+            many = np.full(times * len(choices[0]) + len(choices), row)
             # A running maximum changes what follows the extremes.
             extremes = np.setdiff1d(tail[-2:], self._pointed) if len(choices) > 1 else many[:0]
             chosen = np.concatenate([head, middle, extremes, many, free, tail])

@@ -83,7 +83,9 @@ def _public_name(fn: Any) -> str:
     parts = (home or "numpy").split(".")
     names = [getattr(fn, "__qualname__", ""), getattr(fn, "__name__", "")]
     dotted = [f"{'.'.join(parts[: k + 1])}.{n}" for k in range(len(parts)) for n in names if n]
-    dotted += [f"torch.nn.functional.{names[1]}", f"torch.Tensor.{names[1]}", f"torch.ops.{fn}"]
+    dotted += [f"torch.nn.functional.{names[1]}", f"torch.Tensor.{names[1]}"]
+    if type(fn).__module__ == "torch._ops":
+        dotted.append(f"torch.ops.{fn}")
     dotted.sort(key=lambda name: "._" in name)
     return next((name for name in dotted if _resolves_to(name, fn)), "")
 

@@ -35,7 +35,7 @@ CaseMaker = Callable[[CheckCall], Case]
 _FAR_BELOW = 64  # times fewer elements than where it failed
 _HARMLESS, _HARMLESS_TO_REFUSE = 2**20, 2**22  # elements. No 32-bit type gives out before 2^24
 _LONGEST_AXIS, _MOST_REHEARSED = 2**20 + 2**10, 2**28
-_NAMES_A_WIDTH = re.compile(r"2\^\d+|\d+ bits|overflow|through float")
+_NAMES_A_WIDTH = re.compile(r"2\^\d+|\d+ bits|overflow|through float|the grid's")
 _WEAK = re.compile("(would|could) also pass|may hide")
 _LAUNCH_LIMIT = re.compile(r"cuda|grid|launch", re.IGNORECASE)
 _CHANGED_INPUT = re.compile(r"^input (\d+) was changed", re.MULTILINE)
@@ -209,8 +209,12 @@ class Judge:
         assert outcome.control
         if n <= outcome.control.n:
             return None
-        case = dataclasses.replace(self._case(grown), dump=None)
-        smaller = summary.merged(run_passes(case, _AtSizes([ragged(n), aligned(n)])))
+        case, ns = dataclasses.replace(self._case(grown), dump=None), [ragged(n), aligned(n)]
+        if size.verdict is Verdict.WRONG:  # a wrong oracle may be right by chance at some sizes
+            ns += [ragged(n // k) for k in (2, 3, 5, 8, 13) if n // k > outcome.control.n]
+        if case.settings.target.samples_programs:  # without an oracle, it runs the case's own sizes
+            case = dataclasses.replace(case, boundaries=[], n=ns)
+        smaller = summary.merged(run_passes(case, _AtSizes(ns)))
         return smaller if smaller.verdict.fails() else None
 
     def _doubt(self, grown: GrownCall, outcome: Outcome, size: SizeOutcome | None) -> str:

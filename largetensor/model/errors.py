@@ -33,3 +33,11 @@ def unknown_choice(what: str, given: object, choices: Iterable[str]) -> UsageErr
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     listed = ", ".join(names[:_LISTED]) + more
     return UsageError(f"unknown {what} {given!r}.{hint} The choices are: {listed}")
+
+
+def safe_repr(value: object) -> str:
+    """Of a user's object, whose own `repr` may raise."""
+    try:
+        return repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"

@@ -213,7 +213,10 @@ class CaseChecker:
         if outcome.verdict.is_size_bug:
             return outcome
         if self._depth is not Depth.ALL_SIZES and self._checked:
-            return _unjudged(outcome, Verdict.NOT_RUN, f"it has had only {self._depth.value}")
+            reason = f"it has had only {self._depth.value}"
+            if set(verdicts) == {Verdict.UNSUPPORTED} and not outcome.large_sizes:
+                reason += f", which got nowhere: {self._why_no_verdict()}"
+            return _unjudged(outcome, Verdict.NOT_RUN, reason)
         if self._is_cut_short or Verdict.NOT_RUN in verdicts:
             reason = OUT_OF_TIME if RUN.is_out_of_time else "it used up its share of the time"
             return _unjudged(outcome, Verdict.NOT_RUN, reason)

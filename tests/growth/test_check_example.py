@@ -298,3 +298,25 @@ def test_an_oracle_that_a_longer_slice_contradicts_is_dropped():
     outcome = checked(reaching_back, np.array([3, -4, 1, 2], "int8"))
     assert outcome.verdict == "unsupported", outcome.diagnosis
     assert "depends on distant rows" in outcome.diagnosis
+
+
+def test_objects_whose_repr_raises_are_checked_and_named():
+    class Scaling:
+        def __repr__(self):
+            raise AttributeError("no such field")
+
+        def __call__(self, x, other):
+            return -wrapped(x)
+
+    outcome = checked(Scaling(), floats(9), Scaling())
+    assert outcome.verdict == "wrong", outcome.diagnosis
+    assert "<Scaling>)" in outcome.diagnosis
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_median_of_rows_that_are_much_alike_is_not_taken_for_an_extreme(seed):
+    outcome = checked(
+        np.median, np.arange(25, dtype="uint8").reshape(5, 5) % 6, seed=seed, axes=[(0, 0)]
+    )
+    assert not outcome.verdict.fails(), outcome.diagnosis
+    assert "(merged by" not in outcome.diagnosis.partition("at the shape")[0]
