@@ -13,6 +13,7 @@ import numpy as np
 
 from largetensor.engine import summary
 from largetensor.engine.case import COMBINATIONS, CUMSUM, FLAT_POSITION, POSITION, Case
+from largetensor.engine.oracle.picking import PICKING
 from largetensor.engine.pipeline import Procedure, run_case, run_passes, run_sizes
 from largetensor.engine.planning.plan import plan_sizes
 from largetensor.engine.planning.sizer import Sizer, aligned, ask_sizer, ragged
@@ -26,7 +27,7 @@ from largetensor.model.dtypes import DTYPES, ML_FLOATS, float_info, is_inexact, 
 from largetensor.model.errors import UsageError
 from largetensor.model.faults import FLOAT32_INTEGERS
 from largetensor.model.nesting import leaves
-from largetensor.model.outcome import Failure, Outcome, SizeOutcome, Verdict
+from largetensor.model.outcome import Failure, Outcome, SizeKind, SizeOutcome, Verdict
 from largetensor.model.quantities import format_count
 from largetensor.model.symbols import Under
 
@@ -50,6 +51,13 @@ def _no_verdict(reason: str, sizes: list[SizeOutcome] | None = None) -> Outcome:
 
 def _first_line(size: SizeOutcome | Outcome) -> str:
     return size.diagnosis.strip().partition("\n")[0]
+
+
+def _far_below(grown: GrownCall, failed: SizeOutcome | Outcome) -> str:
+    where = "a small length"
+    if isinstance(failed, SizeOutcome):
+        where = f"a length of {grown.length_at(failed.n):,}"
+    return f"it is {failed.verdict} at {where} too, far below every boundary: {_first_line(failed)}"
 
 
 def _elements(boundary: int | Under) -> int:
@@ -219,6 +227,7 @@ class Judge:
 
     def _doubt(self, grown: GrownCall, outcome: Outcome, size: SizeOutcome | None) -> str:
         """Why the failure may not be the function's. Empty if it is."""
+        recipe = grown.recipe
         same_pass = (s for s in outcome.sizes if size and s.gradient_of == size.gradient_of)
         if size and not size.cause and any(FAR_ROWS in each.diagnosis for each in same_pass):
             return FAR_ROWS
@@ -231,17 +240,18 @@ class Judge:
             return "its first large call did not end in time, which may be its cost and no hang"
         if size.verdict is Verdict.WRONG and _is_beyond_its_dtype(grown, size):
             return "its total does not fit the dtype that the call asks for"
-        if _NAMES_A_WIDTH.search(size.cause) or _starts_at_16_bits(size):
+        # Almost any fault explains one wrong total or flag, so such a cause proves little.
+        is_merged = size.verdict is Verdict.WRONG and {*COMBINATIONS, *PICKING} & {*recipe.ways}
+        if (_NAMES_A_WIDTH.search(size.cause) and not is_merged) or _starts_at_16_bits(size):
             return ""
+        if size.kind is SizeKind.PROBE and size.elements <= _HARMLESS:
+            return _far_below(grown, size)
         if size.verdict in (Verdict.CRASHED, Verdict.TIMEOUT) and grown.checks_values:
             return ""  # its values showed that the grown call is a valid one
         if (smaller := self._when_smaller(grown, outcome, size)) is None:
             return ""
         early = next((each for each in smaller.sizes if each.verdict.fails()), None)
-        where = f"a length of {grown.length_at(early.n):,}" if early else "a small length"
-        return f"it is {smaller.verdict} at {where} too, far below every boundary: " + _first_line(
-            early or smaller
-        )
+        return _far_below(grown, early or smaller)
 
     def _looser(self, grown: GrownCall, size: SizeOutcome) -> GrownCall | None:
         """With a tolerance for rounding that builds up, if the failure is no more than that."""

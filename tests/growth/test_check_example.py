@@ -320,3 +320,8 @@ def test_a_median_of_rows_that_are_much_alike_is_not_taken_for_an_extreme(seed):
     )
     assert not outcome.verdict.fails(), outcome.diagnosis
     assert "(merged by" not in outcome.diagnosis.partition("at the shape")[0]
+
+
+def test_a_result_that_is_off_at_a_few_thousand_elements_is_no_size_bug():
+    outcome = checked(lambda x: x + (x.size > 500), floats(9), boundaries=[2**20])
+    assert outcome.verdict == "unsupported", outcome.diagnosis
