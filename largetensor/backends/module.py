@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import importlib.metadata
 import re
 import sys
 from collections.abc import Mapping
@@ -75,8 +74,10 @@ class ModuleBackend(Backend):
         for module in (self.module, sys.modules[package]):
             if isinstance(found := getattr(module, "__version__", None), str):
                 return found
-        installed = importlib.metadata.packages_distributions().get(package)
-        return importlib.metadata.version(installed[0]) if installed else "0"
+        from importlib import metadata  # only now, since it takes a tenth of a worker's start
+
+        installed = metadata.packages_distributions().get(package)
+        return metadata.version(installed[0]) if installed else "0"
 
     @functools.cached_property
     def operators(self) -> Operators:

@@ -3,14 +3,17 @@
 import contextlib
 import functools
 import importlib
-import importlib.metadata
 import sys
+from typing import TYPE_CHECKING
 
 from largetensor.backends.base import Backend
 from largetensor.backends.module import ModuleBackend
 from largetensor.memory.cuda.driver import is_gpu
 from largetensor.model.errors import UsageError, unknown_choice
 from largetensor.model.versions import require_supported, warn_if_unsupported
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 ENTRY_POINTS = "largetensor.backends"
 # Each built-in library's operator sets. Its own name stands for the first.
@@ -52,12 +55,14 @@ def _built_in(name: str) -> Backend:
     return next((each for each in sets if each.name == name), sets[0])
 
 
-def entry_points() -> dict[str, importlib.metadata.EntryPoint]:
+def entry_points() -> dict[str, "EntryPoint"]:
+    import importlib.metadata  # only now, since it takes a tenth of a worker's start
+
     found = importlib.metadata.entry_points(group=ENTRY_POINTS)
     return {each.name: each for each in found if each.name not in _LIBRARY_OF}
 
 
-def _from_entry_point(point: importlib.metadata.EntryPoint) -> Backend:
+def _from_entry_point(point: "EntryPoint") -> Backend:
     what = f"the {point.name} backend ({point.value})"
     try:
         loaded = point.load()

@@ -9,15 +9,19 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+from largetensor.engine.case import Case
 from largetensor.engine.size import Size
 from largetensor.engine.targets.runner import Runner
 from largetensor.engine.worker import idle_cores
+from largetensor.engine.worker.job import Job
 from largetensor.engine.worker.watchdog import PATIENCE, SharedMemory
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB
 
 _LEAST_SHARE = 128 * MIB
 _LEAST_PATIENCE = 5  # seconds
+_LEAST_WORTH_SHARING = 2**30  # elements
+_POLL_SECONDS = 0.01
 
 
 class SideBySide:
@@ -30,6 +34,7 @@ class SideBySide:
         self._stopped = threading.Event()  # no more sizes are begun
         self._has_ended = threading.Event()  # the first size
         self._guests: list[Future[None]] = []
+        self._has_overlapped = False
         self.passed: dict[Size, SizeOutcome] = {}
 
     @property
@@ -52,8 +57,12 @@ class SideBySide:
 
     def _work_as_guest(self, budget: int) -> None:
         with self._runner.job.in_another_worker() as job:
-            runner = self._runner.for_job(job)
-            # It takes no size while it still has a library to import.
+            # Nobody waits for an import. If it ends too late, the worker serves the next check.
+            job.warm_up()
+            while job.worker.is_loading(_POLL_SECONDS):
+                if self._stopped.is_set() or not self._pending:
+                    return
+            runner, self._has_overlapped = self._runner.for_job(job), True
             with runner.sharing(self._memory, is_guest=True):
                 if runner.run_ahead(self._control, budget).verdict is Verdict.PASSED:
                     self._work(runner, budget)
@@ -92,4 +101,15 @@ class SideBySide:
                 self._finish_together(outcome)
         for guest in self._guests:
             guest.result()
-        return self._runner.run(size) if self.has_shared and outcome.verdict.fails() else outcome
+        is_in_doubt = self._has_overlapped and outcome.verdict.fails()
+        return self._runner.run(size) if is_in_doubt else outcome
+
+
+def warm_up_a_guest(job: Job[Case]) -> None:
+    """While the case's own worker starts. Only for NumPy, whose import costs little."""
+    case, settings = job.subject, job.settings
+    is_plain = settings.backend == "numpy" and settings.target.is_paged and not settings.device
+    is_long = bool(case.boundaries) and max(case.limits) >= _LEAST_WORTH_SHARING
+    if is_plain and is_long and not case.has_one_size and idle_cores.may_be_used():
+        with job.in_another_worker() as guest:
+            guest.warm_up()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import os
 import sys
 import warnings
@@ -48,6 +47,8 @@ def installed_version(module: str) -> str | None:
     """Imports nothing. A loaded module is asked first, as a source build may have no metadata."""
     if loaded := getattr(sys.modules.get(module), "__version__", None):
         return str(loaded)
+    import importlib.metadata  # only now, since it takes a tenth of a worker's start
+
     for name in SUPPORTED[module].distributions:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             return importlib.metadata.version(name)

@@ -2,7 +2,6 @@
 
 import builtins
 import functools
-import importlib.metadata
 import itertools
 import keyword
 import sys
@@ -35,6 +34,8 @@ _RESERVED = (
 @functools.cache
 def _distributed() -> set[str]:
     """Packages that pip knows, wherever they lie, as a library's own checkout does."""
+    import importlib.metadata  # only now, since it takes a tenth of a check's start
+
     return set(importlib.metadata.packages_distributions()) - {"test", "tests"}
 
 

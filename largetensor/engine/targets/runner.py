@@ -14,7 +14,7 @@ from largetensor.engine.settings import Settings
 from largetensor.engine.size import Size
 from largetensor.engine.target import Target
 from largetensor.engine.targets.trial import Trial
-from largetensor.engine.worker.idle_cores import IdleCores
+from largetensor.engine.worker import idle_cores
 from largetensor.engine.worker.job import Job, JobTarget
 from largetensor.engine.worker.watchdog import PATIENCE, SharedMemory, Watchdog
 from largetensor.model.outcome import Failure, SizeKind, SizeOutcome, Verdict
@@ -128,7 +128,6 @@ class Runner(abc.ABC):
         started, worker = time.perf_counter(), self.job.worker
         settings = dataclasses.replace(self._settings, target=target, budget=allowed)
         watchdog.shared, watchdog.is_guest = self._shared, self._is_guest
-        cores = IdleCores()
         answer = worker.call(
             _run_trial, self.job.packed, settings, size, target=target, watchdog=watchdog
         )
@@ -136,7 +135,7 @@ class Runner(abc.ABC):
         if not size.is_control:  # which may import a library, and that is no leak
             worker.count_leak(watchdog.left_behind, target.most_leaked_bytes)
         if self._may_have_harmed_the_worker(outcome):
-            self._replace_the_worker(outcome, target, has_idle_core=cores.count() > 0)
+            self._replace_the_worker(outcome, target)
         elif target.is_paged and target.learns_from_small_runs:
             self._learn_speed(size, outcome)
         outcome.seconds, outcome.peak_bytes = time.perf_counter() - started, watchdog.peak
@@ -144,9 +143,7 @@ class Runner(abc.ABC):
             outcome.need_bytes = watchdog.physical_need
         return outcome
 
-    def _replace_the_worker(
-        self, outcome: SizeOutcome, target: Target, has_idle_core: bool
-    ) -> None:
+    def _replace_the_worker(self, outcome: SizeOutcome, target: Target) -> None:
         worker = self.job.worker
         # Between guards, a stray access would have crashed. Only another kernel deserves better.
         if outcome.verdict is Verdict.WRONG and target.is_paged and not target.device:
@@ -154,7 +151,8 @@ class Runner(abc.ABC):
         else:
             worker.retire()
         # Failures come in runs, and a library takes seconds to import.
-        if has_idle_core and not (self._is_guest or target.device or self._settings.max_memory):
+        is_confined = self._is_guest or target.device or self._settings.max_memory
+        if idle_cores.may_be_used() and not is_confined:
             worker.start_ahead(target, self.job.packed)
 
     def _may_have_harmed_the_worker(self, outcome: SizeOutcome) -> bool:

@@ -19,7 +19,7 @@ from largetensor.engine.worker.protocol import (
     Calling,
     Damaged,
     Packed,
-    Preload,
+    Preloaded,
     Preparing,
     Request,
     Resumed,
@@ -62,8 +62,22 @@ class Worker:
             self._ready_process(target)
             if self._spare is None:
                 self._spare = process_class()(target)
-                self._spare.is_warm = True  # so that if it dies idle, no kernel is blamed
-                self._spare.connection.send(Preload(packed))
+                self._spare.preload(packed)
+
+    def warm_up(self, target: Target, packed: Any) -> None:
+        """Has its process load this case, and does not wait for that."""
+        with contextlib.suppress(OSError):  # the first call meets it again, and says so
+            if not (process := self._ready_process(target)).is_loading:
+                process.preload(packed)
+
+    def is_loading(self, patience: float) -> bool:
+        """After up to that many seconds."""
+        process = self._process
+        if process and process.is_loading and process.connection.poll(patience):
+            process.is_loading = False
+            with contextlib.suppress(EOFError, ConnectionError):
+                process.connection.recv()
+        return bool(process and process.is_loading)
 
     def retire(self) -> None:
         process, self._process, self.retires_after_job = self._process, None, False
@@ -131,6 +145,9 @@ class Worker:
                 output = (output + process.read_output(_KEPT_OUTPUT))[-_KEPT_OUTPUT:]
                 if process.connection in ready:
                     message = process.connection.recv()
+                    if isinstance(message, Preloaded):
+                        process.is_loading, message = False, None
+                        continue
                     if isinstance(message, Damaged):
                         watchdog.damaged = message.outcome
                         continue

@@ -14,7 +14,8 @@ _NEARLY = 0.3  # of a core, which the supervisor and the system may take
 
 def may_be_used() -> bool:
     """xdist's workers each have a core of their own, and one that waits soon needs it again."""
-    return not ("PYTEST_XDIST_WORKER" in os.environ or is_switched_on(ONE_WORKER_VARIABLE))
+    is_alone = "PYTEST_XDIST_WORKER" not in os.environ and usable_cpus() > 1
+    return is_alone and not is_switched_on(ONE_WORKER_VARIABLE)
 
 
 def _idle_seconds() -> float:

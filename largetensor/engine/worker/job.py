@@ -39,6 +39,11 @@ class Job(Generic[Subject]):
         with borrowed_worker() as job.worker:
             yield job
 
+    def warm_up(self) -> None:
+        """Nothing watches its memory meanwhile, so not under a limit that the user has set."""
+        if self.worker.has_own_process and not self.settings.max_memory:
+            self.worker.warm_up(self.settings.target, self.packed)
+
     def call(
         self,
         fn: Callable[Concatenate[Subject, Rest], Answer],

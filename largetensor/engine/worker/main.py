@@ -17,7 +17,7 @@ from largetensor.engine.target import Target
 from largetensor.engine.worker import pickling
 from largetensor.engine.worker.failures import failure_of
 from largetensor.engine.worker.inside import WORKER, announce
-from largetensor.engine.worker.protocol import Packed, Preload, Preparing, Request, Stale
+from largetensor.engine.worker.protocol import Packed, Preload, Preloaded, Preparing, Request, Stale
 from largetensor.engine.worker.system import process_class
 from largetensor.memory import core, mocked
 from largetensor.memory.system import host
@@ -165,5 +165,6 @@ def main(*handles: int) -> None:
                     os._exit(0)  # its supervisor starts another when it next needs one
             if isinstance(message := connection.recv(), Preload):
                 server.preload(message.packed)
+                send(Preloaded())
             else:
                 send(server.answer(message))

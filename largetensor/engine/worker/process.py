@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from largetensor.engine.target import Target
+from largetensor.engine.worker.protocol import Packed, Preload
 from largetensor.memory import core
 from largetensor.memory.system import host
 from largetensor.model.outcome import Failure, Verdict
@@ -82,7 +83,8 @@ def _submit_to_supervision(lifeline: int, status_file: int) -> None:
 class Process:
     def __init__(self, target: Target) -> None:
         self.surroundings, self.device = surroundings(), target.device
-        self.leaked, self.is_warm, self.is_busy = 0, False, False
+        self.leaked = 0
+        self.is_warm = self.is_busy = self.is_loading = False
         self.connection, theirs = Pipe()
         with theirs:
             self.popen = self._start(theirs.fileno(), _environment(target))
@@ -115,6 +117,10 @@ class Process:
             connection.send(Failure(Verdict.NO_ROOM, f"the worker could not start: {error}"))
             sys.exit(1)
         return connection
+
+    def preload(self, packed: Packed) -> None:
+        self.is_warm = self.is_loading = True  # if it dies idle, no kernel is blamed
+        self.connection.send(Preload(packed))
 
     def wait(self, seconds: float) -> list[Any]:
         """Those of `connection` and `output` that can be read."""

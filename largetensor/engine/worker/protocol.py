@@ -31,9 +31,13 @@ class Request(NamedTuple):
 
 
 class Preload(NamedTuple):
-    """Asks a spare worker to import what a case needs. It gets no answer."""
+    """Asks a spare worker to import what a case needs. Nobody waits for its answer."""
 
     packed: Packed
+
+
+class Preloaded(NamedTuple):
+    """That answer."""
 
 
 class Preparing(NamedTuple):
