@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from largetensor.backends.errors import Unsupported, UnsupportedAnywhere
 from largetensor.engine.arguments import (
     Arguments,
@@ -26,6 +28,7 @@ from largetensor.engine.worker.protocol import Calling, Damaged, Resumed
 from largetensor.model.dtypes import is_numeric
 from largetensor.model.errors import UsageError, is_shortage
 from largetensor.model.outcome import Coverage, SizeOutcome, Verdict
+from largetensor.model.virtual import tensor_of
 
 _THREADS_SHARE = 0.1
 
@@ -61,7 +64,8 @@ class Trial:
         self._expectation = expectation_of(case) if self._size.is_verified else Expectation()
         self._expected, self._poison = self._expectations()
         self._attempt()
-        if self._outcome.verdict is Verdict.WRONG and self._expectation.drop_shortcuts():
+        is_wrong = self._outcome.verdict is Verdict.WRONG
+        if is_wrong and self._expectation.drop_shortcuts() and not self._is_still_wrong():
             announce(Damaged(None))
             self._outcome, self._suspects = self._size.outcome(Verdict.PASSED), {}
             return self.run()
@@ -71,6 +75,16 @@ class Trial:
 
     def _expectations(self) -> tuple[list[Expected] | None, int]:
         return self._expectation.with_poison(self._resolved, self._size.n)
+
+    def _is_still_wrong(self) -> bool:
+        """Whether the expectation without its shortcuts is the same where the call was wrong."""
+        mismatch, (expected, poison) = self._outcome.mismatch, self._expectations()
+        index, elements = mismatch.get("returned"), mismatch.get("elements")
+        if index is None or not (elements and expected) or poison != self._poison:
+            return False
+        places = np.array([each["at"] for each in elements]).T
+        values = np.atleast_1d(tensor_of(expected[index].value).at(*places))
+        return [str(each.item()) for each in values] == [each["expected"] for each in elements]
 
     def _is_unwritten(self, name: str) -> bool:
         """An output that has room to spare when small may have it when large."""
