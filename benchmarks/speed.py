@@ -229,8 +229,11 @@ class Columns:
             "max": lambda: self._right,
             "lookup": lambda: self._tile[_few(x) % self._part],
             "random_gather": lambda: self._tile.take(_many(x) % self._tile.size),
-            "column_sums": lambda: self._right * (self._rows // self._part),
         }
+        if name == "column_sums":  # a float32 total of two million rows is rounded
+            right = self._right * (self._rows // self._part)
+            assert np.allclose(result, right, rtol=0, atol=0.02 * np.abs(right).max())
+            return
         if name in summaries:
             assert np.array_equal(result, summaries[name]())
             return
