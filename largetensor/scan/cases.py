@@ -108,12 +108,21 @@ def _traits(part: Any, position: str = "") -> Iterator[str]:
         yield f"{position} {part}"
 
 
+def _is_flat(call: RecordedCall) -> bool:
+    return len(_first_array(call)["shape"]) == 1
+
+
 def _in_turns(calls: Sequence[RecordedCall]) -> list[RecordedCall]:
-    """After the preferred one, each is the call that is least like those before it."""
+    """After the preferred one, each is the call that is least like those before it.
+
+    A flat one comes early, since only there does the length of an axis pass the boundary.
+    """
     waiting = [(call, set(_traits(call.signature))) for call in calls]
     ordered, seen = list[RecordedCall](), set[str]()
     while waiting and len(ordered) < MOST_CASES:
-        chosen = max(waiting, key=lambda each: len(each[1] - seen)) if ordered else waiting[0]
+        flat = [] if any(map(_is_flat, ordered)) else [e for e in waiting if _is_flat(e[0])]
+        unlike = flat[:1] or waiting
+        chosen = max(unlike, key=lambda each: len(each[1] - seen)) if ordered else waiting[0]
         waiting.remove(chosen)
         ordered.append(chosen[0])
         seen |= chosen[1]

@@ -58,6 +58,12 @@ def test_every_function_has_a_turn_before_any_has_two_and_the_cheapest_leads():
     assert cases(*reversed(calls)) == found  # so that every shard has the same
 
 
+def test_a_flat_call_has_the_second_turn():
+    calls = [call((4, 8), mode=mode, order=mode) for mode in "abc"]
+    calls += [call(np.ones((4, 8), "int8"), mode="a", order="a"), call((64,), mode="a", order="a")]
+    assert [len(each.name.variant.split("x")) for each in cases(*calls)] == [2, 1, 2, 2, 2]
+
+
 def test_of_too_many_calls_those_that_differ_most_are_kept():
     calls = [call((4, 8), order) for order in range(10, 110)]
     calls.append(call(np.ones((4, 8), "complex128"), 999))
