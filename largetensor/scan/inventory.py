@@ -42,13 +42,24 @@ def _attribute(holder: Any, name: str) -> Any:
         return None
 
 
+def _outermost_home(module: str, name: str, value: Any) -> str | None:
+    parts = module.split(".")
+    homes = (".".join(parts[: depth + 1]) for depth in range(len(parts)))
+    return next((h for h in homes if _attribute(sys.modules.get(h), name) is value), None)
+
+
 def public_name(place: str) -> str:
-    """From the outermost package that has the same object, as `scipy.ndimage` has `zoom`."""
+    """From the outermost package that has the same object, as `scipy.ndimage` has `zoom`.
+
+    Of two such packages side by side, it is the one that defines it.
+    """
     module, _, path = place.partition(":")
     first, *rest = path.split(".")
-    value, parts = getattr(importlib.import_module(module), first), module.split(".")
-    homes = (".".join(parts[: depth + 1]) for depth in range(len(parts)))
-    home = next(h for h in homes if h == module or _attribute(sys.modules.get(h), first) is value)
+    value = getattr(importlib.import_module(module), first)
+    home = _outermost_home(module, first, value) or module
+    own = _outermost_home(str(_attribute(value, "__module__")), first, value) or home
+    if "." in home and own.rpartition(".")[0] == home.rpartition(".")[0] and "._" not in own:
+        home = own
     if module.startswith("torch.") and home == "torch":  # its names are chosen already
         home = module
     is_layer = isinstance(value, type) and members.is_torch_module(value)

@@ -1,6 +1,7 @@
 """One scan: records the command, and then checks its calls as a night checks its cases."""
 
 import contextlib
+import difflib
 import fnmatch
 import functools
 import shlex
@@ -64,7 +65,8 @@ def _chosen(cases: list[ScanCase], patterns: Sequence[str]) -> list[ScanCase]:
 
     for pattern in patterns:
         if not any(matches(case, pattern) for case in cases):
-            like = f". Write names in full, like {cases[0].name.op}" if cases else ""
+            nearest = difflib.get_close_matches(pattern, {c.name.op for c in cases}, 1, cutoff=0)
+            like = f". Write names in full, like {nearest[0]}" if cases else ""
             raise UsageError(f"--op {pattern} matches no call that was recorded{like}")
     return [case for case in cases if not patterns or any(matches(case, p) for p in patterns)]
 

@@ -13,6 +13,7 @@ from largetensor.model.outcome import Verdict
 from largetensor.report.reading import read_results
 from largetensor.report.result import Result
 from largetensor.scan import emit
+from largetensor.scan.inventory import public_name
 
 LIBRARY = """
     import numpy as np
@@ -300,3 +301,12 @@ def test_what_users_have_named_stays_text_in_the_emitted_file():
     head, *tests = ast.parse(text.encode()).body
     assert (ast.unparse(head), count, len({each.name for each in tests})) == ("import math", 4, 4)
     assert [len(each.body) for each in tests] == [2, 1, 2, 1]
+
+
+def test_a_function_is_named_after_the_subpackage_that_defines_it(write, tmp_path, monkeypatch):
+    write("named/__init__.py", "")
+    write("named/measure/_label.py", "def label(x): pass")
+    write("named/measure/__init__.py", "from named.measure._label import label")
+    write("named/shapes.py", "from named.measure import label")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert public_name("named.shapes:label") == "named.measure.label"
