@@ -110,6 +110,14 @@ def _starts_at_16_bits(size: SizeOutcome) -> bool:
     return any(start in (2**15, 2**16) for start, _ in (size.wrong + size.unwritten)[:1])
 
 
+def _has_telling_cause(grown: GrownCall, size: SizeOutcome) -> bool:
+    """Almost any fault explains one total or flag, and a wrong oracle is wrong from the start."""
+    is_merged = {*COMBINATIONS, *PICKING} & {*grown.recipe.ways}
+    is_early = not size.unwritten and any(start < 2**15 for start, _ in size.wrong[:1])
+    is_weak = size.verdict is Verdict.WRONG and (is_merged or is_early)
+    return bool(_NAMES_A_WIDTH.search(size.cause)) and not is_weak
+
+
 def _may_hide_faults(outcome: Outcome) -> bool:
     return any(_WEAK.search(size.note) for size in outcome.sizes if not size.gradient_of)
 
@@ -227,7 +235,6 @@ class Judge:
 
     def _doubt(self, grown: GrownCall, outcome: Outcome, size: SizeOutcome | None) -> str:
         """Why the failure may not be the function's. Empty if it is."""
-        recipe = grown.recipe
         same_pass = (s for s in outcome.sizes if size and s.gradient_of == size.gradient_of)
         if size and not size.cause and any(FAR_ROWS in each.diagnosis for each in same_pass):
             return FAR_ROWS
@@ -240,9 +247,7 @@ class Judge:
             return "its first large call did not end in time, which may be its cost and no hang"
         if size.verdict is Verdict.WRONG and _is_beyond_its_dtype(grown, size):
             return "its total does not fit the dtype that the call asks for"
-        # Almost any fault explains one wrong total or flag, so such a cause proves little.
-        is_merged = size.verdict is Verdict.WRONG and {*COMBINATIONS, *PICKING} & {*recipe.ways}
-        if (_NAMES_A_WIDTH.search(size.cause) and not is_merged) or _starts_at_16_bits(size):
+        if _has_telling_cause(grown, size) or _starts_at_16_bits(size):
             return ""
         if size.kind is SizeKind.PROBE and size.elements <= _HARMLESS:
             return _far_below(grown, size)

@@ -347,15 +347,16 @@ class RowOracle(Expectation):
     def second_opinion(
         self, resolved: Resolved, n: int, output: int, coordinates: Sequence[int]
     ) -> Array | None:
-        """From the middle of the longest slice. How far a row reaches may depend on the values,
+        """From the middle of a long slice. How far a row reaches may depend on the values,
         as in a flood fill, so the control size can miss it."""
         growth, units = self.forms[output].growth, self._units(n, self.forms)
         if growth is None or self._case.ways(len(self.forms))[output]:
             return None
-        width, size = units.width(growth), self._most_units(units)
+        width = units.width(growth)
         home = min(coordinates[growth.axis] // width, units.count - 1)
-        # Near the start, a slice would repeat a fault that sets in at a few thousand elements.
-        if size < 4 * (1 + units.halo) or home < 2 * size:
+        # A slice that reached as far would repeat a fault that sets in there.
+        size = min(self._most_units(units), home // 2)
+        if size < 4 * (1 + units.halo):
             return None
         stop = min(home + size // 2, units.count)
         local = list(coordinates)

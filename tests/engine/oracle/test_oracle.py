@@ -268,3 +268,16 @@ def test_a_reach_that_the_control_size_misses_is_no_size_bug(distance, verdict):
         lt.check(lambda x: reaching_back(distance, x), FLAT, boundaries=[2**16])
     assert failed.value.outcome.verdict == verdict
     assert ("depends on distant rows" in str(failed.value)) == (verdict == "error")
+
+
+def test_a_reach_that_first_shows_near_the_start_is_no_size_bug(outcome_of):
+    def flooding(x):
+        """A 99 takes on what lies 150 places before it."""
+        out, places = x.copy(), np.flatnonzero(x[150:] == 99)
+        out[places + 150] = x[places]
+        return out
+
+    x = lt.virtual((N,), "int8", lt.integers(0, 50))
+    outcome = outcome_of(flooding, x.updated(slice(1000, 1001), 99), boundaries=[2**16])
+    assert outcome.verdict == "error", outcome.diagnosis
+    assert "depends on distant rows" in outcome.diagnosis

@@ -210,3 +210,12 @@ def test_lanes_that_do_not_reach_a_stall_are_not_blamed():
 def test_a_maximum_that_is_a_power_of_two_is_no_stall():
     x = lt.formula((2**31 + 3,), "float32", lambda i: (i % 5) / 2, period=5)
     assert "stall" not in cause_of(np.float32(1), np.float32(2), [x])
+
+
+def test_writes_do_not_wrap_where_they_have_arrived():
+    """Among flags, a few wrong ones fit a wrap by chance."""
+    wanted = np.arange(2**17) // 2**16 == 1
+    got = wanted.copy()
+    got[[5, 2**17 - 5]] = True, False
+    comparison = Comparison(got, wanted, Rules())
+    assert "wrap" not in find_cause(comparison, [2**16])

@@ -16,6 +16,8 @@ def wrapped_writes(e: Evidence) -> str | None:
         head = e.damaged & (e.places < modulus)
         if modulus >= e.size or not head.any() or not e.untouched[e.damaged & ~head].all():
             continue
+        if not e.untouched[e.places >= modulus + min(e.row, _LONGEST_BLOCK)].all():
+            continue  # writes did arrive there
         explained = np.zeros(head.sum(), bool)
         for shift in range(modulus, e.size, modulus)[-64:]:
             origins = e.places[head] + shift
