@@ -30,7 +30,7 @@ _REFUSALS = (UsageError, TooCostly, ValueError, IndexError, ArithmeticError)
 _PART_ROWS = (24, 12, 6, 4, 2)  # whole numbers of the usual strides
 _LONG_PART, _BLOCK, _LONGEST_BLOCK = 192, 64, 1024
 _INTERPRETED_ROWS, _MOST_ELEMENTS = 4, 2**21
-_PLAINEST = 3
+_WITH_A_HALO, _PLAINEST = 2, 3
 _MOST_STEPS, _MOST_NUMBERS = 8, 6
 
 
@@ -50,7 +50,8 @@ class Tried(NamedTuple):
         checked = [how for how in self.laws.ways if how != UNCHECKED]
         is_picked = not self.recipe.ties.pointers and any(how in PICKING for how in checked)
         is_partial = len(checked) < len(self.laws.ways)
-        plainness = 1 if is_picked or is_partial else 2 if self.laws.halo else _PLAINEST
+        plainness = _WITH_A_HALO if self.laws.halo else _PLAINEST
+        plainness = 1 if is_picked or is_partial else plainness
         return True, self.laws.is_reached, plainness if checked else 0
 
     def without_oracle(self) -> Tried:
@@ -188,7 +189,7 @@ def best_of(found: Sequence[Tried]) -> Tried:
         ties = tried.recipe.ties
         fuller = (each for each in found[:place] if each.merit[:2] == (True, True))
         is_short = any(each.recipe.ties.axes.keys() > ties.axes.keys() for each in fuller)
-        if is_short and plainness < _PLAINEST and not ties.pointers:
+        if is_short and plainness < _WITH_A_HALO and not ties.pointers:
             plainness = 0
         if not is_reached:  # then no further tie has done any good
             plainness = min(plainness, 1)

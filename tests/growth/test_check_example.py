@@ -325,3 +325,12 @@ def test_a_median_of_rows_that_are_much_alike_is_not_taken_for_an_extreme(seed):
 def test_a_result_that_is_off_at_a_few_thousand_elements_is_no_size_bug():
     outcome = checked(lambda x: x + (x.size > 500), floats(9), boundaries=[2**20])
     assert outcome.verdict == "unsupported", outcome.diagnosis
+
+
+def test_a_filter_as_long_as_the_example_does_not_grow_with_it():
+    def filtered(x, taps):
+        return np.apply_along_axis(np.convolve, 0, x, taps)[1 : len(x) + 1]
+
+    outcome = checked(filtered, floats(3, 2), floats(3), axes=[(0, 0)])
+    assert outcome.verdict == "passed", outcome.diagnosis
+    assert "halo" in outcome.diagnosis
