@@ -37,6 +37,7 @@ from largetensor.scan.sandbox import LARGEST_FILE, Sandbox
 _MET_THE_SANDBOX = re.compile(r"File too large|requested and \d+ written|PermissionError")
 # A large call that will end within the first may do so. A slower one has the second, to fail in.
 _QUICK_SECONDS, _GLANCE_SECONDS = 6, 3
+_THIN = 3  # elements across an axis, at which it is 2^30 long past the first boundary
 _ALL_SIZES = 8  # times as long as the first
 
 
@@ -72,6 +73,17 @@ def _main_axes(example: Example) -> list[AxisOf]:
     arrays = [example.index_of(axis) for axis in example.axes]
     largest = max(arrays, key=lambda index: example.arrays[index].values.size, default=None)
     return [a for a, i in zip(example.axes, arrays, strict=True) if i in (arrays[0], largest)]
+
+
+def _thin_axes_first(example: Example) -> list[AxisOf]:
+    """Where the first array is thin across an axis, the axis's own length nears the boundary."""
+
+    def is_thin(axis: AxisOf) -> bool:
+        index = example.index_of(axis)
+        is_of_first = index == example.index_of(example.axes[0])
+        return is_of_first and example.arrays[index].values.size <= _THIN * example.length(axis)
+
+    return sorted(example.axes, key=lambda axis: not is_thin(axis))
 
 
 def _shape_with_n(grown: GrownCall) -> str:
@@ -162,7 +174,7 @@ class CaseChecker:
 
     def _check_axes(self, example: Example) -> None:
         if self._depth is Depth.FIRST_SIZE:
-            if grown := _most_telling(self._grown_calls(example)):
+            if grown := _most_telling(self._grown_calls(example, _thin_axes_first(example))):
                 self._checked.append(self._judged(grown, has_one_size=True))
             return
         if self._depth is Depth.QUICK_LOOK:

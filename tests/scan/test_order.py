@@ -5,12 +5,15 @@ import time
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from largetensor.growth.example import Example
 from largetensor.model.outcome import Verdict
 from largetensor.nightly.plan import Stage, Task
 from largetensor.report.result import Result
 from largetensor.scan.batch import Depth
+from largetensor.scan.checking import _thin_axes_first
 from largetensor.scan.order import CaseOrder
 
 NAMES = [f"{op}{turn}" for turn in range(6) for op in ("fast", "slow", "broken")]
@@ -63,3 +66,9 @@ def test_a_resumed_scan_does_not_look_again():
 
 def test_small_boundaries_need_no_looks():
     assert batches(are_costly=False) == [(Depth.ALL_SIZES, NAMES)]
+
+
+@pytest.mark.parametrize(("shape", "first"), [((3, 5), 1), ((5, 3), 0), ((8, 64), 0)])
+def test_one_whole_size_goes_to_an_axis_that_gets_long(shape, first):
+    example = Example.of(np.convolve, (np.ones(shape), np.ones(2)), {})
+    assert _thin_axes_first(example)[0] == (0, None, first)
