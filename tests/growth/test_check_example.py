@@ -334,3 +334,12 @@ def test_a_filter_as_long_as_the_example_does_not_grow_with_it():
     outcome = checked(filtered, floats(3, 2), floats(3), axes=[(0, 0)])
     assert outcome.verdict == "passed", outcome.diagnosis
     assert "halo" in outcome.diagnosis
+
+
+def test_a_window_does_not_grow_with_its_image():
+    ndimage = pytest.importorskip("scipy.ndimage")
+    image = np.zeros((5, 5), "uint8")
+    image[2, 2] = 1
+    outcome = checked(ndimage.grey_dilation, image, 3, axes=[(0, 0)], boundaries=[2**20])
+    assert outcome.verdict == "passed", outcome.diagnosis
+    assert "halo" in outcome.diagnosis
