@@ -13,6 +13,7 @@ from largetensor.scan.recorder.signatures import arrays_in, bytes_of
 from largetensor.scan.recording import RecordedCall
 
 MOST_CASES = 32  # of one function
+THIN = 3  # elements across an axis, at which it is 2^30 long past the first boundary
 _TELLING_ELEMENTS = 8
 _PLAINER = 100  # characters of a signature, which is about one array
 _LEAST_ELEMENTS = 1000  # below this, a call's time is mostly its overhead
@@ -35,6 +36,11 @@ class ScanCase(NamedTuple):
     @property
     def device(self) -> str:
         return _first_array(self.recorded)["device"]
+
+    @property
+    def has_thin_axis(self) -> bool:
+        shape = _first_array(self.recorded)["shape"]
+        return math.prod(shape) <= THIN * max(shape)
 
 
 class _LengthsAndRest(NamedTuple):

@@ -29,7 +29,7 @@ from largetensor.report.recording import result_of, with_reproduction
 from largetensor.report.result import Result
 from largetensor.scan import emit, known
 from largetensor.scan.batch import Batch, Depth, TimeShare
-from largetensor.scan.cases import ScanCase
+from largetensor.scan.cases import THIN, ScanCase
 from largetensor.scan.recorder.cutting import Cut
 from largetensor.scan.replay import loaded_calls
 from largetensor.scan.sandbox import LARGEST_FILE, Sandbox
@@ -37,7 +37,6 @@ from largetensor.scan.sandbox import LARGEST_FILE, Sandbox
 _MET_THE_SANDBOX = re.compile(r"File too large|requested and \d+ written|PermissionError")
 # A large call that will end within the first may do so. A slower one has the second, to fail in.
 _QUICK_SECONDS, _GLANCE_SECONDS = 6, 3
-_THIN = 3  # elements across an axis, at which it is 2^30 long past the first boundary
 _ALL_SIZES = 8  # times as long as the first
 
 
@@ -81,7 +80,7 @@ def _thin_axes_first(example: Example) -> list[AxisOf]:
     def is_thin(axis: AxisOf) -> bool:
         index = example.index_of(axis)
         is_of_first = index == example.index_of(example.axes[0])
-        return is_of_first and example.arrays[index].values.size <= _THIN * example.length(axis)
+        return is_of_first and example.arrays[index].values.size <= THIN * example.length(axis)
 
     return sorted(example.axes, key=lambda axis: not is_thin(axis))
 

@@ -39,6 +39,7 @@ class CaseOrder:
     def __init__(self, cases: Sequence[ScanCase], tasks: Sequence[Task], deadline: float) -> None:
         self._places = {case.id: place for place, case in enumerate(cases)}
         self._turns = {case.id: case.turn for case in cases}
+        self._thin = {c.id for c in cases if c.turn < _QUICK_TURNS and c.has_thin_axis}
         self._tasks, self._deadline = tasks, deadline
 
     def _unfinished(self) -> list[Task]:
@@ -63,7 +64,10 @@ class CaseOrder:
         far = {task.unreached.op for task in self._tasks if _has_costly_size(task)}
         far |= {r.op for task in self._tasks for r in task.results or () if r.has_failed}
         near = [task for task in self._unfinished() if task.unreached.op not in far]
-        yield Depth.FIRST_SIZE, _first_of_each_function(near)
+        thin = _first_of_each_function([task for task in near if task.name in self._thin])
+        better = {task.unreached.op: task for task in thin}
+        firsts = _first_of_each_function(near)
+        yield Depth.FIRST_SIZE, [better.get(task.unreached.op, task) for task in firsts]
 
     def batches(self, are_costly: bool) -> Iterator[tuple[Depth, list[Task]]]:
         """Each must have been run before the next is asked for."""

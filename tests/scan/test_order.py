@@ -30,8 +30,8 @@ def checked(task, depth):
     return replace(task.unreached, verdict=verdict, sizes=sizes, seconds=1000)
 
 
-def batches(deadline=math.inf, are_costly=True, begun=()):
-    cases = [SimpleNamespace(id=name, turn=int(name[-1])) for name in NAMES]
+def batches(deadline=math.inf, are_costly=True, begun=(), thin=()):
+    cases = [SimpleNamespace(id=n, turn=int(n[-1]), has_thin_axis=n in thin) for n in NAMES]
     results = [Result(id=name, op=name[:-1], verdict=Verdict.NOT_RUN, **FIELDS) for name in NAMES]
     tasks = [Task(Stage(), each.id, each) for each in results]
     for task in tasks:
@@ -51,6 +51,11 @@ def test_quick_looks_come_first_then_a_whole_size_for_the_slow_and_then_everythi
         (Depth.FIRST_SIZE, ["slow0"]),
         (Depth.ALL_SIZES, [name for name in NAMES if not "broken0" <= name <= "broken3"]),
     ]
+
+
+def test_the_whole_size_goes_to_an_early_case_with_a_thin_axis():
+    assert batches(thin=["slow2", "slow3"])[2] == (Depth.FIRST_SIZE, ["slow2"])
+    assert batches(thin=["slow5"])[2] == (Depth.FIRST_SIZE, ["slow0"])
 
 
 @pytest.mark.parametrize(("seconds", "count"), [(5000, 2), (1000, 0), (-5000, 0)])
