@@ -98,6 +98,8 @@ def _operands(actual: Any, expected: Any, rules: "Rules") -> tuple[Array, Tensor
     is_real = is_integer(array.dtype) or is_float(array.dtype)
     is_index = rules.any_index_dtype and tensor.dtype in (np.int64, np.uint64) and is_real
     is_index |= rules.any_integer_dtype and is_integer(tensor.dtype) and is_real
+    is_wider = is_integer(array.dtype) and array.itemsize > tensor.dtype.itemsize
+    is_index |= rules.any_wider_integer and is_integer(tensor.dtype) and is_wider
     has_no_dtype = _is_python_scalar(actual) or isinstance(expected, list | tuple)
     is_approximate = (
         rules.between_implementations and is_float(array.dtype) and is_float(tensor.dtype)
@@ -117,6 +119,7 @@ class Rules:
     between_implementations: Tolerance | None = None
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     any_integer_dtype: bool = False
+    any_wider_integer: bool = False
 
 
 def tolerance_for(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:

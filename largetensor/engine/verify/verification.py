@@ -102,7 +102,10 @@ class Verification:
     def _rules(self, wanted: Expected, blank: int | None = None) -> Rules:
         case = self._case
         between, arithmetic = wanted.tolerance, self._arithmetic
-        return Rules(case.rtol, case.atol, blank, True, between, arithmetic, case.any_integer_dtype)
+        # A kernel may give labels or indices in a type that only a large size needs.
+        may_widen = not (case.expect or self._size.is_control)
+        integers = case.any_integer_dtype, may_widen
+        return Rules(case.rtol, case.atol, blank, True, between, arithmetic, *integers)
 
     def _origin(self, index: int, before: Tensor | None = None) -> Origin:
         def expect(inputs: Resolved, *where: Any) -> Iterator[Sample]:

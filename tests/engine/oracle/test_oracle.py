@@ -281,3 +281,21 @@ def test_a_reach_that_first_shows_near_the_start_is_no_size_bug(outcome_of):
     outcome = outcome_of(flooding, x.updated(slice(1000, 1001), 99), boundaries=[2**16])
     assert outcome.verdict == "error", outcome.diagnosis
     assert "depends on distant rows" in outcome.diagnosis
+
+
+@pytest.mark.parametrize(
+    ("large", "has_expect", "verdict"),
+    [("int64", False, "passed"), ("int16", False, "wrong"), ("int64", True, "wrong")],
+)
+def test_integers_may_widen_when_large(outcome_of, large, has_expect, verdict):
+    def labels(x):
+        return x.astype(large if len(x) >= 2**16 else "int32")
+
+    options = {"expect": lambda x: x.astype("int32")} if has_expect else {}
+    assert outcome_of(labels, FLAT, **options).verdict == verdict
+
+
+def test_widened_integers_are_still_compared(outcome_of):
+    faulty = with_wrapped_reads(lambda x: x.astype("int64" if len(x) >= 2**16 else "int32"))
+    outcome = outcome_of(faulty, FLAT)
+    assert (outcome.verdict, outcome.cause) == ("wrong", "reads wrap at 2^16 elements")
