@@ -17,7 +17,7 @@ from largetensor.engine.planning.sizer import Sizer
 from largetensor.engine.targets.runner import RunnableTarget
 from largetensor.growth.calling import Lab, Observed, Overrun
 from largetensor.growth.domain import RAMP, SORTED
-from largetensor.growth.laws import Laws, LawSearch, SuperLinear
+from largetensor.growth.laws import Laws, LawSearch, SuperLinear, varies
 from largetensor.growth.recipe import BUFFER, MUTATED, Recipe
 from largetensor.growth.ties import SAME, Relation, Ties
 from largetensor.model.dtypes import is_integer
@@ -41,12 +41,15 @@ class Tried(NamedTuple):
     is_super_linear: bool = False
     rows: int = 0  # an N at which it ran
     has_overrun: bool = False
+    is_blank: bool = False  # its output is one value, which any oracle fits
 
     @property
     def merit(self) -> tuple[bool, bool, int]:
         """A halo, or picked rows, can also be how a length that should have grown looks."""
         if self.laws is None:
             return False, False, 0
+        if self.is_blank:
+            return True, self.laws.is_reached, -1
         checked = [how for how in self.laws.ways if how != UNCHECKED]
         is_picked = not self.recipe.ties.pointers and any(how in PICKING for how in checked)
         is_partial = len(checked) < len(self.laws.ways)
@@ -176,7 +179,10 @@ def _tried(lab: Lab, recipe: Recipe, is_long: bool) -> Tried:
     recipe = dataclasses.replace(recipe, ways=laws.ways, halo=laws.halo)
     if recipe.ties.pointers and not recipe.has_oracle and not _points_into_the_axis(lab, recipe):
         return Tried(recipe, None, "what was taken for indices does not point into it")
-    return Tried(recipe, laws, rows=n)
+    # As when a window or a threshold grows with the image.
+    is_blank = laws.is_uniform and bool(recipe.ties.numbers or len(recipe.ties.axes) > 1)
+    is_blank = is_blank and any(map(varies, lab.observe(Recipe()).outputs))
+    return Tried(recipe, laws, rows=n, is_blank=is_blank)
 
 
 def best_of(found: Sequence[Tried]) -> Tried:

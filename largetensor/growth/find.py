@@ -144,13 +144,11 @@ class _AxisSearch:
         others = (ties for ties in own if ties.axes[index][0] != axis.axis)
         return {i for ties in others for i, relation in ties.numbers.items() if relation == SAME}
 
-    def _guesses(self, axis: AxisOf) -> list[Ties]:
+    def _search(self, axis: AxisOf) -> list[Tried]:
         is_slow = self._lab.settings.target.samples_programs
         most = _MOST_INTERPRETED_GUESSES if is_slow else _MOST_GUESSES
         least_elements = self._lab.limit // _SEGMENT_REPEATS
-        return guess_ties(self._example, axis, least_elements, most, self._other_lengths(axis))
-
-    def _search(self, guesses: Sequence[Ties]) -> list[Tried]:
+        guesses = guess_ties(self._example, axis, least_elements, most, self._other_lengths(axis))
         self._crashes = 0
         found = self._try([self._recipe(each, self._domains) for each in guesses])
         best = experiments.best_of(found)
@@ -215,25 +213,14 @@ class _AxisSearch:
     def _grow(self, axis: AxisOf) -> GrownCall | Left:
         if not self._example.arrays[self._example.index_of(axis)].values.size:
             return self._left(axis, "the array is empty, so it shows no values to keep to")
-        guesses = self._guesses(axis)
-        found = self._search(guesses)
+        found = self._search(axis)
         best = experiments.best_of(found)
         if not best.laws:
             return self._left(axis, self._why_not(axis, found))
+        why = "its rows are not independent, and no known way merges them"
         if not best.is_settled and self._example.numbers:
             far = self._call(experiments.with_far_indices, best)
             best = best if isinstance(far, Failure) else far
-        grown = self._grown(axis, best, found)
-        fewer = [each for each in guesses if each.grows_less_than(best.recipe.ties)]
-        if isinstance(grown, GrownCall) or not fewer:
-            return grown
-        # A window that grows with its image gives one value everywhere, which any oracle fits.
-        best = experiments.best_of(found := self._search(fewer))
-        other = self._grown(axis, best, found) if best.laws and best.recipe.has_oracle else grown
-        return other if isinstance(other, GrownCall) and other.recipe.has_oracle else grown
-
-    def _grown(self, axis: AxisOf, best: Tried, found: Sequence[Tried]) -> GrownCall | Left:
-        why = "its rows are not independent, and no known way merges them"
         best = self._with_a_hidden_total(best)
         recipe = self._confirmed(best)
         if isinstance(recipe, str) and best.recipe.has_oracle:

@@ -53,6 +53,7 @@ class Laws(NamedTuple):
     growing: tuple[bool, ...]  # for each output, whether it grows
     has_floats: bool  # among the outputs that a gradient can be checked through
     is_constant: bool = False  # whether these values leave a reduced output the same for any rows
+    is_uniform: bool = False  # whether outputs grow, and each holds one value all over
 
 
 class _Split(NamedTuple):
@@ -78,6 +79,10 @@ def _overlap(whole: Array, left: Array, right: Array, axis: int) -> float:
     head = _wrong_rows(whole.take(range(before), axis), left, axis)
     tail = _wrong_rows(whole.take(range(length - after, length), axis), right, axis)
     return max(before - int(head.min(initial=before)), int(tail.max(initial=-1)) + 1)
+
+
+def varies(values: Array) -> bool:
+    return bool(values.size and (values != values.flat[0]).any())
 
 
 def _error(got: Array, wanted: Array) -> float:
@@ -320,4 +325,5 @@ class LawSearch:
             self._is_reached([results, self._run(left, late)]) for late in lates
         )
         laws = self._laws(ways, halo, is_reached, is_random, results)
-        return laws._replace(is_constant=is_constant)
+        is_uniform = any(laws.growing) and not any(varies(each.values) for each in results)
+        return laws._replace(is_constant=is_constant, is_uniform=is_uniform)

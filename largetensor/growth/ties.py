@@ -51,11 +51,6 @@ class Ties:
         tied = [each for _, each in (*self.axes.values(), *self.shapes.values())]
         return math.lcm(*(each.scale.denominator for each in (*tied, *self.numbers.values())))
 
-    def grows_less_than(self, other: Ties) -> bool:
-        is_within = {*self.axes} <= {*other.axes} and {*self.numbers} <= {*other.numbers}
-        count, others = (len(each.axes) + len(each.numbers) for each in (self, other))
-        return is_within and count < others
-
 
 class _Choice(NamedTuple):
     doubt: float

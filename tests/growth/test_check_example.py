@@ -343,3 +343,13 @@ def test_a_window_does_not_grow_with_its_image():
     outcome = checked(ndimage.grey_dilation, image, 3, axes=[(0, 0)], boundaries=[2**20])
     assert outcome.verdict == "passed", outcome.diagnosis
     assert "halo" in outcome.diagnosis
+
+
+def test_a_threshold_does_not_grow_with_its_array():
+    def deep(x, depth):
+        return x.max() - x >= min(depth, 127)
+
+    x = np.array([0, 70, 10, 90, 60, 80, 5, 75, 85, 88], "int8")
+    outcome = checked(deep, x, 40)
+    assert not outcome.verdict.is_size_bug, outcome.diagnosis
+    assert "* lt.N" not in outcome.source
