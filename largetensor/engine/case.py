@@ -185,7 +185,8 @@ class Case:
 
 def name_of(fn: Callable[..., Any]) -> str:
     function = getattr(fn, "func", fn)
-    return getattr(function, "__name__", type(function).__name__)
+    own = getattr(function, "_name", None)  # as a custom operator of PyTorch's has
+    return getattr(function, "__name__", own if isinstance(own, str) else type(function).__name__)
 
 
 def several(result: Any) -> list[Any]:

@@ -61,6 +61,7 @@ def test_a_launcher_for_cuda_gets_its_verdict(fn, backward):
     assert faulty.verdict == "crashed", faulty.diagnosis
     assert "int32 overflow at" in faulty.cause
     assert "cuda_launchers.py" in faulty.cause
+    assert "CustomOpDef" not in faulty.diagnosis
 
 
 @pytest.mark.parametrize("name", ["neg", pytest.param("square", marks=slow)])
