@@ -124,11 +124,15 @@ def _in_turns(calls: Sequence[RecordedCall]) -> list[RecordedCall]:
     A flat one comes early, since only there does the length of an axis pass the boundary.
     """
     waiting = [(call, set(_traits(call.signature))) for call in calls]
+    flat = [each for each in waiting if _is_flat(each[0])]
     ordered, seen = list[RecordedCall](), set[str]()
     while waiting and len(ordered) < MOST_CASES:
-        flat = [] if any(map(_is_flat, ordered)) else [e for e in waiting if _is_flat(e[0])]
-        unlike = flat[:1] or waiting
-        chosen = max(unlike, key=lambda each: len(each[1] - seen)) if ordered else waiting[0]
+        if not ordered:
+            chosen = waiting[0]
+        elif len(ordered) == 1 and not _is_flat(ordered[0]) and flat:
+            chosen = flat[0]
+        else:
+            chosen = max(waiting, key=lambda each: len(each[1] - seen))
         waiting.remove(chosen)
         ordered.append(chosen[0])
         seen |= chosen[1]
