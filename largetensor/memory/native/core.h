@@ -16,7 +16,12 @@
 #define MIB ((int64_t)1 << 20)
 #define GIB ((int64_t)1 << 30)
 #define HUGE_CHUNK (2 * MIB)
+/* The smaller it is, the more streams fit the budget. It must hold whole pages. */
+#ifdef __x86_64__
+#define SMALL_CHUNK (32 * KIB)
+#else
 #define SMALL_CHUNK (64 * KIB)
+#endif
 
 typedef enum {
     STOP_NONE,

@@ -11,9 +11,10 @@ typedef struct Frame {
     Region *region;
     int64_t offset;
     int64_t file_offset;
-    int64_t settled_at; /* by its pool's count of faults */
+    int64_t settled_at; /* by the count of faults */
     int spared;
     bool dirty;
+    bool is_left; /* by a stream, so it is among the first to be evicted */
     View content; /* what it holds from position 0, if another chunk may take it over as it is */
     int64_t clean_moves; /* in a row, of a stream that only reads */
     Slide *slide;        /* while that shows the chunk, the frame's own bytes are stale */

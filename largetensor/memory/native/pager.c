@@ -15,17 +15,19 @@
 #include "spill.h"
 
 #define HUGE_FRAMES 2048
-#define SMALL_FRAMES 8192
+#define SMALL_FRAMES (512 * MIB / SMALL_CHUNK)
 #define POOLS_SIZE (HUGE_FRAMES * HUGE_CHUNK + SMALL_FRAMES * SMALL_CHUNK)
 #define RENDERINGS_START (POOLS_SIZE + SLIDES * LONGEST_SLIDE)
 #define FILE_SIZE (RENDERINGS_START + RENDERINGS * LONGEST_RENDERING)
-#define BUCKET_BITS 15
+#define BUCKET_BITS 16
 
 /* A pool starts small enough to stay in cache. It grows by a frame whenever an evicted chunk is
  * soon needed again, and shrinks by one after this many faults. */
 #define FAULTS_PER_SHRINK 32
 /* Turns that such a chunk then skips eviction for, so that one slow stream grows no pool. */
 #define SPARED_TURNS 7
+/* In a larger pool most chunks were missed, and would be spared long after their last use. */
+#define MOST_SPARING_FRAMES 256
 /* A stream that has not moved for this long has ended, and its slide is for another. */
 #define ABANDONED_AFTER_FAULTS 256
 #define MOST_FUTILE_FAULTS 10000
@@ -35,6 +37,7 @@ typedef struct {
     int64_t frame_size, capacity, least_target, file_offset;
     Frame *frames;
     Frame resident, idle, unbacked; /* heads of circular lists */
+    Frame *last_left; /* of the resident ones that streams have left, which come first */
     int64_t ever_used, resident_count, target, faults, evictions;
 } Pool;
 
@@ -65,6 +68,7 @@ static void move_after(Frame *frame, Frame *place) {
 
 static void make_alone(Frame *frame) { frame->previous = frame->next = frame; }
 static Pool *pool_of(const Region *region) { return &pools[region->chunk == SMALL_CHUNK]; }
+static int64_t all_faults(void) { return pools[0].faults + pools[1].faults; }
 static uint8_t *address_of(const Frame *frame) { return frame->region->base + frame->offset; }
 static int64_t length_of(const Frame *frame) {
     return region_chunk_length(frame->region, frame->offset);
@@ -115,6 +119,7 @@ int pager_open(void) {
         make_alone(&pool->resident);
         make_alone(&pool->idle);
         make_alone(&pool->unbacked);
+        pool->last_left = &pool->resident;
         pool->target = pool->least_target;
     }
     status->frame_bytes = 0;
@@ -129,13 +134,18 @@ void pager_reopen_after_fork(void) {
     if (error) core_stop(STOP_SYSTEM, error);
 }
 
+static void move_resident(Pool *pool, Frame *frame, Frame *place) {
+    if (pool->last_left == frame) pool->last_left = frame->previous;
+    move_after(frame, place);
+}
+
 static void make_idle(Frame *frame) {
     Pool *pool = pool_of(frame->region);
     Frame **link = &bucket_of(address_of(frame))->frames;
     while (*link != frame) link = &(*link)->same_bucket;
     *link = frame->same_bucket;
     pool->resident_count--;
-    move_after(frame, frame->content.form ? pool->idle.previous : &pool->idle);
+    move_resident(pool, frame, frame->content.form ? pool->idle.previous : &pool->idle);
 }
 
 void frame_drop_slide(Frame *frame) {
@@ -187,7 +197,8 @@ static void note_eviction(Pool *pool, const Frame *frame, int64_t lag) {
 
 static void evict_oldest(Pool *pool) {
     Frame *frame;
-    while ((frame = pool->resident.next)->spared-- > 0) move_after(frame, pool->resident.previous);
+    while ((frame = pool->resident.next)->spared-- > 0)
+        move_resident(pool, frame, pool->resident.previous);
     note_eviction(pool, frame, 0);
     evict(frame);
 }
@@ -216,7 +227,7 @@ void frame_seek_slide(Frame *frame, View content) {
     Pool *pool = pool_of(frame->region);
     for (Frame *other = pool->resident.next, *next; other != &pool->resident; other = next) {
         next = other->next;
-        if (other->slide && pool->faults - other->settled_at > ABANDONED_AFTER_FAULTS) evict(other);
+        if (other->slide && all_faults() - other->settled_at > ABANDONED_AFTER_FAULTS) evict(other);
     }
     frame->slide = slide_take(content, spare_room());
 }
@@ -226,6 +237,11 @@ static void end_aliases(Region *region) {
         if (!region || each == region) aliases_end(each, true);
 }
 
+static int64_t age_of_oldest(Pool *pool) {
+    const Frame *frame = first_of(&pool->resident);
+    return frame ? all_faults() - frame->settled_at : -1;
+}
+
 static void make_room(Pool *pool) {
     Pool *other = &pools[pool == pools];
     while (pool->resident_count >= pool->target) evict_oldest(pool);
@@ -233,11 +249,8 @@ static void make_room(Pool *pool) {
         int64_t growth = first_of(&pool->idle) ? 0 : pool->frame_size;
         if (status->frame_bytes + growth <= room_for_frames()) return;
         if (release_idle_frame(other) || release_idle_frame(pool)) continue;
-        Pool *larger =
-            other->resident_count * other->frame_size > pool->resident_count * pool->frame_size
-                ? other
-                : pool;
-        if (larger->resident_count) evict_oldest(larger);
+        Pool *older = age_of_oldest(other) > age_of_oldest(pool) ? other : pool;
+        if (older->resident_count) evict_oldest(older);
         else if (aliases_rendered_bytes()) end_aliases(NULL);
         else core_stop(STOP_INCOMPRESSIBLE, spill_error());
     }
@@ -344,9 +357,9 @@ void frame_vacate(Frame *frame, int64_t lag) {
 void frame_settle(Frame *frame, bool writable) {
     Pool *pool = pool_of(frame->region);
     Bucket *bucket = bucket_of(address_of(frame));
-    frame->settled_at = pool->faults;
+    frame->settled_at = all_faults();
     frame->spared = 0;
-    frame->dirty = false;
+    frame->dirty = frame->is_left = false;
     if (writable) make_dirty(frame);
     frame->same_bucket = bucket->frames;
     bucket->frames = frame;
@@ -370,7 +383,20 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     frame_settle(frame, writable);
     status->mapped_bytes += length_of(frame);
     /* A stream that looks back is soon done with it. Spared, it would crowd out the newest. */
-    if (missed && !lag) frame->spared = SPARED_TURNS;
+    if (missed && !lag && pool->target <= MOST_SPARING_FRAMES) frame->spared = SPARED_TURNS;
+}
+
+/* Among thousands of streams, the oldest chunk is as likely to be in use as any. */
+static void note_chunk_left(Region *region, int64_t fault) {
+    Pool *pool = pool_of(region);
+    if (pool->target <= MOST_SPARING_FRAMES || !is_stream_entry(fault)) return;
+    int64_t inside = fault % region->chunk;
+    Frame *left =
+        frame_at(region, fault - inside + (inside < STREAM_ENTRY ? -1 : 1) * region->chunk);
+    if (!left || left->is_left) return;
+    left->is_left = true;
+    move_resident(pool, left, pool->last_left);
+    pool->last_left = left;
 }
 
 static void make_writable(Frame *frame) {
@@ -430,6 +456,7 @@ bool pager_serve(Region *region, int64_t offset, Access access) {
     else if (!frame->dirty && access != ACCESS_READ) make_writable(frame);
     /* Another thread got here first; if it keeps happening, the fault is not about paging. */
     else return ++futile_faults < MOST_FUTILE_FAULTS;
+    if (!frame && region->chunk == SMALL_CHUNK) note_chunk_left(region, offset);
     if (access == ACCESS_UNKNOWN)
         take_first_fault(region->base + offset, frame && allows(region, offset, ACCESS_WRITE));
     return true;

@@ -4,6 +4,13 @@
 
 #include "region.h"
 
+/* A stream enters a small chunk this near one of its ends. */
+#define STREAM_ENTRY 256
+
+static inline bool is_stream_entry(int64_t offset) {
+    return (offset + STREAM_ENTRY) % SMALL_CHUNK < 2 * STREAM_ENTRY;
+}
+
 /* Returns an errno or 0. */
 int pager_open(void);
 bool pager_is_open(void);

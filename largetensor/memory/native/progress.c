@@ -10,23 +10,31 @@
 #define WINDOW_FAULTS 512
 /* No program reads a huge chunk this fast, so with less time between faults it skips most of it. */
 #define LEAST_WORK_NS 10000
-#define PATIENCE_PASSES 8
+/* What a fault costs besides, when threads wait for one another in the system. */
+#define CONTENTION_NS 15000
+#define PATIENCE_PASSES 5
 #define PASSES_PER_LAP 2
-#define REUSES_PER_FAULT 64
+#define REUSES_PER_FAULT 128
 #define MOST_POOR_WINDOWS 3
 #define THREAD_SLOTS 251
 #define MOST_ALIAS_TRIES 4
 #define FAULTS_PER_RETURN 16
 #define RECENT_PAGES 64
+/* A fault follows another if its huge page is among this many of the last. */
+#define FOLLOWED_PAGES 8
+/* A fault on a huge chunk costs about as much as this many on small ones. */
+#define SMALL_FAULTS_PER_HUGE 6
+#define MOST_SMALL_TRIES 8
 /* However large the regions, a program that jumps at random gets no more faults than this. */
-#define PATIENCE_JUMPS (1 << 19)
+#define PATIENCE_JUMPS (1 << 17)
 /* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
 #define PATIENCE_NS ((settings.preloaded ? 30 : core_is_supervised() ? 8 : 120) * SECOND)
 
 static int64_t resumed_ns[THREAD_SLOTS];
 static int64_t bare_fault_ns = SECOND;
-static int64_t window_faults, window_work_ns, window_paging_ns;
-static int64_t stalled_faults, stalled_jumps, stalled_ns, window_jumps;
+static int64_t window_faults, window_work_ns, window_paging_ns, window_jumps, window_whole_pages;
+static int64_t window_turns; /* faults of another thread than the last */
+static int64_t stalled_pages, stalled_jumps, stalled_ns;
 /* The huge pages of the last faults, and whether the program had returned to each. */
 static uintptr_t recent_pages[RECENT_PAGES];
 static bool recent_returns[RECENT_PAGES];
@@ -71,13 +79,37 @@ static bool keeps_returning(const Region *region) {
     return is_busy(region) && 2 * region->window_returns > region->window_faults;
 }
 
-/* A rendering takes memory, and a pass or two are paged quickly enough. */
+/* A pass or two are paged quickly enough. */
+static bool is_paged_in_laps(const Region *region) {
+    return keeps_returning(region) && window_paging_ns > window_work_ns &&
+           region->returns > region->length / HUGE_CHUNK * PASSES_PER_LAP;
+}
+
+/* Small chunks cost less to touch, and many more of them fit the budget. Only a try shows whether
+ * the program needs few of them, so each that fails defers the next. */
+static void try_small_chunks(Region *region) {
+    if (region->chunk == HUGE_CHUNK && region->small_delay-- <= 0 &&
+        region_table_cost(region, SMALL_CHUNK) < settings.budget / 8)
+        rechunk(region, SMALL_CHUNK);
+}
+
+static bool leaves_small_chunks(Region *region) {
+    int64_t entries = region->window_faults - region->window_follows;
+    if (region->chunk == HUGE_CHUNK || region->length < HUGE_CHUNK || !is_busy(region) ||
+        region->window_faults < SMALL_FAULTS_PER_HUGE * entries)
+        return false;
+    region->small_tries = min64(region->small_tries + 1, MOST_SMALL_TRIES);
+    region->small_delay = (int64_t)1 << 2 * region->small_tries;
+    rechunk(region, HUGE_CHUNK);
+    return true;
+}
+
 static bool begins_aliasing(Region *region, bool is_stalled) {
-    bool is_costly = keeps_returning(region) && window_paging_ns > window_work_ns &&
-                     region->returns > region->length / HUGE_CHUNK * PASSES_PER_LAP;
     /* Random reads show by their first few returns, long before most are. */
-    is_costly |= is_stalled && is_busy(region) &&
-                 FAULTS_PER_RETURN * region->window_returns > region->window_faults;
+    bool is_costly =
+        is_paged_in_laps(region) ||
+        (is_stalled && is_busy(region) &&
+         FAULTS_PER_RETURN * region->window_returns > region->window_faults);
     if (!is_costly || region->window_writes || region->aliased || region->length < 2 * HUGE_CHUNK ||
         region->alias_tries >= MOST_ALIAS_TRIES || !os_counts_aliases())
         return false;
@@ -107,14 +139,19 @@ static void use_huge_chunks(void) {
             rechunk(region, HUGE_CHUNK);
 }
 
-static bool is_out_of_patience(int64_t chunks) {
+static bool is_out_of_patience(int64_t pages) {
     return stalled_ns >= PATIENCE_NS &&
-           (stalled_faults >= PATIENCE_PASSES * chunks || stalled_jumps >= PATIENCE_JUMPS);
+           (stalled_pages >= PATIENCE_PASSES * pages || stalled_jumps >= PATIENCE_JUMPS);
 }
 
-/* Small chunks cost less to touch, and many more of them fit the budget. */
+/* How many huge pages the window's faults stand for. A stream takes many small chunks for one. */
+static int64_t pages_passed(int64_t reuses) {
+    int64_t pages = window_whole_pages - reuses + reuses / REUSES_PER_FAULT;
+    return max64(0, pages) + (window_faults - window_whole_pages) * SMALL_CHUNK / HUGE_CHUNK;
+}
+
 static void answer_stall(void) {
-    int64_t chunks = 0, reuses = 0, wanted = wanted_bytes();
+    int64_t pages = 0, reuses = 0, wanted = wanted_bytes();
     status->wanted_bytes = max64(status->wanted_bytes, wanted);
     if (last_chance) core_stop(STOP_THRASHING, 0);
     bool fits = wanted && wanted + wanted / 16 < pager_room();
@@ -127,15 +164,13 @@ static void answer_stall(void) {
             reuses += region->window_faults;
         else if (region->chunk == HUGE_CHUNK && goes_on_sharing(region))
             reuses += region->window_faults - region->window_renderings;
-        else if (region->chunk == HUGE_CHUNK && !fits &&
-                 region_table_cost(region, SMALL_CHUNK) < settings.budget / 8)
-            rechunk(region, SMALL_CHUNK);
-        chunks += region->length / region->chunk;
+        else if (!fits) try_small_chunks(region);
+        pages += region->visited_bytes / HUGE_CHUNK;
     }
-    stalled_faults += WINDOW_FAULTS - reuses + reuses / REUSES_PER_FAULT;
+    stalled_pages += pages_passed(reuses);
     stalled_ns += window_paging_ns + window_work_ns;
     if (!reuses) stalled_jumps += window_jumps;
-    if (!is_out_of_patience(chunks)) return;
+    if (!is_out_of_patience(pages)) return;
 
     /* Fast passes over small chunks look like a stall too. Over huge ones they do not. */
     last_chance = true;
@@ -145,34 +180,47 @@ static void answer_stall(void) {
 
 /* One good window may be noise, so a stall is forgotten by degrees. */
 static void note_work(void) {
-    stalled_faults -= stalled_faults / 32;
+    stalled_pages -= stalled_pages / 32;
     stalled_jumps -= stalled_jumps / 32;
     stalled_ns -= stalled_ns / 32;
     last_chance = false;
 }
 
 void progress_restart(void) {
-    stalled_faults = stalled_jumps = stalled_ns = status->wanted_bytes = 0;
+    stalled_pages = stalled_jumps = stalled_ns = status->wanted_bytes = 0;
     last_chance = has_all_room = false;
 }
 
 static int64_t least_window_work_ns(void) {
-    return WINDOW_FAULTS * (LEAST_WORK_NS + bare_fault_ns * 5 / 4);
+    int64_t contention = window_turns > 1 ? CONTENTION_NS : 0;
+    return WINDOW_FAULTS * (LEAST_WORK_NS + contention + bare_fault_ns * 5 / 4);
 }
 
 bool progress_is_due(void) { return window_faults >= WINDOW_FAULTS; }
 
+static void begin_window(void) {
+    window_faults = window_work_ns = window_paging_ns = 0;
+    window_jumps = window_whole_pages = window_turns = 0;
+    for (Region *each = regions; each; each = each->next) {
+        each->window_faults = each->window_writes = each->window_renderings = 0;
+        each->window_returns = each->window_follows = 0;
+    }
+}
+
 void progress_review(void) {
     bool is_stalled = window_work_ns < least_window_work_ns();
     bool has_remedy = false;
-    for (Region *each = regions; each; each = each->next)
-        has_remedy |= begins_aliasing(each, is_stalled);
+    for (Region *each = regions; each; each = each->next) {
+        bool has_left = leaves_small_chunks(each);
+        has_remedy |= begins_aliasing(each, is_stalled) || (has_left && each->small_tries == 1);
+    }
     if (is_stalled && !has_remedy) answer_stall();
     else note_work();
-    window_faults = window_work_ns = window_paging_ns = window_jumps = 0;
-    for (Region *each = regions; each; each = each->next)
-        each->window_faults = each->window_writes = each->window_renderings = each->window_returns =
-            0;
+    /* More streams than there are frames may each do enough at a visit to pass for work. */
+    for (Region *each = regions; each && !is_stalled && !has_remedy; each = each->next)
+        if (is_paged_in_laps(each) && !is_served_by_aliases(each) && !each->shares_frames)
+            try_small_chunks(each);
+    begin_window();
 }
 
 /* A loop whose counter wraps goes round and round the part of a region that it can reach. */
@@ -189,24 +237,32 @@ static void note_lap(Region *region, int64_t offset) {
 /* The last few faults stand for the places where streams, of any thread, are just now. */
 static void note_place(Region *region, int64_t offset) {
     uintptr_t page = (uintptr_t)(region->base + offset) / HUGE_CHUNK;
-    bool is_current = false, is_near = false, is_return = false;
-    for (int i = 0; i < RECENT_PAGES; i++) {
+    bool is_current = false, is_near = false, is_return = false, follows = false;
+    for (int age = 1; age <= RECENT_PAGES; age++) {
+        int64_t i = floor_mod(window_faults - age, RECENT_PAGES);
         is_current |= recent_pages[i] == page;
         is_return |= recent_pages[i] == page && recent_returns[i];
         is_near |= recent_pages[i] - page + 1 <= 2;
+        follows |= is_current && age <= FOLLOWED_PAGES;
     }
+    bool is_whole = region->chunk == HUGE_CHUNK || !(follows || is_stream_entry(offset));
     bool has_just_returned = region_visit(region, offset) && !is_current;
     recent_pages[window_faults % RECENT_PAGES] = page;
     recent_returns[window_faults % RECENT_PAGES] = is_return |= has_just_returned;
     region->returns += has_just_returned;
     region->window_returns += is_return;
-    window_jumps += has_just_returned && !is_near;
+    region->window_follows += follows;
+    window_whole_pages += is_whole;
+    window_jumps += has_just_returned && is_whole && !is_near;
 }
 
 void progress_note_fault(Region *region, int64_t offset, int64_t arrived_ns) {
     note_place(region, offset);
     note_lap(region, offset);
     int64_t *resumed = &resumed_ns[(uintptr_t)pthread_self() % THREAD_SLOTS];
+    static const int64_t *last_resumed;
+    window_turns += resumed != last_resumed;
+    last_resumed = resumed;
     int64_t gap = arrived_ns - *resumed;
     if (gap > 0) bare_fault_ns = min64(bare_fault_ns, gap);
     window_work_ns += min64(max64(0, gap), least_window_work_ns());

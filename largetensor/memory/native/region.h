@@ -40,7 +40,9 @@ typedef struct Region {
     int64_t span_count, span_capacity, unpaged_bytes, pinned_bytes;
     int64_t window_faults, window_writes, window_renderings, poor_windows;
     int64_t window_returns; /* faults on what the program had visited, and left */
+    int64_t window_follows; /* faults on a huge page that one of the last few was on */
     int64_t returns, alias_tries;
+    int64_t small_tries, small_delay; /* of small chunks; the windows until the next */
     uint8_t *aliased; /* a bit for each chunk that is; null unless they may be */
     int64_t slot;     /* the size of the small blocks that share it, or 0 */
     struct Slots *slots;

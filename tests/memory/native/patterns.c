@@ -199,7 +199,7 @@ static void paging_time(void) {
 /* Writes far apart make the chunks small, and leave some of them as they began. */
 static void strides(void) {
     uint8_t *wide = (uint8_t *)allocated(GIB);
-    int64_t stride = 3 * SMALL_CHUNK / 2;
+    int64_t stride = HUGE_CHUNK / 4 + SMALL_CHUNK / 2;
     for (int64_t at = 0; at < GIB; at += stride) wide[at] = 1;
     for (int64_t at = 0, part; at < GIB; at += part) {
         Stretch claim;
@@ -209,21 +209,51 @@ static void strides(void) {
     }
 }
 
+/* A pass that would take every small chunk goes back to huge ones. */
+static void short_strides(void) {
+    volatile uint8_t *wide = (uint8_t *)allocated(4 * GIB);
+    int64_t before = lt_status()->faults;
+    for (int64_t at = 0; at < 4 * GIB; at += SMALL_CHUNK) wide[at] = 1;
+    CHECK(lt_status()->faults - before < 4 * GIB / HUGE_CHUNK * 3);
+}
+
+/* As many as nearly fill the budget, each of which crosses into its next chunk at its own time. */
+static void many_streams(void) {
+    const int64_t count = 28 * MIB / SMALL_CHUNK, width = 24 * SMALL_CHUNK + 1000 * WORD;
+    volatile Word *paged = (Word *)allocated(count * width);
+    int64_t before = lt_status()->faults;
+    for (int64_t column = 0; column < width; column += 8 * WORD)
+        for (int64_t row = 0; row < count; row++) paged[(row * width + column) / WORD] = 7;
+    CHECK(lt_status()->faults - before < count * width / SMALL_CHUNK * 3 / 2);
+    for (int64_t at = 0; at < count * width; at += 8 * WORD) CHECK(paged[at / WORD] == 7);
+}
+
 static void jump_for_ever(void) {
     volatile char *paged = allocated(GIB), *idle = allocated(SIZE);
     idle[0] = 1;
     for (Source source = {.state = 1};;) paged[below(&source, GIB / SMALL_CHUNK) * SMALL_CHUNK] = 1;
 }
 
-/* With nothing to gain from either size of chunk, a worker ends with its reason. */
-static void jumps(void) {
+static void walk_down_columns(void) {
+    const int64_t side = 1 << 17;
+    volatile char *paged = allocated(side * side);
+    for (int64_t column = 0; column < side; column++)
+        for (int64_t row = 0; row < side; row++) paged[row * side + column] = 1;
+}
+
+/* With nothing to gain from either size of chunk, a worker soon ends with its reason. */
+static void check_is_stopped(void (*work)(void)) {
     int file = open(".", O_RDWR | O_TMPFILE, 0600), ending;
     TRY(file >= 0 && ftruncate(file, sizeof(Status)) == 0);
-    if (fork() == 0) alarm(120), TRY(lt_share_status(file) == 0), jump_for_ever();
+    if (fork() == 0) alarm(120), TRY(lt_share_status(file) == 0), work(), _exit(0);
     Status last;
     CHECK(wait(&ending) > 0 && WIFEXITED(ending));
     CHECK(read(file, &last, sizeof last) == sizeof last && last.stop_reason == STOP_THRASHING);
+    CHECK(last.faults < 1 << 20);
 }
+
+static void jumps(void) { check_is_stopped(jump_for_ever); }
+static void columns(void) { check_is_stopped(walk_down_columns); }
 
 /* What is not stored must not be answered for. */
 static void questions(void) {
@@ -276,7 +306,7 @@ static void few_descriptors(void) {
 
 /* Each chunk shares a long period with one other. Spilling the first would keep its form alive. */
 static void twins(void) {
-    const int64_t size = HUGE_CHUNK - SMALL_CHUNK, period = 20 * KIB;
+    const int64_t size = HUGE_CHUNK - SMALL_CHUNK, period = SMALL_CHUNK * 5 / 16;
     lt_configure(384 * KIB, 16 * KIB, POISON);
     Source source = {.state = 1};
     for (int64_t at = 0; at < size; at += 2 * SMALL_CHUNK) {
@@ -306,7 +336,10 @@ int main(int count, char **arguments) {
     SCENARIO(collisions);
     SCENARIO(paging_time);
     SCENARIO(strides);
+    SCENARIO(short_strides);
+    SCENARIO(many_streams);
     SCENARIO(jumps);
+    SCENARIO(columns);
     SCENARIO(questions);
     SCENARIO(few_descriptors);
     SCENARIO(twins);

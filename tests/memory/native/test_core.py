@@ -124,8 +124,14 @@ def test_paging_time_counts_each_moment_once(built):
 
 @pytest.mark.slow
 @each_kind
-def test_the_pager_stops_when_it_makes_no_progress(built, kind):
-    succeeded(built("native", kind).run("patterns", "jumps"))
+@pytest.mark.parametrize("pattern", ["jumps", "columns"])
+def test_the_pager_stops_when_it_makes_no_progress(built, kind, pattern):
+    succeeded(built("native", kind).run("patterns", pattern))
+
+
+@pytest.mark.parametrize("pattern", ["short_strides", "many_streams"])
+def test_chunks_take_the_size_that_needs_fewer_faults(built, pattern):
+    succeeded(built("native").run("patterns", pattern))
 
 
 @pytest.mark.parametrize(("program", "scenario"), SCENARIOS)
