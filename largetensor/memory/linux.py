@@ -169,4 +169,4 @@ def memory_report(size: int) -> str:
 def loaded_libraries() -> set[str]:
     with open("/proc/self/maps", "rb") as maps:
         executable = re.findall(rb" [r-][w-]x[ps] \S+ \S+ \S+ +(/.*)", maps.read())
-    return {os.fsdecode(path) for path in set(executable) if os.path.isfile(path)}
+    return {os.fsdecode(path) for path in set(executable)}

@@ -154,6 +154,21 @@ def test_larger_sizes_are_not_tried_after_one_without_room(tmp_path):
     assert 'tier="auto"' in outcome.diagnosis
 
 
+def test_one_size_past_a_boundary_is_tried_after_no_room_under_it():
+    def refuses_or_hoards(x):
+        if x.size > 2**18:
+            raise ValueError("too large")
+        return hoards(x)
+
+    options = {"boundaries": [lt.under(2**18), 2**18, 2**19], "budget": "64MiB"}
+    under, past, *larger = outcome_of(
+        refuses_or_hoards, X, expect=np.negative, **options
+    ).large_sizes
+    assert (under.verdict, past.verdict) == ("no_room", "refused")
+    assert larger
+    assert all("not tried" in size.diagnosis for size in larger)
+
+
 @pytest.mark.slow
 def test_auto_runs_a_size_without_room_on_physical_memory(own_ledger):
     def scatters(x):
@@ -163,10 +178,10 @@ def test_auto_runs_a_size_without_room_on_physical_memory(own_ledger):
             out[:, column] = x[:, column]
         return out
 
-    x, options = lt.virtual((lt.N, 4096), "int8"), {"n": [300, 2**15], "budget": "64MiB"}
+    x, options = lt.virtual((lt.N, 2**14), "int8"), {"n": [100, 2**13], "budget": "64MiB"}
     refused = outcome_of(scatters, x, expect=lambda x: x, **options)
     assert refused.verdict == "no_room"
     outcome = lt.check(scatters, x, expect=lambda x: x, tier="auto", **options)
     assert ["physical" in size.label for size in outcome.large_sizes] == [False, True]
     advised = refused.diagnosis.partition('budget="')[2].partition('"')[0]
-    lt.check(scatters, x, expect=lambda x: x, n=[2**15], budget=advised)
+    lt.check(scatters, x, expect=lambda x: x, n=[2**13], budget=advised)

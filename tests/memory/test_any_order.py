@@ -21,7 +21,7 @@ def gathered(array, tensor, seed, count):
 
 @pytest.mark.parametrize(
     ("width", "dtype"),
-    mostly_slow([(96, "int16"), (1001, "int8"), (1024, "float32"), (7, "int64")]),
+    [(1024, "float32"), *mostly_slow([(96, "int16"), (1001, "int8"), (7, "int64")])],
 )
 def test_a_random_gather_stops_taking_faults(width, dtype):
     x = lt.virtual((2**30 // width // np.dtype(dtype).itemsize, width), dtype)

@@ -36,6 +36,7 @@ class Runner(abc.ABC):
         self._seconds_per_element = math.inf  # at the last large size that passed
         self._pace = 0.0  # seconds an element, at the slowest; it only lengthens the timeout
         self._without_room: list[SizeOutcome] = []  # on mocked memory, and on any machine
+        self._failed_elements = math.inf  # the fewest, of the sizes that were tried despite those
         self._shared: SharedMemory | None = None
         self._is_guest = False
 
@@ -70,7 +71,8 @@ class Runner(abc.ABC):
         """Its outcome on mocked memory, if a smaller size has shown that. One size past a boundary
         is always tried, since a refusal or a crash there needs no room."""
         for smaller in self._without_room:
-            if smaller.kind is not SizeKind.UNDER and smaller.elements <= size.elements:
+            is_owed = smaller.kind is SizeKind.UNDER and size.elements <= self._failed_elements
+            if smaller.elements <= size.elements and not is_owed:
                 reason = f"not tried, since there was no room {smaller.label}"
                 outcome = size.outcome(Verdict.NO_ROOM, reason)
                 outcome.on_any_machine = True
@@ -120,6 +122,8 @@ class Runner(abc.ABC):
         lacks_room = outcome.verdict is Verdict.NO_ROOM and outcome.on_any_machine
         if lacks_room and target.is_paged and size.kind.is_large:
             self._without_room.append(outcome)
+        elif self._without_room and outcome.verdict.fails() and size.kind.is_large:
+            self._failed_elements = min(self._failed_elements, size.elements)
         return outcome
 
     def _run_watched(

@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import gc
 import os
+import stat
 import sys
 import warnings
 from collections.abc import Iterator
@@ -32,19 +33,24 @@ class _LoadedCode:
 
     def __init__(self) -> None:
         self._versions: dict[str, tuple[int, ...] | None] = {}
+        self._modules: dict[str, Any] = {}  # as last recorded
 
     @staticmethod
     def _version(path: str) -> tuple[int, ...] | None:
         with contextlib.suppress(OSError):
             found = os.stat(path)
-            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+            if stat.S_ISREG(found.st_mode):  # a device's times change with its use
+                return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
         return None
 
     def record(self) -> None:
-        modules = (
-            getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())
-        )
-        for path in {*modules, *host().loaded_libraries()} - self._versions.keys():
+        paths: set[Any] = host().loaded_libraries()
+        if sys.modules != self._modules:
+            self._modules = dict(sys.modules)
+            paths |= {
+                getattr(each, "__dict__", {}).get("__file__") for each in self._modules.values()
+            }
+        for path in paths - self._versions.keys():
             if isinstance(path, str):
                 self._versions[path] = self._version(path)
 

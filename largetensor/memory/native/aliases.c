@@ -8,11 +8,14 @@
 /* Each may be a mapping of its own, of which a process gets 65,530. */
 #define MOST_ALIASES 20000
 #define TABLES_PER_CHUNK (4 * KIB)
+/* Rendering a byte takes about as long as mapping this many by small pages. */
+#define LENGTH_PER_HUGE_RENDERING 8
 
 /* A page of it starts at each phase of the form that a chunk of its region can have. */
 typedef struct {
     const Region *region; /* null while it is free */
     View content;
+    int64_t page; /* a huge one maps a chunk with one table entry, but needs more room */
     int64_t size;
 } Rendering;
 
@@ -51,18 +54,34 @@ static void count(Region *region, int64_t offset, int64_t change) {
 }
 
 /* The greatest common divisor of a period and a page. */
-static int64_t grain_of(int64_t period) { return min64(period & -period, os_page_size()); }
+static int64_t grain_of(int64_t period, int64_t page) { return min64(period & -period, page); }
 
 /* Where the rendering has the bytes of `content`, or -1. */
 static int64_t window_on(const Rendering *rendering, View content) {
-    int64_t period = content.form->period, grain = grain_of(period), phases = period / grain;
+    int64_t period = content.form->period, grain = grain_of(period, rendering->page);
     int64_t ahead = floor_mod(content.shift - rendering->content.shift, period);
     if (rendering->content.form != content.form || ahead % grain) return -1;
     /* Divides by a page, modulo the number of phases, which is odd if there is any halving. */
-    int64_t pages = ahead / grain;
-    for (int64_t step = grain; step < os_page_size(); step *= 2)
+    int64_t pages = ahead / grain, phases = period / grain;
+    for (int64_t step = grain; step < rendering->page; step *= 2)
         pages = (pages % 2 ? pages + phases : pages) / 2;
-    return pages * os_page_size();
+    return pages * rendering->page;
+}
+
+static int64_t size_to_render(const Form *form, int64_t page) {
+    int64_t phases = min64(form->period / grain_of(form->period, page), LONGEST_RENDERING);
+    return round_up((phases - 1) * page + HUGE_CHUNK, HUGE_CHUNK);
+}
+
+static void render(const Rendering *rendering) {
+    for (int64_t done = 0; done < rendering->size; done += HUGE_CHUNK) {
+        int64_t at = place_of(rendering) + done;
+        /* The system also maps small pages faster if they are parts of a huge one. */
+        if (os_back_frame(rendering_memory + at, HUGE_CHUNK, rendering_file, first_offset + at) ==
+            BACKING_REFUSED)
+            core_stop(STOP_SYSTEM, errno);
+        view_render(rendering->content, done, rendering_memory + at, HUGE_CHUNK);
+    }
 }
 
 static Rendering *rendering_for(const Region *region, View content, int64_t room) {
@@ -71,13 +90,15 @@ static Rendering *rendering_for(const Region *region, View content, int64_t room
         if (each->region == region && window_on(each, content) >= 0) return each;
         if (!each->region) unused = each;
     }
-    int64_t phases = content.form->period / grain_of(content.form->period);
-    if (!unused || !form_is_settled(content.form) || phases > LONGEST_RENDERING) return NULL;
-    int64_t size = (phases - 1) * os_page_size() + HUGE_CHUNK;
+    if (!unused || !form_is_settled(content.form)) return NULL;
+    int64_t most_for_speed = min64(room / 4, region->length / LENGTH_PER_HUGE_RENDERING);
+    bool is_huge = status->huge_frames && size_to_render(content.form, HUGE_CHUNK) <=
+                                              min64(most_for_speed, LONGEST_RENDERING);
+    int64_t page = is_huge ? HUGE_CHUNK : os_page_size(), size = size_to_render(content.form, page);
     if (size > min64(room, LONGEST_RENDERING)) return NULL;
-    *unused = (Rendering){region, view_retain(content), size};
+    *unused = (Rendering){region, view_retain(content), page, size};
     status->frame_bytes += size;
-    view_render(content, 0, rendering_memory + place_of(unused), size);
+    render(unused);
     return unused;
 }
 

@@ -106,10 +106,9 @@ static bool leaves_small_chunks(Region *region) {
 
 static bool begins_aliasing(Region *region, bool is_stalled) {
     /* Random reads show by their first few returns, long before most are. */
-    bool is_costly =
-        is_paged_in_laps(region) ||
-        (is_stalled && is_busy(region) &&
-         FAULTS_PER_RETURN * region->window_returns > region->window_faults);
+    bool is_costly = is_paged_in_laps(region) ||
+                     (is_stalled && is_busy(region) &&
+                      FAULTS_PER_RETURN * region->window_returns > region->window_faults);
     if (!is_costly || region->window_writes || region->aliased || region->length < 2 * HUGE_CHUNK ||
         region->alias_tries >= MOST_ALIAS_TRIES || !os_counts_aliases())
         return false;

@@ -43,8 +43,8 @@ typedef struct Region {
     int64_t window_follows; /* faults on a huge page that one of the last few was on */
     int64_t returns, alias_tries;
     int64_t small_tries, small_delay; /* of small chunks; the windows until the next */
-    uint8_t *aliased; /* a bit for each chunk that is; null unless they may be */
-    int64_t slot;     /* the size of the small blocks that share it, or 0 */
+    uint8_t *aliased;                 /* a bit for each chunk that is; null unless they may be */
+    int64_t slot;                     /* the size of the small blocks that share it, or 0 */
     struct Slots *slots;
     /* Above zero, a chunk is evicted once a stream is one chunk past it, or two. */
     int64_t stream_credits[STREAM_LAGS];
