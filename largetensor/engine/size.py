@@ -24,6 +24,7 @@ class Size(NamedTuple):
     may_hide_faults: bool = False  # whether its values alone might pass a faulty kernel
     follows_a_pass: bool = False  # of a smaller large size
     is_verified: bool = True  # or else it is run only to be measured
+    is_explained: bool = True  # if it is wrong
 
     @property
     def is_control(self) -> bool:

@@ -17,6 +17,7 @@ _LARGEST_FLAT_TILE = 8 * MIB
 _LARGEST_NESTED_TILE = 64 * MIB
 _BLOCK_BYTES = 256 * KIB  # stays in cache, and outweighs the Python around each block
 _PLAIN_BYTES = 2 * MIB
+_WORTH_REPEATING = 8  # periods
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,11 +119,17 @@ def _period_run(tensor: Tensor, prefix: tuple[int, ...], start: int, stop: int) 
     return Run(0, 0, Nested(period * row, tuple(run for each in parts for run in each)))
 
 
-def _runs(tensor: Tensor, prefix: tuple[int, ...], origin: int) -> Iterator[Run]:
+def _runs(
+    tensor: Tensor, prefix: tuple[int, ...], origin: int, rows: range | None = None
+) -> Iterator[Run]:
     axis, row = tensor.axes[len(prefix)], math.prod(tensor.shape[len(prefix) + 1 :])
     # Stretches between the same cuts share a tile, at different phases.
     shared, shared_segment, shared_start = None, None, 0
     for start, stop, segment in axis.stretches():
+        if rows is not None:
+            start, stop = max(start, rows.start), min(stop, rows.stop)
+        if start >= stop:
+            continue
         is_new = segment not in (None, shared_segment) and stop - start > axis.period
         if is_new and (found := _period_run(tensor, prefix, start, stop)):
             shared, shared_segment, shared_start = found, segment, start
@@ -151,7 +158,7 @@ def runs(tensor: Tensor) -> Iterator[Run]:
 def plain_runs(
     tensor: Tensor, start: int, stop: int, prefix: tuple[int, ...] = ()
 ) -> Iterator[Run]:
-    """Of these flat offsets alone, in blocks that do not repeat."""
+    """Of these flat offsets alone. None is nested, and none has a step."""
     d = len(prefix)
     row, origin = (
         math.prod(tensor.shape[d + 1 :]),
@@ -159,6 +166,11 @@ def plain_runs(
     )
     first, end = max(0, (start - origin) // row), min(tensor.shape[d], -((origin - stop) // row))
     count = _PLAIN_BYTES // tensor.dtype.itemsize // row
+    axis = tensor.axes[d]
+    if not axis.ramps and axis.period <= count and end - first >= _WORTH_REPEATING * axis.period:
+        for run in _runs(tensor, prefix, origin, range(first, end)):
+            yield run.clipped(start, stop)
+        return
     for index in range(first, end, max(1, count)):
         if count:
             values = _rows(tensor, prefix, index, min(end, index + count))

@@ -65,7 +65,7 @@ class Runner(abc.ABC):
         """Before its turn, so that only a pass counts."""
         target, most = self._settings.target, self._settings.timeout
         watchdog = Watchdog(min(timeout or most, most), budget, target.is_paged, self.job.limits)
-        return self._run_watched(size, target, budget, watchdog)
+        return self._run_watched(size._replace(is_explained=False), target, budget, watchdog)
 
     def _hopeless(self, size: Size) -> SizeOutcome | None:
         """Its outcome on mocked memory, if a smaller size has shown that. One size past a boundary

@@ -120,6 +120,7 @@ class Rules:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     any_integer_dtype: bool = False
     any_wider_integer: bool = False
+    finds_all_damage: bool = True  # or else it ends soon after the first
 
 
 def tolerance_for(actual: DType, tensor: Tensor, expected: Any, rules: Rules) -> Tolerance:
@@ -175,6 +176,8 @@ class Comparison:
             self.damage = Damage()
         for run in self._runs():
             self._compare(run, self.damage)
+            if self.damage.count and not rules.finds_all_damage:
+                return
 
     def _runs(self) -> Iterator[Run]:
         is_on_host = not isinstance(self.layout, DeviceLayout)

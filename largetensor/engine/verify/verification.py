@@ -105,7 +105,8 @@ class Verification:
         # A kernel may give labels or indices in a type that only a large size needs.
         may_widen = not (case.expect or self._size.is_control)
         integers = case.any_integer_dtype, may_widen
-        return Rules(case.rtol, case.atol, blank, True, between, arithmetic, *integers)
+        rules = Rules(case.rtol, case.atol, blank, True, between, arithmetic, *integers)
+        return replace(rules, finds_all_damage=self._size.is_explained)
 
     def _origin(self, index: int, before: Tensor | None = None) -> Origin:
         def expect(inputs: Resolved, *where: Any) -> Iterator[Sample]:
@@ -135,6 +136,8 @@ class Verification:
         if comparison.damage.count:
             first, *rest = comparison.report()
             self.fail([f"{name}: {first}", *rest], "", tensor, comparison)
+            if not self._size.is_explained:
+                return
             # Among elements that were left out, a missing write looks like any other.
             find = find_misreading if index in self.only else find_cause
             if cause := find(comparison, self._case.limits, self._origin(index, before)):
