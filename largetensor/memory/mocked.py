@@ -131,6 +131,11 @@ def mocked_memory(budget: str | int = DEFAULT_BUDGET) -> Iterator[None]:
         trim()
 
 
+def live_bytes() -> int:
+    """What the mocked arrays that are alive would take on physical memory."""
+    return int(core.status().touched_bytes) if _started else 0
+
+
 def trim() -> None:
     if _started:
         core.library().lt_trim()

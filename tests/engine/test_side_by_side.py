@@ -1,5 +1,6 @@
 """Sizes on idle cores, workers that stay warm, and sizes that have no room."""
 
+import gc
 import os
 import threading
 import time
@@ -136,6 +137,29 @@ def test_a_wrong_kernel_keeps_its_worker_and_the_next_gets_one_started_ahead(idl
     spare = pool._idle[-1]._spare.popen.pid
     lt.check(logged(log), X, **options, budget="64MiB")
     assert calls(log)[-1][0] == spare != used
+
+
+def test_an_input_that_is_let_go_late_costs_no_worker(tmp_path, monkeypatch):
+    def lets_go_late(x):
+        """As JAX does: a thread hands the input over, for the next collection to free."""
+        held, handed_over = [x], threading.Event()
+
+        def free(*_):
+            if handed_over.is_set():
+                held.clear()
+
+        def hand_over_after_a_collection(phase, info):
+            if phase == "stop" and info["generation"] == 2:
+                handed_over.set()
+
+        gc.callbacks.extend([free, hand_over_after_a_collection])
+        return -x
+
+    log = tmp_path / "log"
+    monkeypatch.setattr(idle_cores, "may_be_used", lambda: False)
+    lt.check(logged(log, lets_go_late), X, expect=np.negative, n=[2**27, 2**27 + 1])
+    pool.retire_idle_workers()
+    assert len({pid for pid, _ in calls(log)}) == 1
 
 
 def hoards(x):

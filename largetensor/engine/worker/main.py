@@ -6,6 +6,7 @@ import gc
 import os
 import stat
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -26,6 +27,7 @@ from largetensor.model.errors import UsageError
 from largetensor.model.quantities import MIB
 
 _IDLE_SECONDS = 0.25
+_LATE_COLLECTIONS, _LATE_SECONDS = 10, 0.005
 
 
 class _LoadedCode:
@@ -100,6 +102,16 @@ def _keep_temporaries_warm() -> None:
     np.empty(8 * MIB, np.uint8)
 
 
+def _collect_garbage(target: Target) -> None:
+    """JAX's threads let go of an input late, and only a collection after that frees it."""
+    gc.collect()
+    for _ in range(_LATE_COLLECTIONS):
+        if mocked.live_bytes() <= target.most_leaked_bytes:
+            return
+        time.sleep(_LATE_SECONDS)
+        gc.collect(0)
+
+
 class _Server:
     def __init__(self) -> None:
         self._code = _LoadedCode()
@@ -139,7 +151,7 @@ class _Server:
             return failure_of(error, request.target)
 
     def _tidy(self, target: Target) -> None:
-        gc.collect()
+        _collect_garbage(target)
         if len(sys.modules) != self._module_count:
             self._module_count = len(sys.modules)
             gc.freeze()  # later collections need not walk a library's heap
