@@ -5,14 +5,13 @@ fault explains the output that a kernel gave.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
 from largetensor.model.parts import Parts, blended
-from largetensor.model.runs import flat_values
 from largetensor.model.tensor import Tensor, TooCostly, ravel, unravel
 from largetensor.model.traits import moved
 
@@ -35,6 +34,27 @@ def _shifted_axes(tensor: Tensor, shifts: range) -> list[Axis]:
     return axes
 
 
+def _boxes_from(
+    shift: int, shape: Sequence[int], ranges: Sequence[range]
+) -> Iterator[tuple[tuple[slice, ...], tuple[range, ...]]]:
+    """Cuts the elements of a box that lie from the flat offset `shift` on into smaller boxes.
+    Gives each one's place in the box, and the indices of the elements that many before it."""
+    moves = unravel(shift, shape)
+
+    def cut(d: int, borrowed: int) -> Iterator[tuple[tuple[slice, ...], tuple[range, ...]]]:
+        if d < 0:
+            yield from () if borrowed else [((), ())]
+            return
+        start, stop, edge = ranges[d].start, ranges[d].stop, moves[d] + borrowed
+        for first, end, borrows in ((start, min(stop, edge), 1), (max(start, edge), stop, 0)):
+            back = edge - borrows * shape[d]
+            for target, source in cut(d - 1, borrows) if first < end else ():
+                place = slice(first - start, end - start)
+                yield (*target, place), (*source, range(first - back, end - back))
+
+    return cut(len(shape) - 1, 0)
+
+
 def wrapped(tensor: Tensor, modulus: int, row: int = 1) -> Tensor:
     """Offsets wrap at `modulus`: all of them, or only those of rows of `row` elements."""
 
@@ -42,16 +62,17 @@ def wrapped(tensor: Tensor, modulus: int, row: int = 1) -> Tensor:
         offset = ravel(coords, tensor.shape)
         return tensor.at_flat((offset - offset % row) % modulus + offset % row)
 
-    def flat(start: int, stop: int) -> Array:
-        parts = [
-            flat_values(tensor, max(0, start - origin), min(modulus, stop - origin))
-            for origin in range(start - start % modulus, stop, modulus)
-        ]
-        return np.concatenate(parts)
+    def box(ranges: Sequence[range]) -> Array:
+        first, last = (ravel([each[end] for each in ranges], tensor.shape) for end in (0, -1))
+        values = np.empty([len(each) for each in ranges], tensor.dtype)
+        for shift in range(first - first % modulus, last + 1, modulus):
+            for target, source in _boxes_from(shift, tensor.shape, ranges):
+                values[target] = tensor.grid(*source)
+        return values
 
     axes = _shifted_axes(tensor, range(modulus, tensor.size, modulus))
     result = Tensor(axes, tensor.dtype, function)
-    result.flat = flat if row == 1 and tensor.traits else None
+    result.box = box if row == 1 and tensor.traits else None
     return result
 
 
@@ -67,12 +88,14 @@ def without_tail(tensor: Tensor, kept: int) -> Tensor:
     def function(*coords: Array) -> Array:
         return np.where(ravel(coords, tensor.shape) < kept, tensor.at(*coords), zero)
 
-    def flat(start: int, stop: int) -> Array:
-        head = flat_values(tensor, start, min(stop, kept))
-        return np.append(head, np.zeros(stop - start - head.size, tensor.dtype))
+    def box(ranges: Sequence[range]) -> Array:
+        values = np.array(tensor.grid(*ranges))
+        for target, _ in _boxes_from(kept, tensor.shape, ranges):
+            values[target] = zero
+        return values
 
     result = Tensor(axes, tensor.dtype, function)
-    result.flat = flat if tensor.traits else None
+    result.box = box if tensor.traits else None
     return result
 
 

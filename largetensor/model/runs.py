@@ -179,15 +179,6 @@ def plain_runs(
             yield from plain_runs(tensor, start, stop, (*prefix, index))
 
 
-def flat_values(tensor: Tensor, start: int, stop: int) -> Array:
-    if tensor.flat:
-        return tensor.flat(start, stop)
-    found = plain_runs(tensor, start, stop) if start < stop else ()
-    return np.concatenate(
-        [np.empty(0, tensor.dtype), *(run.values(0, run.length) for run in found)]
-    )
-
-
 def _unfolded(run: Run) -> Iterator[Run]:
     if isinstance(run.tile, Nested):
         for part in run.parts():

@@ -82,8 +82,8 @@ class Tensor:
         self.same_stream: Tensor | None = None
         # Its function, where that is arithmetic on the coordinates, which a GPU may do too.
         self.formula: Callable[..., Any] | None = None
-        # Its values from one flat offset to another, where those come quicker than by `function`.
-        self.flat: Callable[[int, int], Array] | None = None
+        # Its values over a range of each axis, where those come quicker than by `function`.
+        self.box: Callable[[Sequence[range]], Array] | None = None
         self.uninitialised = False
         self._function = function
         self._core: Array | None = None

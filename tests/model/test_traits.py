@@ -85,6 +85,18 @@ def test_the_cost_does_not_multiply_with_the_axes(axes):
         assert x.argmax() == x.size - 1
 
 
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("fault", [faults.wrapped, faults.without_tail])
+def test_a_box_of_a_misread_tensor_has_its_values(seed, fault):
+    draw, x = np.random.default_rng(seed), source(drawn(seed))
+    limit = int(draw.integers(x.size // 5, x.size))
+    flat, offsets = ungrouped(x).reshape(-1), np.arange(x.size)
+    right = flat[offsets % limit] if fault is faults.wrapped else np.where(offsets < limit, flat, 0)
+    for _ in range(10):
+        ranges = [range(*sorted(draw.choice(n + 1, 2, replace=False))) for n in x.shape]
+        assert np.array_equal(fault(x, limit).box(ranges), right.reshape(x.shape)[np.ix_(*ranges)])
+
+
 @pytest.mark.parametrize("seed", range(10, 22))
 def test_a_tiling_unfolds_to_its_tensor(seed, monkeypatch):
     for name, value in {

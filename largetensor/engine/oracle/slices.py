@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from largetensor.model.laws import move
 from largetensor.model.nesting import replaced
 from largetensor.model.quantities import MIB
 from largetensor.model.sources import POISON
-from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks, ravel
+from largetensor.model.tensor import BLOCK_CELLS, Tensor, blocks
 from largetensor.model.virtual import Virtual
 
 _WIDE = 8
@@ -53,10 +52,8 @@ def _blank(resolved: Resolved) -> Resolved:
 
 
 def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
-    shape = [len(each) for each in ranges]
-    first, last = (ravel([each[end] for each in ranges], tensor.shape) for end in (0, -1))
-    if tensor.flat and last + 1 - first == math.prod(shape):
-        return tensor.flat(first, last + 1).reshape(shape)
+    if tensor.box:
+        return tensor.box(ranges)
     if tensor.traits:
         return tensor.grid(*ranges)
     wide = {
@@ -163,7 +160,7 @@ class Slices:
         own = {
             id(small): _copy_of_part(t, r)
             for small, t, r in parts
-            if id(small) in large and not t.flat
+            if id(small) in large and not t.box
         }
         if own:
             resolved = replaced(resolved, lambda leaf: own.get(id(leaf), leaf))

@@ -32,6 +32,7 @@ _GRADES = (1, _SURE, 4, 16, 64)
 # So large a change, at so many tolerances, cannot cancel by chance in a fault of another form.
 _WIDE, _WIDE_SHARE = 4, 1 / 16
 _BEST = len(_GRADES) + 1
+_LARGEST_CHEAP_ROW = 2**20  # elements
 
 
 class ChosenRowChange(NamedTuple):
@@ -130,5 +131,8 @@ def choose_row_change(case: Case) -> ChosenRowChange:
     sizes = sizes or [n for n, root in largest.items() if last_limit(root, case.limits)]
     if not (sizes and any(oracle.merges)):
         return ChosenRowChange(RowChange(), [])
+    # A forecast runs a slice for each class, and a fault at one boundary shows past the next too.
+    if largest[sizes[0]].size > _LARGEST_CHEAP_ROW * sizes[0]:
+        sizes = sizes[:1]
     with np.errstate(all="ignore"):
         return _RowChangeSearch(case, oracle, sizes).choose()
