@@ -21,7 +21,8 @@ def holds_only(values: Array, byte: int | None) -> Array:
     width = math.gcd(values.itemsize, 8)
     words = np.ascontiguousarray(values).view(f"u{width}")
     words = words.reshape(*values.shape, values.itemsize // width)
-    return (words == np.full(width, byte, np.uint8).view(words.dtype)).all(axis=-1)
+    is_blank = words == np.full(width, byte, np.uint8).view(words.dtype)
+    return np.asarray(is_blank[..., 0] if width == values.itemsize else is_blank.all(axis=-1))
 
 
 def filler_of(value: Any, otherwise: int | None) -> int | None:

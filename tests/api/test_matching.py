@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import largetensor as lt
+from largetensor.engine.verify import comparison
 from largetensor.engine.verify.comparison import Comparison, Rules
+from largetensor.engine.verify.damage import Extent
 from largetensor.memory import mocked
 from largetensor.model import closed_forms as closed
 from largetensor.model.sources import POISON
@@ -183,6 +185,34 @@ def test_a_long_tile_is_judged_in_little_memory(wrong):
     assert damage.count == wrong
     assert damage.edges == ([0, wrong - 1] if wrong else [])
     assert peak < 64 * 2**20
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_damage_is_counted_and_enclosed_the_same_once_its_errors_are_sampled(seed, monkeypatch):
+    draw = np.random.default_rng(seed)
+    expected = draw.integers(0, 50, 2**19 + seed, np.int16)
+    actual = expected.copy()
+    for start in draw.integers(0, actual.size, 12):
+        stretch = actual[start : start + draw.integers(1, 2**16)]
+        stretch[:: draw.choice([1, 2, 33, 61, 64, 65])] = draw.choice([77, POISON * 257])
+    actual[1 : 2**15] = 99
+    measured = Comparison(actual, expected, Rules(blank=POISON))
+    monkeypatch.setattr(comparison, "_MOST_MEASURED", -1)
+    sampled = Comparison(actual, expected, Rules(blank=POISON))
+    assert sampled.damage.count == np.count_nonzero(actual != expected)
+    assert sampled.damage.wrong.count == measured.damage.wrong.count
+    assert sampled.damage.edges[:: len(sampled.damage.edges) - 1] == [1, measured.damage.edges[-1]]
+    assert (actual != expected)[sampled.damage.samples + sampled.damage.edges].all()
+    assert "worst sampled error 99" in sampled.report()[-1]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_mask_has_the_extent_of_its_places(seed):
+    draw = np.random.default_rng(seed)
+    mask = np.zeros(2000 + seed, bool)
+    places = np.cumsum(draw.choice([1, 1, 1, 31, 32, 63, 64, 65, 66, 200], 60)) - 1
+    mask[places[places < mask.size]] = True
+    assert Extent.of_mask(mask) == Extent.of(np.flatnonzero(mask))
 
 
 @pytest.mark.parametrize("damage", ["none", "one element", "a stretch", "the slope", "the end"])

@@ -36,6 +36,8 @@ _LEAST_STEP = 2**14
 _MOST_JUDGED = 2**18  # elements at once; each takes up to 100 bytes of temporaries
 _LARGEST_FETCHED = 256  # elements from a GPU; a longer run is judged there
 _SHOWN_RANGES = 3
+# Past so many damaged elements, the rest are all counted, but only some of their errors measured.
+_MOST_MEASURED, _SAMPLE_STEP = 2**22, 61
 _memcmp = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.PyDLL("msvcrt" if sys.platform == "win32" else None))
 )
@@ -162,7 +164,7 @@ class Comparison:
         self.expected = self.layout.aligned(tensor)
         self._same_dtype = array.dtype == tensor.dtype
         self.damage = Damage()
-        self._only = only
+        self._only, self._measured, self._is_worst_sampled = only, 0, False
         if only is not None:
             self._compare_within(only)
             return
@@ -280,11 +282,17 @@ class Comparison:
         accepted = self.accepts(got, wanted)
         if accepted.all():
             return None
-        blank = holds_only(got, self.blank)
-        places = np.flatnonzero(~accepted)
-        found = Damage.of(places if offsets is None else offsets[places], blank[places])
-        if found.wrong.count:
-            wrong = np.flatnonzero(~accepted & ~blank)
+        damaged, blank = ~accepted, holds_only(got, self.blank)
+        is_dense = offsets is None and np.count_nonzero(damaged) > got.size // _SAMPLE_STEP
+        if is_dense and self._measured > _MOST_MEASURED:
+            self._is_worst_sampled, first = True, damaged.argmax()
+            places = first + _SAMPLE_STEP * np.flatnonzero(damaged[first::_SAMPLE_STEP])
+            found = Damage.of_masks(damaged, blank, places)
+        else:
+            places = np.flatnonzero(damaged)
+            found = Damage.of(places if offsets is None else offsets[places], blank[places])
+            self._measured += places.size
+        if (wrong := places[~blank[places]]).size:
             errors = self.tolerance.errors(got[wrong], wanted[wrong])
             found.worst = Worst.among(wrong if offsets is None else offsets[wrong], *errors)
         return found
@@ -292,11 +300,12 @@ class Comparison:
     def _worst_line(self, worst: Worst) -> str:
         place = np.array([worst.offset])
         error = f"{worst.error:.16g}" if is_integer(self.expected.dtype) else f"{worst.error:.3g}"
+        worst_error = "worst sampled error" if self._is_worst_sampled else "worst error"
         bound = "where none is allowed"
         if worst.bound:
             bound = f"{worst.ratio:.3g} times its bound of {worst.bound:.3g}"
         return (
-            f"worst error {error}, {bound}, at {self.layout.coordinates(worst.offset)}: "
+            f"{worst_error} {error}, {bound}, at {self.layout.coordinates(worst.offset)}: "
             f"got {self.layout.at(place)[0]!s}, expected {self.expected.at_flat(place)[0]!s}"
         )
 

@@ -14,6 +14,7 @@ _MOST_SAMPLES = 1024
 _SAMPLES_PER_BLOCK = 16
 # Wrong data agrees with the right data here and there; that does not end a stretch of damage.
 _BRIDGED_GAP = 64
+_WORD = 32  # elements; so few that no longer gap lies within two words
 
 
 @dataclass
@@ -25,13 +26,30 @@ class Extent:
 
     @staticmethod
     def of(places: Array) -> Extent:
-        if not places.size:
+        return Extent._enclosing(places.size, places, places)
+
+    @staticmethod
+    def of_mask(mask: Array) -> Extent:
+        """The same as of its true places, and quicker where those are many."""
+        if not (count := np.count_nonzero(mask)):
             return Extent()
-        gaps = np.diff(places)
+        words = np.append(mask, np.zeros(-mask.size % _WORD, bool)).reshape(-1, _WORD)
+        is_damaged = np.packbits(words).view(np.uint32) != 0
+        edges = np.flatnonzero(np.diff(is_damaged, prepend=False, append=False))
+        first, last = edges[::2], edges[1::2] - 1
+        firsts = first * _WORD + words[first].argmax(axis=1)
+        lasts = (last + 1) * _WORD - 1 - words[last, ::-1].argmax(axis=1)
+        return Extent._enclosing(int(count), firsts, lasts)
+
+    @staticmethod
+    def _enclosing(count: int, firsts: Array, lasts: Array) -> Extent:
+        if not count:
+            return Extent()
+        gaps = firsts[1:] - lasts[:-1]
         breaks = np.flatnonzero(gaps > _BRIDGED_GAP)
         breaks = np.sort(breaks[np.argsort(gaps[breaks])[-_MOST_RANGES + 1 :]])
-        starts, stops = places[np.append(0, breaks + 1)], places[np.append(breaks, -1)] + 1
-        return Extent(places.size, list(zip(starts.tolist(), stops.tolist(), strict=True)))
+        starts, stops = firsts[np.append(0, breaks + 1)], lasts[np.append(breaks, -1)] + 1
+        return Extent(count, list(zip(starts.tolist(), stops.tolist(), strict=True)))
 
     def add(self, later: Extent, shift: int, times: int, period: int) -> None:
         if not later.count:
@@ -67,6 +85,10 @@ class Worst(NamedTuple):
         return Worst(float(ratios[i]), float(errors[i]), float(bounds[i]), int(offsets[i]))
 
 
+def _samples(places: Array) -> list[int]:
+    return list(places[:: max(1, places.size // _SAMPLES_PER_BLOCK)].tolist())
+
+
 @dataclass
 class Damage:
     wrong: Extent = field(default_factory=Extent)
@@ -79,8 +101,12 @@ class Damage:
     @staticmethod
     def of(places: Array, blank: Array) -> Damage:
         """From the damaged offsets, in order, and which of them were never written."""
-        samples = places[:: max(1, places.size // _SAMPLES_PER_BLOCK)].tolist()
-        return Damage(Extent.of(places[~blank]), Extent.of(places[blank]), samples)
+        return Damage(Extent.of(places[~blank]), Extent.of(places[blank]), _samples(places))
+
+    @staticmethod
+    def of_masks(damaged: Array, blank: Array, some_places: Array) -> Damage:
+        wrong, unwritten = Extent.of_mask(damaged & ~blank), Extent.of_mask(damaged & blank)
+        return Damage(wrong, unwritten, _samples(some_places))
 
     @property
     def count(self) -> int:
