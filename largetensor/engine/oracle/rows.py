@@ -70,8 +70,9 @@ def _thinned(values: Array, along_n: int | None, most: int) -> Array:
     for d in others:
         length, half = values.shape[d], max(2, count // 2 - 2)
         inner = np.array([length // 3, Parts([length]).inner.get(0, 0)])
-        chosen = np.r_[:half, inner, inner + 1, length - half : length]
-        indices[d] = np.unique(np.clip(chosen, 0, length - 1))
+        is_chosen = np.zeros(length, bool)  # np.unique would hash them, at every slice
+        is_chosen[np.r_[:half, inner, inner + 1, length - half : length].clip(0, length - 1)] = True
+        indices[d] = np.flatnonzero(is_chosen)
     return values[np.ix_(*indices)]
 
 
