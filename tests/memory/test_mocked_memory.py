@@ -44,6 +44,16 @@ def test_regular_outputs_are_stored_small(python, expression):
     """)
 
 
+@pytest.mark.parametrize("width", mostly_slow([4096, 1001, 2**16]))
+def test_row_numbers_are_stored_as_one_ramp(python, width):
+    python(f"""
+        with lt.mocked_memory():
+            y = np.repeat(np.arange(2**23 // {width}), {width})
+        found = mocked.stretch(y.ctypes.data, y.nbytes)
+        assert (found.period, found.ramps) == (8 * {width}, True) and found.size > y.nbytes * 0.9
+    """)
+
+
 @pytest.mark.parametrize("seed", mostly_slow(range(3)))
 def test_random_reads_and_writes_match_plain_memory(python, seed):
     python(f"""

@@ -21,6 +21,8 @@ Repeat find_repeat(const Word *words, int64_t count, int64_t longest) {
     for (int64_t period = 1; period <= longest && 3 * period <= count && effort > 0; period++) {
         if (probe + 2 * period >= count) break;
         if (!in_line(words + probe, period)) continue;
+        /* Within the next row, every multiple of the row's own period looks right too. */
+        if (probe >= period && !in_line(words + probe - period, period)) continue;
         int64_t run = 0;
         while (run + 2 * period < count && in_line(words + run, period)) run++;
         effort -= run;
