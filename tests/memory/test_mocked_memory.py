@@ -31,6 +31,7 @@ def test_operators_chain_on_five_billion_elements(python):
         "lt.virtual((2001, 128256), 'i2').to('numpy') ^ np.random.randint(9, 99, 128256, 'i2')",
         "lt.virtual((2**23 + 1, 50), 'int8').to('numpy').T.copy()",
         "np.eye(2**15, dtype='int8')",
+        "lt.virtual((2**10, 2**17), 'int8').to('numpy').repeat(3, axis=0)",
     ],
 )
 def test_regular_outputs_are_stored_small(python, expression):
@@ -51,6 +52,18 @@ def test_row_numbers_are_stored_as_one_ramp(python, width):
             y = np.repeat(np.arange(2**23 // {width}), {width})
         found = mocked.stretch(y.ctypes.data, y.nbytes)
         assert (found.period, found.ramps) == (8 * {width}, True) and found.size > y.nbytes * 0.9
+    """)
+
+
+@pytest.mark.parametrize("width", mostly_slow([4096, 16384, 10_001]))
+def test_coordinates_that_ramp_over_many_chunks_are_stored_as_one_ramp(python, width):
+    python(f"""
+        mask = lt.virtual((2**25 // {width}, {width}), "int8").dense() > 0
+        with lt.mocked_memory():
+            rows, columns = np.nonzero(mask)
+        found = mocked.stretch(rows.ctypes.data + 5 * rows.nbytes // 4, 2**25)
+        assert found.ramps and found.size == 2**25 and found.period > 2**19
+        assert np.array_equal(rows * {width} + columns, np.flatnonzero(mask))
     """)
 
 

@@ -138,12 +138,13 @@ static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t 
     Hints *hints = &region->hints;
     if (++hints->costly_chunks < max64(hints->next_search, FIRST_SEARCH)) return false;
     int64_t farthest = min64((hints->costly_chunks + 1) * region->chunk, FARTHEST_EARLIER_DATA);
-    Form *form = find_earlier_data(region, offset, data, min64(farthest, offset));
-    hints->next_search = form ? 0 : hints->costly_chunks * 3 / 2;
-    if (!form) return false;
+    View view = {find_earlier_data(region, offset, data, min64(farthest, offset)), -offset};
+    if (!view.form) view = find_earlier_ramp(region, offset, data, farthest);
+    hints->next_search = view.form ? 0 : hints->costly_chunks * 3 / 2;
+    if (!view.form) return false;
     hints->costly_chunks = 0;
-    region_set_view(region, offset, (View){form, -offset});
-    remember(hints, (View){form, -offset});
+    region_set_view(region, offset, view);
+    remember(hints, view);
     return true;
 }
 

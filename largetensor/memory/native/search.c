@@ -1,18 +1,33 @@
 /* Searches for periods.
  *
- * Tensors repeat at several scales, so a row's own period looks right until the row ends. Both
+ * Tensors repeat at several scales, so a row's own period looks right until the row ends. The
  * searches therefore test each longer period first at the place where the last one broke. */
 #include <string.h>
 
 #include "codec.h"
+#include "store.h"
 
 #define SHORTEST_REPEAT_WORDS 8
 #define MOST_FALSE_LEADS 48
 #define DEEPEST_FORM 8
 #define PROBE 32
+#define PIECE_WORDS 8 /* that describe one */
+#define MOST_WASTE 8
+/* In tuples of up to four coordinates, words this far apart gain the same step. */
+#define LAG 12
+#define RAMP_PROBE_WORDS (2 * LAG)
+#define LONGEST_RAMP (16 * MIB)
 
 static bool in_line(const Word *words, int64_t period) {
     return words[2 * period] - words[period] == words[period] - words[0];
+}
+
+/* A long period that soon ends, as of a few equal rows, takes more room than each row's own. */
+static bool is_better(Repeat found, Repeat best, int64_t count) {
+    bool may_go_on = found.reach == count && count * WORD > HUGE_CHUNK / 2;
+    bool is_small =
+        found.period * best.reach <= MOST_WASTE * (best.period + PIECE_WORDS) * found.reach;
+    return found.reach > 2 * best.reach && (may_go_on || is_small);
 }
 
 Repeat find_repeat(const Word *words, int64_t count, int64_t longest) {
@@ -27,10 +42,10 @@ Repeat find_repeat(const Word *words, int64_t count, int64_t longest) {
         while (run + 2 * period < count && in_line(words + run, period)) run++;
         effort -= run;
         if (run < max64(period, SHORTEST_REPEAT_WORDS) && run <= probe) continue;
-        int64_t reach = run + 2 * period;
-        if (run >= max64(period, SHORTEST_REPEAT_WORDS) && reach > 2 * best.reach)
-            best = (Repeat){period, reach};
-        probe = max64(probe, reach);
+        Repeat found = {period, run + 2 * period};
+        if (run >= max64(period, SHORTEST_REPEAT_WORDS) && is_better(found, best, count))
+            best = found;
+        probe = max64(probe, found.reach);
     }
     return best;
 }
@@ -64,4 +79,40 @@ Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *dat
         probe = max64(0, min64(same + 1, size) - PROBE);
     }
     return NULL;
+}
+
+static bool differ_alike(const Word *a, const Word *b) {
+    for (int i = 0; i < RAMP_PROBE_WORDS - LAG; i++)
+        if (a[i + LAG] - a[i] != b[i + LAG] - b[i]) return false;
+    return true;
+}
+
+/* The chunk's words are at `data`, right after those of at least two such periods. */
+static int64_t ramp_period(const Word *data, int64_t count, int64_t longest) {
+    int64_t probe = 0, leads = 0;
+    for (int64_t period = 1; period <= longest && leads < MOST_FALSE_LEADS; period++) {
+        if (!differ_alike(data + probe, data + probe - period)) continue;
+        int64_t same = 0;
+        while (same < count && in_line(data + same - 2 * period, period)) same++;
+        if (same == count) return period;
+        if (same < RAMP_PROBE_WORDS) continue;
+        leads++;
+        probe = min64(same - LAG, count - RAMP_PROBE_WORDS);
+    }
+    return 0;
+}
+
+View find_earlier_ramp(const Region *region, int64_t offset, const uint8_t *data,
+                       int64_t farthest) {
+    int64_t size = region_chunk_length(region, offset), room = settings.budget / 16;
+    int64_t longest = min64(min64(farthest, offset / 2), min64(LONGEST_RAMP, room)) / WORD;
+    if (size < HUGE_CHUNK) return (View){NULL, 0};
+    int64_t before = 2 * longest * WORD;
+    uint8_t *bytes = store_allocate(before + size);
+    region_render(region, offset - before, bytes, before);
+    const Word *words = memcpy(bytes + before, data, (size_t)size);
+    int64_t period = ramp_period(words, size / WORD, longest);
+    Form *form = period ? form_of_ramp(words - 2 * period, period) : NULL;
+    store_free(bytes, before + size);
+    return (View){form, 2 * period * WORD - offset};
 }
