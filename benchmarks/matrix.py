@@ -2,6 +2,7 @@
 
 A warm check may take twice its kernel's own time plus a second. The kernel's time is that of the
 calls whose sizes the outcome lists, with the paging that they cause. The worst cells come first.
+JAX 0.10 is itself wrong on some shapes that end in a short axis: see docs/findings.md.
 """
 
 import argparse
