@@ -369,8 +369,22 @@ void frame_settle(Frame *frame, bool writable) {
     futile_faults = 0;
 }
 
-static void page_in(Region *region, int64_t offset, bool writable) {
+/* Among thousands of streams, the oldest chunk is as likely to be in use as any. */
+static void note_chunk_left(Region *region, int64_t fault) {
     Pool *pool = pool_of(region);
+    if (pool->target <= MOST_SPARING_FRAMES || !is_stream_entry(fault)) return;
+    int64_t inside = fault % region->chunk;
+    Frame *left =
+        frame_at(region, fault - inside + (inside < STREAM_ENTRY ? -1 : 1) * region->chunk);
+    if (!left || left->is_left) return;
+    left->is_left = true;
+    move_resident(pool, left, pool->last_left);
+    pool->last_left = left;
+}
+
+static void page_in(Region *region, int64_t fault, bool writable) {
+    Pool *pool = pool_of(region);
+    int64_t offset = fault - fault % region->chunk;
     bool missed = was_evicted_lately(region, offset);
     if (missed && pool->target < most_frames(pool)) pool->target++;
     int64_t lag = bucket_of(region->base + offset)->lag;
@@ -385,19 +399,8 @@ static void page_in(Region *region, int64_t offset, bool writable) {
     status->mapped_bytes += length_of(frame);
     /* A stream that looks back is soon done with it. Spared, it would crowd out the newest. */
     if (missed && !lag && pool->target <= MOST_SPARING_FRAMES) frame->spared = SPARED_TURNS;
-}
-
-/* Among thousands of streams, the oldest chunk is as likely to be in use as any. */
-static void note_chunk_left(Region *region, int64_t fault) {
-    Pool *pool = pool_of(region);
-    if (pool->target <= MOST_SPARING_FRAMES || !is_stream_entry(fault)) return;
-    int64_t inside = fault % region->chunk;
-    Frame *left =
-        frame_at(region, fault - inside + (inside < STREAM_ENTRY ? -1 : 1) * region->chunk);
-    if (!left || left->is_left) return;
-    left->is_left = true;
-    move_resident(pool, left, pool->last_left);
-    pool->last_left = left;
+    /* Not on a miss, or an access that straddles two chunks would evict each in turn. */
+    if (!missed && region->chunk == SMALL_CHUNK) note_chunk_left(region, fault);
 }
 
 static void make_writable(Frame *frame) {
@@ -453,11 +456,10 @@ bool pager_serve(Region *region, int64_t offset, Access access) {
         futile_faults = 0;
         return true;
     }
-    if (!frame) page_in(region, start, access == ACCESS_WRITE);
+    if (!frame) page_in(region, offset, access == ACCESS_WRITE);
     else if (!frame->dirty && access != ACCESS_READ) make_writable(frame);
     /* Another thread got here first; if it keeps happening, the fault is not about paging. */
     else return ++futile_faults < MOST_FUTILE_FAULTS;
-    if (!frame && region->chunk == SMALL_CHUNK) note_chunk_left(region, offset);
     if (access == ACCESS_UNKNOWN)
         take_first_fault(region->base + offset, frame && allows(region, offset, ACCESS_WRITE));
     return true;
