@@ -117,7 +117,8 @@ int install_traps(void) {
     remove_cores_signals(&action.sa_mask);
     int error = take_another_signal(SIGSYS, &action);
     if (error) return error;
-    is_trapping = may_trap = can_trap();
+    may_trap = can_trap();
+    is_trapping = may_trap;
     trap_this_thread();
     return 0;
 }

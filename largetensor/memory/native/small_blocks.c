@@ -30,7 +30,7 @@ void small_blocks_restart(void) {
 
 /* A command's budget covers its libraries too, and its frames make way for them. */
 static bool runs_short(int64_t size) {
-    if ((asked_bytes += size) < BYTES_PER_LOOK) return is_short;
+    if (atomic_fetch_add(&asked_bytes, size) + size < BYTES_PER_LOOK) return is_short;
     int saved_errno = errno;
     asked_bytes = 0;
     if (settings.transparent) is_short = private_bytes() > settings.budget;

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 long __real_write(long, long, long, long, long, long, long);
@@ -108,7 +109,8 @@ FAILS(sendmsg, -1, ENOBUFS)
 FAILS(sendto, -1, ENOBUFS)
 FAILS(sigaction, -1, EPERM)
 FAILS(sigaltstack, -1, ENOMEM)
-FAILS(syscall, -1, ENOSYS)
+/* A trapped reading of a clock is passed on by its number. */
+FAILS_IF(a != SYS_clock_gettime || !lists("FAIL_SPARED", "clock_gettime"), syscall, -1, ENOSYS)
 FAILS(unlink, -1, EIO)
 FAILS(usleep, -1, EINTR)
 FAILS(vmsplice, -1, ENOMEM)
