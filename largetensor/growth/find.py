@@ -37,6 +37,7 @@ from largetensor.growth.ties import SAME, Relation, Ties, guess_ties, is_bounds_
 from largetensor.growth.values import Baseline, choose_domains, own_rows, run_example
 from largetensor.model.dtypes import is_inexact
 from largetensor.model.outcome import Failure, Verdict
+from largetensor.model.quantities import format_bytes
 from largetensor.model.sources import BOUNDARIES
 from largetensor.model.symbols import N
 
@@ -48,6 +49,7 @@ _LONGEST_KEPT = 256  # floats of an array that does not grow. More are described
 _SEGMENT_REPEATS = 2**15  # at the first boundary, since their offsets are an ordinary array
 _MODEL_ROW, _LEAST_WIDTH, _LEAST_ROWS = 4096, 64, 512
 _MOST_BIASES, _ZEROS = 3, Domain(PATTERN, "lt.constant(0)")
+_COPIES = 10  # of an example's arrays, at the most, during one experiment
 _NEEDS_A_GPU = re.compile(r"active drivers|cannot be accessed from Triton|triton", re.IGNORECASE)
 
 
@@ -313,6 +315,17 @@ def _may_need_the_interpreter(example: Example, options: Mapping[str, Any]) -> b
     )
 
 
+def _unless_too_large(lab: Lab, failure: Failure) -> Failure:
+    """The usual advice, to keep inputs virtual, is of no use where the example's are the cause."""
+    size, budget = sum(each.values.nbytes for each in lab.example.arrays), lab.settings.budget
+    if failure.verdict is not Verdict.NO_ROOM or _COPIES * size < budget:
+        return failure
+    return failure._replace(
+        diagnosis=f"several copies of its {format_bytes(size)} of arrays do not fit the budget of "
+        f"{format_bytes(budget)}. Give it smaller arrays, or pass a larger budget=",
+    )
+
+
 def _started(example: Example, options: Mapping[str, Any]) -> tuple[Lab, Baseline | Failure]:
     """A Triton launcher on the host's tensors runs only in the interpreter."""
     interpreted = dataclasses.replace(example, device=INTERPRETER)
@@ -327,7 +340,7 @@ def _started(example: Example, options: Mapping[str, Any]) -> tuple[Lab, Baselin
         return lab, Failure(Verdict.ERROR, str(error))
     if is_open and isinstance(baseline, Failure) and _NEEDS_A_GPU.search(baseline.diagnosis):
         return _started(interpreted, options)
-    return lab, baseline
+    return lab, _unless_too_large(lab, baseline) if isinstance(baseline, Failure) else baseline
 
 
 def _with_given(found: GrownCall | Left, options: Mapping[str, Any]) -> GrownCall | Left:

@@ -14,10 +14,6 @@ from largetensor.model.outcome import Failure, Outcome, Verdict
 
 _SHORT_SOURCE = 20  # lines
 _NOT_STARTED = "the example itself could not be run"
-_TOO_LARGE = (
-    "the call and some eight copies of its arrays do not fit the budget. "
-    "Give it smaller arrays, or pass a larger budget="
-)
 
 
 class CheckedAxis(NamedTuple):
@@ -60,12 +56,6 @@ def _verdict(checked: Sequence[CheckedAxis], left: Sequence[Left]) -> tuple[Verd
     return (elsewhere[0], False) if elsewhere else (Verdict.UNSUPPORTED, True)
 
 
-def _why_not_started(failure: Failure) -> str:
-    if failure.verdict is Verdict.NO_ROOM and failure.on_any_machine:
-        return _TOO_LARGE
-    return failure.diagnosis
-
-
 def summed_up(example: Example, checked: Sequence[CheckedAxis], left: Sequence[Left]) -> Outcome:
     """It passes if no axis failed, and the values were checked along at least one."""
     verdict, on_any_machine = _verdict(checked, left)
@@ -76,7 +66,7 @@ def summed_up(example: Example, checked: Sequence[CheckedAxis], left: Sequence[L
     told.sort(key=lambda each: each.outcome.verdict is not verdict)
     parts = [f"along {each.grown.label}, {each.outcome.diagnosis}" for each in told]
     if not checked and (failure := next((each.failure for each in left if each.failure), None)):
-        parts = [f"{name_of(example.fn)}: {_NOT_STARTED}: {_why_not_started(failure)}"]
+        parts = [f"{name_of(example.fn)}: {_NOT_STARTED}: {failure.diagnosis}"]
     else:
         if verdict is not Verdict.PASSED and not verdict.fails():
             parts.insert(0, f"{name_of(example.fn)}: its values were checked along no axis")

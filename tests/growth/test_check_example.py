@@ -360,3 +360,11 @@ def test_an_example_too_large_for_the_budget_gets_advice_that_works():
     with pytest.raises(lt.CheckFailed, match="smaller arrays, or pass a larger budget="):
         lt.check_example(np.negative, x, axes=[(0, 0)], budget="64MiB", **options)
     lt.check_example(np.negative, x[:100], axes=[(0, 0)], budget="64MiB", **options)
+
+
+def test_a_small_example_without_room_keeps_its_own_reason():
+    def greedy(x):
+        return x + len([bytes([i % 256]) * 4000 for i in range(50_000)])
+
+    with pytest.raises(lt.CheckFailed, match="allocations escaped mocked memory"):
+        lt.check_example(greedy, floats(4, 4), budget="64MiB", boundaries=[LIMIT])

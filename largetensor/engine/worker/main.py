@@ -45,9 +45,10 @@ class _LoadedCode:
                 return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
         return None
 
-    def record(self) -> None:
+    def record(self) -> bool:
+        """Says whether there are new modules."""
         paths: set[Any] = host().loaded_libraries()
-        if sys.modules != self._modules:
+        if has_imported := sys.modules != self._modules:
             self._modules = dict(sys.modules)
             paths |= {
                 getattr(each, "__dict__", {}).get("__file__") for each in self._modules.values()
@@ -55,6 +56,7 @@ class _LoadedCode:
         for path in paths - self._versions.keys():
             if isinstance(path, str):
                 self._versions[path] = self._version(path)
+        return has_imported
 
     def has_changed(self) -> bool:
         return any(self._version(path) != version for path, version in self._versions.items())
@@ -115,14 +117,14 @@ def _collect_garbage(target: Target) -> None:
 class _Server:
     def __init__(self) -> None:
         self._code = _LoadedCode()
-        self._module_count = 0
         self._job_id: str | None = None
         self._learnt: dict[str, Any] = {}  # of that job's kernel
 
     def preload(self, packed: Packed) -> None:
         with contextlib.suppress(Exception):  # the first request meets it again, and says so
             _load(packed, {})
-        self._code.record()
+        gc.collect()
+        self._note_imports()
 
     def answer(self, request: Request) -> Any:
         if request.job_id is None:  # nothing to tidy, and others may be waiting for this answer
@@ -152,14 +154,15 @@ class _Server:
 
     def _tidy(self, target: Target) -> None:
         _collect_garbage(target)
-        if len(sys.modules) != self._module_count:
-            self._module_count = len(sys.modules)
-            gc.freeze()  # later collections need not walk a library's heap
         target.clean_up()
         mocked.trim()
         host().return_free_memory()
-        self._code.record()
+        self._note_imports()
         _save_coverage()
+
+    def _note_imports(self) -> None:
+        if self._code.record():
+            gc.freeze()  # later collections need not walk a library's heap
 
 
 def main(*handles: int) -> None:

@@ -5,6 +5,7 @@ import pytest
 from small_checks import SMALL, outcome_of
 
 import largetensor as lt
+from largetensor.engine.values import merged_search
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -68,6 +69,25 @@ def test_a_wrap_shows_where_n_does_not_lead_in_memory():
     columns = lt.virtual((4, N), "float32")
     assert outcome_of(mean_square, columns, **options).verdict == "passed"
     assert outcome_of(wrapping, columns, **options).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("combine", "reduce"),
+    [("mean", mean_square), ("max", np.max), ("sum", lambda x: x.sum(dtype="f8"))],
+    ids=["mean", "max", "sum"],
+)
+@pytest.mark.parametrize("mended_from", [np.inf, 2**13], ids=["always", "between boundaries"])
+def test_values_chosen_at_the_largest_size_show_a_wrap_at_the_first_boundary(
+    monkeypatch, combine, reduce, mended_from
+):
+    def wrapping(x):
+        is_narrow = x.size < mended_from
+        return reduce(np.resize(x.reshape(-1)[: 2**12], x.shape) if is_narrow else x)
+
+    monkeypatch.setattr(merged_search, "_LARGEST_CHEAP_ROW", 100)
+    x, options = lt.virtual((N, 101), "float32"), {"combine": combine, "boundaries": [2**12, 2**13]}
+    assert outcome_of(reduce, x, **options).verdict == "passed"
+    assert outcome_of(wrapping, x, **options).verdict == "wrong"
 
 
 @pytest.mark.parametrize(
