@@ -18,7 +18,6 @@ from largetensor.engine.listeners import listeners
 from largetensor.engine.planning.hidden_buffers import find_hidden_buffer
 from largetensor.engine.planning.plan import Plan, plan_sizes
 from largetensor.engine.repro.dump import write_dump
-from largetensor.engine.side_by_side import warm_up_a_guest
 from largetensor.engine.size import Size
 from largetensor.engine.summary import Stopwatch
 from largetensor.engine.targets.runner import RunnableTarget, Runner, runner_for
@@ -101,8 +100,6 @@ def run_sizes(case: Case, source: SizeSource | None = None) -> Outcome:
 def _plan_and_run(job: Job[Case], source: SizeSource | None, sizes: list[SizeOutcome]) -> Outcome:
     """`sizes` gains each outcome as it is known."""
     case = job.subject
-    if not source:
-        warm_up_a_guest(job)
     plan = job.call(plan_sizes)
     if isinstance(plan, Failure):
         diagnosis = f"{plan.verdict}: {plan.diagnosis}"

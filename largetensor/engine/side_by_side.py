@@ -9,18 +9,15 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from largetensor.engine.case import Case
 from largetensor.engine.size import Size
 from largetensor.engine.targets.runner import Runner
 from largetensor.engine.worker import idle_cores
-from largetensor.engine.worker.job import Job
 from largetensor.engine.worker.watchdog import PATIENCE, SharedMemory
 from largetensor.model.outcome import SizeOutcome, Verdict
 from largetensor.model.quantities import MIB
 
 _LEAST_SHARE = 128 * MIB
 _LEAST_PATIENCE = 5  # seconds
-_LEAST_WORTH_SHARING = 2**30  # elements
 _POLL_SECONDS = 0.01
 
 
@@ -103,13 +100,3 @@ class SideBySide:
             guest.result()
         is_in_doubt = self._has_overlapped and outcome.verdict.fails()
         return self._runner.run(size) if is_in_doubt else outcome
-
-
-def warm_up_a_guest(job: Job[Case]) -> None:
-    """While the case's own worker starts. Only for NumPy, whose import costs little."""
-    case, settings = job.subject, job.settings
-    is_plain = settings.backend == "numpy" and settings.target.is_paged and not settings.device
-    is_long = bool(case.boundaries) and max(case.limits) >= _LEAST_WORTH_SHARING
-    if is_plain and is_long and not case.has_one_size and idle_cores.may_be_used():
-        with job.in_another_worker() as guest:
-            guest.warm_up()

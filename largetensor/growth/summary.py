@@ -10,7 +10,7 @@ from largetensor.engine.case import name_of
 from largetensor.growth.example import Example
 from largetensor.growth.growth import GrownCall, Left
 from largetensor.growth.source import joined
-from largetensor.model.outcome import Failure, Outcome, Verdict
+from largetensor.model.outcome import Outcome, Verdict
 
 _SHORT_SOURCE = 20  # lines
 _NOT_STARTED = "the example itself could not be run"

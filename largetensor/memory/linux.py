@@ -12,7 +12,7 @@ from largetensor.memory import gvisor, smaps
 from largetensor.memory.cpus import usable_cpus as usable_cpus
 from largetensor.memory.usage import Usage
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 1, 36, 37
 PROC = Path("/proc")
 
 
@@ -103,17 +103,23 @@ def return_free_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _prctl(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+def _prctl(option: int, value: int) -> bool:
+    return not ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(adopts: bool = True) -> None:
     """A descendant whose parent ends becomes this process's child, and so stays in sight."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _prctl(_PR_SET_CHILD_SUBREAPER, adopts)
+
+
+def adopts_orphans() -> bool | None:
+    """None where no process can."""
+    flag = ctypes.c_int()
+    return bool(flag) if _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.addressof(flag)) else None
 
 
 class _Descendants:

@@ -59,15 +59,15 @@ class Worker:
         if not self.has_own_process:
             return
         with contextlib.suppress(OSError):  # without room for a spare, there is none
-            self._ready_process(target)
+            self._ready_process(target, packed)
             if self._spare is None:
-                self._spare = process_class()(target)
+                self._spare = process_class()(target, packed.backend)
                 self._spare.preload(packed)
 
     def warm_up(self, target: Target, packed: Any) -> None:
         """Has its process load this case, and does not wait for that."""
         with contextlib.suppress(OSError):  # the first call meets it again, and says so
-            if not (process := self._ready_process(target)).is_loading:
+            if not (process := self._ready_process(target, packed)).is_loading:
                 process.preload(packed)
 
     def is_loading(self, patience: float) -> bool:
@@ -91,14 +91,14 @@ class Worker:
             return 0
         return process.popen.pid if process.popen.poll() is None else 0
 
-    def _ready_process(self, target: Target) -> Process:
+    def _ready_process(self, target: Target, packed: Packed | None) -> Process:
         if not self.pid_for(target.device):
             self.retire()
             self._process, self._spare = self._spare, None
         if not self.pid_for(target.device):
             self.retire()
         if self._process is None:
-            self._process = process_class()(target)
+            self._process = process_class()(target, packed.backend if packed else "")
         return self._process
 
     def count_leak(self, leaked_bytes: int, most: int) -> None:
@@ -109,7 +109,7 @@ class Worker:
 
     def pack(self, subject: Any, settings: Settings) -> Any:
         """An argument for `call` that may hold a user's code. The function gets `subject`."""
-        return Packed(pickling.pack(subject, settings), uuid.uuid4().hex)
+        return Packed(pickling.pack(subject, settings), uuid.uuid4().hex, settings.backend)
 
     def call(
         self, fn: Callable[..., Answer], *args: Any, target: Target, watchdog: Watchdog
@@ -117,10 +117,9 @@ class Worker:
         """`fn(*args)` in the worker, or the Failure that kept it from answering."""
         if reason := target.why_unavailable():
             return Failure(Verdict.NO_ROOM, reason)
+        request = Request(target, fn, args)
         try:
-            answer = self._converse(
-                self._ready_process(target), Request(target, fn, args), watchdog
-            )
+            answer = self._converse(self._ready_process(target, request.packed), request, watchdog)
         except BaseException as error:
             self.retire()
             if is_shortage(error):

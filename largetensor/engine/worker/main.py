@@ -1,10 +1,9 @@
-"""The worker process: a fresh interpreter that runs one request after another."""
+"""The worker process: an interpreter of its own, which runs one request after another."""
 
 import contextlib
 import faulthandler
 import gc
 import os
-import stat
 import sys
 import time
 import warnings
@@ -19,6 +18,7 @@ from largetensor.engine.target import Target
 from largetensor.engine.worker import pickling
 from largetensor.engine.worker.failures import failure_of
 from largetensor.engine.worker.inside import WORKER, announce
+from largetensor.engine.worker.loaded_code import LoadedCode
 from largetensor.engine.worker.protocol import Packed, Preload, Preloaded, Preparing, Request, Stale
 from largetensor.engine.worker.system import process_class
 from largetensor.memory import core, mocked
@@ -28,38 +28,6 @@ from largetensor.model.quantities import MIB
 
 _IDLE_SECONDS = 0.25
 _LATE_COLLECTIONS, _LATE_SECONDS = 10, 0.005
-
-
-class _LoadedCode:
-    """A warm worker must not judge a kernel that has been rebuilt since it was loaded."""
-
-    def __init__(self) -> None:
-        self._versions: dict[str, tuple[int, ...] | None] = {}
-        self._modules: dict[str, Any] = {}  # as last recorded
-
-    @staticmethod
-    def _version(path: str) -> tuple[int, ...] | None:
-        with contextlib.suppress(OSError):
-            found = os.stat(path)
-            if stat.S_ISREG(found.st_mode):  # a device's times change with its use
-                return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-        return None
-
-    def record(self) -> bool:
-        """Says whether there are new modules."""
-        paths: set[Any] = host().loaded_libraries()
-        if has_imported := sys.modules != self._modules:
-            self._modules = dict(sys.modules)
-            paths |= {
-                getattr(each, "__dict__", {}).get("__file__") for each in self._modules.values()
-            }
-        for path in paths - self._versions.keys():
-            if isinstance(path, str):
-                self._versions[path] = self._version(path)
-        return has_imported
-
-    def has_changed(self) -> bool:
-        return any(self._version(path) != version for path, version in self._versions.items())
 
 
 def _load(packed: Packed, learnt: dict[str, Any]) -> Any:
@@ -116,7 +84,7 @@ def _collect_garbage(target: Target) -> None:
 
 class _Server:
     def __init__(self) -> None:
-        self._code = _LoadedCode()
+        self._code = LoadedCode()
         self._job_id: str | None = None
         self._learnt: dict[str, Any] = {}  # of that job's kernel
 
@@ -127,20 +95,20 @@ class _Server:
         self._note_imports()
 
     def answer(self, request: Request) -> Any:
-        if request.job_id is None:  # nothing to tidy, and others may be waiting for this answer
+        if request.packed is None:  # nothing to tidy, and others may be waiting for this answer
             return self._call(request)
-        if request.job_id != self._job_id:
+        if request.packed.job_id != self._job_id:
             # Only once for a job, since a large library has thousands of files to look at.
             if self._code.has_changed():
                 return Stale()
-            self._job_id, self._learnt = request.job_id, {}
+            self._job_id, self._learnt = request.packed.job_id, {}
         answer = self._call(request)
         self._tidy(request.target)
         return answer
 
     def _call(self, request: Request) -> Any:
         try:
-            if request.job_id is None:
+            if request.packed is None:
                 return request.function(*request.arguments)
             arguments = [
                 _load(each, self._learnt) if isinstance(each, Packed) else each

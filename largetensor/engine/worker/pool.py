@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from largetensor.engine.worker.client import Worker
+from largetensor.engine.worker.forked import close_fork_server
 
 _idle: list[Worker] = []
 _substitutes: list[Worker] = []
@@ -43,6 +44,7 @@ def substituted(worker: Worker) -> Iterator[None]:
 def retire_idle_workers() -> None:
     while _idle:
         _idle.pop().close()
+    close_fork_server()
 
 
 if sys.platform != "win32":

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 from largetensor.engine.target import Target
 from largetensor.engine.worker.protocol import Packed, Preload
@@ -21,11 +21,10 @@ from largetensor.model.outcome import Failure, Verdict
 # The package is imported from where this process found it; the case then sees the same sys.path.
 _BOOTSTRAP = """\
 import importlib.machinery, importlib.util, json, sys
-parent, sys.path[:], handles = json.loads(sys.argv.pop())
+parent, sys.path[:], program, handles = json.loads(sys.argv.pop())
 spec = importlib.machinery.PathFinder.find_spec("largetensor", [parent])
 spec.loader.exec_module(sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec)))
-from largetensor.engine.worker.main import main
-main(*handles)
+importlib.import_module(program).main(*handles)
 """
 
 
@@ -54,17 +53,35 @@ def _environment(target: Target) -> dict[str, str]:
 
 
 def spawn(
-    handles: list[int], environment: dict[str, str], python: str, **options: Any
+    handles: list[int],
+    environment: dict[str, str],
+    python: str,
+    program: str = "main",
+    stdout: int = subprocess.PIPE,
+    **options: Any,
 ) -> subprocess.Popen[bytes]:
-    start = [str(Path(__file__).parents[3]), list(map(str, sys.path)), handles]
+    """`program` is a module of this package, whose `main` gets the handles."""
+    parent, path = str(Path(__file__).parents[3]), list(map(str, sys.path))
     return subprocess.Popen(
-        [python, "-c", _BOOTSTRAP, json.dumps(start)],
+        [python, "-c", _BOOTSTRAP, json.dumps([parent, path, f"{__package__}.{program}", handles])],
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
+        stdout=stdout,
         stderr=subprocess.STDOUT,
         env=environment,
         **options,
     )
+
+
+class Child(Protocol):
+    """What is needed of `subprocess.Popen`."""
+
+    pid: int
+    stdout: IO[bytes] | None
+    returncode: int | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
 
 
 def _submit_to_supervision(lifeline: int, status_file: int) -> None:
@@ -81,8 +98,9 @@ def _submit_to_supervision(lifeline: int, status_file: int) -> None:
 
 
 class Process:
-    def __init__(self, target: Target) -> None:
-        self.surroundings, self.device = surroundings(), target.device
+    def __init__(self, target: Target, backend: str = "") -> None:
+        """`backend` is that of its first case, if that is known."""
+        self.surroundings, self.device, self._backend = surroundings(), target.device, backend
         self.leaked = 0
         self.is_warm = self.is_busy = self.is_loading = False
         self.connection, theirs = Pipe()
@@ -91,18 +109,19 @@ class Process:
         assert self.popen.stdout
         self.output = self.popen.stdout
 
-    def _start(self, channel: int, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _start(self, channel: int, environment: dict[str, str]) -> Child:
         their_lifeline, self._lifeline = Pipe(duplex=False)
         with their_lifeline, tempfile.TemporaryFile(buffering=0) as status_file:
             status_file.write(core.Status())  # on a full disk, a store to a hole would be SIGBUS
             self.status = core.Status.from_buffer(mmap.mmap(status_file.fileno(), 0))
             handles = [channel, their_lifeline.fileno(), status_file.fileno()]
-            popen = spawn(
-                handles, environment, sys.executable, pass_fds=handles, start_new_session=True
-            )
+            popen = self._spawn(handles, environment)
         assert popen.stdout
         os.set_blocking(popen.stdout.fileno(), False)
         return popen
+
+    def _spawn(self, handles: list[int], environment: dict[str, str]) -> Child:
+        return spawn(handles, environment, sys.executable, pass_fds=handles, start_new_session=True)
 
     @staticmethod
     def join(*handles: int) -> Connection:

@@ -15,6 +15,7 @@ class Packed(NamedTuple):
 
     data: bytes
     job_id: str  # tells two jobs apart, even if they have the same data
+    backend: str
 
 
 class Request(NamedTuple):
@@ -25,9 +26,9 @@ class Request(NamedTuple):
     arguments: tuple[Any, ...]
 
     @property
-    def job_id(self) -> str | None:
+    def packed(self) -> Packed | None:
         """None if it carries none of a user's code."""
-        return next((each.job_id for each in self.arguments if isinstance(each, Packed)), None)
+        return next((each for each in self.arguments if isinstance(each, Packed)), None)
 
 
 class Preload(NamedTuple):

@@ -2,7 +2,9 @@
 
 import sys
 
+from largetensor.engine.worker.forked import ForkedProcess
 from largetensor.engine.worker.process import Process
+from largetensor.memory.system import is_portable
 
 
 def process_class() -> type[Process]:
@@ -10,4 +12,4 @@ def process_class() -> type[Process]:
         from largetensor.engine.worker.windows import WindowsProcess
 
         return WindowsProcess
-    return Process
+    return Process if is_portable() else ForkedProcess
