@@ -209,3 +209,14 @@ def test_auto_runs_a_size_without_room_on_physical_memory(own_ledger):
     assert ["physical" in size.label for size in outcome.large_sizes] == [False, True]
     advised = refused.diagnosis.partition('budget="')[2].partition('"')[0]
     lt.check(scatters, x, expect=lambda x: x, n=[2**13], budget=advised)
+
+
+def test_the_longest_size_is_not_run_twice_where_a_guest_has_failed_at_its_like(idle, tmp_path):
+    def wrapping(x):
+        time.sleep(0.5 * (x.size > 2**17))
+        return -np.resize(x[: 2**17], x.shape)
+
+    log = tmp_path / "log"
+    outcome = outcome_of(in_company(log, wrapping), X, expect=np.negative, boundaries=SMALL)
+    (failed,) = (size.n for size in outcome.large_sizes if size.verdict == "wrong")
+    assert calls(log).count((calls(log)[0][0], failed)) == 1

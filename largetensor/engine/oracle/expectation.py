@@ -45,6 +45,8 @@ class Expectation:
 
     # Says, after a mismatch at the control size, what else than the kernel may be at fault.
     advice = ""
+    # Some values in `with_poison`, which `samples` never does. No kernel is blamed on those.
+    has_guessed = False
 
     def values(self, resolved: Resolved, n: int) -> list[Expected] | None:
         """One for each output; None where only `verify` judges them."""
@@ -91,10 +93,9 @@ class Expectation:
         expected = self.values(resolved, n)
         return expected, unused_poison(each.value for each in expected or ())
 
-    def drop_shortcuts(self) -> bool:
-        """Whether `with_poison` guessed some values. No kernel is blamed on those, and for this
-        case it will guess no more."""
-        return False
+    def guess_no_more(self) -> None:
+        """For this case, since a guess was wrong."""
+        return
 
 
 def _read_only(leaf: Any) -> Any:

@@ -59,7 +59,7 @@ class DoesNotFold(Exception):
     pass
 
 
-def _matched_axes(given: Input, shape: Shape, along_n: int | None) -> dict[int, int]:
+def matched_axes(given: Input, shape: Shape, along_n: int | None) -> dict[int, int]:
     """For each axis of an input that has one, the output's axis of the same length."""
     growth, tensor = given
     places = {}
@@ -80,11 +80,12 @@ class Grouping:
     def __init__(
         self, shape: Shape, inputs: Sequence[Input], guess: Guess, along: OutputAxis | None = None
     ) -> None:
+        self.guess = guess
         found: list[list[Axis]] = [[] for _ in shape]
         several, along_n = [], along.dimension if along else None
         self._inputs: list[tuple[Tensor, dict[int, int]]] = []
         for given in inputs:
-            tensor, places = given[1], _matched_axes(given, shape, along_n)
+            tensor, places = given[1], matched_axes(given, shape, along_n)
             for own, place in places.items():
                 found[place].append(tensor.axes[own].without_ramp())
             kept = {own: place for own, place in places.items() if place not in guess.mixed}

@@ -28,7 +28,16 @@ from largetensor.engine.oracle.folding import (
 )
 from largetensor.engine.oracle.forms import OutputForm, output_forms
 from largetensor.engine.oracle.geometry import RowWindow, Units, cut_at
-from largetensor.engine.oracle.slices import LARGEST_PLAIN_SLICE, SliceOutput, Slices
+from largetensor.engine.oracle.share_table import ShareTable, causes_at
+from largetensor.engine.oracle.slices import SliceOutput, Slices
+from largetensor.engine.oracle.thinning import (
+    MOST_MERGED,
+    Places,
+    changed,
+    kept,
+    places_in_share,
+    previewed,
+)
 from largetensor.engine.oracle.tolerances import alike, slice_tolerance
 from largetensor.engine.poison import holds_only, unused_poison
 from largetensor.model.axis import Axis
@@ -41,6 +50,7 @@ from largetensor.model.tensor import Tensor, afford
 from largetensor.model.virtual import Virtual
 
 Fact = TypeVar("Fact")
+Keep = Callable[[int, SliceOutput], SliceOutput]  # what is kept of the output with this index
 _SLICE_BYTES = 8 * MIB
 _LEAST_SAMPLES = 8
 _SAMPLED_WINDOW = 4  # units; a kernel may squeeze a single row away, or need two
@@ -49,47 +59,9 @@ _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
 _LARGEST_CORE = 8 * MIB  # of an output. A larger one is folded, if it can be.
 # So is a long output that goes along N many times, each of which would be compared by itself.
 _MOST_STRETCHES, _MOST_SCATTERED = 128, 2**26
-_MOST_PREVIEWED = 2**19  # elements of one window
-# Elements of a merged output. Dozens of shares are kept, so a larger one is thinned or folded.
-_MOST_MERGED = 2**17
 _LEAST_TRUSTED = 12  # units, all of which a guess must have fitted before any is skipped
+_LEAST_TRUSTED_TO_FORECAST = 3
 _UNUSED = SliceOutput(np.array(None), None)
-
-
-def _kept(output: SliceOutput) -> SliceOutput:
-    """Safe from the kernel's next call."""
-    return output if output.values.flags.owndata else output._replace(values=output.values.copy())
-
-
-def _thinned(values: Array, along_n: int | None, most: int) -> Array:
-    """The same few indices of each other axis, from each of its `Parts`."""
-    others = [d for d, length in enumerate(values.shape) if d != along_n and length > 1]
-    rows = 1 if along_n is None else values.shape[along_n]
-    count = int((most / rows) ** (1 / max(1, len(others))))
-    indices = [np.arange(0 if d in others else length) for d, length in enumerate(values.shape)]
-    for d in others:
-        length, half = values.shape[d], max(2, count // 2 - 2)
-        inner = np.array([length // 3, Parts([length]).inner.get(0, 0)])
-        is_chosen = np.zeros(length, bool)  # np.unique would hash them, at every slice
-        is_chosen[np.r_[:half, inner, inner + 1, length - half : length].clip(0, length - 1)] = True
-        indices[d] = np.flatnonzero(is_chosen)
-    return values[np.ix_(*indices)]
-
-
-def _previewed(values: Array, along_n: int) -> Array:
-    is_small = values.nbytes <= LARGEST_PLAIN_SLICE
-    return np.array(values) if is_small else _thinned(values, along_n, _MOST_PREVIEWED)
-
-
-def _each(change: Callable[[Array], Array], output: SliceOutput) -> SliceOutput:
-    values, before = output
-    return SliceOutput(change(values), None if before is None else change(before))
-
-
-def _thin_share(index: int, output: SliceOutput) -> SliceOutput:
-    if output.values.size <= _MOST_MERGED:
-        return _kept(output)
-    return _each(lambda values: _thinned(values, None, _MOST_MERGED // 4), output)
 
 
 class _Output:
@@ -133,7 +105,7 @@ class _Output:
 class RowOracle(Expectation):
     def __init__(self, case: Case) -> None:
         self._case, self._slices, self._poison = case, Slices(case), POISON
-        self._is_repeatable = self._may_skip = self._has_guessed = False
+        self._is_repeatable = self._may_skip = False
         suspects = "either it disagrees with `reference`, or " if case.reference else ""
         self.advice = (
             f"the whole call does not match its slices: {suspects}rows along N are not "
@@ -200,6 +172,7 @@ class RowOracle(Expectation):
         if (poison := unused_poison(each.value for each in expected)) != self._poison:
             self._poison = poison
             expected = self.values(resolved, n)
+        self._may_skip = False
         tensors = [each.value.tensor for each in expected if each.value is not None]
         if all(holds_only(each.sample(2**12), self._poison).all() for each in tensors):
             raise UsageError(
@@ -208,10 +181,8 @@ class RowOracle(Expectation):
             )
         return expected, self._poison
 
-    def drop_shortcuts(self) -> bool:
-        if self._has_guessed:
-            self._case.learnt["skipping misled"] = True
-        return self._has_guessed
+    def guess_no_more(self) -> None:
+        self._case.learnt["skipping misled"] = True
 
     @functools.cached_property
     def merges(self) -> list[str | None]:
@@ -251,24 +222,71 @@ class RowOracle(Expectation):
         return self._slices.run(rows, self._poison, resolved, start * units.rows)
 
     def shares(
+        self, resolved: Resolved, units: Units, classes: Axis, start: int = 0
+    ) -> list[Share]:
+        """What each class adds to the merged outputs, for a forecast: of a large output, only some
+        elements. `start` leaves out the earlier units."""
+        places = {
+            i: places_in_share(self.forms[i].shape) for i, how in enumerate(self.merges) if how
+        }
+
+        def keep(i: int, output: SliceOutput) -> SliceOutput:
+            own = places[i]
+            return changed(lambda values: values[own], output) if own else kept(output)
+
+        tables = self._share_tables("some", _LEAST_TRUSTED_TO_FORECAST, places)
+        classes = classes if start == 0 else cut_at(classes, start)
+        return self._shares(resolved, units, classes, keep, tables, start)
+
+    def _share_tables(
+        self, name: str, rows_to_trust: int, places: dict[int, Places | None]
+    ) -> list[tuple[ShareTable, Places]]:
+        """For every merged output, with the places that are kept of it, or else for none."""
+        new = functools.partial(ShareTable, rows_to_trust)
+        tables = [
+            (self._learnt(f"shares in {name} of output {i}, {self._poison}", new), own)
+            for i, own in places.items()
+            if own
+        ]
+        return tables if len(tables) == len(self.merges) else []
+
+    def _share(
+        self,
+        resolved: Resolved,
+        units: Units,
+        unit: int,
+        keep: Keep,
+        tables: Sequence[tuple[ShareTable, Places]],
+    ) -> list[SliceOutput]:
+        is_open = units.rows == 1 and not any(table.is_refuted for table, _ in tables)
+        asked = [
+            (table, causes)
+            for (table, places), form in zip(tables if is_open else (), self.forms, strict=False)
+            if (causes := causes_at(self._inputs(resolved), form.shape, unit, places)) is not None
+        ]
+        recalled = [found for table, causes in asked if (found := table.recall(causes)) is not None]
+        if len(recalled) == len(self.merges):
+            self.has_guessed = True
+            return [SliceOutput(values, None) for values in recalled]
+        pairs = zip(self._run(resolved, units, unit, unit + 1), self.merges, strict=False)
+        results = [keep(i, each) if how else _UNUSED for i, (each, how) in enumerate(pairs)]
+        if len(asked) == len(results) and all(each.before is None for each in results):
+            for (table, causes), each in zip(asked, results, strict=True):
+                table.record(causes, each.values)
+        return results
+
+    def _shares(
         self,
         resolved: Resolved,
         units: Units,
         classes: Axis,
+        keep: Keep,
+        tables: Sequence[tuple[ShareTable, Places]],
         start: int = 0,
-        keep: Callable[[int, SliceOutput], SliceOutput] = _thin_share,
     ) -> list[Share]:
-        """What each class adds to the merged outputs. `start` leaves out the earlier units. Of
-        a large output, some elements will do for a forecast."""
-        classes = classes if start == 0 else cut_at(classes, start)
         firsts, counts = classes.members(np.arange(classes.classes))
-
-        def results(unit: int) -> list[SliceOutput]:
-            pairs = zip(self._run(resolved, units, unit, unit + 1), self.merges, strict=False)
-            return [keep(i, each) if how else _UNUSED for i, (each, how) in enumerate(pairs)]
-
         return [
-            Share(results(i), i, count, units.rows_in(i, i + 1))
+            Share(self._share(resolved, units, i, keep, tables), i, count, units.rows_in(i, i + 1))
             for i, count in zip(firsts.tolist(), counts.tolist(), strict=True)
             if count and i >= start
         ]
@@ -296,7 +314,7 @@ class RowOracle(Expectation):
 
     def _groupings(self, resolved: Resolved, output: int) -> Iterator[Grouping]:
         shape = self.forms[output].shape
-        for guess in self._guesses(output, None) if math.prod(shape) > _MOST_MERGED else ():
+        for guess in self._guesses(output, None) if math.prod(shape) > MOST_MERGED else ():
             try:
                 grouping = Grouping(shape, self._inputs(resolved), guess)
             except DoesNotFold:
@@ -310,15 +328,21 @@ class RowOracle(Expectation):
 
         def keep(i: int, output: SliceOutput) -> SliceOutput:
             try:
-                return _each(own.folded, output) if (own := groupings[i]) else _kept(output)
+                return changed(own.folded, output) if (own := groupings[i]) else kept(output)
             except DoesNotFold:
                 groupings[i] = next(untried[i], None)
                 raise
 
         shares = None
         while shares is None:
+            # Folding has compared every element, so these few stand for all.
+            places = {
+                i: tuple(own.groups.firsts) if own and own.guess == Guess() else None
+                for i, own in groupings.items()
+            }
+            tables = self._share_tables("all", _LEAST_TRUSTED, places) if self._may_skip else []
             with contextlib.suppress(DoesNotFold):
-                shares = self.shares(resolved, units, classes, keep=keep)
+                shares = self._shares(resolved, units, classes, keep, tables)
         return {
             i: merged(ways[i], i, shares, units.n, own.unfolded if own else Tensor.from_array)
             for i, own in groupings.items()
@@ -386,7 +410,7 @@ class RowOracle(Expectation):
         def thinned(output: SliceOutput, form: OutputForm) -> SliceOutput:
             if not form.growth:
                 return output
-            return _each(functools.partial(_previewed, along_n=form.growth.axis), output)
+            return changed(functools.partial(previewed, along_n=form.growth.axis), output)
 
         runs = [
             list(map(thinned, self._run(resolved, units, each.start, each.stop), self.forms))
@@ -430,7 +454,7 @@ class RowOracle(Expectation):
             with contextlib.suppress(DoesNotFold):
                 folding = Folding(along, self._inputs(resolved), guess)
                 if self._may_skip:
-                    self._has_guessed |= folding.recall(self._effects(output, guess))
+                    self.has_guessed |= folding.recall(self._effects(output, guess))
                 yield folding
         yield Assembly(along, self._new_core)
 
@@ -459,7 +483,7 @@ class RowOracle(Expectation):
                 along = OutputAxis(form, units, classes, windows[-1].start, last[i].values)
                 outputs[i] = _Output(f"output {i}", self._builders(resolved, along, i))
         constants = {
-            i: _kept(last[i]).values
+            i: kept(last[i]).values
             for i, form in enumerate(self.forms)
             if not form.growth and not merges[i]
         }

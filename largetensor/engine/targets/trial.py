@@ -28,7 +28,6 @@ from largetensor.engine.worker.protocol import Calling, Damaged, Resumed
 from largetensor.model.dtypes import is_numeric
 from largetensor.model.errors import UsageError, is_shortage
 from largetensor.model.outcome import Coverage, SizeOutcome, Verdict
-from largetensor.model.virtual import tensor_of
 
 _THREADS_SHARE = 0.1
 
@@ -65,7 +64,8 @@ class Trial:
         self._expected, self._poison = self._expectations()
         self._attempt()
         is_wrong = self._outcome.verdict is Verdict.WRONG
-        if is_wrong and self._expectation.drop_shortcuts() and not self._is_still_wrong():
+        if is_wrong and self._expectation.has_guessed and not self._is_still_wrong():
+            self._expectation.guess_no_more()
             announce(Damaged(None))
             self._outcome, self._suspects = self._size.outcome(Verdict.PASSED), {}
             return self.run()
@@ -77,14 +77,18 @@ class Trial:
         return self._expectation.with_poison(self._resolved, self._size.n)
 
     def _is_still_wrong(self) -> bool:
-        """Whether the expectation without its shortcuts is the same where the call was wrong."""
-        mismatch, (expected, poison) = self._outcome.mismatch, self._expectations()
+        """Whether the expectation without its guesses is the same where the call was wrong."""
+        mismatch = self._outcome.mismatch
         index, elements = mismatch.get("returned"), mismatch.get("elements")
-        if index is None or not (elements and expected) or poison != self._poison:
+        if index is None or not elements:
             return False
-        places = np.array([each["at"] for each in elements]).T
-        values = np.atleast_1d(tensor_of(expected[index].value).at(*places))
-        return [str(each.item()) for each in values] == [each["expected"] for each in elements]
+        elements = sorted(elements, key=lambda each: not each["wrong"])
+        places = list(np.array([each["at"] for each in elements]).T)
+        guessed, shape = np.array([each["expected"] for each in elements]), tuple(mismatch["shape"])
+        samples = self._expectation.samples(self._resolved, self._size.n, index, shape, places)
+        return all(
+            [str(each.item()) for each in values] == list(guessed[at]) for at, values in samples
+        )
 
     def _is_unwritten(self, name: str) -> bool:
         """An output that has room to spare when small may have it when large."""

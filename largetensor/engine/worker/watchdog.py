@@ -78,7 +78,7 @@ class Watchdog:
         self._phase_start = self._family_time = self._room_check_time = time.monotonic()
         self._descendants = self._host.descendants(pid)
         self._children: list[int] = []
-        self._baseline, self._resident_baseline = 0, math.inf
+        self._baseline, self._library, self._resident_baseline = 0, 0, math.inf
         self._next_look = 0.0
         status.peak_touched_bytes = self._touched_before = status.touched_bytes
         status.refused_bytes = status.crash_access = 0
@@ -105,6 +105,8 @@ class Watchdog:
             self.call = phase.call or self.call
         if isinstance(phase, Preparing):
             self._baseline = phase.memory
+            if self.is_guest:  # a forked one has most of its library in common with the others
+                self._library = min(phase.memory, self._host.proportional_usage(self._pid))
             if not self._is_mocked and self._host.reset_peak(self._pid):
                 self._resident_baseline = phase.resident
 
@@ -146,7 +148,7 @@ class Watchdog:
             return Failure(Verdict.NOT_RUN, OUT_OF_TIME)
         used = self._measure()
         if self.shared:  # a guest's copy of the library counts too
-            self.shared.count(used + self._baseline if self.is_guest else used)
+            self.shared.count(used + self._library)
             if self.is_guest and self.shared.guests_leave.is_set():
                 return Failure(Verdict.NOT_RUN, "it made way for the case's own worker")
         if self._is_mocked:  # looking takes from the kernel's processor, and its peak is flat

@@ -129,3 +129,57 @@ def test_a_large_merged_output_fits_the_least_budget(how, shape):
     options = {"combine": how, "n": [40], "budget": "128MiB" if how == "sum" else "64MiB"}
     assert outcome_of(kernel, x, **options).verdict == "passed"
     assert outcome_of(kernel, x, 40, **options).verdict == "wrong"
+
+
+@pytest.mark.parametrize("shape", [(N, 70, 2001), (70, N, 2001), (2**18, N)])
+def test_the_shares_of_large_rows_are_recalled_and_a_wrap_still_shows(tmp_path, shape):
+    log, axis, x = tmp_path / "log", shape.index(N), lt.virtual(shape, "int8")
+
+    def kernel(x, limit=2**40):
+        with open(log, "a") as file:
+            file.write(f"{x.shape[axis]}\n")
+        return np.resize(x.reshape(-1)[:limit], x.shape).sum(axis, "int16")
+
+    lt.check(kernel, x, combine="sum", n=[64, 97])
+    lengths = log.read_text().split()
+    assert len(lengths[lengths.index("64") : lengths.index("97")]) < 10  # of over 30 classes
+    assert outcome_of(kernel, x, 2**23, combine="sum", n=[40, 97]).verdict == "wrong"
+
+
+def test_no_kernel_is_blamed_on_a_recalled_share(tmp_path):
+    """From the second size on, one kind of row is unlike what the first size taught."""
+    log, shape = tmp_path / "log", (70, 2001)
+    special = lt.virtual((97, *shape), "int8", seed=1)[5, 0, :4].dense()
+
+    def kernel(x):
+        y = x.sum(0, "int16")
+        if "64" in log.read_text().split():
+            y[17, 45] += (x[:, 0, :4] == special).all(axis=1).sum()
+        with open(log, "a") as file:
+            file.write(f"{len(x)}\n")
+        return y
+
+    log.write_text("")
+    x = lt.virtual((N, *shape), "int8", seed=1)
+    lt.check(kernel, x, combine="sum", n=[64, 97], budget="200MiB")
+    assert log.read_text().split().count("97") == 2
+
+
+@pytest.mark.parametrize(
+    "share",
+    [
+        lambda x: x + (np.arange(2001) == 1500),
+        lambda x: x - x[:, :1, :1],
+        lambda x: np.roll(x, 1, 2),
+    ],
+    ids=["position", "row", "neighbour"],
+)
+def test_a_share_that_depends_on_more_than_its_own_place_is_never_recalled(share):
+    """A kernel that forgets the rest when large gives just what a recall would."""
+
+    def kernel(x, forgets_from):
+        return (x if len(x) >= forgets_from else share(x)).sum(0, "int16")
+
+    x, options = lt.virtual((N, 70, 2001), "int8"), {"combine": "sum", "n": [40, 64]}
+    assert outcome_of(kernel, x, 2**20, **options).verdict == "passed"
+    assert outcome_of(kernel, x, 64, **options).verdict == "wrong"
