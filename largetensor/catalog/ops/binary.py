@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.catalog.entry import INTEGERS, NUMBERS, ORDERED, SIGNED, Trait
-from largetensor.catalog.ops.forms import all_pointwise, pointwise, smooth_rows
+from largetensor.catalog.ops.forms import all_pointwise, on_short_rows, pointwise, smooth_rows
 from largetensor.catalog.ops.unary import FRACTION, POSITIVE, SMOOTH, SPREAD, UFUNC
 from largetensor.catalog.ops.values import holding, weights
 from largetensor.model.dtypes import DTYPES
@@ -22,12 +22,11 @@ def _exponents(shape: Any, _: str) -> Any:
 
 
 _QUICK_ADDS = ("flat", "broadcast_row", "broadcast_both")
+_ADDS = pointwise("add", None, None, dtypes=DTYPES, traits=SMOOTH)
 
 ENTRIES = [
-    *(
-        entry.but(Trait.QUICK) if entry.variant in _QUICK_ADDS else entry
-        for entry in pointwise("add", None, None, dtypes=DTYPES, traits=SMOOTH)
-    ),
+    *(entry.but(Trait.QUICK) if entry.variant in _QUICK_ADDS else entry for entry in _ADDS),
+    *on_short_rows(_ADDS[0]),
     *all_pointwise("subtract", None, None, dtypes=NUMBERS, traits=SMOOTH),
     *all_pointwise("multiply", _FACTOR, _FACTOR, dtypes=NUMBERS, traits=SMOOTH),
     *all_pointwise("maximum minimum", None, None, dtypes=ORDERED, traits=UFUNC | Trait.GRADIENTS),

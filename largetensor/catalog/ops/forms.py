@@ -162,6 +162,15 @@ def pointwise(
     return [entry(variant, own) for variant, own in shapes.items()]
 
 
+def on_short_rows(entry: Entry) -> list[Entry]:
+    """For these a library has other loops. All its elementwise operators share them, so few ask."""
+    assert entry.in_shape
+    shapes = {"one_column": (N, 1), "short_rows": (N, 2, 2, 2)}
+    return [
+        entry.but(Trait.FAR, variant=name, inputs=entry.in_shape(s)) for name, s in shapes.items()
+    ]
+
+
 def all_pointwise(ops: str, *operands: Operand, **how: Any) -> list[Entry]:
     """Several that are declared alike, with spaces between their names."""
     return [entry for op in ops.split() for entry in pointwise(op, *operands, **how)]

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from largetensor.catalog.entry import COMPLEX, INTEGERS, NUMBERS, SIGNED, Entry, Trait
-from largetensor.catalog.ops.forms import Operand, Reference, all_pointwise, pointwise
+from largetensor.catalog.ops.forms import (
+    Operand,
+    Reference,
+    all_pointwise,
+    on_short_rows,
+    pointwise,
+)
 from largetensor.catalog.ops.values import holding
 from largetensor.model.patterns import integers, uniform
 from largetensor.model.virtual import virtual
@@ -47,6 +53,7 @@ _NEGATIVE, *_OTHER_NEGATIVES = pointwise(
 ENTRIES = [
     _NEGATIVE.but(Trait.QUICK),
     *_OTHER_NEGATIVES,
+    *on_short_rows(_NEGATIVE),
     *pointwise("positive", None, dtypes=NUMBERS, traits=Trait.BROADCASTS | Trait.GRADIENTS),
     *pointwise("abs", None, dtypes=SIGNED, traits=UFUNC | Trait.GRADIENTS),
     *pointwise("sign", None, dtypes=SIGNED, traits=UFUNC),

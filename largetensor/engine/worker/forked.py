@@ -17,7 +17,7 @@ from typing import IO, Any
 import psutil
 
 from largetensor.backends.registry import LIBRARIES
-from largetensor.engine.worker.process import Child, Process, spawn, surroundings
+from largetensor.engine.worker.process import Process, ProcessHandle, spawn, surroundings
 
 # Importing these starts no thread, and touches no device.
 _FORKABLE = ("numpy", "torch", "jax")
@@ -50,7 +50,7 @@ class _Adopted:
         return self.returncode
 
 
-class _Server:
+class _ForkServer:
     def __init__(self, environment: dict[str, str]) -> None:
         self.surroundings = surroundings()
         self._connection, theirs = Pipe()
@@ -87,7 +87,7 @@ class _Server:
         finally:
             linux.adopt_orphans(did_adopt)
 
-    def worker(self, handles: list[int], modules: list[str]) -> Child:
+    def worker(self, handles: list[int], modules: list[str]) -> ProcessHandle:
         self._connection.send(modules)
         self._answer()
         reading, writing = os.pipe()
@@ -101,7 +101,7 @@ class _Server:
 class _Forks:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._server: _Server | None = None
+        self._server: _ForkServer | None = None
         self._unforkable: list[list[str]] = []  # modules with which a new server has failed
 
     def close(self) -> None:
@@ -110,7 +110,9 @@ class _Forks:
         if server:
             server.close()
 
-    def _from(self, server: _Server, handles: list[int], modules: list[str]) -> Child | None:
+    def _from(
+        self, server: _ForkServer, handles: list[int], modules: list[str]
+    ) -> ProcessHandle | None:
         with contextlib.ExitStack() as on_error, contextlib.suppress(EOFError, ConnectionError):
             on_error.callback(server.close)
             child = server.worker(handles, modules)
@@ -121,7 +123,7 @@ class _Forks:
 
     def worker(
         self, handles: list[int], environment: dict[str, str], modules: list[str]
-    ) -> Child | None:
+    ) -> ProcessHandle | None:
         with self._lock:
             if modules in self._unforkable:
                 return None
@@ -130,7 +132,7 @@ class _Forks:
                 server.close()
             elif server and (child := self._from(server, handles, modules)):
                 return child
-            if not (child := self._from(_Server(environment), handles, modules)):
+            if not (child := self._from(_ForkServer(environment), handles, modules)):
                 self._unforkable.append(modules)
             return child
 
@@ -140,7 +142,7 @@ close_fork_server = _forks.close
 
 
 class ForkedProcess(Process):
-    def _spawn(self, handles: list[int], environment: dict[str, str]) -> Child:
+    def _spawn(self, handles: list[int], environment: dict[str, str]) -> ProcessHandle:
         from largetensor.memory import linux
 
         child = None

@@ -72,7 +72,7 @@ def spawn(
     )
 
 
-class Child(Protocol):
+class ProcessHandle(Protocol):
     """What is needed of `subprocess.Popen`."""
 
     pid: int
@@ -109,7 +109,7 @@ class Process:
         assert self.popen.stdout
         self.output = self.popen.stdout
 
-    def _start(self, channel: int, environment: dict[str, str]) -> Child:
+    def _start(self, channel: int, environment: dict[str, str]) -> ProcessHandle:
         their_lifeline, self._lifeline = Pipe(duplex=False)
         with their_lifeline, tempfile.TemporaryFile(buffering=0) as status_file:
             status_file.write(core.Status())  # on a full disk, a store to a hole would be SIGBUS
@@ -120,7 +120,7 @@ class Process:
         os.set_blocking(popen.stdout.fileno(), False)
         return popen
 
-    def _spawn(self, handles: list[int], environment: dict[str, str]) -> Child:
+    def _spawn(self, handles: list[int], environment: dict[str, str]) -> ProcessHandle:
         return spawn(handles, environment, sys.executable, pass_fds=handles, start_new_session=True)
 
     @staticmethod
