@@ -239,7 +239,7 @@ def place(tensor: Tensor, poison: int = POISON) -> Array:
 
 def foresee(tensor: Tensor) -> None:
     """Says that such a tensor may soon be written, which helps to store it and to verify it."""
-    if tiling := tiling_of(tensor):
+    if tiling := tiling_of(tensor.in_memory[1] if tensor.in_memory else tensor):
         start()
         tilings.offer(tiling)
 

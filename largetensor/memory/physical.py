@@ -71,3 +71,10 @@ def copies(arrays: Sequence[Array]) -> Iterator[Array]:
         else:
             offset = array.ctypes.data - owner.ctypes.data
             yield view_into(made[id(owner)], offset, array.shape, array.strides, array.dtype)
+
+
+def order_in_memory(array: Array) -> list[int]:
+    """Of its axes, from the outermost. Those along which it does not move keep their places."""
+    moving = [d for d, stride in enumerate(array.strides) if stride and array.shape[d] > 1]
+    by_stride = iter(sorted(moving, key=lambda d: -abs(array.strides[d])))
+    return [next(by_stride) if d in moving else d for d in range(array.ndim)]

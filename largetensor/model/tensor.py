@@ -53,6 +53,12 @@ class ViewOf(NamedTuple):
     apply: Callable[[Any], Any]
 
 
+def _consecutive(indices: Sequence[Array | range]) -> list[range]:
+    """All of them if each is such a range and not empty, and else none."""
+    ranges = [each for each in indices if isinstance(each, range) and each and each.step == 1]
+    return ranges if len(ranges) == len(indices) else []
+
+
 class Tensor:
     """`function` maps broadcastable int64 coordinates to values, and `axes` say where it repeats.
 
@@ -80,6 +86,8 @@ class Tensor:
         self.view_of: ViewOf | None = None
         # A tensor of another shape that starts with the same elements, and repeats more plainly.
         self.same_stream: Tensor | None = None
+        # How a kernel is expected to store it: its axes from the outermost, and it with those axes.
+        self.in_memory: tuple[list[int], Tensor] | None = None
         # Its function, where that is arithmetic on the coordinates, which a GPU may do too.
         self.formula: Callable[..., Any] | None = None
         # Its values over a range of each axis, where those come quicker than by `function`.
@@ -193,6 +201,9 @@ class Tensor:
             afford(math.prod(shape))
             start = np.zeros(1, np.int64)
             return groups.spread(self.group_values(), start, indices)[0]
+        if self.box and (ranges := _consecutive(indices)):
+            afford(math.prod(shape))
+            return self.box(ranges)
         if keep_core and 8 * math.prod(shape) >= self.cells:
             self._keep_core()
         if self._core is None:

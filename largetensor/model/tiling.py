@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from largetensor.model.dtypes import Array
 from largetensor.model.quantities import KIB, MIB
 from largetensor.model.tensor import Tensor
 
-_CACHED_TILES, _MOST_TILES = 6 * MIB, 24 * MIB
+_CACHED_TILES, MOST_TILES = 6 * MIB, 24 * MIB
 _LONGEST_UNROLLED = 16 * KIB
 _LEAST_NODE = 2 * KIB  # or finding each one takes longer than copying it
 _PLAIN_NODE = 8 * MIB  # from here on, the pager sees by itself how a node repeats
@@ -113,38 +114,48 @@ def _axis_of_tiles(tensor: Tensor) -> int | None:
         for d, step in enumerate(tensor.groups.steps)
     ]
     d = next((d for d, cost in enumerate(costs) if cost <= _CACHED_TILES), int(np.argmin(costs)))
-    while d and _bytes_from(tensor, d) < _LEAST_NODE and costs[d - 1] <= _MOST_TILES:
+    while d and _bytes_from(tensor, d) < _LEAST_NODE and costs[d - 1] <= MOST_TILES:
         d -= 1
-    return d if d and costs[d] <= _MOST_TILES and _bytes_from(tensor, d) < _PLAIN_NODE else None
+    return d if d and costs[d] <= MOST_TILES and _bytes_from(tensor, d) < _PLAIN_NODE else None
+
+
+def _tree(
+    axes: Sequence[Axis], steps: Sequence[Array], pieces: _Pieces, values: Callable[[range], Array]
+) -> Tiling | None:
+    """`steps` lead over the outer axes, as in `Groups`. `pieces` are those of the next axis, and
+    `values` gives one of their tiles for every group that the steps end in."""
+    last, shape = len(steps), [axis.length for axis in axes]
+    outer = [_Pieces.of(axis, axis.length <= 3 * axis.period) for axis in axes[:last]]
+    counts = (each.indices + len(each.stretches) for each in outer)
+    if sum(len(step) * n for step, n in zip(steps, counts, strict=True)) > _MOST_PIECES:
+        return None
+
+    table, count, row = _Nodes(), int(steps[-1].max()) + 1, math.prod(shape[last + 1 :])
+    tiles = [table.add_tiles(count, len(tile) * row) for tile in pieces.tiles]
+    table.add_tiles(1, 1)  # the slack
+    nodes = table.add_axis(pieces, tiles, shape[last], row)
+    for d in reversed(range(last)):
+        row, tiles = math.prod(shape[d + 1 :]), []
+        for tile in outer[d].tiles:
+            children = nodes[steps[d][:, axes[d].class_of(np.array(tile))]]
+            starts = np.arange(len(tile)) * row
+            tiles.append(table.add(len(tile) * row, children, starts, starts))
+        nodes = table.add_axis(outer[d], tiles, shape[d], row)
+    every = np.concatenate([values(tile).reshape(-1) for tile in pieces.tiles])
+    return Tiling(table.finished(int(nodes[0]), math.prod(shape)), every)
 
 
 def _tiling(tensor: Tensor) -> Tiling | None:
     is_worth_it = tensor.nbytes >= _LEAST_TENSOR and not tensor.same_stream
     if not (is_worth_it and (groups := tensor.groups)) or (last := _axis_of_tiles(tensor)) is None:
         return None
-    outer = [_Pieces.of(axis, axis.length <= 3 * axis.period) for axis in tensor.axes[:last]]
-    counts = (each.indices + len(each.stretches) for each in outer)
-    if sum(len(step) * n for step, n in zip(groups.steps, counts, strict=False)) > _MOST_PIECES:
-        return None
+    everyone = np.arange(len(groups.steps[last]))
+    rest = list(map(np.arange, tensor.shape[last + 1 :]))
 
-    table, pieces = _Nodes(), _pieces_of_tiles(tensor, last)
-    everyone, inner = np.arange(len(groups.steps[last])), map(np.arange, tensor.shape[last + 1 :])
-    rest, row = list(inner), math.prod(tensor.shape[last + 1 :])
-    values = [
-        groups.spread(tensor.group_values(), everyone, [np.array(tile), *rest]).reshape(-1)
-        for tile in pieces.tiles
-    ]
-    tiles = [table.add_tiles(len(everyone), len(tile) * row) for tile in pieces.tiles]
-    table.add_tiles(1, 1)  # the slack
-    nodes = table.add_axis(pieces, tiles, tensor.shape[last], row)
-    for d in reversed(range(last)):
-        row, tiles = math.prod(tensor.shape[d + 1 :]), []
-        for tile in outer[d].tiles:
-            children = nodes[groups.steps[d][:, tensor.axes[d].class_of(np.array(tile))]]
-            starts = np.arange(len(tile)) * row
-            tiles.append(table.add(len(tile) * row, children, starts, starts))
-        nodes = table.add_axis(outer[d], tiles, tensor.shape[d], row)
-    return Tiling(table.finished(int(nodes[0]), tensor.size), np.concatenate(values))
+    def values(tile: range) -> Array:
+        return groups.spread(tensor.group_values(), everyone, [np.array(tile), *rest])
+
+    return _tree(tensor.axes, groups.steps[:last], _pieces_of_tiles(tensor, last), values)
 
 
 _known: weakref.WeakKeyDictionary[Tensor, Tiling | None] = weakref.WeakKeyDictionary()
@@ -155,3 +166,40 @@ def tiling_of(tensor: Tensor) -> Tiling | None:
     if tensor not in _known:
         _known[tensor] = _tiling(tensor)
     return _known[tensor]
+
+
+def _steps_to(numbers: Array) -> list[Array]:
+    """Subtensors that hold the same tiles in the same places are one group."""
+    steps: list[Array] = []
+    for classes in reversed(numbers.shape):
+        step, numbers = np.unique(numbers.reshape(-1, classes), axis=0, return_inverse=True)
+        steps.insert(0, step)
+    return steps
+
+
+def from_tiles(outer: Sequence[Axis], numbers: Array, tiles: Array) -> Tensor:
+    """The axis after the `outer` ones is a row of tiles, which also hold all later axes. `numbers`
+    has such a row for each mix of the outer classes."""
+    last, count, (_, block, *rest) = len(outer), numbers.shape[-1], tiles.shape
+
+    def function(*coords: Array) -> Array:
+        classes = (axis.class_of(each) for axis, each in zip(outer, coords, strict=False))
+        place, within = np.divmod(coords[last], block)
+        values: Array = tiles[(numbers[(*classes, place)], within, *coords[last + 1 :])]
+        return values
+
+    def box(ranges: Sequence[range]) -> Array:
+        classes = (axis.class_of(np.array(r)) for axis, r in zip(outer, ranges, strict=False))
+        own, *inner = ranges[last:]
+        places, first = np.arange(own.start // block, own[-1] // block + 1), own.start % block
+        cuts = (slice(each.start, each.stop) for each in inner)
+        key: Any = (numbers[np.ix_(*classes, places)], slice(None), *cuts)
+        found: Array = tiles[key]
+        key = (*[slice(None)] * last, slice(first, first + len(own)))
+        return found.reshape(*found.shape[:last], -1, *found.shape[last + 2 :])[key]
+
+    tensor = Tensor([*outer, *map(Axis, (count * block, *rest))], tiles.dtype, function)
+    tensor.box, split = box, [*outer, *map(Axis, (count, block, *rest))]
+    whole = _Pieces.of(Axis(block), is_unrolled=True)
+    _known[tensor] = _tree(split, _steps_to(numbers), whole, lambda _: tiles[: numbers.max() + 1])
+    return tensor

@@ -6,6 +6,7 @@ import numpy as np
 
 from largetensor.engine.oracle.forms import OutputForm
 from largetensor.engine.oracle.geometry import NOT_ROW_WISE, RowWindow, Units
+from largetensor.memory.physical import order_in_memory
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import UsageError
@@ -27,6 +28,7 @@ class OutputAxis:
         self.width, self._extra = units.width(form.growth), form.growth.extra
         length = last_start * self.width + max(0, self._length_of(last))
         self.axis = units.spread(classes, form.growth, length)
+        self.order = order_in_memory(last)  # of the axes
 
     def _length_of(self, values: Array) -> int:
         return values.shape[self.dimension] if values.ndim > self.dimension else -1
@@ -47,6 +49,17 @@ class OutputAxis:
             raise UsageError(f"the shape of {name} does not follow from N alone, {NOT_ROW_WISE}")
         return slice(first, stop), slice(first - origin, stop - origin)
 
+    def classes_in(self, window: RowWindow, values: Array, name: str) -> tuple[Array, Array]:
+        """Those whose first member a window's output has, and where each lies among `values`."""
+        self.true_part(window, values, name)
+        units = np.minimum(self.axis.firsts // self.width, self.units.count - 1)
+        chosen = np.flatnonzero((units >= window.first) & (units <= window.last))
+        return chosen, self.axis.firsts[chosen] - window.start * self.width
+
+
+class DoesNotFold(Exception):
+    """A builder cannot describe an output in little space."""
+
 
 class Assembly:
     """Gathers one output's core from the windows."""
@@ -55,16 +68,13 @@ class Assembly:
         self, along_n: OutputAxis, new_core: Callable[[tuple[int, ...], DType], Array]
     ) -> None:
         self._along, form, axis = along_n, along_n.form, along_n.axis
-        self._units = np.minimum(axis.firsts // along_n.width, along_n.units.count - 1)
         self._core = new_core(form.shape_with(axis.classes), form.dtype)
         axes = [axis if d == along_n.dimension else Axis(n) for d, n in enumerate(form.shape)]
         self.tensor = Tensor.from_core(axes, self._core)
 
     def add(self, window: RowWindow, values: Array, name: str) -> None:
         d = self._along.dimension
-        self._along.true_part(window, values, name)
-        chosen = np.flatnonzero((self._units >= window.first) & (self._units <= window.last))
-        local = self._along.axis.firsts[chosen] - window.start * self._along.width
+        chosen, local = self._along.classes_in(window, values, name)
         if values.nbytes <= _MOST_GATHERED:
             self._core[along(d, chosen)] = values[along(d, local)]
             return

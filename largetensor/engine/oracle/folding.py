@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from largetensor.engine.oracle.assembly import OutputAxis
+from largetensor.engine.oracle.assembly import DoesNotFold, OutputAxis
 from largetensor.engine.oracle.geometry import Growth, RowWindow, Shape
 from largetensor.engine.oracle.tolerances import slice_tolerance
 from largetensor.engine.verify.comparison import Comparison, Rules
@@ -53,10 +53,6 @@ def guesses(ndim: int, along_n: int | None) -> Iterator[Guess]:
             yield Guess((*rows, *lane))
     for rows, lane in itertools.product(by_row, lanes):
         yield Guess((*rows, *lane), lane)
-
-
-class DoesNotFold(Exception):
-    pass
 
 
 def matched_axes(given: Input, shape: Shape, along_n: int | None) -> dict[int, int]:

@@ -14,11 +14,11 @@ import numpy as np
 
 from largetensor.engine.arguments import Resolved, virtuals_of
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.assembly import Assembly, OutputAxis
+from largetensor.engine.oracle.assembly import Assembly, DoesNotFold, OutputAxis
 from largetensor.engine.oracle.combining import Share, merged
+from largetensor.engine.oracle.distinct_tiles import TILE_BYTES, DistinctTiles
 from largetensor.engine.oracle.expectation import Expectation, Expected, OutputPreview, Sample
 from largetensor.engine.oracle.folding import (
-    DoesNotFold,
     Effects,
     Folding,
     Grouping,
@@ -50,6 +50,7 @@ from largetensor.model.tensor import Tensor, afford
 from largetensor.model.virtual import Virtual
 
 Fact = TypeVar("Fact")
+Builder = Folding | DistinctTiles | Assembly  # from the most compact
 Keep = Callable[[int, SliceOutput], SliceOutput]  # what is kept of the output with this index
 _SLICE_BYTES = 8 * MIB
 _LEAST_SAMPLES = 8
@@ -67,7 +68,7 @@ _UNUSED = SliceOutput(np.array(None), None)
 class _Output:
     """Builds one output with the first of some builders that takes every window."""
 
-    def __init__(self, name: str, builders: Iterator[Assembly | Folding]) -> None:
+    def __init__(self, name: str, builders: Iterator[Builder]) -> None:
         self._name, self._builders, self.builder = name, builders, next(builders)
         self._added: list[RowWindow] = []
         self._missed: list[RowWindow] = []  # which only an earlier builder saw
@@ -442,9 +443,7 @@ class RowOracle(Expectation):
     def _effects(self, output: int, guess: Guess) -> Effects:
         return self._learnt(f"effects on output {output}, {guess}, {self._poison}", dict)
 
-    def _builders(
-        self, resolved: Resolved, along: OutputAxis, output: int
-    ) -> Iterator[Assembly | Folding]:
+    def _builders(self, resolved: Resolved, along: OutputAxis, output: int) -> Iterator[Builder]:
         shape = along.form.shape_with(along.axis.length)
         is_scattered = math.prod(shape[: along.dimension]) > _MOST_STRETCHES
         is_large = along.core_bytes > _LARGEST_CORE or (
@@ -456,6 +455,11 @@ class RowOracle(Expectation):
                 if self._may_skip:
                     self.has_guessed |= folding.recall(self._effects(output, guess))
                 yield folding
+        failed: set[int] = self._learnt(f"failed tiles of output {output}", set)
+        for size in itertools.filterfalse(failed.__contains__, TILE_BYTES if is_large else ()):
+            with contextlib.suppress(DoesNotFold):
+                yield DistinctTiles(along, size)
+            failed.add(size)
         yield Assembly(along, self._new_core)
 
     def _skips(self, window: RowWindow, outputs: dict[int, _Output]) -> bool:

@@ -52,9 +52,7 @@ def _blank(resolved: Resolved) -> Resolved:
 
 
 def _part(tensor: Tensor, ranges: Sequence[range]) -> Array:
-    if tensor.box:
-        return tensor.box(ranges)
-    if tensor.traits:
+    if tensor.box or tensor.traits:
         return tensor.grid(*ranges)
     wide = {
         d: axis

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from largetensor.memory import mocked
+from largetensor.memory.physical import order_in_memory
 from largetensor.model.dtypes import Array, as_bits, is_integer
 from largetensor.model.laws import move
 from largetensor.model.tensor import Tensor, unravel
@@ -39,13 +40,8 @@ class Layout:
     """Of an array on the host."""
 
     def __init__(self, array: Array) -> None:
-        strides = [
-            0 if length <= 1 else s for length, s in zip(array.shape, array.strides, strict=True)
-        ]
-        self._flipped = [d for d, stride in enumerate(strides) if stride < 0]
-        moving = [d for d, stride in enumerate(strides) if stride]
-        by_stride = iter(sorted(moving, key=lambda d: -abs(strides[d])))
-        self._order = [next(by_stride) if d in moving else d for d in range(array.ndim)]
+        self._flipped = [d for d, s in enumerate(array.strides) if s < 0 and array.shape[d] > 1]
+        self._order = order_in_memory(array)
         self.array = (np.flip(array, tuple(self._flipped)) if self._flipped else array).transpose(
             self._order
         )
@@ -59,6 +55,8 @@ class Layout:
 
     def aligned(self, tensor: Tensor) -> Tensor:
         """A tensor of the array's shape, rearranged so that its flat order is this one."""
+        if tensor.in_memory and tensor.in_memory[0] == self._order and not self._flipped:
+            return tensor.in_memory[1]
         for axis in self._flipped:
             tensor = move.flip(tensor, axis)
         return move.transpose(tensor, self._order) if self.is_reordered else tensor
