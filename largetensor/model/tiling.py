@@ -23,7 +23,7 @@ _LONGEST_UNROLLED = 16 * KIB
 _LEAST_NODE = 2 * KIB  # or finding each one takes longer than copying it
 _PLAIN_NODE = 8 * MIB  # from here on, the pager sees by itself how a node repeats
 _LEAST_TENSOR = 2 * MIB
-_MOST_PIECES = 2**18
+_MOST_PIECES = 2**19
 _SLACK = MIB  # elements after the end, for the rest of the last page
 
 
@@ -172,8 +172,10 @@ def _steps_to(numbers: Array) -> list[Array]:
     """Subtensors that hold the same tiles in the same places are one group."""
     steps: list[Array] = []
     for classes in reversed(numbers.shape):
-        step, numbers = np.unique(numbers.reshape(-1, classes), axis=0, return_inverse=True)
-        steps.insert(0, step)
+        rows = numbers.reshape(-1, classes)
+        whole = rows.view(f"V{classes * rows.itemsize}").ravel()  # far quicker than by `axis`
+        _, firsts, numbers = np.unique(whole, return_index=True, return_inverse=True)
+        steps.insert(0, rows[firsts])
     return steps
 
 

@@ -14,7 +14,7 @@ typedef struct {
     View recent[RECENT_VIEWS];
     int64_t costly_chunks;    /* stored one after another */
     int64_t next_search;      /* at this many of them */
-    Form *tiled[TILED_FORMS]; /* the latest first */
+    Form *tiled[TILED_FORMS]; /* the last to fit again first */
     int64_t tiling_tries, untiled_chunks;
 } Hints;
 

@@ -109,25 +109,29 @@ static Form *newly_learnt(Region *region, int64_t offset, const uint8_t *data, i
     return NULL;
 }
 
+static Form *used(Form **kept, int place) {
+    Form *form = kept[place];
+    memmove(kept + 1, kept, (size_t)place * sizeof *kept);
+    return view_retain((View){kept[0] = form, 0}).form;
+}
+
 Form *tiled_form_for(Region *region, int64_t offset, const uint8_t *data) {
     Form **kept = region->hints.tiled;
     int64_t size = region_chunk_length(region, offset);
     if (!kept[0] && !entries[0].table) return NULL;
-    for (int i = 0; i < TILED_FORMS && kept[i]; i++) {
-        View view = {kept[i], 0};
-        /* A constant fits any tiling, and would teach it nothing of use. */
-        if (view_match(view, offset, data, size) == size) return view_retain(view).form;
-    }
+    for (int i = 0; i < TILED_FORMS && kept[i]; i++)
+        if (view_match((View){kept[i], 0}, offset, data, size) == size) return used(kept, i);
+    /* A constant fits any tiling, and would teach it nothing of use. */
     if (memcmp(data, data + WIDEST_ELEMENT, (size_t)(size - WIDEST_ELEMENT)) == 0) return NULL;
     for (int i = 0; i < TILED_FORMS && kept[i]; i++)
-        if (view_learn((View){kept[i], 0}, offset, data, size))
-            return view_retain((View){kept[i], 0}).form;
+        if (view_learn((View){kept[i], 0}, offset, data, size)) return used(kept, i);
 
     Form *form = newly_learnt(region, offset, data, size);
     if (!form) return NULL;
-    form_release(kept[TILED_FORMS - 1]);
-    memmove(kept + 1, kept, (TILED_FORMS - 1) * sizeof *kept);
-    return kept[0] = view_retain((View){form, 0}).form;
+    /* It comes last, or one that a half-written chunk fits by chance would learn all the rest. */
+    Form **place = &kept[kept[0] ? TILED_FORMS - 1 : 0];
+    form_release(*place);
+    return *place = view_retain((View){form, 0}).form;
 }
 
 void tiled_form_read(Form *form, uint8_t *tiles, uint8_t *known) {
