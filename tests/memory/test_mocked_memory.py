@@ -55,6 +55,20 @@ def test_row_numbers_are_stored_as_one_ramp(python, width):
     """)
 
 
+def test_a_long_period_is_found_among_many_short_ones(python):
+    """As when a convolution puts the channels last, and pads them."""
+    python("""
+        x = lt.virtual((30_000, 3, 257, 255), "float32")
+        with lt.mocked_memory():
+            images, before = x.to("numpy"), core.status().stored_bytes
+            y = np.zeros((400, 257, 255, 4), "float32")
+            for i in range(len(y)):
+                y[i, :, :, :3] = images[i].transpose(1, 2, 0)
+            assert core.status().stored_bytes - before < 10 * 2**20
+            lt.assert_matches(y[..., :3], x[: len(y)].transpose(0, 2, 3, 1))
+    """)
+
+
 @pytest.mark.parametrize("width", mostly_slow([4096, 16384, 10_001]))
 def test_coordinates_that_ramp_over_many_chunks_are_stored_as_one_ramp(python, width):
     python(f"""

@@ -48,11 +48,12 @@ static Match longest_known(const Encoder *encoder, int64_t at) {
     while (before.form->one_off && before.form->kind == FORM_PIECES)
         before = view_piece(before, position, &unused);
 
-    View guesses[RECENT_VIEWS + 4] = {encoder->neighbours[0], encoder->neighbours[1], before,
-                                      region->initial};
-    memcpy(guesses + 4, region->hints.recent, sizeof region->hints.recent);
+    enum { OTHERS = 5 };
+    View guesses[OTHERS + RECENT_VIEWS] = {encoder->neighbours[0], encoder->neighbours[1], before,
+                                           region->initial, region->hints.long_period};
+    memcpy(guesses + OTHERS, region->hints.recent, sizeof region->hints.recent);
     Match best = {{NULL, 0}, 0};
-    for (int i = 0; i < RECENT_VIEWS + 4 && best.length < left; i++) {
+    for (int i = 0; i < OTHERS + RECENT_VIEWS && best.length < left; i++) {
         bool skip = !guesses[i].form || guesses[i].form->one_off;
         for (int j = 0; j < i; j++) skip |= view_equal(guesses[i], guesses[j]);
         if (skip) continue;
@@ -144,7 +145,8 @@ static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t 
     if (!view.form) return false;
     hints->costly_chunks = 0;
     region_set_view(region, offset, view);
-    remember(hints, view);
+    form_release(hints->long_period.form);
+    hints->long_period = view_retain(view);
     return true;
 }
 

@@ -75,6 +75,8 @@ void region_forget_views(Region *region) {
         form_release(region->hints.recent[i].form);
         region->hints.recent[i] = (View){NULL, 0};
     }
+    form_release(region->hints.long_period.form);
+    region->hints.long_period = (View){NULL, 0};
     for (int i = 0; i < TILED_FORMS; i++) {
         form_release(region->hints.tiled[i]);
         region->hints.tiled[i] = NULL;

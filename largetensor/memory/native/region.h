@@ -12,6 +12,7 @@
 /* What the codecs remember about a region. */
 typedef struct {
     View recent[RECENT_VIEWS];
+    View long_period;         /* which outlasts the recent ones, since it is slow to find again */
     int64_t costly_chunks;    /* stored one after another */
     int64_t next_search;      /* at this many of them */
     Form *tiled[TILED_FORMS]; /* the last to fit again first */

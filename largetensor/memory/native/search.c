@@ -9,6 +9,7 @@
 
 #define SHORTEST_REPEAT_WORDS 8
 #define MOST_FALSE_LEADS 48
+#define MOST_LOOKS (1 << 18)
 #define DEEPEST_FORM 8
 #define PROBE 32
 #define PIECE_WORDS 8 /* that describe one */
@@ -50,33 +51,55 @@ Repeat find_repeat(const Word *words, int64_t count, int64_t longest) {
     return best;
 }
 
-/* The least distance, from `least` on, at which the bytes at `offset` stood before; or 0. */
-static int64_t distance_to_copy(const Region *region, int64_t offset, const uint8_t *probe,
-                                int64_t least, int64_t most) {
+/* Places in a chunk at which earlier data has differed from it. The last is searched for. */
+typedef struct {
+    const Region *region;
+    int64_t offset;
+    const uint8_t *data;
+    int64_t places[MOST_FALSE_LEADS + 1], count, looks;
+} Probes;
+
+static bool others_agree(Probes *probes, int64_t distance) {
+    uint8_t earlier[PROBE];
+    for (int64_t i = probes->count - 2; i >= 0; i--) {
+        int64_t place = probes->places[i];
+        probes->looks++;
+        /* What lies within the chunk itself is not stored yet. */
+        if (place + PROBE > distance) continue;
+        region_render(probes->region, probes->offset + place - distance, earlier, PROBE);
+        if (memcmp(earlier, probes->data + place, PROBE) != 0) return false;
+    }
+    return true;
+}
+
+/* The least distance, from `least` on, at which all the probes stood before; or 0. */
+static int64_t distance_to_copy(Probes *probes, int64_t least, int64_t most) {
     static uint8_t window[SMALL_CHUNK + PROBE];
+    int64_t place = probes->places[probes->count - 1];
+    const uint8_t *probe = probes->data + place;
     uint64_t ending = *(const Word *)(probe + PROBE - WORD);
-    for (; least <= most; least += SMALL_CHUNK) {
-        int64_t count = min64(SMALL_CHUNK, most - least + 1);
-        region_render(region, offset - least - (count - 1), window, count - 1 + PROBE);
+    for (; least <= most && probes->looks < MOST_LOOKS; least += SMALL_CHUNK) {
+        int64_t count = min64(SMALL_CHUNK, most - least + 1), farthest = least + count - 1;
+        region_render(probes->region, probes->offset + place - farthest, window, count - 1 + PROBE);
         for (int64_t at = count - 1; at >= 0; at--)
             if (*(const Word *)(window + at + PROBE - WORD) == ending &&
-                memcmp(window + at, probe, PROBE) == 0)
-                return least + (count - 1 - at);
+                memcmp(window + at, probe, PROBE) == 0 && others_agree(probes, farthest - at))
+                return farthest - at;
     }
     return 0;
 }
 
 Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
                         int64_t farthest) {
-    int64_t size = region_chunk_length(region, offset), distance = 0, probe = 0;
-    for (int lead = 0; lead < MOST_FALSE_LEADS; lead++) {
-        distance = distance_to_copy(region, offset + probe, data + probe, distance + 1, farthest);
-        if (!distance) break;
+    Probes probes = {.region = region, .offset = offset, .data = data, .count = 1};
+    int64_t size = region_chunk_length(region, offset), distance = 0;
+    while (probes.count <= MOST_FALSE_LEADS &&
+           (distance = distance_to_copy(&probes, distance + 1, farthest))) {
         Form *form = region_slice(region, offset - distance, distance);
         int64_t same = view_match((View){form, 0}, 0, data, size);
         if (same == size && form->depth <= DEEPEST_FORM) return form;
         form_release(form);
-        probe = max64(0, min64(same + 1, size) - PROBE);
+        probes.places[probes.count++] = max64(0, min64(same + 1, size) - PROBE);
     }
     return NULL;
 }
