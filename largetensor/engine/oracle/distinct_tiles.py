@@ -18,7 +18,7 @@ from largetensor.model.laws import move
 from largetensor.model.quantities import KIB, MIB
 from largetensor.model.tensor import Tensor, blocks
 
-TILE_BYTES = (KIB, 256)  # at least. Longer ones are quicker, and of shorter ones fewer differ.
+TILE_BYTES = (KIB, 512)  # at least. Longer ones are quicker, and of shorter ones fewer differ.
 _MOST_PLACES = 2**22
 _BATCH_BYTES = 2 * MIB
 
