@@ -143,6 +143,7 @@ class Folding:
         self._values = np.zeros(len(self._grouping.groups), along.form.dtype)
         self._known = np.zeros(len(self._values), bool)
         self._has_recalled = False
+        self.is_compact = len(self._values) * _LEAST_CAUSE <= _MOST_CAUSES  # and so can recall
 
     @functools.cached_property
     def _causes(self) -> list[bytes]:

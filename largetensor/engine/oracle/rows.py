@@ -7,7 +7,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,7 +50,7 @@ from largetensor.model.tensor import Tensor, afford
 from largetensor.model.virtual import Virtual
 
 Fact = TypeVar("Fact")
-Builder = Folding | DistinctTiles | Assembly  # from the most compact
+Builder = Folding | DistinctTiles | Assembly
 Keep = Callable[[int, SliceOutput], SliceOutput]  # what is kept of the output with this index
 _SLICE_BYTES = 8 * MIB
 _LEAST_SAMPLES = 8
@@ -304,14 +304,17 @@ class RowOracle(Expectation):
         pairs = zip(self._slices.growths, virtuals_of(resolved), strict=True)
         return [(g, each.tensor) for g, (_, each) in pairs if not each.tensor.root.uninitialised]
 
-    def _guesses(self, output: int, along_n: int | None) -> Iterator[Guess]:
+    def _untried(self, name: str, ways: Iterable[Fact]) -> Iterator[Fact]:
         """Each is for when the one before has failed, at this size or at an earlier one."""
-        failed: set[Guess] = self._learnt(f"failed guesses at output {output}", set)
+        failed: set[Fact] = self._learnt(f"failed {name}", set)
+        for way in itertools.filterfalse(failed.__contains__, ways):
+            yield way
+            failed.add(way)
+
+    def _guesses(self, output: int, along_n: int | None, kind: str = "all") -> Iterator[Guess]:
         form = self.forms[output]
         found = guesses(len(form.shape), along_n) if is_numeric(form.dtype) else ()
-        for guess in itertools.filterfalse(failed.__contains__, found):
-            yield guess
-            failed.add(guess)
+        return self._untried(f"guesses at output {output}: {kind}", found)
 
     def _groupings(self, resolved: Resolved, output: int) -> Iterator[Grouping]:
         shape = self.forms[output].shape
@@ -443,23 +446,31 @@ class RowOracle(Expectation):
     def _effects(self, output: int, guess: Guess) -> Effects:
         return self._learnt(f"effects on output {output}, {guess}, {self._poison}", dict)
 
-    def _builders(self, resolved: Resolved, along: OutputAxis, output: int) -> Iterator[Builder]:
-        shape = along.form.shape_with(along.axis.length)
-        is_scattered = math.prod(shape[: along.dimension]) > _MOST_STRETCHES
-        is_large = along.core_bytes > _LARGEST_CORE or (
-            is_scattered and math.prod(shape) > _MOST_SCATTERED
-        )
-        for guess in self._guesses(output, along.dimension) if is_large else ():
+    def _foldings(
+        self, resolved: Resolved, along: OutputAxis, output: int, are_compact: bool
+    ) -> Iterator[Folding]:
+        kind = "compact" if are_compact else "other"
+        for guess in self._guesses(output, along.dimension, kind):
             with contextlib.suppress(DoesNotFold):
                 folding = Folding(along, self._inputs(resolved), guess)
+                if folding.is_compact != are_compact:
+                    continue
                 if self._may_skip:
                     self.has_guessed |= folding.recall(self._effects(output, guess))
                 yield folding
-        failed: set[int] = self._learnt(f"failed tiles of output {output}", set)
-        for size in itertools.filterfalse(failed.__contains__, TILE_BYTES if is_large else ()):
-            with contextlib.suppress(DoesNotFold):
-                yield DistinctTiles(along, size)
-            failed.add(size)
+
+    def _builders(self, resolved: Resolved, along: OutputAxis, output: int) -> Iterator[Builder]:
+        """From the quickest."""
+        shape = along.form.shape_with(along.axis.length)
+        is_scattered = math.prod(shape[: along.dimension]) > _MOST_STRETCHES
+        if along.core_bytes > _LARGEST_CORE or (
+            is_scattered and math.prod(shape) > _MOST_SCATTERED
+        ):
+            yield from self._foldings(resolved, along, output, are_compact=True)
+            for size in self._untried(f"tiles of output {output}", TILE_BYTES):
+                with contextlib.suppress(DoesNotFold):
+                    yield DistinctTiles(along, size)
+            yield from self._foldings(resolved, along, output, are_compact=False)
         yield Assembly(along, self._new_core)
 
     def _skips(self, window: RowWindow, outputs: dict[int, _Output]) -> bool:
