@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from largetensor.engine.oracle.assembly import DoesNotFold, OutputAxis
+from largetensor.engine.oracle.forms import OutputForm
 from largetensor.engine.oracle.geometry import Growth, RowWindow, Shape
 from largetensor.engine.oracle.tolerances import slice_tolerance
 from largetensor.engine.verify.comparison import Comparison, Rules
 from largetensor.model import traits
 from largetensor.model.axis import Axis
-from largetensor.model.dtypes import Array
+from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.laws import move
 from largetensor.model.tensor import Tensor, unravel
 from largetensor.model.tolerance import Tolerance
@@ -42,9 +43,11 @@ class Guess(NamedTuple):
     dense: tuple[int, ...] = ()
 
 
-def guesses(ndim: int, along_n: int | None) -> Iterator[Guess]:
+def guesses(form: OutputForm, along_n: int | None) -> Iterator[Guess]:
     """From the most compact."""
-    others = [d for d in reversed(range(ndim)) if d != along_n]
+    if not is_numeric(form.dtype):
+        return
+    others = [d for d in reversed(range(len(form.shape))) if d != along_n]
     lanes = [(d,) for d in others] + [tuple(others[:count]) for count in range(2, len(others) + 1)]
     by_row: list[tuple[int, ...]] = [()] if along_n is None else [(), (along_n,)]
     for rows in by_row:

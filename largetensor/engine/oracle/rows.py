@@ -5,43 +5,35 @@ Rows of one class have the same inputs, so one period and the marked rows give t
 
 import contextlib
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from largetensor.engine.arguments import Resolved, virtuals_of
 from largetensor.engine.case import Case
-from largetensor.engine.oracle.assembly import Assembly, DoesNotFold, OutputAxis
+from largetensor.engine.oracle.assembly import OutputAxis
+from largetensor.engine.oracle.builders import OutputBuilder
 from largetensor.engine.oracle.combining import Share, merged
-from largetensor.engine.oracle.distinct_tiles import TILE_BYTES, DistinctTiles
 from largetensor.engine.oracle.expectation import Expectation, Expected, OutputPreview, Sample
 from largetensor.engine.oracle.folding import (
-    Effects,
-    Folding,
-    Grouping,
-    Guess,
     Input,
-    guesses,
 )
 from largetensor.engine.oracle.forms import OutputForm, output_forms
-from largetensor.engine.oracle.geometry import RowWindow, Units, cut_at
-from largetensor.engine.oracle.share_table import ShareTable, causes_at
+from largetensor.engine.oracle.geometry import RowWindow, Units
+from largetensor.engine.oracle.learning import LEAST_TRUSTED, learnt
+from largetensor.engine.oracle.shares import RowShares
 from largetensor.engine.oracle.slices import SliceOutput, Slices
 from largetensor.engine.oracle.thinning import (
-    MOST_MERGED,
-    Places,
     changed,
     kept,
-    places_in_share,
     previewed,
 )
 from largetensor.engine.oracle.tolerances import alike, slice_tolerance
 from largetensor.engine.poison import holds_only, unused_poison
 from largetensor.model.axis import Axis
-from largetensor.model.dtypes import Array, DType, is_numeric
+from largetensor.model.dtypes import Array, is_numeric
 from largetensor.model.errors import UsageError
 from largetensor.model.parts import Parts
 from largetensor.model.quantities import MIB
@@ -49,58 +41,11 @@ from largetensor.model.sources import FIRST_PERIOD, POISON, Shape, poisoned
 from largetensor.model.tensor import Tensor, afford
 from largetensor.model.virtual import Virtual
 
-Fact = TypeVar("Fact")
-Builder = Folding | DistinctTiles | Assembly
-Keep = Callable[[int, SliceOutput], SliceOutput]  # what is kept of the output with this index
 _SLICE_BYTES = 8 * MIB
 _LEAST_SAMPLES = 8
 _SAMPLED_WINDOW = 4  # units; a kernel may squeeze a single row away, or need two
 _MOST_UNITS = 20_000
 _PROBE_UNITS = (3840, 768, 96, 12, 4, 2)
-_LARGEST_CORE = 8 * MIB  # of an output. A larger one is folded, if it can be.
-# So is a long output that goes along N many times, each of which would be compared by itself.
-_MOST_STRETCHES, _MOST_SCATTERED = 128, 2**26
-_LEAST_TRUSTED = 12  # units, all of which a guess must have fitted before any is skipped
-_LEAST_TRUSTED_TO_FORECAST = 3
-_UNUSED = SliceOutput(np.array(None), None)
-
-
-class _Output:
-    """Builds one output with the first of some builders that takes every window."""
-
-    def __init__(self, name: str, builders: Iterator[Builder]) -> None:
-        self._name, self._builders, self.builder = name, builders, next(builders)
-        self._added: list[RowWindow] = []
-        self._missed: list[RowWindow] = []  # which only an earlier builder saw
-
-    def _take_the_next(self) -> None:
-        self.builder = next(self._builders)
-        self._added, self._missed = [], self._missed + self._added
-
-    def has_seen_the_like_of(self, window: RowWindow) -> bool:
-        return isinstance(self.builder, Folding) and self.builder.has_seen_the_like_of(window)
-
-    def skip(self, window: RowWindow) -> None:
-        self._added.append(window)
-
-    def add(self, window: RowWindow, values: Array) -> None:
-        while True:
-            try:
-                self.builder.add(window, values, self._name)
-                self._added.append(window)
-                return
-            except DoesNotFold:
-                self._take_the_next()
-
-    def finished(self, run: Callable[[RowWindow], list[SliceOutput]], output: int) -> Tensor:
-        while True:
-            while self._missed:
-                window = self._missed.pop()
-                self.add(window, run(window)[output].values)
-            try:
-                return self.builder.tensor
-            except DoesNotFold:
-                self._take_the_next()
 
 
 class RowOracle(Expectation):
@@ -123,18 +68,13 @@ class RowOracle(Expectation):
         size = min(_SLICE_BYTES, self._case.limits[0] // 8)
         return int(size / self._bytes_per_row / units.rows)
 
-    def _learnt(self, name: str, learn: Callable[[], Fact]) -> Fact:
-        if name not in self._case.learnt:
-            self._case.learnt[name] = learn()
-        return self._case.learnt[name]
-
     @property
     def _bytes_per_row(self) -> float:
-        return self._learnt("bytes per row", self._measure_bytes_per_row)
+        return learnt(self._case, "bytes per row", self._measure_bytes_per_row)
 
     @property
     def forms(self) -> list[OutputForm]:
-        return self._learnt("forms", self._find_forms)
+        return learnt(self._case, "forms", self._find_forms)
 
     def _measure_bytes_per_row(self) -> float:
         """Of the inputs, or of the outputs where those grow faster."""
@@ -222,135 +162,34 @@ class RowOracle(Expectation):
         rows = units.rows_in(start, stop)
         return self._slices.run(rows, self._poison, resolved, start * units.rows)
 
+    def _row_shares(self, resolved: Resolved, units: Units) -> RowShares:
+        def run(unit: int) -> list[SliceOutput]:
+            return self._run(resolved, units, unit, unit + 1)
+
+        inputs = self._inputs(resolved)
+        return RowShares(self._case, self.forms, self.merges, inputs, units, run, self._poison)
+
     def shares(
         self, resolved: Resolved, units: Units, classes: Axis, start: int = 0
     ) -> list[Share]:
-        """What each class adds to the merged outputs, for a forecast: of a large output, only some
-        elements. `start` leaves out the earlier units."""
-        places = {
-            i: places_in_share(self.forms[i].shape) for i, how in enumerate(self.merges) if how
-        }
-
-        def keep(i: int, output: SliceOutput) -> SliceOutput:
-            own = places[i]
-            return changed(lambda values: values[own], output) if own else kept(output)
-
-        tables = self._share_tables("some", _LEAST_TRUSTED_TO_FORECAST, places)
-        classes = classes if start == 0 else cut_at(classes, start)
-        return self._shares(resolved, units, classes, keep, tables, start)
-
-    def _share_tables(
-        self, name: str, rows_to_trust: int, places: dict[int, Places | None]
-    ) -> list[tuple[ShareTable, Places]]:
-        """For every merged output, with the places that are kept of it, or else for none."""
-        new = functools.partial(ShareTable, rows_to_trust)
-        tables = [
-            (self._learnt(f"shares in {name} of output {i}, {self._poison}", new), own)
-            for i, own in places.items()
-            if own
-        ]
-        return tables if len(tables) == len(self.merges) else []
-
-    def _share(
-        self,
-        resolved: Resolved,
-        units: Units,
-        unit: int,
-        keep: Keep,
-        tables: Sequence[tuple[ShareTable, Places]],
-    ) -> list[SliceOutput]:
-        is_open = units.rows == 1 and not any(table.is_refuted for table, _ in tables)
-        asked = [
-            (table, causes)
-            for (table, places), form in zip(tables if is_open else (), self.forms, strict=False)
-            if (causes := causes_at(self._inputs(resolved), form.shape, unit, places)) is not None
-        ]
-        recalled = [found for table, causes in asked if (found := table.recall(causes)) is not None]
-        if len(recalled) == len(self.merges):
-            self.has_guessed = True
-            return [SliceOutput(values, None) for values in recalled]
-        pairs = zip(self._run(resolved, units, unit, unit + 1), self.merges, strict=False)
-        results = [keep(i, each) if how else _UNUSED for i, (each, how) in enumerate(pairs)]
-        if len(asked) == len(results) and all(each.before is None for each in results):
-            for (table, causes), each in zip(asked, results, strict=True):
-                table.record(causes, each.values)
-        return results
-
-    def _shares(
-        self,
-        resolved: Resolved,
-        units: Units,
-        classes: Axis,
-        keep: Keep,
-        tables: Sequence[tuple[ShareTable, Places]],
-        start: int = 0,
-    ) -> list[Share]:
-        firsts, counts = classes.members(np.arange(classes.classes))
-        return [
-            Share(self._share(resolved, units, i, keep, tables), i, count, units.rows_in(i, i + 1))
-            for i, count in zip(firsts.tolist(), counts.tolist(), strict=True)
-            if count and i >= start
-        ]
+        """For a forecast. `start` leaves out the earlier units."""
+        return self._row_shares(resolved, units).for_forecast(classes, start)
 
     def values(self, resolved: Resolved, n: int) -> list[Expected]:
         merges, (units, classes) = self.merges, self.classes(resolved, n)
         expected = [Expected(None)] * len(merges)
         if not (any(merges) and all(merges) and self._is_repeatable):
             expected = self._from_rows(resolved, units, classes, merges)
-        found = self._merged(resolved, units, classes) if any(merges) else {}
+        if not any(merges):
+            return expected
+        shares = self._row_shares(resolved, units)
+        found = shares.expected(classes, self._may_skip)
+        self.has_guessed |= shares.has_guessed
         return [found.get(i, each) for i, each in enumerate(expected)]
 
     def _inputs(self, resolved: Resolved) -> list[Input]:
         pairs = zip(self._slices.growths, virtuals_of(resolved), strict=True)
         return [(g, each.tensor) for g, (_, each) in pairs if not each.tensor.root.uninitialised]
-
-    def _untried(self, name: str, ways: Iterable[Fact]) -> Iterator[Fact]:
-        """Each is for when the one before has failed, at this size or at an earlier one."""
-        failed: set[Fact] = self._learnt(f"failed {name}", set)
-        for way in itertools.filterfalse(failed.__contains__, ways):
-            yield way
-            failed.add(way)
-
-    def _guesses(self, output: int, along_n: int | None, kind: str = "all") -> Iterator[Guess]:
-        form = self.forms[output]
-        found = guesses(len(form.shape), along_n) if is_numeric(form.dtype) else ()
-        return self._untried(f"guesses at output {output}: {kind}", found)
-
-    def _groupings(self, resolved: Resolved, output: int) -> Iterator[Grouping]:
-        shape = self.forms[output].shape
-        for guess in self._guesses(output, None) if math.prod(shape) > MOST_MERGED else ():
-            try:
-                grouping = Grouping(shape, self._inputs(resolved), guess)
-            except DoesNotFold:
-                continue
-            yield grouping
-
-    def _merged(self, resolved: Resolved, units: Units, classes: Axis) -> dict[int, Expected]:
-        ways = {i: how for i, how in enumerate(self.merges) if how}
-        untried = {i: self._groupings(resolved, i) for i in ways}
-        groupings = {i: next(each, None) for i, each in untried.items()}
-
-        def keep(i: int, output: SliceOutput) -> SliceOutput:
-            try:
-                return changed(own.folded, output) if (own := groupings[i]) else kept(output)
-            except DoesNotFold:
-                groupings[i] = next(untried[i], None)
-                raise
-
-        shares = None
-        while shares is None:
-            # Folding has compared every element, so these few stand for all.
-            places = {
-                i: tuple(own.groups.firsts) if own and own.guess == Guess() else None
-                for i, own in groupings.items()
-            }
-            tables = self._share_tables("all", _LEAST_TRUSTED, places) if self._may_skip else []
-            with contextlib.suppress(DoesNotFold):
-                shares = self._shares(resolved, units, classes, keep, tables)
-        return {
-            i: merged(ways[i], i, shares, units.n, own.unfolded if own else Tensor.from_array)
-            for i, own in groupings.items()
-        }
 
     def samples(
         self, resolved: Resolved, n: int, output: int, shape: Shape, coordinates: Sequence[Array]
@@ -440,40 +279,7 @@ class RowOracle(Expectation):
         avoided, since libraries take other paths for it."""
         return max(1, min(max(2, min(period, self._most_units(units))), units.count // 3))
 
-    def _new_core(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return self._case.settings.target.place_expectation(poisoned(shape, dtype), self._poison)
-
-    def _effects(self, output: int, guess: Guess) -> Effects:
-        return self._learnt(f"effects on output {output}, {guess}, {self._poison}", dict)
-
-    def _foldings(
-        self, resolved: Resolved, along: OutputAxis, output: int, are_compact: bool
-    ) -> Iterator[Folding]:
-        kind = "compact" if are_compact else "other"
-        for guess in self._guesses(output, along.dimension, kind):
-            with contextlib.suppress(DoesNotFold):
-                folding = Folding(along, self._inputs(resolved), guess)
-                if folding.is_compact != are_compact:
-                    continue
-                if self._may_skip:
-                    self.has_guessed |= folding.recall(self._effects(output, guess))
-                yield folding
-
-    def _builders(self, resolved: Resolved, along: OutputAxis, output: int) -> Iterator[Builder]:
-        """From the quickest."""
-        shape = along.form.shape_with(along.axis.length)
-        is_scattered = math.prod(shape[: along.dimension]) > _MOST_STRETCHES
-        if along.core_bytes > _LARGEST_CORE or (
-            is_scattered and math.prod(shape) > _MOST_SCATTERED
-        ):
-            yield from self._foldings(resolved, along, output, are_compact=True)
-            for size in self._untried(f"tiles of output {output}", TILE_BYTES):
-                with contextlib.suppress(DoesNotFold):
-                    yield DistinctTiles(along, size)
-            yield from self._foldings(resolved, along, output, are_compact=False)
-        yield Assembly(along, self._new_core)
-
-    def _skips(self, window: RowWindow, outputs: dict[int, _Output]) -> bool:
+    def _skips(self, window: RowWindow, outputs: dict[int, OutputBuilder]) -> bool:
         """Large rows cost as much as the large call. Once a guess has fitted every row at one
         size, the next needs only the rows that bring new values."""
         if not all(each.has_seen_the_like_of(window) for each in outputs.values()):
@@ -492,11 +298,13 @@ class RowOracle(Expectation):
         windows = list(units.windows(needed, self._window_size(units, classes.period)))
         last = self._repeatable(lambda: run(windows[-1]))
 
-        outputs = {}
+        outputs, inputs = {}, self._inputs(resolved)
         for i, form in enumerate(self.forms):
             if form.growth:
                 along = OutputAxis(form, units, classes, windows[-1].start, last[i].values)
-                outputs[i] = _Output(f"output {i}", self._builders(resolved, along, i))
+                outputs[i] = OutputBuilder(
+                    self._case, f"output {i}", along, inputs, self._poison, self._may_skip
+                )
         constants = {
             i: kept(last[i]).values
             for i, form in enumerate(self.forms)
@@ -520,10 +328,12 @@ class RowOracle(Expectation):
                 "there is no output to check: none has an axis along N. Pass combine= if it "
                 "reduces over N, `mutates` if it changes an input, or expect="
             )
-        found = {i: output.finished(run, i) for i, output in outputs.items()}
-        for i, output in outputs.items() if len(needed) >= _LEAST_TRUSTED else ():
-            if isinstance(folding := output.builder, Folding):
-                folding.record(self._effects(i, folding.guess))
+        found = {}
+        for i, output in outputs.items():
+            found[i] = output.finished(run, i)
+            self.has_guessed |= output.has_guessed
+            if len(needed) >= LEAST_TRUSTED:
+                output.record()
         found |= {i: Tensor.from_array(v) for i, v in constants.items() if is_numeric(v.dtype)}
         return [
             Expected(Virtual(found[i]), slice_tolerance(found[i])) if i in found else Expected(None)
