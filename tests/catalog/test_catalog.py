@@ -171,7 +171,7 @@ def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
     pytest.importorskip("torch")
     cases = "layer_norm-long_axis", "group_norm-long_axis"
     done = cli("run", *cases, "--backend=torch", "--boundaries=2^24", "--seed=1")
-    assert (done.returncode, "2 passed" in done.output) == (0, True), done.output
+    assert (done.returncode, done.output.count(" passed ")) == (0, 2), done.output
 
 
 def test_a_length_summed_in_shares_of_the_largest_value_is_no_failure():

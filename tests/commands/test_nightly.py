@@ -214,7 +214,7 @@ def test_what_the_budget_cut_off_goes_first_the_next_night(cli, project, tmp_pat
     first = cli(*OWN, "--time-budget=15s")
     about, results = left_in(tmp_path)
     assert list(verdicts(results).values()) == ["passed", "not_run", "not_run"], first.output
-    assert (first.returncode, about["problems"]) == (0, [])
+    assert (first.returncode, about["problems"]) == (5, [])  # no large size got a verdict
     assert [each["seconds"] > 1 for each in results.values()] == [False, True, False]
     project(tests.format("pass"))
     assert re.findall(r"(?m)^\d/3 passed +\S+::test_(.)", cli(*OWN).stdout) == ["b", "c", "a"]

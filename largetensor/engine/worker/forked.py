@@ -102,10 +102,10 @@ class _Forks:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._server: _ForkServer | None = None
-        self._unforkable: list[list[str]] = []  # modules with which a new server has failed
+        self._unforkable: list[Any] = []  # modules and surroundings that a new server failed with
 
     def close(self) -> None:
-        server, self._server = self._server, None
+        server, self._server, self._unforkable = self._server, None, []
         self._lock = threading.Lock()  # a fork of this process may have found it held
         if server:
             server.close()
@@ -125,7 +125,7 @@ class _Forks:
         self, handles: list[int], environment: dict[str, str], modules: list[str]
     ) -> ProcessHandle | None:
         with self._lock:
-            if modules in self._unforkable:
+            if (modules, surroundings()) in self._unforkable:
                 return None
             server, self._server = self._server, None
             if server and server.surroundings != surroundings():
@@ -133,7 +133,7 @@ class _Forks:
             elif server and (child := self._from(server, handles, modules)):
                 return child
             if not (child := self._from(_ForkServer(environment), handles, modules)):
-                self._unforkable.append(modules)
+                self._unforkable.append((modules, surroundings()))
             return child
 
 

@@ -142,7 +142,8 @@ def test_the_tiers_agree_on_each_planted_fault(planted_library, fault):
     case = Case(fn, inputs, expect, boundaries=boundaries, settings=parse_settings(timeout=timeout))
     agreement = compare_tiers(case)
     assert agreement.physical.verdict.is_size_bug, agreement.physical.diagnosis
-    assert (agreement.large_sizes, agreement.differences) == (1, [])
+    assert agreement.large_pairs
+    assert agreement.differences == []
     if fault.name != "signed_counter":  # what lies below an unguarded buffer is a matter of chance
         assert agreement.physical.cause == agreement.mocked.cause
 

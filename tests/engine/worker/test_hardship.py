@@ -112,7 +112,7 @@ print(outcome.verdict, outcome.diagnosis)
 def test_each_limit_on_descriptors(each_mode, python, own_ledger, tier):
     source = f"""
 import os, resource
-from largetensor.engine.worker.client import retire_idle_workers
+from largetensor.engine.worker.pool import retire_idle_workers
 assert outcome_of(tier={tier!r}).verdict == "passed"
 retire_idle_workers()
 held, (soft, hard) = len(os.listdir("/proc/self/fd")), resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -153,9 +153,10 @@ def test_a_kernel_is_not_blamed_for_a_full_disk(outcome_of):
 
 
 def kill_workers():
+    """And their fork server, whose command line they have."""
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
-            if "largetensor.engine.worker.main" in str(child.cmdline()):
+            if "largetensor.engine.worker" in str(child.cmdline()):
                 child.kill()
 
 
@@ -178,7 +179,9 @@ def test_a_worker_killed_at_any_moment(each_mode, outcome_of, own_ledger, tier, 
     )
     retire_idle_workers()
     seconds, chance, verdicts = check().seconds, random.Random(kills), set()
-    for _ in range(kills):
+    for turn in range(kills + 60):
+        if turn >= kills and "no_room" in verdicts:  # a kill while it starts costs no verdict
+            break
         retire_idle_workers()
         (killer := threading.Timer(chance.uniform(0, seconds), kill_workers)).start()
         outcome = check()

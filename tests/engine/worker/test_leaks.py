@@ -56,7 +56,7 @@ PASSES = [(np.negative, "passed")]
     [
         "require_no_growth(PASSES * 19 + [(spills, 'passed')], 1000)",
         """
-from largetensor.engine.worker.client import retire_idle_workers
+from largetensor.engine.worker.pool import retire_idle_workers
 # Each of these failures costs its worker.
 kernels = PASSES * 17 + [(wraps, "wrong"), (crashes, "crashed"), (refuses, "refused")]
 require_no_growth(kernels, 1000, retire_idle_workers)
