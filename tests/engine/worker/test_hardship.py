@@ -111,19 +111,21 @@ print(outcome.verdict, outcome.diagnosis)
 @pytest.mark.parametrize("tier", ["mocked", "physical"])
 def test_each_limit_on_descriptors(each_mode, python, own_ledger, tier):
     source = f"""
-import os, resource
+import gc, os, resource
 from largetensor.engine.worker.pool import retire_idle_workers
 assert outcome_of(tier={tier!r}).verdict == "passed"
-retire_idle_workers()
-held, (soft, hard) = len(os.listdir("/proc/self/fd")), resource.getrlimit(resource.RLIMIT_NOFILE)
+def descriptors():
+    retire_idle_workers()
+    gc.collect()
+    return len(os.listdir("/proc/self/fd"))
+held, (soft, hard) = descriptors(), resource.getrlimit(resource.RLIMIT_NOFILE)
 for most in range(3, 32):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
     outcome = outcome_of(tier={tier!r})
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     print(outcome.verdict)
     assert outcome.verdict == "passed" or "Too many open" in outcome.diagnosis, outcome.diagnosis
-    retire_idle_workers()
-    assert len(os.listdir("/proc/self/fd")) == held, most
+    assert descriptors() == held, most
 """
     assert set(python(NOISY + source).stdout.split()) == {"no_room", "passed"}
 
