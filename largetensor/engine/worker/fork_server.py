@@ -62,7 +62,7 @@ def _is_forked(connection: Connection) -> bool:
 def _serve(connection: Connection) -> list[int] | None:
     """Returns in each worker, with its handles."""
     code = LoadedCode()
-    with socket.socket(fileno=os.dup(connection.fileno())) as channel:
+    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as channel:
         while _is_ready(connection.recv(), code):
             connection.send(None)
             handles = recvfds(channel, _HANDLES)

@@ -78,11 +78,13 @@ class _ForkServer:
         did_adopt = bool(linux.adopts_orphans())
         linux.adopt_orphans()
         try:
-            with socket.socket(fileno=os.dup(self._connection.fileno())) as channel:
+            own = self._connection.fileno()
+            with socket.fromfd(own, socket.AF_UNIX, socket.SOCK_STREAM) as channel:
                 sendfds(channel, handles)
             if (pid := self._answer()) is None:
                 raise EOFError
-            self._answer()  # its parent has ended
+            with contextlib.suppress(EOFError, ConnectionError):  # the handles are taken anyway
+                self._answer()  # its parent has ended
             return int(pid)
         finally:
             linux.adopt_orphans(did_adopt)
