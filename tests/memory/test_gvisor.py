@@ -154,7 +154,7 @@ HOLDING = """
     import subprocess, sys
 
     def blocks(mib):
-        return [np.ones(2**20, np.uint8) for _ in range(mib)]
+        return [np.ones(2**13, np.uint8) for _ in range(128 * mib)]  # too small to be mocked
 
     def shared(mib, touched, descriptor=-1):
         mapping = mmap.mmap(descriptor, mib << 20)
@@ -173,7 +173,7 @@ HOLDING = """
                 os._exit(0)
 
     def orphan(mib):
-        source = f"import time; held = [b'x' * 2**20 for _ in range({mib})]; time.sleep(3)"
+        source = f"import time; held = [b'x' * 2**13 for _ in range({128 * mib})]; time.sleep(3)"
         subprocess.run(["sh", "-c", '"$0" -c "$1" &', sys.executable, source])
 
     def written_by_forks(mib, count):
