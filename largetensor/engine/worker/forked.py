@@ -10,8 +10,8 @@ import socket
 import subprocess
 import sys
 import threading
+from multiprocessing import reduction
 from multiprocessing.connection import Pipe
-from multiprocessing.reduction import sendfds
 from typing import IO, Any
 
 import psutil
@@ -80,7 +80,7 @@ class _ForkServer:
         try:
             own = self._connection.fileno()
             with socket.fromfd(own, socket.AF_UNIX, socket.SOCK_STREAM) as channel:
-                sendfds(channel, handles)
+                reduction.sendfds(channel, handles)  # which Windows lacks
             if (pid := self._answer()) is None:
                 raise EOFError
             with contextlib.suppress(EOFError, ConnectionError):  # the handles are taken anyway

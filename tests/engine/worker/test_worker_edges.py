@@ -115,3 +115,13 @@ def _pid(_):
 
 def _nothing(_):
     return None
+
+
+def test_the_workers_import_where_descriptors_cannot_be_sent(python):
+    """As on Windows."""
+    python("""
+        import multiprocessing.reduction, sys
+        del multiprocessing.reduction.sendfds, multiprocessing.reduction.recvfds
+        sys.modules.pop("largetensor.engine.worker.forked", None)
+        import largetensor.engine.worker.forked, largetensor.engine.worker.pool
+    """)
