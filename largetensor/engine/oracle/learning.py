@@ -7,7 +7,7 @@ from typing import TypeVar
 from largetensor.engine.case import Case
 
 Fact = TypeVar("Fact")
-# A guess must have fitted so many rows at one size, and each of them, before any is skipped.
+# A guess must have fitted so many rows, and failed at none, before any is skipped.
 LEAST_TRUSTED = 12
 
 

@@ -25,11 +25,7 @@ from largetensor.engine.oracle.geometry import RowWindow, Units
 from largetensor.engine.oracle.learning import LEAST_TRUSTED, learnt
 from largetensor.engine.oracle.shares import RowShares
 from largetensor.engine.oracle.slices import SliceOutput, Slices
-from largetensor.engine.oracle.thinning import (
-    changed,
-    kept,
-    previewed,
-)
+from largetensor.engine.oracle.thinning import changed, kept, previewed
 from largetensor.engine.oracle.tolerances import alike, slice_tolerance
 from largetensor.engine.poison import holds_only, unused_poison
 from largetensor.model.axis import Axis

@@ -42,13 +42,11 @@ class ShareTable:
         self._effects: Array | None = None
         self.is_refuted = False
 
-    def _look_up(self, causes: Array) -> Array | None:
-        assert self._effects is not None
+    def recall(self, causes: Array) -> Array | None:
+        if self._effects is None or self.is_refuted or self._rows_to_trust > 0:
+            return None
         found = np.minimum(np.searchsorted(self._causes, causes), len(self._causes) - 1)
         return self._effects[found] if np.array_equal(self._causes[found], causes) else None
-
-    def recall(self, causes: Array) -> Array | None:
-        return None if self.is_refuted or self._rows_to_trust > 0 else self._look_up(causes)
 
     def record(self, causes: Array, effects: Array) -> None:
         causes, effects = np.append(self._causes, causes), effects.reshape(-1)
