@@ -69,6 +69,18 @@ def test_a_long_period_is_found_among_many_short_ones(python):
     """)
 
 
+@pytest.mark.parametrize("rows, width", mostly_slow([(1024, 32), (4096, 16), (2001, 33)]))
+def test_a_long_period_is_found_where_each_row_repeats_a_short_one(python, rows, width):
+    python(f"""
+        x = lt.virtual((2**27 // {rows * width}, {rows}, {width}), "int16")
+        with lt.mocked_memory():
+            y = -x.to("numpy")
+        found = mocked.stretch(y.ctypes.data + 2**26, 2**27)
+        assert found.size == 2**27 and found.period == x.tensor.axes[0].period * y[0].nbytes
+        lt.assert_matches(y, -x)
+    """)
+
+
 @pytest.mark.parametrize("width", mostly_slow([4096, 16384, 10_001]))
 def test_coordinates_that_ramp_over_many_chunks_are_stored_as_one_ramp(python, width):
     python(f"""

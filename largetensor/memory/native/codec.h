@@ -24,7 +24,8 @@ typedef struct {
 
 /* The period, up to `longest`, with which the leading words repeat or ramp furthest. */
 Repeat find_repeat(const Word *words, int64_t count, int64_t longest);
-/* A form, starting at the chunk, whose period is the data stored before it. Null if none fits. */
+/* A form, starting at the chunk, whose period is the data before it. Both are stored already. Null
+ * if none fits. */
 Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
                         int64_t farthest);
 /* The same for words that gain a step each period. The caller owns the view's reference. */

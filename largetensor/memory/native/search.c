@@ -12,6 +12,7 @@
 #define MOST_LOOKS (1 << 18)
 #define DEEPEST_FORM 8
 #define PROBE 32
+#define JOINTS 4
 #define PIECE_WORDS 8 /* that describe one */
 #define MOST_WASTE 8
 /* In tuples of up to four coordinates, words this far apart gain the same step. */
@@ -64,8 +65,6 @@ static bool others_agree(Probes *probes, int64_t distance) {
     for (int64_t i = probes->count - 2; i >= 0; i--) {
         int64_t place = probes->places[i];
         probes->looks++;
-        /* What lies within the chunk itself is not stored yet. */
-        if (place + PROBE > distance) continue;
         region_render(probes->region, probes->offset + place - distance, earlier, PROBE);
         if (memcmp(earlier, probes->data + place, PROBE) != 0) return false;
     }
@@ -89,10 +88,23 @@ static int64_t distance_to_copy(Probes *probes, int64_t least, int64_t most) {
     return 0;
 }
 
+/* Within a row, every multiple of the row's own period looks right. Where the chunk's pieces meet,
+ * few distances do. */
+static void probe_joints(Probes *probes, int64_t size) {
+    View view = region_view(probes->region, probes->offset);
+    for (int64_t at = 0; view.form->kind == FORM_PIECES && probes->count <= JOINTS;) {
+        int64_t length = size - at;
+        view_piece(view, probes->offset + at, &length);
+        if ((at += length) + PROBE > size) return;
+        probes->places[probes->count++] = max64(0, at - PROBE / 2);
+    }
+}
+
 Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
                         int64_t farthest) {
     Probes probes = {.region = region, .offset = offset, .data = data, .count = 1};
     int64_t size = region_chunk_length(region, offset), distance = 0;
+    probe_joints(&probes, size);
     while (probes.count <= MOST_FALSE_LEADS &&
            (distance = distance_to_copy(&probes, distance + 1, farthest))) {
         Form *form = region_slice(region, offset - distance, distance);
