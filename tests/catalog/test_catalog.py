@@ -171,7 +171,19 @@ def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
     pytest.importorskip("torch")
     cases = "layer_norm-long_axis", "group_norm-long_axis"
     done = cli("run", *cases, "--backend=torch", "--boundaries=2^24", "--seed=1")
-    assert (done.returncode, done.output.count(" passed ")) == (0, 2), done.output
+    assert done.returncode == 0 and "2 passed" in done.output, done.output
+
+
+@pytest.mark.parametrize(
+    "name",
+    mostly_slow(
+        ["softmax-long_axis", "logsumexp-long_axis", "layer_norm-long_axis", "nansum-model_narrow"]
+    ),
+)
+def test_sparse_inputs_show_a_wrap_in_a_main_loop(cli, name):
+    pytest.importorskip("torch")
+    done = cli("run", name, "--backend=torch", "--profile=full", "--boundaries=2^20", "--seed=1")
+    assert done.returncode == 0 and "weakly" not in done.output, done.output
 
 
 def test_a_length_summed_in_shares_of_the_largest_value_is_no_failure():

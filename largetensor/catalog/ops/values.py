@@ -14,6 +14,7 @@ from largetensor.model.virtual import Virtual, indices, virtual
 
 PEAKS = 16
 _TAIL = N // 100  # lies past each boundary
+_IN_MAIN_LOOP = N - N // 256 - 4  # past each boundary too, but before any remainder loop
 
 
 def one(*shape: Any, pattern: Pattern | None = None) -> Inputs:
@@ -68,9 +69,12 @@ def holding(special: float) -> Callable[[Any, str], Any]:
 def peaked(
     dtype: str, least: float, step: float, body: Pattern | None = None, turn: int = 1
 ) -> Any:
-    """A vector whose few distinct peaks, at both ends and each boundary, outweigh the rest."""
-    heights = ((least + step * np.arange(PEAKS)) * turn ** np.arange(PEAKS)).astype(dtype)
-    return virtual((N,), dtype, body).updated(some(N, PEAKS), heights)
+    """A vector whose few distinct peaks outweigh the rest. They stand at both ends, at each
+    boundary, and where a main loop reads late."""
+    ranks = np.arange(PEAKS + 1)  # one to spare, since two may fall on one place
+    heights = ((least + step * ranks) * turn**ranks).astype(dtype)
+    late = virtual((N,), dtype, body).updated(_IN_MAIN_LOOP, heights[-1])
+    return late.updated(some(N, PEAKS), heights[:-1])
 
 
 def towering(dtype: str) -> Any:
@@ -82,7 +86,9 @@ def cancelling(dtype: str) -> Any:
     """Zeros, and peaks whose mean is zero too. A mean is known only to a rounding of the highest
     peak, which would show in anything small that it is taken from."""
     heights = np.outer(2**26 + 2**22 * np.arange(PEAKS // 2), [1, -1]).ravel().astype(dtype)
-    return virtual((N,), dtype, constant(0)).updated(some(N, PEAKS), heights)
+    zeros = filled((N,), dtype, 0)
+    late = zeros.updated(slice(_IN_MAIN_LOOP, _IN_MAIN_LOOP + 2), heights[:2])
+    return late + zeros.updated(some(N, PEAKS), heights)  # added, so that none replaces another
 
 
 def dense(dtype: str, *row: int) -> Any:

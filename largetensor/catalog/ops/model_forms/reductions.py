@@ -68,8 +68,10 @@ def _factors(shape: Shape) -> Inputs:
 
 
 def _with_nans(values: Values) -> Values:
+    """Rows have them in different places, since a gradient may depend on nothing else."""
+
     def inputs(shape: Shape) -> Inputs:
-        is_nan = _along_axis(np.arange(shape[1]) % 7 == 0, shape)
+        is_nan = _along_axis(np.arange(shape[1]) % 7, shape) == each_row(shape, "int64", 0, 7)
         return lambda d: (np.where(is_nan, np.array(np.nan, d), *values(shape)(d)),)
 
     return inputs
