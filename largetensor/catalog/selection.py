@@ -201,6 +201,7 @@ class Selection:
             rtol=rtol,
             atol=atol,
             is_approximate=Trait.APPROXIMATES in entry.traits,
+            reads_values=Trait.SHAPE_ONLY not in entry.traits,
             dtypes=_promoted(case) if Trait.PROMOTES in entry.traits else (),
             products=products_of(entry.op),
             backward=case.gradients,

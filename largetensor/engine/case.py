@@ -70,6 +70,7 @@ class Case:
     atol: float | None = None
     any_integer_dtype: bool = False  # every integer is judged by its value, as an index is
     is_approximate: bool = False  # the kernel takes many rounded steps, so `expect` is only near
+    reads_values: bool = True  # or else only shapes, so that no wrapped read can hide
     products: Sequence[str] = PRODUCTS  # that it may compute, and whose factors may be rounded
     # The outputs' dtypes, in place of `expect`'s. With none listed, those of the control run.
     dtypes: Sequence[DType] | None = None

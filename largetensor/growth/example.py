@@ -190,6 +190,10 @@ class Example:
         )
 
     @property
+    def nbytes(self) -> int:
+        return sum(each.values.nbytes for each in self.arrays)
+
+    @property
     def axes(self) -> list[AxisOf]:
         """Of a layer's own arrays, only the rows of a table or a weight matrix."""
         found = []

@@ -18,6 +18,7 @@ from largetensor.engine.targets.choose import parse_settings
 from largetensor.engine.worker.job import open_job
 from largetensor.growth import experiments
 from largetensor.growth.calling import Lab, quietly
+from largetensor.growth.corner import corner_of, holds_for_the_whole
 from largetensor.growth.domain import (
     PATTERN,
     ROWS,
@@ -61,6 +62,9 @@ def _lab(example: Example, options: Mapping[str, Any]) -> Lab:
     given = {"backend": example.backend, "device": example.device, "seed": RUN.seed}
     given |= {name: options[name] for name in _SETTINGS if options.get(name) is not None}
     settings = parse_settings(**given)  # type: ignore[arg-type]
+    if not {"budget", "max_memory"} & given.keys():  # the default is for virtual tensors
+        budget = max(settings.budget, _COPIES * example.nbytes)
+        settings = dataclasses.replace(settings, budget=budget)
     boundaries = options.get("boundaries") or BOUNDARIES
     case = Case(example.fn, (N,), boundaries=boundaries, settings=settings)
     return Lab(example, settings, case.boundaries, case.limits[0])
@@ -317,8 +321,9 @@ def _may_need_the_interpreter(example: Example, options: Mapping[str, Any]) -> b
 
 def _unless_too_large(lab: Lab, failure: Failure) -> Failure:
     """The usual advice, to keep inputs virtual, is of no use where the example's are the cause."""
-    size, budget = sum(each.values.nbytes for each in lab.example.arrays), lab.settings.budget
-    if failure.verdict is not Verdict.NO_ROOM or _COPIES * size < budget:
+    size, budget = lab.example.nbytes, lab.settings.budget
+    is_over_budget = failure.verdict is Verdict.NO_ROOM and failure.on_any_machine
+    if not is_over_budget or _COPIES * size <= budget:
         return failure
     return failure._replace(
         diagnosis=f"several copies of its {format_bytes(size)} of arrays do not fit the budget of "
@@ -386,6 +391,25 @@ def _grow_each(
             yield dataclasses.replace(own, label=f"{first.label}, at the shape ({text})")
 
 
+def _grow_corner_first(
+    example: Example, axes: Sequence[AxisOf], options: Mapping[str, Any], widens: bool
+) -> Iterator[GrownCall | Left]:
+    """The example itself is tried only along the axes that its corner does not settle."""
+    settled: set[AxisOf] = set()
+    if corner := corner_of(example):
+        for found in _grow_each(corner, axes, options, widens):
+            if isinstance(found, Left):
+                continue
+            if found.example.arrays is not corner.arrays:  # it has a model's rows
+                yield found
+            elif holds_for_the_whole(found.recipe):
+                settled.update(_together(example, found))
+                whole = dataclasses.replace(found.example, arrays=example.arrays)
+                yield dataclasses.replace(found, example=whole)
+    if rest := [axis for axis in axes if axis not in settled]:
+        yield from _grow_each(example, rest, options, widens and not settled)
+
+
 def find_growths(
     example: Example, axes: Iterable[Any] | None = None, **options: Any
 ) -> Iterator[GrownCall | Left]:
@@ -397,4 +421,4 @@ def find_growths(
     # Offsets grow with the axis that they split, and an axis of one is the least likely to be long.
     chosen.sort(key=lambda axis: (is_bounds_of_another(example, axis), example.length(axis) == 1))
     given = {name: value for name, value in options.items() if value is not None}
-    return _grow_each(example, chosen, given, widens="expect" not in given)
+    return _grow_corner_first(example, chosen, given, widens="expect" not in given)

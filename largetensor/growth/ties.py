@@ -16,7 +16,7 @@ from largetensor.growth.example import AxisOf, Example
 from largetensor.model.dtypes import Array, is_integer
 
 _NO_COINCIDENCE = 32  # a length from which an equal number is likely to be that length
-_NEAR = 4
+NEAR = 4  # how far a length that follows another may lie from it
 _LONGEST_SHAPE = 8
 _MOST_INDICES, _MOST_PICKED_BYTES = 2**13, 2**25
 _MOST_SEGMENTS = 2**10
@@ -66,7 +66,7 @@ def _relations(other: int, length: int, products: set[int]) -> Iterator[tuple[fl
         yield 0.5, Relation(Fraction(other, length))
     elif length > 1 and other > 1 and (other % length == 0 or length % other == 0):
         yield 1.5, Relation(Fraction(other, length))
-    if other != length and other > 0 and abs(other - length) <= _NEAR and length > 2:
+    if other != length and other > 0 and abs(other - length) <= NEAR and length > 2:
         yield 1.2 + abs(other - length) / 4, Relation(extra=other - length)
     if other == 1 < length:  # one block, or an axis that is broadcast
         yield 3, Relation(Fraction(1, length))

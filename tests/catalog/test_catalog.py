@@ -186,6 +186,12 @@ def test_sparse_inputs_show_a_wrap_in_a_main_loop(cli, name):
     assert done.returncode == 0 and "weakly" not in done.output, done.output
 
 
+@pytest.mark.parametrize("op", ["zeros_like", "fill", "size"])
+def test_an_operator_that_reads_no_values_does_not_pass_weakly(op):
+    outcome = run_case(case_of(operators()[op][0], boundaries="2^17"))
+    assert outcome.verdict == "passed" and not any(size.note for size in outcome.sizes)
+
+
 def test_a_length_summed_in_shares_of_the_largest_value_is_no_failure():
     def length(x):
         return x.max() * np.sqrt(np.cumsum(np.square(x / x.max()))[-1])

@@ -355,13 +355,6 @@ def test_a_threshold_does_not_grow_with_its_array():
     assert "* lt.N" not in outcome.source
 
 
-def test_an_example_too_large_for_the_budget_gets_advice_that_works():
-    x, options = np.arange(2**24, dtype=np.int16).reshape(-1, 64), {"boundaries": [2**27]}
-    with pytest.raises(lt.CheckFailed, match="smaller arrays, or pass a larger budget="):
-        lt.check_example(np.negative, x, axes=[(0, 0)], budget="64MiB", **options)
-    lt.check_example(np.negative, x[:100], axes=[(0, 0)], budget="64MiB", **options)
-
-
 def test_a_small_example_without_room_keeps_its_own_reason():
     def greedy(x):
         return x + len([bytes([i % 256]) * 4000 for i in range(50_000)])

@@ -63,7 +63,7 @@ def _hidden_fault(
 
 def weakness(visibility: FaultVisibility, forecast: Forecast, shown: set[SimulatedFault]) -> str:
     """A note for a pass, if it needs one."""
-    if not (fault := _hidden_fault(visibility, forecast, shown)):
+    if not (visibility.case.reads_values and (fault := _hidden_fault(visibility, forecast, shown))):
         return ""
     return (
         f"this check would also pass if {fault}: its result hardly depends on the values past "
