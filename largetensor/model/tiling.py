@@ -22,6 +22,7 @@ _CACHED_TILES, MOST_TILES = 6 * MIB, 24 * MIB
 _LONGEST_UNROLLED = 16 * KIB
 _LEAST_NODE = 2 * KIB  # or finding each one takes longer than copying it
 _PLAIN_NODE = 8 * MIB  # from here on, the pager sees by itself how a node repeats
+_MOST_FOUND = 16 * MIB  # but it stores what it finds for each node anew
 _LEAST_TENSOR = 2 * MIB
 _MOST_PIECES = 2**19
 _SLACK = MIB  # elements after the end, for the rest of the last page
@@ -116,7 +117,9 @@ def _axis_of_tiles(tensor: Tensor) -> int | None:
     d = next((d for d, cost in enumerate(costs) if cost <= _CACHED_TILES), int(np.argmin(costs)))
     while d and _bytes_from(tensor, d) < _LEAST_NODE and costs[d - 1] <= MOST_TILES:
         d -= 1
-    return d if d and costs[d] <= MOST_TILES and _bytes_from(tensor, d) < _PLAIN_NODE else None
+    found = math.prod(tensor.shape[:d]) * costs[d] // len(tensor.groups.steps[d])
+    is_plain = _bytes_from(tensor, d) >= _PLAIN_NODE and found <= _MOST_FOUND
+    return d if d and costs[d] <= MOST_TILES and not is_plain else None
 
 
 def _tree(

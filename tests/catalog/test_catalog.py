@@ -171,7 +171,7 @@ def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
     pytest.importorskip("torch")
     cases = "layer_norm-long_axis", "group_norm-long_axis"
     done = cli("run", *cases, "--backend=torch", "--boundaries=2^24", "--seed=1")
-    assert done.returncode == 0 and "2 passed" in done.output, done.output
+    assert (done.returncode, "2 passed" in done.output) == (0, True), done.output
 
 
 @pytest.mark.parametrize(
@@ -183,13 +183,14 @@ def test_a_mean_that_rounds_beside_high_peaks_is_no_failure(cli):
 def test_sparse_inputs_show_a_wrap_in_a_main_loop(cli, name):
     pytest.importorskip("torch")
     done = cli("run", name, "--backend=torch", "--profile=full", "--boundaries=2^20", "--seed=1")
-    assert done.returncode == 0 and "weakly" not in done.output, done.output
+    assert (done.returncode, "weakly" in done.output) == (0, False), done.output
 
 
 @pytest.mark.parametrize("op", ["zeros_like", "fill", "size"])
 def test_an_operator_that_reads_no_values_does_not_pass_weakly(op):
     outcome = run_case(case_of(operators()[op][0], boundaries="2^17"))
-    assert outcome.verdict == "passed" and not any(size.note for size in outcome.sizes)
+    assert outcome.verdict == "passed"
+    assert not any(size.note for size in outcome.sizes)
 
 
 def test_a_length_summed_in_shares_of_the_largest_value_is_no_failure():

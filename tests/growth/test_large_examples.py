@@ -25,7 +25,7 @@ def by_heads(x):
 
 
 def test_it_is_checked_at_its_own_shapes_within_a_small_budget():
-    outcome = checked(np.add, numbers(9, 2048, 4096), numbers(2048, 1), budget="128MiB")
+    outcome = checked(np.negative, numbers(9, 2048, 4096), budget="128MiB")
     assert outcome.verdict == "passed", outcome.diagnosis
     assert "(lt.N, 2048, 4096)" in outcome.source
 
@@ -53,7 +53,7 @@ def test_the_default_budget_makes_room_for_one_that_cannot_be_cut():
 
 
 @pytest.mark.parametrize(
-    "other, kept",
+    ("other", "kept"),
     [(4096, 4096), ((4096,), 4096), (np.array([0, 4000, 17]), 4096), (5, None), (2048, 2048)],
     ids=["a length", "a shape", "indices", "a small count", "another length"],
 )

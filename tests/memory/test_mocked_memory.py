@@ -69,7 +69,7 @@ def test_a_long_period_is_found_among_many_short_ones(python):
     """)
 
 
-@pytest.mark.parametrize("rows, width", mostly_slow([(1024, 32), (4096, 16), (2001, 33)]))
+@pytest.mark.parametrize(("rows", "width"), mostly_slow([(1024, 32), (4096, 16), (2001, 33)]))
 def test_a_long_period_is_found_where_each_row_repeats_a_short_one(python, rows, width):
     python(f"""
         x = lt.virtual((2**27 // {rows * width}, {rows}, {width}), "int16")

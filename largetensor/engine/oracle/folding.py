@@ -65,11 +65,14 @@ def matched_axes(given: Input, shape: Shape, along_n: int | None) -> dict[int, i
     if growth and along_n is not None and tensor.shape[growth.axis] == shape[along_n]:
         places[growth.axis] = along_n
     free = [d for d in reversed(range(len(shape))) if d != along_n]
-    for d in reversed(range(tensor.ndim)):
-        place = next((each for each in free if shape[each] == tensor.shape[d]), None)
-        if place is not None and not (growth and d == growth.axis):
-            places[d] = place
-            free.remove(place)
+    own = [d for d in reversed(range(tensor.ndim)) if not (growth and d == growth.axis)]
+    # A pooled image may be as wide as it has channels, and yet its axes have not moved.
+    if tensor.ndim == len(shape) and sorted(shape) != sorted(tensor.shape):
+        places |= {d: d for d in own if d in free and shape[d] == tensor.shape[d]}
+    for d in (each for each in own if each not in places):
+        fitting = [e for e in free if shape[e] == tensor.shape[d] and e not in places.values()]
+        if fitting:
+            places[d] = fitting[0]
     return places
 
 
