@@ -65,6 +65,8 @@ class Case:
     shows_merged_faults: bool = (
         False  # its inputs are known to show a fault in what `combine` merges
     )
+    has_flat_period: bool = False  # its patterns leave the ends of most rows unmarked
+    gives_up_reads: bool = False  # soon, if they stall, since a flat period will be tried next
     is_paced: bool = False  # a kernel that is slow when small, or advances, outlasts the timeout
     rtol: float | None = None
     atol: float | None = None
@@ -178,7 +180,7 @@ class Case:
             n,
             settings.seed,
             self.limits,
-            settings.target.aliases_inputs,
+            self.has_flat_period or settings.target.aliases_inputs,
         )
         resolution.arguments = as_numpy_arguments(resolution.arguments)  # those from lt.derived
         return resolution

@@ -8,6 +8,7 @@ large sizes on the case's target.
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from largetensor.engine import summary
 from largetensor.engine.case import Case
@@ -21,7 +22,11 @@ from largetensor.engine.repro.dump import write_dump
 from largetensor.engine.size import Size
 from largetensor.engine.summary import Stopwatch
 from largetensor.engine.targets.runner import RunnableTarget, Runner, runner_for
-from largetensor.engine.values.choose import choose_values, run_on_chosen_rows
+from largetensor.engine.values.choose import (
+    choose_values,
+    run_on_chosen_rows,
+    run_on_mappable_values,
+)
 from largetensor.engine.worker.job import Job, job_for
 from largetensor.model.errors import is_shortage
 from largetensor.model.outcome import Failure, Outcome, SizeOutcome, Verdict
@@ -59,7 +64,7 @@ def run_passes(case: Case, procedure: Procedure = CHECK) -> list[Outcome]:
     """Forward, then gradients."""
 
     def run_pass(each: Case) -> Outcome:
-        return run_on_chosen_rows(each, procedure.run_sizes)
+        return run_on_mappable_values(each, partial(run_on_chosen_rows, run=procedure.run_sizes))
 
     if case.settings.target.samples_programs:  # its time is the interpreter's, and no kernel's
         deadline = time.monotonic() + case.settings.timeout

@@ -87,6 +87,7 @@ class Failure(NamedTuple):
     diagnosis: str
     cause: str = ""
     on_any_machine: bool = False  # see SizeOutcome
+    stalls_on_reads: bool = False
 
 
 class ValueChange(NamedTuple):
@@ -131,6 +132,7 @@ class SizeOutcome:
     covered: Coverage = field(default_factory=Coverage)
     is_threaded: bool = False  # whether other threads did much of the call's work
     on_any_machine: bool = False  # it has no verdict for the call's sake, and not this machine's
+    stalls_on_reads: bool = False  # it has no room only since it reads all over a tensor
     kind: SizeKind = SizeKind.GIVEN
     input_dtype: str = ""  # of the first input that has an axis
     gradient_of: list[str] = field(default_factory=list)  # the inputs, in a backward pass

@@ -15,6 +15,7 @@ import numpy as np
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array, DType, epsilon, is_inexact, is_integer, widest
 from largetensor.model.errors import UsageError
+from largetensor.model.flat_period import flattened
 from largetensor.model.laws import move, patch
 from largetensor.model.palette import (
     BEFORE_LAST,
@@ -57,7 +58,7 @@ class Setting:
     seed: int = 0
     boundaries: tuple[int, ...] = BOUNDARIES
     neighbours: tuple[tuple[Shape, DType], ...] = ()
-    is_aliased: bool = False  # on a GPU, where a tensor must repeat in steps of a power of two
+    is_aliased: bool = False  # it must repeat in a few pages, as on a GPU
 
     def sides(self, shape: Shape, dtype: DType) -> Iterator[list[int]]:
         """Coordinates on both sides of each boundary, in elements and then in bytes."""
@@ -121,7 +122,8 @@ def patterned(
     tensor, row = Tensor(axes, dtype, function, traits), math.prod(shape[1:])
     aliases_well = longest == 0 and row & (row - 1) == 0 and row <= _WIDEST_ALIASED_ROW
     if setting.is_aliased and tensor.size and not aliases_well:
-        return _with_flat_period(setting, tensor, palette.table[0, PLAIN])
+        sides = [ravel(coords, shape) for coords in setting.sides(shape, dtype)]
+        return flattened(tensor, palette.table[0, PLAIN], sides)
     return tensor
 
 
@@ -156,25 +158,6 @@ def _traits(shape: Shape, period: int, marks: list[int], tailed: list[int]) -> T
         PlaceTrait(terms(is_before_last), modulus=2),
         PlaceTrait(terms(from_end), cap=2),
     )
-
-
-def _with_flat_period(setting: Setting, tensor: Tensor, body: Array) -> Tensor:
-    """Keeps only the marks at the boundaries and the end, and the tails of the rows they are in."""
-    shape, size, period = tensor.shape, tensor.size, setting.period
-    marked = [ravel(coords, shape) for coords in setting.sides(shape, tensor.dtype)]
-    row_ends = [(offset // shape[-1] + 1) * shape[-1] for offset in (*marked, size - 1)]
-    tails = [end - back for end in (*row_ends, size - shape[-1]) for back in (1, 2)]
-    kept = np.unique([offset for offset in (*marked, *tails) if offset >= 0])
-    values = tensor.at_flat(kept)
-
-    def at_offsets(offsets: Array) -> Array:
-        nearest = np.minimum(np.searchsorted(kept, offsets), len(kept) - 1)
-        return np.where(kept[nearest] == offsets, values[nearest], body[offsets % period])
-
-    axes = [Axis(n, period, marks) for n, marks in zip(shape, unravel(kept, shape), strict=True)]
-    flat = Tensor(axes, tensor.dtype, lambda *coords: at_offsets(ravel(coords, shape)))
-    flat.same_stream = Tensor([Axis(size, period, kept)], tensor.dtype, at_offsets)
-    return flat
 
 
 def _exactly(value: Any, dtype: DType) -> Array:

@@ -4,6 +4,7 @@ from largetensor.engine.case import Case
 from largetensor.engine.gradients.backward import case_that_ran
 from largetensor.engine.repro.arrays import NotPortable
 from largetensor.engine.repro.script import script_of, smallest_failure
+from largetensor.engine.values.changes import FLAT_PERIOD, with_changes
 from largetensor.engine.values.choose import with_changed_rows
 from largetensor.model.outcome import Outcome, SizeOutcome
 from largetensor.model.quantities import KIB
@@ -14,6 +15,7 @@ _LONGEST_SCRIPT = 64 * KIB
 def script_for(case: Case, sizes: list[SizeOutcome], version: str | None = None) -> str:
     failure = smallest_failure(sizes)
     ran = case_that_ran(case, sizes, failure)
+    ran = with_changes(ran, [FLAT_PERIOD]) if FLAT_PERIOD in failure.changes else ran
     return script_of(with_changed_rows(ran) if failure.has_changed_rows else ran, failure, version)
 
 

@@ -26,6 +26,7 @@ class AutoRunner(MockedRunner):
         outcome.seconds += mocked.seconds
         if outcome.verdict is Verdict.NO_ROOM:
             outcome.diagnosis += "\nmocked memory cannot hold it either"
+            outcome.stalls_on_reads = mocked.stalls_on_reads
         return outcome
 
 

@@ -38,9 +38,10 @@ class MockedTrial(Trial):
         for each in self._expected or ():
             if isinstance(each.value, Virtual):
                 mocked.foresee(each.value.tensor)
-        core.status().largest_allocation = 0
+        status = core.status()
+        status.largest_allocation, status.gives_up_reads = 0, self._case.gives_up_reads
         returned = super()._call(arguments, given)
-        self._outcome.largest_allocation = core.status().largest_allocation
+        self._outcome.largest_allocation, status.gives_up_reads = status.largest_allocation, False
         return returned
 
     def _explain_refusal(self, error: BaseException, is_out_of_memory: bool) -> None:

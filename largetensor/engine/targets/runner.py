@@ -205,4 +205,5 @@ def _of_failure(failure: Failure, size: Size, watchdog: Watchdog) -> SizeOutcome
     outcome = size.outcome(failure.verdict, failure.diagnosis)
     outcome.call, outcome.cause = watchdog.call, failure.cause
     outcome.on_any_machine = failure.on_any_machine
+    outcome.stalls_on_reads = failure.stalls_on_reads
     return outcome

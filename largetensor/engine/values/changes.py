@@ -1,5 +1,6 @@
 """What each `ValueChange` does to a case's inputs. None leaves a domain that the user declared."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from largetensor.engine.case import Case
 from largetensor.engine.values.sources import Patterned, patterned_along_n, with_sources
+from largetensor.model import flat_period
 from largetensor.model.dtypes import Array, DType, float_info, is_inexact, is_integer
 from largetensor.model.laws import other_values
 from largetensor.model.outcome import ValueChange
@@ -17,6 +19,7 @@ from largetensor.model.virtual import Operation, Virtual
 # The values of `ValueChange.how`. Results files hold them, so none may change its meaning.
 INWARD, SCALED, LATE_SCALED = "inward", "scaled", "late scaled"
 HEAD, LONE, APART, EVERYWHERE = "head", "lone", "apart", "everywhere"
+FLAT = "flat"  # it is made to all patterns, before any other change
 HALVES = tuple(f"half {seed}" for seed in range(4))
 # Besides numbers, `ValueChange.value` may be an end of the tensor's own values, or of its dtype.
 LOW, HIGH, LEAST, MOST = "lowest value", "highest value", "least number", "largest number"
@@ -24,10 +27,11 @@ LOW, HIGH, LEAST, MOST = "lowest value", "highest value", "least number", "large
 ENDS = (HIGH, LOW)
 
 Changes = tuple[ValueChange, ...]
-MOVED_INWARD = ValueChange(INWARD)
+MOVED_INWARD, FLAT_PERIOD = ValueChange(INWARD), ValueChange(FLAT)
 
 _WORDS = {
     INWARD: "the extremes were moved from the ends to where a main loop reads",
+    FLAT: "the ends of most rows were left unmarked",
     SCALED: "{who} scaled by 2^{value}",
     LATE_SCALED: "{who} scaled by 2^{value} near the end",
     HEAD: "{who} set to {value}, except near the end",
@@ -109,7 +113,14 @@ def _changed(tensor: Tensor, change: ValueChange, is_free: bool, is_declared: bo
     if not tensor.size:
         return tensor
     if change.how == INWARD:
-        return other_values.inward(tensor)
+        return flat_period.inward(tensor) if tensor.same_stream else other_values.inward(tensor)
+    changed = _with_other_values(tensor, change, is_free, is_declared)
+    return flat_period.still_flat(changed, tensor) if tensor.same_stream else changed
+
+
+def _with_other_values(
+    tensor: Tensor, change: ValueChange, is_free: bool, is_declared: bool
+) -> Tensor:
     if change.how in (SCALED, LATE_SCALED):
         return _scaled(tensor, change) if is_free else tensor
     if (value := _value(change.value, tensor, is_free, is_declared)) is None:
@@ -130,6 +141,9 @@ def _with_change(leaf: Virtual, change: ValueChange, found: Patterned) -> Virtua
 
 
 def with_changes(case: Case, changes: Sequence[ValueChange]) -> Case:
+    if FLAT_PERIOD in changes:
+        case = dataclasses.replace(case, has_flat_period=True)
+        changes = [each for each in changes if each != FLAT_PERIOD]
     if not changes:
         return case
     found = patterned_along_n(case)

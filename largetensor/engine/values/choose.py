@@ -11,9 +11,16 @@ from largetensor.engine.case import Case
 from largetensor.engine.planning.plan import Plan
 from largetensor.engine.size import Size
 from largetensor.engine.summary import Stopwatch, noted
-from largetensor.engine.values.changes import MOVED_INWARD, Changes, described
+from largetensor.engine.values.changes import (
+    FLAT_PERIOD,
+    MOVED_INWARD,
+    Changes,
+    described,
+    with_changes,
+)
 from largetensor.engine.values.merged_search import ChosenRowChange, choose_row_change
 from largetensor.engine.values.search import ChosenValues, search_values
+from largetensor.engine.values.sources import patterned_along_n
 from largetensor.engine.worker.job import Job, job_for
 from largetensor.model.errors import UsageError
 from largetensor.model.outcome import Failure, Outcome, SizeOutcome, ValueChange, Verdict
@@ -43,6 +50,25 @@ def with_changed_rows(case: Case) -> Case:
     if isinstance(chosen, Failure):
         raise UsageError(f"the inputs of {case.name} cannot be rebuilt: {chosen.diagnosis}")
     return chosen.change.applied(case)
+
+
+def run_on_mappable_values(case: Case, run: Callable[[Case], Outcome]) -> Outcome:
+    """A tensor can be read in any order if it is mapped whole, for which it must soon repeat. With
+    marks at the end of each row, one of wide rows or of many axes does not."""
+    if not patterned_along_n(case):
+        return run(case)
+    stopwatch, marked = Stopwatch(), run(dataclasses.replace(case, gives_up_reads=True))
+    has_stalled = any(size.stalls_on_reads for size in marked.sizes)
+    if marked.verdict is not Verdict.NO_ROOM or not has_stalled:
+        return marked
+    outcome = run(with_changes(case, [FLAT_PERIOD]))
+    if outcome.verdict is Verdict.ERROR:  # its expectation may rely on those marks
+        return stopwatch.stop(run(case))
+    for size in outcome.sizes:
+        size.changes.insert(0, FLAT_PERIOD)
+    if outcome.verdict.fails():
+        outcome.diagnosis += f"\ninputs: {described([FLAT_PERIOD])}, so that its reads had room"
+    return stopwatch.stop(outcome)
 
 
 def run_on_chosen_rows(case: Case, run: Callable[[Case], Outcome]) -> Outcome:

@@ -77,8 +77,8 @@ def _last_words(output: str) -> list[str]:
 def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Failure:
     status, code = death.status, death.exit_status
     if status.stop_reason:
-        advice = USE_PHYSICAL_MEMORY
-        if status.stop_reason in (core.StopReason.THRASHING, core.StopReason.INCOMPRESSIBLE):
+        advice, is_thrashing = USE_PHYSICAL_MEMORY, status.stop_reason == core.StopReason.THRASHING
+        if is_thrashing or status.stop_reason == core.StopReason.INCOMPRESSIBLE:
             advice += f", of which this size takes at least {format_bytes(status.touched_bytes)}"
         if budget := core.sufficient_budget(status):
             advice += f'. On mocked memory, it needs budget="{budget}"'
@@ -86,6 +86,7 @@ def explain(death: Death, calling: Calling | None, limits: Sequence[int]) -> Fai
             Verdict.NO_ROOM,
             f"{core.stop_message(status)}. {advice}",
             on_any_machine=status.stop_reason != core.StopReason.SYSTEM and not status.stop_errno,
+            stalls_on_reads=is_thrashing and bool(status.stalls_on_reads),
         )
     if code == -_SIGKILL:
         killer = "the OOM killer" if death.saw_oom_kill else "SIGKILL, as the OOM killer sends"

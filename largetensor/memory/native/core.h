@@ -63,8 +63,10 @@ typedef struct {
     int64_t frame_limit;     /* set by a supervisor whose processes share a budget; 0 for none */
     /* The region that last had enough faults to be passed over twice, and the farthest of them. */
     int64_t lap_base, lap_size, lap_reach;
-    int64_t aliased_bytes; /* the part of `mapped_bytes` that takes no frames */
-    int64_t wanted_bytes;  /* the frames that would have ended a stall */
+    int64_t aliased_bytes;   /* the part of `mapped_bytes` that takes no frames */
+    int64_t wanted_bytes;    /* the frames that would have ended a stall */
+    int64_t stalls_on_reads; /* whether it only reads those, so that aliases could serve them */
+    int64_t gives_up_reads;  /* set by a program that has other values to try after such a stall */
     char stop_call[32];
 } Status;
 

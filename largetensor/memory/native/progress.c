@@ -29,6 +29,7 @@
 #define PATIENCE_JUMPS (1 << 17)
 /* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
 #define PATIENCE_NS ((settings.preloaded ? 30 : core_is_supervised() ? 8 : 120) * SECOND)
+#define SHORT_PATIENCE_NS (SECOND / 2)
 
 static int64_t resumed_ns[THREAD_SLOTS];
 static int64_t bare_fault_ns = SECOND;
@@ -126,9 +127,14 @@ static bool is_served_by_aliases(const Region *region) {
 
 /* What the program has visited of the regions that it keeps returning to. */
 static int64_t wanted_bytes(void) {
-    int64_t size = 0;
-    for (const Region *region = regions; region; region = region->next)
-        if (keeps_returning(region) && !is_served_by_aliases(region)) size += region->visited_bytes;
+    int64_t size = 0, writes = 0;
+    for (const Region *region = regions; region; region = region->next) {
+        if (!keeps_returning(region) || is_served_by_aliases(region)) continue;
+        size += region->visited_bytes;
+        writes += region->window_writes;
+    }
+    status->wanted_bytes = max64(status->wanted_bytes, size);
+    if (size) status->stalls_on_reads = !writes;
     return size;
 }
 
@@ -151,7 +157,6 @@ static int64_t pages_passed(int64_t reuses) {
 
 static void answer_stall(void) {
     int64_t pages = 0, reuses = 0, wanted = wanted_bytes();
-    status->wanted_bytes = max64(status->wanted_bytes, wanted);
     if (last_chance) core_stop(STOP_THRASHING, 0);
     bool fits = wanted && wanted + wanted / 16 < pager_room();
     if (fits && !has_all_room) use_huge_chunks();
@@ -169,6 +174,9 @@ static void answer_stall(void) {
     stalled_pages += pages_passed(reuses);
     stalled_ns += window_paging_ns + window_work_ns;
     if (!reuses) stalled_jumps += window_jumps;
+    if (status->gives_up_reads && status->stalls_on_reads && !fits &&
+        stalled_ns >= SHORT_PATIENCE_NS)
+        core_stop(STOP_THRASHING, 0);
     if (!is_out_of_patience(pages)) return;
 
     /* Fast passes over small chunks look like a stall too. Over huge ones they do not. */
@@ -186,7 +194,7 @@ static void note_work(void) {
 }
 
 void progress_restart(void) {
-    stalled_pages = stalled_jumps = stalled_ns = status->wanted_bytes = 0;
+    stalled_pages = stalled_jumps = stalled_ns = status->wanted_bytes = status->stalls_on_reads = 0;
     last_chance = has_all_room = false;
 }
 

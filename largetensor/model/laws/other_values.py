@@ -6,11 +6,12 @@ import numpy as np
 
 from largetensor.model.axis import Axis
 from largetensor.model.dtypes import Array
+from largetensor.model.flat_period import phase_trait
 from largetensor.model.laws import elementwise
 from largetensor.model.palette import generator, shuffled
 from largetensor.model.parts import Parts, blended
-from largetensor.model.tensor import Tensor, strides_of
-from largetensor.model.traits import PlaceTrait, moved
+from largetensor.model.tensor import Tensor
+from largetensor.model.traits import moved
 
 
 def inward(tensor: Tensor) -> Tensor:
@@ -52,18 +53,14 @@ def half_filled(tensor: Tensor, value: Array, seed: int) -> Tensor:
     """A seeded half of each period holds the value."""
     period = max(axis.period for axis in tensor.axes)
     ranks = np.array(shuffled(range(period), generator(seed, "half")))
-    residues = [stride % period for stride in strides_of(tensor.shape)]
-
-    def phase(d: int, index: Array) -> Array:
-        return index % period * residues[d]
+    phase = phase_trait(tensor.shape, period)
 
     def function(*coords: Array) -> Array:
-        t = sum(phase(d, c) for d, c in enumerate(coords)) % period
+        t = sum(phase.terms[d](c) for d, c in enumerate(coords)) % period
         return np.where(2 * ranks[t] < period, value, tensor.at(*coords))
 
     axes = [Axis.common([axis, Axis(axis.length, period)]) for axis in tensor.axes]
-    own = PlaceTrait({d: functools.partial(phase, d) for d in range(tensor.ndim)}, modulus=period)
-    return Tensor(axes, tensor.dtype, function, tensor.traits and (*tensor.traits, own))
+    return Tensor(axes, tensor.dtype, function, tensor.traits and (*tensor.traits, phase))
 
 
 def head_filled(tensor: Tensor, value: Array) -> Tensor:
