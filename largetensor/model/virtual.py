@@ -93,8 +93,8 @@ _ELEMENTWISE = {
 def _no_closed_form(name: str) -> TypeError:
     return TypeError(
         f"{name} has no closed form on a virtual tensor. These have: elementwise functions, "
-        "indexing, T, astype, updated, sum, mean, min, max, argmin and argmax. Describe anything "
-        "else with lt.formula, or get a real array with .to('numpy')"
+        "indexing, moving axes, astype, updated, sum, mean, min, max, argmin and argmax. Describe "
+        "anything else with lt.formula, or get a real array with .to('numpy')"
     )
 
 
@@ -184,6 +184,9 @@ class Virtual(np.lib.mixins.NDArrayOperatorsMixin):
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
         return derive(move.transpose, self, order or None)
 
+    def swapaxes(self, axis1: int, axis2: int) -> Any:
+        return derive(move.reordered, self, np.swapaxes, axis1, axis2)
+
     def astype(self, dtype: Any) -> Any:
         return derive(elementwise.astype, self, parse_dtype(dtype))
 
@@ -242,6 +245,8 @@ class Virtual(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function in _REDUCTIONS and arguments:
             return getattr(self, _REDUCTIONS[function])(*arguments[1:], **options)
+        if function in (np.transpose, np.swapaxes, np.moveaxis) and arguments:
+            return derive(move.reordered, self, function, *arguments[1:], **options)
         finds_indices = function is np.where and len(arguments) == 1
         if function not in _ELEMENTWISE or finds_indices or "out" in options:
             raise _no_closed_form(f"{function.__module__}.{function.__name__}")

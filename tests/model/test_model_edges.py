@@ -134,3 +134,18 @@ def test_products_that_come_back_narrower_widen_only_the_tolerance_of_float32():
     single, double = (Tensor.from_array(np.full(3, 4, dtype)) for dtype in ("f4", "f8"))
     assert half.allowing(Tolerance(1e-6, 1e-6), single) == Tolerance(1e-2, 0.4)
     assert half.allowing(Tolerance(1e-6, 1e-6), double) == Tolerance(1e-6, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "moved",
+    [
+        np.transpose,
+        lambda x: np.transpose(x, axes=(1, 2, 0)),
+        lambda x: np.swapaxes(x, 0, -1),
+        lambda x: x.swapaxes(1, 2),
+        lambda x: np.moveaxis(x, [0, 1], [-1, 0]),
+    ],
+)
+def test_numpy_moves_the_axes_of_a_virtual_tensor(moved):
+    x = lt.virtual((4, 4, 5), "int8")
+    assert np.array_equal(moved(x).dense(), moved(x.dense()))

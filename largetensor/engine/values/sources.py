@@ -49,7 +49,7 @@ class Patterned(NamedTuple):
 def _keeps_values(step: Operation) -> bool:
     """A view or a cast. Any other step is the user's way to state a domain."""
     last = step.arguments[-1]
-    return step.law in (move.index, move.transpose) or (
+    return step.law in (move.index, move.transpose, move.reordered) or (
         isinstance(last, np.dtype) and is_inexact(last)
     )
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,12 @@ def transpose(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
     )
     result.view_of = ViewOf(tensor, operator.methodcaller("transpose", order))
     return result
+
+
+def reordered(tensor: Tensor, function: Callable[..., Array], *given: Any, **named: Any) -> Tensor:
+    """By a function of NumPy's that only moves axes. Each axis of the probe is as long as its
+    number."""
+    return transpose(tensor, function(np.empty(range(tensor.ndim)), *given, **named).shape)
 
 
 def flip(tensor: Tensor, axis: int | None = None) -> Tensor:
