@@ -28,7 +28,9 @@ class OutputAxis:
         self.width, self._extra = units.width(form.growth), form.growth.extra
         length = last_start * self.width + max(0, self._length_of(last))
         self.axis = units.spread(classes, form.growth, length)
-        self.order = order_in_memory(last)  # of the axes
+        # Of the axes. With any others than its form has, the first window is refused.
+        axes = range(len(form.shape))
+        self.order = order_in_memory(last) if last.ndim == len(axes) else list(axes)
 
     def _length_of(self, values: Array) -> int:
         return values.shape[self.dimension] if values.ndim > self.dimension else -1

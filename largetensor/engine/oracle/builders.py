@@ -12,6 +12,7 @@ from largetensor.engine.oracle.geometry import RowWindow, Shape
 from largetensor.engine.oracle.learning import learnt, untried
 from largetensor.engine.oracle.slices import SliceOutput
 from largetensor.model.dtypes import Array, DType
+from largetensor.model.laws import move
 from largetensor.model.quantities import MIB
 from largetensor.model.sources import poisoned
 from largetensor.model.tensor import Tensor
@@ -57,7 +58,8 @@ class OutputBuilder:
     def _from_the_quickest(self) -> Iterator[Folding | DistinctTiles | Assembly]:
         along = self._along
         shape = along.form.shape_with(along.axis.length)
-        is_scattered = math.prod(shape[: along.dimension]) > _MOST_STRETCHES
+        outer = along.order[: along.order.index(along.dimension)]
+        is_scattered = math.prod(shape[d] for d in outer) > _MOST_STRETCHES
         is_long = math.prod(shape) > _MOST_SCATTERED
         if along.core_bytes > _LARGEST_CORE or (is_scattered and is_long):
             yield from self._foldings(are_compact=True)
@@ -92,9 +94,16 @@ class OutputBuilder:
                 window = self._missed.pop()
                 self.add(window, run(window)[output].values)
             try:
-                return self._builder.tensor
+                return self._as_stored(self._builder.tensor)
             except DoesNotFold:
                 self._take_the_next()
+
+    def _as_stored(self, tensor: Tensor) -> Tensor:
+        """The pager can use its tiling only in the order in which the kernel stores it."""
+        order = self._along.order
+        if not tensor.in_memory and order != sorted(order):
+            tensor.in_memory = order, move.transpose(tensor, order)
+        return tensor
 
     def record(self) -> None:
         """Once it is finished, for the later sizes."""

@@ -35,8 +35,6 @@ class DistinctTiles:
 
     def __init__(self, along_n: OutputAxis, tile_bytes: int) -> None:
         form, order = along_n.form, along_n.order
-        if len(order) != len(form.shape):
-            raise DoesNotFold
         self._along, self._n = along_n, order.index(along_n.dimension)
         shape = [form.shape_with(along_n.axis.classes)[d] for d in order]
         sizes = [math.prod(shape[d:]) * form.dtype.itemsize for d in range(len(shape) + 1)]
