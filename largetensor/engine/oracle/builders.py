@@ -45,12 +45,20 @@ class OutputBuilder:
 
     def _foldings(self, are_compact: bool) -> Iterator[Folding]:
         ways = guesses(self._along.form, self._along.dimension)
+        too_large: list[Guess] = []
         for guess in untried(self._case, f"guesses at {self._name}, {are_compact}", ways):
-            with contextlib.suppress(DoesNotFold):
+            if any(map(guess.is_finer_than, too_large)):
+                continue
+            try:
                 folding = Folding(self._along, self._inputs, guess)
-                if folding.is_compact == are_compact:
-                    self.has_guessed |= self._may_guess and folding.recall(self._effects(guess))
-                    yield folding
+            except DoesNotFold:
+                too_large.append(guess)
+                continue
+            if folding.is_compact == are_compact:
+                self.has_guessed |= self._may_guess and folding.recall(self._effects(guess))
+                yield folding
+            elif are_compact:
+                too_large.append(guess)
 
     def _new_core(self, shape: Shape, dtype: DType) -> Array:
         return self._case.settings.target.place_expectation(poisoned(shape, dtype), self._poison)

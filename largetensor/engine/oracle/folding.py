@@ -42,6 +42,10 @@ class Guess(NamedTuple):
     mixed: tuple[int, ...] = ()
     dense: tuple[int, ...] = ()
 
+    def is_finer_than(self, other: "Guess") -> bool:
+        """Whether it tells apart all the places that the other does."""
+        return {*self.mixed} >= {*other.mixed} and {*self.dense} >= {*other.dense}
+
 
 def guesses(form: OutputForm, along_n: int | None) -> Iterator[Guess]:
     """From the most compact."""
