@@ -52,6 +52,10 @@ def with_changed_rows(case: Case) -> Case:
     return chosen.change.applied(case)
 
 
+def _passes(outcome: Outcome) -> int:
+    return sum(size.verdict is Verdict.PASSED for size in outcome.large_sizes)
+
+
 def run_on_mappable_values(case: Case, run: Callable[[Case], Outcome]) -> Outcome:
     """A tensor can be read in any order if it is mapped whole, for which it must soon repeat. With
     marks at the end of each row, one of wide rows or of many axes does not."""
@@ -62,7 +66,8 @@ def run_on_mappable_values(case: Case, run: Callable[[Case], Outcome]) -> Outcom
     if marked.verdict is not Verdict.NO_ROOM or not has_stalled:
         return marked
     outcome = run(with_changes(case, [FLAT_PERIOD]))
-    if outcome.verdict is Verdict.ERROR:  # its expectation may rely on those marks
+    is_worse = outcome.verdict is Verdict.NO_ROOM and _passes(outcome) < _passes(marked)
+    if is_worse or outcome.verdict is Verdict.ERROR:  # its expectation may rely on those marks
         return stopwatch.stop(run(case))
     for size in outcome.sizes:
         size.changes.insert(0, FLAT_PERIOD)

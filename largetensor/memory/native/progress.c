@@ -80,6 +80,11 @@ static bool keeps_returning(const Region *region) {
     return is_busy(region) && 2 * region->window_returns > region->window_faults;
 }
 
+/* Random accesses show by their first few returns, long before most are. */
+static bool begins_returning(const Region *region) {
+    return is_busy(region) && FAULTS_PER_RETURN * region->window_returns > region->window_faults;
+}
+
 /* A pass or two are paged quickly enough. */
 static bool is_paged_in_laps(const Region *region) {
     return keeps_returning(region) && window_paging_ns > window_work_ns &&
@@ -106,10 +111,7 @@ static bool leaves_small_chunks(Region *region) {
 }
 
 static bool begins_aliasing(Region *region, bool is_stalled) {
-    /* Random reads show by their first few returns, long before most are. */
-    bool is_costly = is_paged_in_laps(region) ||
-                     (is_stalled && is_busy(region) &&
-                      FAULTS_PER_RETURN * region->window_returns > region->window_faults);
+    bool is_costly = is_paged_in_laps(region) || (is_stalled && begins_returning(region));
     if (!is_costly || region->window_writes || region->aliased || region->length < 2 * HUGE_CHUNK ||
         region->alias_tries >= MOST_ALIAS_TRIES || !os_counts_aliases())
         return false;
@@ -127,15 +129,16 @@ static bool is_served_by_aliases(const Region *region) {
 
 /* What the program has visited of the regions that it keeps returning to. */
 static int64_t wanted_bytes(void) {
-    int64_t size = 0, writes = 0;
-    for (const Region *region = regions; region; region = region->next) {
-        if (!keeps_returning(region) || is_served_by_aliases(region)) continue;
-        size += region->visited_bytes;
-        writes += region->window_writes;
-    }
-    status->wanted_bytes = max64(status->wanted_bytes, size);
-    if (size) status->stalls_on_reads = !writes;
+    int64_t size = 0;
+    for (const Region *region = regions; region; region = region->next)
+        if (keeps_returning(region) && !is_served_by_aliases(region)) size += region->visited_bytes;
     return size;
+}
+
+static bool returns_to_write(void) {
+    for (const Region *region = regions; region; region = region->next)
+        if (begins_returning(region) && region->window_writes) return true;
+    return false;
 }
 
 static void use_huge_chunks(void) {
@@ -157,6 +160,8 @@ static int64_t pages_passed(int64_t reuses) {
 
 static void answer_stall(void) {
     int64_t pages = 0, reuses = 0, wanted = wanted_bytes();
+    status->wanted_bytes = max64(status->wanted_bytes, wanted);
+    status->stalls_on_reads = wanted && !returns_to_write();
     if (last_chance) core_stop(STOP_THRASHING, 0);
     bool fits = wanted && wanted + wanted / 16 < pager_room();
     if (fits && !has_all_room) use_huge_chunks();
