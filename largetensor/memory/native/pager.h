@@ -38,13 +38,9 @@ bool streams_serve(Region *region, int64_t fault, Access access);
 /* Hears that a chunk which was evicted `lag` chunks behind a stream, or 0, is needed again. */
 void streams_note_miss(Region *region, int64_t lag);
 
-/* Hears of each fault. These two need only the books. */
-void progress_note_fault(Region *region, int64_t offset, int64_t arrived_ns);
-bool progress_is_due(void);
-/* When due: changes chunk sizes to suit, and stops a process that only pages. */
+/* When the window is full: changes chunk sizes to suit, and stops a process that only pages. */
 void progress_review(void);
 /* A new run is not charged with the stalls of those before it. */
 void progress_restart(void);
-int64_t progress_clock(void);
 
 #endif

@@ -1,27 +1,14 @@
-/* Tells a program that works through its chunks from one that only touches them. */
-#include <pthread.h>
-#include <stdatomic.h>
-#include <time.h>
-
+/* Finds a remedy for a program that only touches its chunks, or else stops it. */
 #include "aliases.h"
 #include "os.h"
 #include "pager.h"
+#include "window.h"
 
-#define WINDOW_FAULTS 512
-/* No program reads a huge chunk this fast, so with less time between faults it skips most of it. */
-#define LEAST_WORK_NS 10000
-/* What a fault costs besides, when threads wait for one another in the system. */
-#define CONTENTION_NS 15000
 #define PATIENCE_PASSES 5
-#define PASSES_PER_LAP 2
 #define REUSES_PER_FAULT 128
 #define MOST_POOR_WINDOWS 3
-#define THREAD_SLOTS 251
 #define MOST_ALIAS_TRIES 4
 #define FAULTS_PER_RETURN 16
-#define RECENT_PAGES 64
-/* A fault follows another if its huge page is among this many of the last. */
-#define FOLLOWED_PAGES 8
 /* A fault on a huge chunk costs about as much as this many on small ones. */
 #define SMALL_FAULTS_PER_HUGE 6
 #define MOST_SMALL_TRIES 8
@@ -31,35 +18,8 @@
 #define PATIENCE_NS ((settings.preloaded ? 30 : core_is_supervised() ? 8 : 120) * SECOND)
 #define SHORT_PATIENCE_NS (SECOND / 2)
 
-static int64_t resumed_ns[THREAD_SLOTS];
-static int64_t bare_fault_ns = SECOND;
-static int64_t window_faults, window_work_ns, window_paging_ns, window_jumps, window_whole_pages;
-static int64_t window_turns; /* faults of another thread than the last */
 static int64_t stalled_pages, stalled_jumps, stalled_ns;
-/* The huge pages of the last faults, and whether the program had returned to each. */
-static uintptr_t recent_pages[RECENT_PAGES];
-static bool recent_returns[RECENT_PAGES];
 static bool last_chance, has_all_room;
-
-/* gVisor counts a thread's time in ticks of 10 ms, by which all work would look like a stall. */
-static bool is_thread_clock_fine(void) {
-    for (int tries = 0; tries < 3; tries++) {
-        int64_t before = clock_ns(CLOCK_THREAD_CPUTIME_ID), began = clock_ns(CLOCK_MONOTONIC);
-        for (int64_t now = began; now && now - began < LEAST_WORK_NS;) /* 0 if it cannot be read */
-            now = clock_ns(CLOCK_MONOTONIC);
-        int64_t step = clock_ns(CLOCK_THREAD_CPUTIME_ID) - before;
-        if (step > 0 && step < SECOND / 1000) return true;
-    }
-    return false;
-}
-
-/* The thread's own time where that will do, so that a busy machine does not look like work. */
-int64_t progress_clock(void) {
-    enum { UNTRIED, FINE, COARSE };
-    static atomic_int thread_clock;
-    if (thread_clock == UNTRIED) thread_clock = is_thread_clock_fine() ? FINE : COARSE;
-    return clock_ns(thread_clock == FINE ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC);
-}
 
 static void rechunk(Region *region, int64_t chunk) {
     pager_evict(region);
@@ -87,7 +47,7 @@ static bool begins_returning(const Region *region) {
 
 /* A pass or two are paged quickly enough. */
 static bool is_paged_in_laps(const Region *region) {
-    return keeps_returning(region) && window_paging_ns > window_work_ns &&
+    return keeps_returning(region) && window.paging_ns > window.work_ns &&
            region->returns > region->length / HUGE_CHUNK * PASSES_PER_LAP;
 }
 
@@ -154,8 +114,8 @@ static bool is_out_of_patience(int64_t pages) {
 
 /* How many huge pages the window's faults stand for. A stream takes many small chunks for one. */
 static int64_t pages_passed(int64_t reuses) {
-    int64_t pages = window_whole_pages - reuses + reuses / REUSES_PER_FAULT;
-    return max64(0, pages) + (window_faults - window_whole_pages) * SMALL_CHUNK / HUGE_CHUNK;
+    int64_t pages = window.whole_pages - reuses + reuses / REUSES_PER_FAULT;
+    return max64(0, pages) + (window.faults - window.whole_pages) * SMALL_CHUNK / HUGE_CHUNK;
 }
 
 static void answer_stall(void) {
@@ -177,8 +137,8 @@ static void answer_stall(void) {
         pages += region->visited_bytes / HUGE_CHUNK;
     }
     stalled_pages += pages_passed(reuses);
-    stalled_ns += window_paging_ns + window_work_ns;
-    if (!reuses) stalled_jumps += window_jumps;
+    stalled_ns += window.paging_ns + window.work_ns;
+    if (!reuses) stalled_jumps += window.jumps;
     if (status->gives_up_reads && status->stalls_on_reads && !fits &&
         stalled_ns >= SHORT_PATIENCE_NS)
         core_stop(STOP_THRASHING, 0);
@@ -203,24 +163,8 @@ void progress_restart(void) {
     last_chance = has_all_room = false;
 }
 
-static int64_t least_window_work_ns(void) {
-    int64_t contention = window_turns > 1 ? CONTENTION_NS : 0;
-    return WINDOW_FAULTS * (LEAST_WORK_NS + contention + bare_fault_ns * 5 / 4);
-}
-
-bool progress_is_due(void) { return window_faults >= WINDOW_FAULTS; }
-
-static void begin_window(void) {
-    window_faults = window_work_ns = window_paging_ns = 0;
-    window_jumps = window_whole_pages = window_turns = 0;
-    for (Region *each = regions; each; each = each->next) {
-        each->window_faults = each->window_writes = each->window_renderings = 0;
-        each->window_returns = each->window_follows = 0;
-    }
-}
-
 void progress_review(void) {
-    bool is_stalled = window_work_ns < least_window_work_ns();
+    bool is_stalled = window_is_stalled();
     bool has_remedy = false;
     for (Region *each = regions; each; each = each->next) {
         bool has_left = leaves_small_chunks(each);
@@ -232,54 +176,5 @@ void progress_review(void) {
     for (Region *each = regions; each && !is_stalled && !has_remedy; each = each->next)
         if (is_paged_in_laps(each) && !is_served_by_aliases(each) && !each->shares_frames)
             try_small_chunks(each);
-    begin_window();
-}
-
-/* A loop whose counter wraps goes round and round the part of a region that it can reach. */
-static void note_lap(Region *region, int64_t offset) {
-    region->lap_reach = max64(region->lap_reach, offset);
-    bool is_lap = ++region->lap_faults > PASSES_PER_LAP * (region->length / region->chunk + 1);
-    if (!is_lap && !region->aliased) return; /* whose later laps will take no faults */
-    status->lap_base = (int64_t)(uintptr_t)region->base;
-    status->lap_size = region->size;
-    status->lap_reach = region->lap_reach;
-    if (!region->aliased) region->lap_faults = region->lap_reach = 0;
-}
-
-/* The last few faults stand for the places where streams, of any thread, are just now. */
-static void note_place(Region *region, int64_t offset) {
-    uintptr_t page = (uintptr_t)(region->base + offset) / HUGE_CHUNK;
-    bool is_current = false, is_near = false, is_return = false, follows = false;
-    for (int age = 1; age <= RECENT_PAGES; age++) {
-        int64_t i = floor_mod(window_faults - age, RECENT_PAGES);
-        is_current |= recent_pages[i] == page;
-        is_return |= recent_pages[i] == page && recent_returns[i];
-        is_near |= recent_pages[i] - page + 1 <= 2;
-        follows |= is_current && age <= FOLLOWED_PAGES;
-    }
-    bool is_whole = region->chunk == HUGE_CHUNK || !(follows || is_stream_entry(offset));
-    bool has_just_returned = region_visit(region, offset) && !is_current;
-    recent_pages[window_faults % RECENT_PAGES] = page;
-    recent_returns[window_faults % RECENT_PAGES] = is_return |= has_just_returned;
-    region->returns += has_just_returned;
-    region->window_returns += is_return;
-    region->window_follows += follows;
-    window_whole_pages += is_whole;
-    window_jumps += has_just_returned && is_whole && !is_near;
-}
-
-void progress_note_fault(Region *region, int64_t offset, int64_t arrived_ns) {
-    note_place(region, offset);
-    note_lap(region, offset);
-    int64_t *resumed = &resumed_ns[(uintptr_t)pthread_self() % THREAD_SLOTS];
-    static const int64_t *last_resumed;
-    window_turns += resumed != last_resumed;
-    last_resumed = resumed;
-    int64_t gap = arrived_ns - *resumed;
-    if (gap > 0) bare_fault_ns = min64(bare_fault_ns, gap);
-    window_work_ns += min64(max64(0, gap), least_window_work_ns());
-    region->window_faults++;
-    window_faults++;
-    *resumed = progress_clock();
-    window_paging_ns += *resumed - arrived_ns;
+    window_begin();
 }

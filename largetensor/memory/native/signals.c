@@ -9,6 +9,7 @@
 #include "os.h"
 #include "pager.h"
 #include "stack.h"
+#include "window.h"
 
 /* With no hooks, each handler that the core gets in front of is met by an entry of its own. One
    that hands a crash back to the entry it found thus reaches the handler behind that entry. */
@@ -29,7 +30,7 @@ static void begin_work(void) {
 }
 
 static void note_served(Region *region, const uint8_t *address, int64_t arrived) {
-    progress_note_fault(region, address - region->base, arrived);
+    window_note_fault(region, address - region->base, arrived);
     status->faults++;
     int64_t now = clock_ns(CLOCK_MONOTONIC);
     status->paging_ns += now - counted_until;
@@ -41,7 +42,7 @@ static bool serve_beside_others(uint8_t *address, Access access, int64_t arrived
     begin_work();
     Region *region = region_at(address);
     bool served =
-        region && !progress_is_due() && streams_serve(region, address - region->base, access);
+        region && !window_is_full() && streams_serve(region, address - region->base, access);
     if (served) note_served(region, address, arrived);
     handlers_at_work--;
     core_unshare_lock();
@@ -50,7 +51,7 @@ static bool serve_beside_others(uint8_t *address, Access access, int64_t arrived
 
 /* A stream keeps its frame through a review. */
 static bool serve_after_review(Region *region, uint8_t *address, Access access) {
-    if (!progress_is_due()) return false;
+    if (!window_is_full()) return false;
     progress_review();
     core_take_books();
     bool served = region && streams_serve(region, address - region->base, access);
@@ -78,7 +79,7 @@ static bool serve_alone(uint8_t *address, Access access, int64_t arrived) {
 }
 
 static bool serve(uint8_t *address, Access access) {
-    int64_t arrived = progress_clock();
+    int64_t arrived = window_clock();
     return serve_beside_others(address, access, arrived) || serve_alone(address, access, arrived);
 }
 
