@@ -286,9 +286,15 @@ def test_escaping_allocations_are_stopped_at_the_budget(small_check, escape):
 
 
 def test_paging_without_progress_is_no_room(outcome_of):
+    def written_by_columns(x):
+        out = np.empty_like(x)
+        for column, row in enumerate(x):
+            out[:, column] = row
+        return out
+
     square = lt.virtual((lt.N, lt.N), "int8")
     outcome = outcome_of(
-        lambda x: x.T.copy(),
+        written_by_columns,
         square,
         expect=lambda x: x.T,
         boundaries=[2**29],
