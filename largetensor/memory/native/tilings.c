@@ -89,6 +89,17 @@ static int64_t itemsize_in(const Region *region, Entry entry) {
     return status->stored_bytes + cost < settings.budget / 2 ? itemsize : 0;
 }
 
+/* One chunk may fit by chance, so each tiling takes its turn at being first. But one that has held
+ * as far as the other side of the region stays first, since the kernel has only begun a new pass.
+ */
+static int64_t first_to_try(Region *region, int64_t offset, const Entry *fitting, int64_t count) {
+    const Form *far = region_view(region, (offset + region->size / 2) % region->size).form;
+    int64_t turn = region->hints.tiling_tries++;
+    for (int64_t i = 0; i < count && far == region->hints.tiled[0]; i++)
+        if (fitting[i].number == far->tiling) return i;
+    return turn;
+}
+
 /* Each new form takes room, so a region that has needed many is offered one less and less often. */
 static Form *newly_learnt(Region *region, int64_t offset, const uint8_t *data, int64_t size) {
     Hints *hints = &region->hints;
@@ -99,8 +110,7 @@ static Form *newly_learnt(Region *region, int64_t offset, const uint8_t *data, i
         if (itemsize_in(region, entries[i])) fitting[count++] = entries[i];
     if (!count) return NULL;
     hints->untiled_chunks = 0;
-    /* One chunk may fit by chance, so each takes its turn at being first. */
-    int64_t first = hints->tiling_tries++;
+    int64_t first = first_to_try(region, offset, fitting, count);
     for (int64_t i = first; i < first + count; i++) {
         Form *form = built(fitting[i % count], itemsize_in(region, fitting[i % count]), NULL);
         if (view_learn((View){form, 0}, offset, data, size)) return form;
