@@ -81,6 +81,19 @@ def test_a_long_period_is_found_where_each_row_repeats_a_short_one(python, rows,
     """)
 
 
+def test_a_long_period_is_found_in_each_pass_over_an_output(python):
+    """What is still unwritten stands almost anywhere, and each period nests in the last."""
+    python("""
+        x = lt.virtual((2000, 56, 56, 96), "int8")
+        with lt.mocked_memory():
+            source, y = x.to("numpy"), np.empty((2000, 57, 59, 96), "int8")
+            for start in range(7):
+                y[:, 1 + start :: 7, 3:] = source[:, start::7]
+                assert core.status().stored_bytes < y.nbytes // 12
+        lt.assert_matches(y[-70:, 1:, 3:], x[-70:])
+    """)
+
+
 @pytest.mark.parametrize("width", mostly_slow([4096, 16384, 10_001]))
 def test_coordinates_that_ramp_over_many_chunks_are_stored_as_one_ramp(python, width):
     python(f"""

@@ -150,6 +150,9 @@ static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t 
     return true;
 }
 
+/* One among costly ones may be cheap by chance. */
+static void count_cheap_chunk(Hints *hints) { hints->costly_chunks -= hints->costly_chunks > 0; }
+
 static int64_t room_to_store(void) { return settings.budget / 4 * 3 - status->stored_bytes; }
 
 /* Hints keep a spilled chunk's forms alive, and the next chunk would keep them for good. */
@@ -167,7 +170,7 @@ void codec_store(Region *region, int64_t offset, const uint8_t *data) {
     View view = encode(region, offset, data, size);
     bool costly = status->stored_bytes - stored_before > CHEAP_CHUNK;
     region_set_view(region, offset, view);
-    if (!costly || !view.form->one_off) region->hints.costly_chunks = 0;
+    if (!costly || !view.form->one_off) count_cheap_chunk(&region->hints);
     else if (store_as_earlier_data(region, offset, data)) costly = false;
     if (status->stored_bytes <= settings.budget / 2) return;
 
@@ -203,7 +206,7 @@ View codec_guess(const Region *region, int64_t offset, int64_t next) {
 
 void codec_store_guess(Region *region, int64_t offset, View guess) {
     region_set_view(region, offset, guess);
-    region->hints.costly_chunks = 0;
+    count_cheap_chunk(&region->hints);
 }
 
 /* Fresh memory is one byte, repeated, which can be written by the very loop that compares. */

@@ -10,7 +10,9 @@
 #define SHORTEST_REPEAT_WORDS 8
 #define MOST_FALSE_LEADS 48
 #define MOST_LOOKS (1 << 18)
+#define MOST_HITS 512 /* of one probe in a row */
 #define DEEPEST_FORM 8
+#define ROOM_SHARE 16 /* of the budget, that one period may take */
 #define PROBE 32
 #define JOINTS 4
 #define PIECE_WORDS 8 /* that describe one */
@@ -60,30 +62,40 @@ typedef struct {
     int64_t places[MOST_FALSE_LEADS + 1], count, looks;
 } Probes;
 
-static bool others_agree(Probes *probes, int64_t distance) {
+/* The number of another probe that did not stand at that distance; or -1. */
+static int64_t dissenter(Probes *probes, int64_t distance) {
     uint8_t earlier[PROBE];
     for (int64_t i = probes->count - 2; i >= 0; i--) {
         int64_t place = probes->places[i];
         probes->looks++;
         region_render(probes->region, probes->offset + place - distance, earlier, PROBE);
-        if (memcmp(earlier, probes->data + place, PROBE) != 0) return false;
+        if (memcmp(earlier, probes->data + place, PROBE) != 0) return i;
     }
-    return true;
+    return -1;
 }
 
-/* The least distance, from `least` on, at which all the probes stood before; or 0. */
+/* The least distance, from `least` on, at which all the probes stood before; or 0. A probe that
+ * stands almost anywhere, as one of padding does, hands the search to one that tells more. */
 static int64_t distance_to_copy(Probes *probes, int64_t least, int64_t most) {
     static uint8_t window[SMALL_CHUNK + PROBE];
-    int64_t place = probes->places[probes->count - 1];
-    const uint8_t *probe = probes->data + place;
-    uint64_t ending = *(const Word *)(probe + PROBE - WORD);
-    for (; least <= most && probes->looks < MOST_LOOKS; least += SMALL_CHUNK) {
-        int64_t count = min64(SMALL_CHUNK, most - least + 1), farthest = least + count - 1;
-        region_render(probes->region, probes->offset + place - farthest, window, count - 1 + PROBE);
-        for (int64_t at = count - 1; at >= 0; at--)
-            if (*(const Word *)(window + at + PROBE - WORD) == ending &&
-                memcmp(window + at, probe, PROBE) == 0 && others_agree(probes, farthest - at))
-                return farthest - at;
+    int64_t *sought = &probes->places[probes->count - 1], hits = 0;
+    while (least <= most && probes->looks < MOST_LOOKS) {
+        int64_t place = *sought, count = min64(SMALL_CHUNK, most - least + 1);
+        const uint8_t *probe = probes->data + place;
+        uint64_t ending = *(const Word *)(probe + PROBE - WORD);
+        region_render(probes->region, probes->offset + place - (least + count - 1), window,
+                      count - 1 + PROBE);
+        for (int64_t at = count - 1; at >= 0; at--, least++) {
+            if (*(const Word *)(window + at + PROBE - WORD) != ending ||
+                memcmp(window + at, probe, PROBE) != 0)
+                continue;
+            int64_t other = dissenter(probes, least);
+            if (other < 0) return least;
+            if (++hits % MOST_HITS) continue;
+            *sought = probes->places[other];
+            probes->places[other] = place;
+            break;
+        }
     }
     return 0;
 }
@@ -100,6 +112,17 @@ static void probe_joints(Probes *probes, int64_t size) {
     }
 }
 
+/* Takes over `form`. Each pass of a kernel nests its period in that of the pass before. */
+static Form *as_bytes(Form *form) {
+    int64_t size = form->period;
+    uint8_t *bytes = store_allocate(size);
+    view_render((View){form, 0}, 0, bytes, size);
+    form_release(form);
+    form = form_of_bytes(bytes, size);
+    store_free(bytes, size);
+    return form;
+}
+
 Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
                         int64_t farthest) {
     Probes probes = {.region = region, .offset = offset, .data = data, .count = 1};
@@ -110,6 +133,7 @@ Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *dat
         Form *form = region_slice(region, offset - distance, distance);
         int64_t same = view_match((View){form, 0}, 0, data, size);
         if (same == size && form->depth <= DEEPEST_FORM) return form;
+        if (same == size && distance <= settings.budget / ROOM_SHARE) return as_bytes(form);
         form_release(form);
         probes.places[probes.count++] = max64(0, min64(same + 1, size) - PROBE);
     }
@@ -139,7 +163,7 @@ static int64_t ramp_period(const Word *data, int64_t count, int64_t longest) {
 
 View find_earlier_ramp(const Region *region, int64_t offset, const uint8_t *data,
                        int64_t farthest) {
-    int64_t size = region_chunk_length(region, offset), room = settings.budget / 16;
+    int64_t size = region_chunk_length(region, offset), room = settings.budget / ROOM_SHARE;
     int64_t longest = min64(min64(farthest, offset / 2), min64(LONGEST_RAMP, room)) / WORD;
     if (size < HUGE_CHUNK) return (View){NULL, 0};
     int64_t before = 2 * longest * WORD;
