@@ -1,4 +1,4 @@
-"""Large outputs with other lengths than their inputs, as of images that are padded or resized."""
+"""Large outputs that are laid out unlike their inputs, as of padded or resized images."""
 
 import numpy as np
 import pytest
@@ -23,9 +23,16 @@ def patches(x):
     return x.reshape(-1, 16, 32, 16, 96).swapaxes(2, 3).reshape(-1, 1024, 768)
 
 
+def biased(x):
+    return x + np.arange(2**20).astype("int8").reshape(1024, -1)
+
+
 KERNELS = {
     "channels last": (lambda x: x.repeat(2, 2).transpose(0, 3, 1, 2), (N, 101, 99, 32), "int8"),
     "padded": (padded, (N, 3, 300, 401), "float16"),
+    "column order": (np.asfortranarray, (N, 40, 300, 31), "int8"),
+    "pooled": (lambda x: x[:, :, ::2, ::2].copy(), (N, 64, 128, 128), "int8"),
+    "biased": (biased, (N, 8, 1024, 1024), "int8"),
     "N inside": (padded, (3, N, 500, 401), "int8"),
     "patches": (patches, (N, 512, 512, 3), "uint8"),
     "triangles": (np.tril, (N, 2, 512, 512), "float32"),
@@ -33,7 +40,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("name", mostly_slow(KERNELS, 2))
+@pytest.mark.parametrize("name", mostly_slow(KERNELS, 3))
 def test_one_wrong_element_shows_wherever_it_is(name):
     reshape, shape, dtype = KERNELS[name]
 

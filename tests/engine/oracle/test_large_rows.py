@@ -191,29 +191,3 @@ def test_axes_stay_in_place_when_a_pooled_image_is_as_wide_as_it_has_channels():
     image = Tensor.constant((5, 64, 128, 128), np.int8(0))
     assert matched_axes((None, image), (5, 64, 64, 64), None) == {0: 0, 1: 1}
     assert matched_axes((None, image), (5, 128, 128, 64), None) == {0: 0, 1: 3, 2: 1, 3: 2}
-
-
-LAYOUTS = {
-    "column order": (np.asfortranarray, (N, 40, 300, 31)),
-    "pooled": (lambda x: x[:, :, ::2, ::2].copy(), (N, 64, 128, 128)),
-    "biased": (lambda x: x + np.arange(2**20).astype("int8").reshape(1024, -1), (N, 8, 1024, 1024)),
-}
-
-
-@pytest.mark.parametrize("name", mostly_slow(LAYOUTS))
-def test_one_wrong_element_shows_however_an_output_is_laid_out(name):
-    laid_out, shape = LAYOUTS[name]
-
-    def kernel(x, share):
-        y = laid_out(x)
-        if len(x) == 150 and share is not None:
-            y[np.unravel_index(int(share * (y.size - 1)), y.shape)] += 1
-        return y
-
-    x = lt.virtual(shape, "int8")
-    lt.check(kernel, x, None, n=[150])
-    for share in (np.random.default_rng(len(name)).random(), 1):
-        (size,) = outcome_of(kernel, x, share, n=[150]).large_sizes
-        whole = size.mismatch["shape"]
-        place = np.unravel_index(int(share * (np.prod(whole) - 1)), whole)
-        assert [each["at"] for each in size.mismatch["elements"] if each["wrong"]] == [list(place)]
