@@ -48,7 +48,8 @@ class Status(ctypes.Structure):
             "touched_bytes peak_touched_bytes faults paging_ns refused_bytes stop_reason "
             "stop_errno crash_access crash_address crash_base crash_size fatal_signal "
             "largest_allocation peak_mocked_bytes inherited_bytes frame_limit lap_base lap_size "
-            "lap_reach aliased_bytes wanted_bytes stalls_on_reads gives_up_reads"
+            "lap_reach aliased_bytes wanted_bytes stalls_on_reads gives_up_reads "
+            "gives_up_storing expects_no_room"
         ),
         ("stop_call", ctypes.c_char * 32),
     )

@@ -118,6 +118,9 @@ class Runner(abc.ABC):
     ) -> SizeOutcome:
         """`allowed` is the real memory beyond the imported library at which it is stopped."""
         watchdog = self._watchdog(size, target, allowed, may_overrun)
+        watchdog.expects_no_room = any(
+            smaller.elements <= size.elements for smaller in self._without_room
+        )
         outcome = self._run_watched(size, target, allowed, watchdog)
         lacks_room = outcome.verdict is Verdict.NO_ROOM and outcome.on_any_machine
         if lacks_room and target.is_paged and size.kind.is_large:

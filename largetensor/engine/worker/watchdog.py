@@ -22,6 +22,9 @@ _PAGING_ALLOWANCE = 4
 _OVERDUE = 20
 _LEAST_ENDLESS_SECONDS = 30
 _LEAST_OWN_SECONDS = 900
+# A buffer may be filled only in part, so data that does not repeat is kept for this long, even if
+# a whole buffer of it would not fit.
+_STORING_SECONDS = 6
 _TIME_TO_STOP = 1  # seconds
 _FAMILY_REFRESH_SECONDS = 0.2
 _ROOM_CHECK_SECONDS = 0.02
@@ -68,6 +71,7 @@ class Watchdog:
         self.call = ""
         self.shared: SharedMemory | None = None
         self.is_guest = False
+        self.expects_no_room = False  # as a smaller size had none
         self.damaged: SizeOutcome | None = None
         self.peak = self.peak_outside_pager = self.left_behind = 0
 
@@ -82,6 +86,7 @@ class Watchdog:
         self._next_look = 0.0
         status.peak_touched_bytes = self._touched_before = status.touched_bytes
         status.refused_bytes = status.crash_access = 0
+        status.gives_up_storing = status.expects_no_room = False
 
     @property
     def saw_oom_kill(self) -> bool:
@@ -101,6 +106,7 @@ class Watchdog:
         self._phase, self._phase_start, self._next_look = phase, time.monotonic(), 0.0
         self._paging_start, self._status.lap_base = self._status.paging_ns, 0
         self._reached, self._reached_after = self._status.peak_touched_bytes, 0.0
+        self._status.gives_up_storing = self._status.expects_no_room = self.expects_no_room
         if isinstance(phase, Calling):
             self.call = phase.call or self.call
         if isinstance(phase, Preparing):
@@ -146,7 +152,9 @@ class Watchdog:
             return None
         if RUN.is_out_of_time:
             return Failure(Verdict.NOT_RUN, OUT_OF_TIME)
-        used = self._measure()
+        used, seconds = self._measure(), time.monotonic() - self._phase_start
+        if isinstance(self._phase, Calling) and seconds > _STORING_SECONDS:
+            self._status.gives_up_storing = True
         if self.shared:  # a guest's copy of the library counts too
             self.shared.count(used + self._library)
             if self.is_guest and self.shared.guests_leave.is_set():
@@ -163,7 +171,7 @@ class Watchdog:
                 f"stopped at {format_bytes(used)} because memory ran short: "
                 f"{format_bytes(limit.free)} was left of {limit.source}",
             )
-        return self._overtime(time.monotonic() - self._phase_start)
+        return self._overtime(seconds)
 
     def _running_short(self) -> room.MemoryLimit | None:
         if time.monotonic() - self._room_check_time < _ROOM_CHECK_SECONDS:

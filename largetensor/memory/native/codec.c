@@ -160,6 +160,28 @@ static bool is_too_much_to_keep(int64_t added) {
     return room_to_store() < settings.budget / 8 && added > room_to_store() / 64;
 }
 
+static void count_cost(Hints *hints, int64_t size, int64_t cost) {
+    if (!hints->costly_chunks) hints->run_bytes = hints->run_cost = 0;
+    hints->run_bytes += size;
+    hints->run_cost += cost;
+}
+
+/* What its region would take if all were like the costly chunks, once the search for a long period
+ * has been as far as it goes. */
+static double foreseen_cost(const Region *region) {
+    const Hints *hints = &region->hints;
+    if (hints->costly_chunks * region->chunk <= FARTHEST_EARLIER_DATA ||
+        hints->next_search * region->chunk <= FARTHEST_EARLIER_DATA / 2 * 3)
+        return 0;
+    return (double)region->length * (double)hints->run_cost / (double)hints->run_bytes;
+}
+
+static bool will_not_fit(void) {
+    double cost = 0;
+    for (const Region *each = regions; each; each = each->next) cost += foreseen_cost(each);
+    return cost > (double)(settings.budget / 4 * 3 + settings.spill_limit);
+}
+
 void codec_store(Region *region, int64_t offset, const uint8_t *data) {
     Form *tiled = tiled_form_for(region, offset, data);
     if (tiled) {
@@ -168,11 +190,15 @@ void codec_store(Region *region, int64_t offset, const uint8_t *data) {
     }
     int64_t size = region_chunk_length(region, offset), stored_before = status->stored_bytes;
     View view = encode(region, offset, data, size);
-    bool costly = status->stored_bytes - stored_before > CHEAP_CHUNK;
+    int64_t cost = status->stored_bytes - stored_before;
+    bool costly = cost > CHEAP_CHUNK;
     region_set_view(region, offset, view);
     if (!costly || !view.form->one_off) count_cheap_chunk(&region->hints);
     else if (store_as_earlier_data(region, offset, data)) costly = false;
-    if (status->stored_bytes <= settings.budget / 2) return;
+    bool is_short = status->stored_bytes > settings.budget / 2;
+    count_cost(&region->hints, size, costly && is_short ? size : cost);
+    if (costly && status->gives_up_storing && will_not_fit()) core_stop(STOP_INCOMPRESSIBLE, 0);
+    if (!is_short) return;
 
     Form *spilled = costly ? spill_write(data, size) : NULL;
     if (spilled) region_set_view(region, offset, (View){spilled, -offset});

@@ -56,7 +56,7 @@ void core_unlock(const sigset_t *saved) {
 EXPORT const char *lt_stop_message(int reason) {
     switch (reason) {
     case STOP_INCOMPRESSIBLE:
-        return "the data does not repeat, and has filled both the budget and the spill file";
+        return "the data does not repeat, and is too much for the budget and the spill file";
     case STOP_THRASHING:
         return "paging makes no progress: the program keeps returning to more memory than the "
                "budget holds";

@@ -14,8 +14,6 @@
 #define MOST_SMALL_TRIES 8
 /* However large the regions, a program that jumps at random gets no more faults than this. */
 #define PATIENCE_JUMPS (1 << 17)
-/* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
-#define PATIENCE_NS ((settings.preloaded ? 30 : core_is_supervised() ? 8 : 120) * SECOND)
 #define SHORT_PATIENCE_NS (SECOND / 2)
 
 static int64_t stalled_pages, stalled_jumps, stalled_ns;
@@ -107,8 +105,15 @@ static void use_huge_chunks(void) {
             rechunk(region, HUGE_CHUNK);
 }
 
+/* Stopping a worker costs one verdict. Stopping any other process costs all its work. */
+static int64_t patience_seconds(void) {
+    if (settings.preloaded) return 30;
+    if (!core_is_supervised()) return 120;
+    return status->expects_no_room ? 2 : 8;
+}
+
 static bool is_out_of_patience(int64_t pages) {
-    return stalled_ns >= PATIENCE_NS &&
+    return stalled_ns >= patience_seconds() * SECOND &&
            (stalled_pages >= PATIENCE_PASSES * pages || stalled_jumps >= PATIENCE_JUMPS);
 }
 

@@ -12,10 +12,11 @@
 /* What the codecs remember about a region. */
 typedef struct {
     View recent[RECENT_VIEWS];
-    View long_period;         /* which outlasts the recent ones, since it is slow to find again */
-    int64_t costly_chunks;    /* stored one after another */
-    int64_t next_search;      /* at this many of them */
-    Form *tiled[TILED_FORMS]; /* the last to fit again first */
+    View long_period;      /* which outlasts the recent ones, since it is slow to find again */
+    int64_t costly_chunks; /* stored one after another */
+    int64_t next_search;   /* at this many of them */
+    int64_t run_bytes, run_cost; /* all that was stored since they began, and what it took */
+    Form *tiled[TILED_FORMS];    /* the last to fit again first */
     int64_t tiling_tries, untiled_chunks;
 } Hints;
 

@@ -90,8 +90,7 @@ static int64_t itemsize_in(const Region *region, Entry entry) {
 }
 
 /* One chunk may fit by chance, so each tiling takes its turn at being first. But one that has held
- * as far as the other side of the region stays first, since the kernel has only begun a new pass.
- */
+ * as far as the other side of the region stays first, since the kernel has begun a new pass. */
 static int64_t first_to_try(Region *region, int64_t offset, const Entry *fitting, int64_t count) {
     const Form *far = region_view(region, (offset + region->size / 2) % region->size).form;
     int64_t turn = region->hints.tiling_tries++;
