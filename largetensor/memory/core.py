@@ -49,7 +49,7 @@ class Status(ctypes.Structure):
             "stop_errno crash_access crash_address crash_base crash_size fatal_signal "
             "largest_allocation peak_mocked_bytes inherited_bytes frame_limit lap_base lap_size "
             "lap_reach aliased_bytes wanted_bytes stalls_on_reads gives_up_reads "
-            "gives_up_storing expects_no_room"
+            "rows row_period gives_up_storing expects_no_room"
         ),
         ("stop_call", ctypes.c_char * 32),
     )

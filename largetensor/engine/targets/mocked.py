@@ -1,9 +1,10 @@
 """Mocked memory on the host: tensors of any size, within a small budget of real memory."""
 
 import contextlib
+import math
 from typing import Any
 
-from largetensor.engine.arguments import Arguments, Resolved
+from largetensor.engine.arguments import Arguments, Resolved, virtuals_of
 from largetensor.engine.case import Case
 from largetensor.engine.oracle.slices import LARGEST_PLAIN_SLICE
 from largetensor.engine.planning.plan import Plan
@@ -26,6 +27,17 @@ _LEAST_CAPTURED = 16 * KIB
 _LARGEST_PLAIN_EXPECTATION = 32 * MIB
 
 
+def _row_period(resolved: Resolved, n: int) -> int:
+    """After how many of N's rows all the inputs repeat, and so most buffers inside a kernel."""
+    axes = (axis for _, each in virtuals_of(resolved) for axis in each.tensor.axes)
+    periods = (
+        axis.period // math.gcd(axis.period, axis.length // n)
+        for axis in axes
+        if n and axis.length % n == 0 and not axis.dense
+    )
+    return min(n, math.lcm(*periods))
+
+
 class MockedTrial(Trial):
     def run(self) -> SizeOutcome:
         mocked.set_budget(self._case.settings.budget)
@@ -40,6 +52,7 @@ class MockedTrial(Trial):
                 mocked.foresee(each.value.tensor)
         status = core.status()
         status.largest_allocation, status.gives_up_reads = 0, self._case.gives_up_reads
+        status.rows, status.row_period = self._size.n, _row_period(self._resolved, self._size.n)
         returned = super()._call(arguments, given)
         self._outcome.largest_allocation, status.gives_up_reads = status.largest_allocation, False
         return returned

@@ -135,23 +135,41 @@ static View encode(Region *region, int64_t offset, const uint8_t *data, int64_t 
 
 /* A period too long to show within a chunk shows as one costly chunk after another, and is no
  * longer than they are. The search is slow, so each failure defers the next. */
-static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t *data) {
+static View search_earlier_data(Region *region, int64_t offset, const uint8_t *data) {
     Hints *hints = &region->hints;
-    if (++hints->costly_chunks < max64(hints->next_search, FIRST_SEARCH)) return false;
+    if (hints->costly_chunks < max64(hints->next_search, FIRST_SEARCH)) return (View){NULL, 0};
     int64_t farthest = min64((hints->costly_chunks + 1) * region->chunk, FARTHEST_EARLIER_DATA);
     View view = {find_earlier_data(region, offset, data, min64(farthest, offset)), -offset};
     if (!view.form) view = find_earlier_ramp(region, offset, data, farthest);
-    hints->next_search = view.form ? 0 : hints->costly_chunks * 3 / 2;
+    hints->next_search = hints->costly_chunks * 3 / 2;
+    return view;
+}
+
+/* A search finds the period within a large row, and never the far longer one of the rows. */
+static View earlier_rows(const Region *region, int64_t offset, const uint8_t *data) {
+    int64_t distance = status->rows ? region->size / status->rows * status->row_period : 0;
+    bool may_fit = region->chunk <= distance && distance <= offset;
+    return (View){may_fit ? find_data_at(region, offset, data, distance) : NULL, -offset};
+}
+
+/* One among costly ones may be cheap by chance. */
+static void count_cheap_chunk(Hints *hints) { hints->costly_chunks -= hints->costly_chunks > 0; }
+
+/* Of a costly chunk. One that is a single period may be the first of many. */
+static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t *data) {
+    Hints *hints = &region->hints;
+    bool is_one_off = region_view(region, offset).form->one_off;
+    if (is_one_off) hints->costly_chunks++;
+    else count_cheap_chunk(hints);
+    View view = earlier_rows(region, offset, data);
+    if (!view.form && is_one_off) view = search_earlier_data(region, offset, data);
     if (!view.form) return false;
-    hints->costly_chunks = 0;
+    hints->costly_chunks = hints->next_search = 0;
     region_set_view(region, offset, view);
     form_release(hints->long_period.form);
     hints->long_period = view_retain(view);
     return true;
 }
-
-/* One among costly ones may be cheap by chance. */
-static void count_cheap_chunk(Hints *hints) { hints->costly_chunks -= hints->costly_chunks > 0; }
 
 static int64_t room_to_store(void) { return settings.budget / 4 * 3 - status->stored_bytes; }
 
@@ -193,7 +211,7 @@ void codec_store(Region *region, int64_t offset, const uint8_t *data) {
     int64_t cost = status->stored_bytes - stored_before;
     bool costly = cost > CHEAP_CHUNK;
     region_set_view(region, offset, view);
-    if (!costly || !view.form->one_off) count_cheap_chunk(&region->hints);
+    if (!costly) count_cheap_chunk(&region->hints);
     else if (store_as_earlier_data(region, offset, data)) costly = false;
     bool is_short = status->stored_bytes > settings.budget / 2;
     count_cost(&region->hints, size, costly && is_short ? size : cost);

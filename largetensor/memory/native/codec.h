@@ -28,6 +28,8 @@ Repeat find_repeat(const Word *words, int64_t count, int64_t longest);
  * if none fits. */
 Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
                         int64_t farthest);
+/* The same, if the period is `distance`. */
+Form *find_data_at(const Region *region, int64_t offset, const uint8_t *data, int64_t distance);
 /* The same for words that gain a step each period. The caller owns the view's reference. */
 View find_earlier_ramp(const Region *region, int64_t offset, const uint8_t *data, int64_t farthest);
 

@@ -67,6 +67,8 @@ typedef struct {
     int64_t wanted_bytes;    /* the frames that would have ended a stall */
     int64_t stalls_on_reads; /* whether it only reads those, so that aliases could serve them */
     int64_t gives_up_reads;  /* set by a program that has other values to try after such a stall */
+    /* Set by a program whose buffers may have this many rows, which repeat with this period. */
+    int64_t rows, row_period;
     /* Set by a supervisor: the call has had its chance to fit; a smaller one had no room. */
     int64_t gives_up_storing, expects_no_room;
     char stop_call[32];

@@ -140,6 +140,19 @@ Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *dat
     return NULL;
 }
 
+Form *find_data_at(const Region *region, int64_t offset, const uint8_t *data, int64_t distance) {
+    int64_t size = region_chunk_length(region, offset), earlier = offset - distance;
+    for (int64_t done = 0, part; done < size; done += part) {
+        part = size - done;
+        View view = region_extent(region, earlier + done, &part);
+        if (view_match(view, earlier + done, data + done, part) < part) return NULL;
+    }
+    Form *form = region_slice(region, earlier, distance);
+    if (form->depth <= 2 * DEEPEST_FORM) return form; /* it holds what searches have found */
+    form_release(form);
+    return NULL;
+}
+
 static bool differ_alike(const Word *a, const Word *b) {
     for (int i = 0; i < RAMP_PROBE_WORDS - LAG; i++)
         if (a[i + LAG] - a[i] != b[i + LAG] - b[i]) return false;

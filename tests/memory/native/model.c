@@ -215,6 +215,7 @@ int main(int count, char **arguments) {
     thread_count = atoll(arguments[3]), largest = atoll(arguments[5]);
     rarity = min64(200, operations / 40 + 1); /* a short run does each thing too */
     start_core(atoll(arguments[4]), THRESHOLD);
+    lt_status()->rows = 2 + seed % 7, lt_status()->row_period = 1 + seed % 2; /* mostly untrue */
     shared = (Block){calloc((size_t)largest, 1), plain_memory(), largest, 0};
     TRY(shared.paged);
     for (int64_t i = 0; i < thread_count; i++) {
