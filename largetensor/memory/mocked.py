@@ -15,7 +15,7 @@ from largetensor.memory import core, numpy_handler, tilings
 from largetensor.memory.budget import DEFAULT_BUDGET, pager_share, parse_budget
 from largetensor.memory.budget import LARGE_ALLOCATION as LARGE_ALLOCATION
 from largetensor.memory.spill import spill_folder, spill_limit
-from largetensor.model.dtypes import Array
+from largetensor.model.dtypes import Array, DType
 from largetensor.model.errors import NoRoom, NoRoomAnywhere
 from largetensor.model.quantities import MIB, format_bytes
 from largetensor.model.runs import Nested, Run, fill, runs
@@ -25,6 +25,7 @@ from largetensor.model.tiling import tiling_of
 
 LARGEST_TENSOR = 2**44
 _FAR_APART = 1024  # bytes between elements, from which they are read one by one
+_MOST_GATHERED = 2**16
 
 
 class _Settings(NamedTuple):
@@ -268,6 +269,19 @@ def peek(view: Array) -> Array:
         if core.library().lt_read(address, item, stride, count, copy.ctypes.data):
             view = np.ndarray(view.shape, view.dtype, copy.data, strides=(stride_of_copy,))
     return np.ascontiguousarray(view)
+
+
+def gather(addresses: Array, dtype: DType) -> Array | None:
+    """A few scattered elements, without paging in a chunk for each. None unless they are mocked."""
+    if not (_started and 0 < addresses.size <= _MOST_GATHERED):
+        return None
+    first, found = int(addresses.min()), np.empty(addresses.shape, dtype)
+    offsets = np.ascontiguousarray(addresses - first, np.int64)
+    size = int(offsets.max()) + dtype.itemsize
+    is_read = core.library().lt_gather(
+        first, size, offsets.ctypes.data, offsets.size, dtype.itemsize, found.ctypes.data
+    )
+    return found if is_read else None
 
 
 def stretch(address: int, size: int) -> core.Stretch | None:

@@ -81,7 +81,8 @@ class Layout:
         return np.concatenate((head, array[first + 1 : last].reshape(-1), tail))
 
     def at(self, offsets: Array) -> Array:
-        return self._rows[tuple(unravel(offsets, self._rows.shape))]
+        stored = mocked.gather(self.addresses_of(offsets), self._rows.dtype)
+        return self._rows[tuple(unravel(offsets, self._rows.shape))] if stored is None else stored
 
     def addresses_of(self, offsets: Array) -> Array:
         coordinates = unravel(offsets, self._rows.shape)

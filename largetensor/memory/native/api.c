@@ -198,8 +198,7 @@ static Region *region_holding(const uint8_t *address, int64_t size) {
     return stored ? region : NULL;
 }
 
-/* Gathers `count` stored items without paging in their chunks. False unless only they are mocked.
- */
+/* Reads `count` stored items without paging in their chunks. False unless only they are mocked. */
 EXPORT bool lt_read(const uint8_t *address, int64_t item, int64_t stride, int64_t count,
                     uint8_t *out) {
     Region *region = region_holding(address, (count - 1) * stride + item);
@@ -209,6 +208,20 @@ EXPORT bool lt_read(const uint8_t *address, int64_t item, int64_t stride, int64_
     pager_flush(region);
     for (int64_t i = 0; i < count; i++)
         region_render(region, address - region->base + i * stride, out + i * item, item);
+    core_unlock(&saved);
+    return true;
+}
+
+/* The same for items at these offsets, which lie within `size` bytes of `address`. */
+EXPORT bool lt_gather(const uint8_t *address, int64_t size, const int64_t *offsets, int64_t count,
+                      int64_t item, uint8_t *out) {
+    Region *region = region_holding(address, size);
+    if (!region || region_at(offsets) || region_at(out)) return false;
+    sigset_t saved;
+    core_lock(&saved);
+    pager_flush(region);
+    for (int64_t i = 0; i < count; i++)
+        region_render(region, address - region->base + offsets[i], out + i * item, item);
     core_unlock(&saved);
     return true;
 }

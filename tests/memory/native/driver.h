@@ -46,6 +46,8 @@ Form *lt_form_of_bytes(const uint8_t *bytes, int64_t period);
 void lt_form_release(Form *form);
 void *lt_allocate(int64_t size, Form *form);
 void lt_free(void *base);
+bool lt_gather(const void *address, int64_t size, const int64_t *offsets, int64_t count,
+               int64_t item, void *out);
 bool lt_read(const void *address, int64_t item, int64_t stride, int64_t count, void *out);
 bool lt_stretch(const void *address, int64_t size, Stretch *stretch);
 

@@ -261,6 +261,10 @@ static void questions(void) {
     CHECK(lt_read(paged + 1, 1, 0, 1, &item) && item == 1);
     CHECK(!lt_read(paged - 1, 1, 0, 1, &item) && !lt_read(paged, 1, SIZE, 2, &item));
     CHECK(!lt_read(paged, 1, 0, 1, paged + 1));
+    CHECK(lt_gather(paged, 3, &(int64_t){2}, 1, 1, &item) && item == paged[2]);
+    CHECK(!lt_gather(paged, SIZE + 1, &(int64_t){SIZE}, 1, 1, &item));
+    CHECK(!lt_gather(paged, 1, (int64_t *)paged, 1, 1, &item));
+    CHECK(!lt_gather(paged, 1, &(int64_t){0}, 1, 1, paged));
     Form *letters = lt_form_of_bytes((const uint8_t *)"ab", 2);
     CHECK(!lt_allocate((int64_t)1 << 60, letters));
 
