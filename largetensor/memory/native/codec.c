@@ -10,7 +10,8 @@
 #define QUICK_SEARCH_WORDS 256
 #define FULL_SEARCHES_PER_CHUNK 8
 #define LONGEST_SKIP (4 * KIB)
-#define CHEAP_CHUNK 128 /* bytes stored */
+#define CHEAP_CHUNK 128      /* bytes stored */
+#define FINE_PIECE (8 * KIB) /* on average */
 #define FIRST_SEARCH 4
 #define FARTHEST_EARLIER_DATA (256 * MIB)
 #define EXCHANGED_BLOCK (32 * KIB)
@@ -133,14 +134,22 @@ static View encode(Region *region, int64_t offset, const uint8_t *data, int64_t 
     return (View){form, -offset};
 }
 
+/* Where the costly chunks before this one lie. A large `memcpy` may well go downwards. */
+static int64_t direction_of_run(const Region *region, int64_t offset) {
+    int64_t above = offset + region->chunk;
+    bool is_below = offset && region_view(region, offset - 1).form->one_off;
+    return !is_below && above < region->length && region_view(region, above).form->one_off ? 1 : -1;
+}
+
 /* A period too long to show within a chunk shows as one costly chunk after another, and is no
  * longer than they are. The search is slow, so each failure defers the next. */
 static View search_earlier_data(Region *region, int64_t offset, const uint8_t *data) {
     Hints *hints = &region->hints;
     if (hints->costly_chunks < max64(hints->next_search, FIRST_SEARCH)) return (View){NULL, 0};
     int64_t farthest = min64((hints->costly_chunks + 1) * region->chunk, FARTHEST_EARLIER_DATA);
-    View view = {find_earlier_data(region, offset, data, min64(farthest, offset)), -offset};
-    if (!view.form) view = find_earlier_ramp(region, offset, data, farthest);
+    int64_t direction = direction_of_run(region, offset);
+    View view = find_earlier_data(region, offset, data, direction, farthest);
+    if (!view.form && direction < 0) view = find_earlier_ramp(region, offset, data, farthest);
     hints->next_search = hints->costly_chunks * 3 / 2;
     return view;
 }
@@ -148,22 +157,31 @@ static View search_earlier_data(Region *region, int64_t offset, const uint8_t *d
 /* A search finds the period within a large row, and never the far longer one of the rows. */
 static View earlier_rows(const Region *region, int64_t offset, const uint8_t *data) {
     int64_t distance = status->rows ? region->size / status->rows * status->row_period : 0;
-    bool may_fit = region->chunk <= distance && distance <= offset;
-    return (View){may_fit ? find_data_at(region, offset, data, distance) : NULL, -offset};
+    View below = find_data_at(region, offset, data, -1, distance);
+    return below.form ? below : find_data_at(region, offset, data, 1, distance);
 }
 
 /* One among costly ones may be cheap by chance. */
 static void count_cheap_chunk(Hints *hints) { hints->costly_chunks -= hints->costly_chunks > 0; }
 
+/* Thousands of short pieces take many times as long to render and to compare as their bytes. */
+static bool is_better_as_bytes(const Form *chunk, const Form *period) {
+    bool is_fine = chunk->kind == FORM_PIECES &&
+                   chunk->period < FINE_PIECE * (chunk->data_size / (int64_t)sizeof(Piece));
+    return is_fine && period->kind == FORM_PIECES && period->period <= settings.budget / 32 &&
+           status->stored_bytes < settings.budget / 4;
+}
+
 /* Of a costly chunk. One that is a single period may be the first of many. */
 static bool store_as_earlier_data(Region *region, int64_t offset, const uint8_t *data) {
     Hints *hints = &region->hints;
-    bool is_one_off = region_view(region, offset).form->one_off;
-    if (is_one_off) hints->costly_chunks++;
+    const Form *chunk = region_view(region, offset).form;
+    if (chunk->one_off) hints->costly_chunks++;
     else count_cheap_chunk(hints);
     View view = earlier_rows(region, offset, data);
-    if (!view.form && is_one_off) view = search_earlier_data(region, offset, data);
+    if (!view.form && chunk->one_off) view = search_earlier_data(region, offset, data);
     if (!view.form) return false;
+    if (is_better_as_bytes(chunk, view.form)) view.form = as_bytes(view.form);
     hints->costly_chunks = hints->next_search = 0;
     region_set_view(region, offset, view);
     form_release(hints->long_period.form);

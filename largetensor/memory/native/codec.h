@@ -17,6 +17,9 @@ void codec_refill(int64_t offset, View coming, int64_t next, uint8_t *data);
 bool codec_exchange(View guess, int64_t offset, View coming, int64_t next, uint8_t *data,
                     Scratch *scratch);
 
+/* Takes over `form`, and gives one that holds its period as plain bytes. */
+Form *as_bytes(Form *form);
+
 typedef struct {
     int64_t period; /* in words; 0 when nothing repeats */
     int64_t reach;
@@ -24,13 +27,14 @@ typedef struct {
 
 /* The period, up to `longest`, with which the leading words repeat or ramp furthest. */
 Repeat find_repeat(const Word *words, int64_t count, int64_t longest);
-/* A form, starting at the chunk, whose period is the data before it. Both are stored already. Null
- * if none fits. */
-Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
-                        int64_t farthest);
+/* A view of the chunk whose period is the data below it (direction -1) or above it (1). Both are
+ * stored already. The caller owns the reference. The form is null if none fits. */
+View find_earlier_data(const Region *region, int64_t offset, const uint8_t *data, int64_t direction,
+                       int64_t farthest);
 /* The same, if the period is `distance`. */
-Form *find_data_at(const Region *region, int64_t offset, const uint8_t *data, int64_t distance);
-/* The same for words that gain a step each period. The caller owns the view's reference. */
+View find_data_at(const Region *region, int64_t offset, const uint8_t *data, int64_t direction,
+                  int64_t distance);
+/* The same for words below it that gain a step each period. */
 View find_earlier_ramp(const Region *region, int64_t offset, const uint8_t *data, int64_t farthest);
 
 #endif

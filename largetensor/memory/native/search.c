@@ -59,6 +59,7 @@ typedef struct {
     const Region *region;
     int64_t offset;
     const uint8_t *data;
+    int64_t direction; /* in which that data lies */
     int64_t places[MOST_FALSE_LEADS + 1], count, looks;
 } Probes;
 
@@ -68,7 +69,8 @@ static int64_t dissenter(Probes *probes, int64_t distance) {
     for (int64_t i = probes->count - 2; i >= 0; i--) {
         int64_t place = probes->places[i];
         probes->looks++;
-        region_render(probes->region, probes->offset + place - distance, earlier, PROBE);
+        region_render(probes->region, probes->offset + place + probes->direction * distance,
+                      earlier, PROBE);
         if (memcmp(earlier, probes->data + place, PROBE) != 0) return i;
     }
     return -1;
@@ -83,9 +85,10 @@ static int64_t distance_to_copy(Probes *probes, int64_t least, int64_t most) {
         int64_t place = *sought, count = min64(SMALL_CHUNK, most - least + 1);
         const uint8_t *probe = probes->data + place;
         uint64_t ending = *(const Word *)(probe + PROBE - WORD);
-        region_render(probes->region, probes->offset + place - (least + count - 1), window,
+        int64_t step = probes->direction, at = step < 0 ? count - 1 : 0, end = least + count;
+        region_render(probes->region, probes->offset + place + step * least - at, window,
                       count - 1 + PROBE);
-        for (int64_t at = count - 1; at >= 0; at--, least++) {
+        for (; least < end; at += step, least++) {
             if (*(const Word *)(window + at + PROBE - WORD) != ending ||
                 memcmp(window + at, probe, PROBE) != 0)
                 continue;
@@ -112,8 +115,7 @@ static void probe_joints(Probes *probes, int64_t size) {
     }
 }
 
-/* Takes over `form`. Each pass of a kernel nests its period in that of the pass before. */
-static Form *as_bytes(Form *form) {
+Form *as_bytes(Form *form) {
     int64_t size = form->period;
     uint8_t *bytes = store_allocate(size);
     view_render((View){form, 0}, 0, bytes, size);
@@ -123,34 +125,51 @@ static Form *as_bytes(Form *form) {
     return form;
 }
 
-Form *find_earlier_data(const Region *region, int64_t offset, const uint8_t *data,
-                        int64_t farthest) {
-    Probes probes = {.region = region, .offset = offset, .data = data, .count = 1};
+/* Its period is so many bytes on one side of the chunk. */
+static View slice_beside(const Region *region, int64_t offset, int64_t direction, int64_t size) {
+    int64_t start = direction < 0 ? offset - size : offset + region_chunk_length(region, offset);
+    return (View){region_slice(region, start, size), -start};
+}
+
+static int64_t bytes_beside(const Region *region, int64_t offset, int64_t direction) {
+    return direction < 0 ? offset : region->length - offset - region_chunk_length(region, offset);
+}
+
+View find_earlier_data(const Region *region, int64_t offset, const uint8_t *data, int64_t direction,
+                       int64_t farthest) {
+    Probes probes = {
+        .region = region, .offset = offset, .data = data, .direction = direction, .count = 1};
     int64_t size = region_chunk_length(region, offset), distance = 0;
+    farthest = min64(farthest, bytes_beside(region, offset, direction));
     probe_joints(&probes, size);
     while (probes.count <= MOST_FALSE_LEADS &&
            (distance = distance_to_copy(&probes, distance + 1, farthest))) {
-        Form *form = region_slice(region, offset - distance, distance);
-        int64_t same = view_match((View){form, 0}, 0, data, size);
-        if (same == size && form->depth <= DEEPEST_FORM) return form;
-        if (same == size && distance <= settings.budget / ROOM_SHARE) return as_bytes(form);
-        form_release(form);
+        View view = slice_beside(region, offset, direction, distance);
+        int64_t same = view_match(view, offset, data, size);
+        if (same == size && view.form->depth <= DEEPEST_FORM) return view;
+        /* Each pass of a kernel nests its period in that of the pass before. */
+        if (same == size && distance <= settings.budget / ROOM_SHARE)
+            return (View){as_bytes(view.form), view.shift};
+        form_release(view.form);
         probes.places[probes.count++] = max64(0, min64(same + 1, size) - PROBE);
     }
-    return NULL;
+    return (View){NULL, 0};
 }
 
-Form *find_data_at(const Region *region, int64_t offset, const uint8_t *data, int64_t distance) {
-    int64_t size = region_chunk_length(region, offset), earlier = offset - distance;
+View find_data_at(const Region *region, int64_t offset, const uint8_t *data, int64_t direction,
+                  int64_t distance) {
+    int64_t size = region_chunk_length(region, offset), earlier = offset + direction * distance;
+    View none = {NULL, 0};
+    if (distance < size || distance > bytes_beside(region, offset, direction)) return none;
     for (int64_t done = 0, part; done < size; done += part) {
         part = size - done;
         View view = region_extent(region, earlier + done, &part);
-        if (view_match(view, earlier + done, data + done, part) < part) return NULL;
+        if (view_match(view, earlier + done, data + done, part) < part) return none;
     }
-    Form *form = region_slice(region, earlier, distance);
-    if (form->depth <= 2 * DEEPEST_FORM) return form; /* it holds what searches have found */
-    form_release(form);
-    return NULL;
+    View view = slice_beside(region, offset, direction, distance);
+    if (view.form->depth <= 2 * DEEPEST_FORM) return view; /* it holds what searches have found */
+    form_release(view.form);
+    return none;
 }
 
 static bool differ_alike(const Word *a, const Word *b) {
