@@ -91,6 +91,7 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "lt_footprint": (c_bool, [c_void_p, POINTER(Footprint)]),
     "lt_read": (c_bool, [c_void_p, c_int64, c_int64, c_int64, c_void_p]),
     "lt_gather": (c_bool, [c_void_p, c_int64, c_void_p, c_int64, c_int64, c_void_p]),
+    "lt_render": (c_bool, [c_void_p, c_int64, c_void_p, c_int64]),
     "lt_stretch": (c_bool, [c_void_p, c_int64, POINTER(Stretch)]),
 }
 

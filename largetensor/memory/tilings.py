@@ -1,5 +1,6 @@
 """Hands the core a tensor's tiling, and reads back what it has stored by one. See tilings.h."""
 
+import contextlib
 import ctypes
 from collections.abc import Callable, Iterator
 
@@ -24,6 +25,23 @@ def form_of(tiling: Tiling, slack: int) -> int | None:
         offer(tiling), itemsize, tiles.ctypes.data, tiles.nbytes
     )
     return form
+
+
+@contextlib.contextmanager
+def rendering(tiling: Tiling) -> Iterator[Callable[[int, int], Array | None]]:
+    """Gives the tensor's values between two flat offsets, unless the core cannot just now."""
+    library, form = core.library(), form_of(tiling, 0)
+
+    def render(start: int, stop: int) -> Array | None:
+        values = np.empty(stop - start, tiling.tiles.dtype)
+        position = start * values.itemsize
+        is_done = form and library.lt_render(form, position, values.ctypes.data, values.nbytes)
+        return values if is_done else None
+
+    try:
+        yield render
+    finally:
+        library.lt_form_release(form)
 
 
 def _tiles(form: int, count: int, array: Array) -> tuple[Array, Array]:

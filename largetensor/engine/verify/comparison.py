@@ -26,7 +26,7 @@ from largetensor.model.errors import UsageError
 from largetensor.model.laws import move
 from largetensor.model.quantities import format_count
 from largetensor.model.ranges import contains, spread
-from largetensor.model.runs import Nested, Run, plain_runs, runs
+from largetensor.model.runs import Nested, Run, runs
 from largetensor.model.tensor import Tensor, ravel
 from largetensor.model.tiling import tiling_of
 from largetensor.model.tolerance import Arithmetic, Tolerance
@@ -184,8 +184,7 @@ class Comparison:
     def _runs(self) -> Iterator[Run]:
         is_on_host = not isinstance(self.layout, DeviceLayout)
         if is_on_host and (tiling := tiling_of(self.expected)):
-            for start, stop in tiles.unproven(self.layout, tiling, self._agree):
-                yield from plain_runs(self.expected, start, stop)
+            yield from tiles.unproven_runs(self.layout, self.expected, tiling, self._agree)
             return
         # Between its ends, the expectation's own rounding is left to the tolerance.
         allows_rounding = self.tolerance.rtol >= Tolerance.for_values("float64").rtol

@@ -245,6 +245,16 @@ EXPORT Form *lt_tiled_form(const uint8_t *address, int64_t *size, int32_t tiling
     return is_it ? view.form : NULL;
 }
 
+/* False if `out` is mocked. */
+EXPORT bool lt_render(Form *form, int64_t position, uint8_t *out, int64_t size) {
+    if (region_at(out)) return false;
+    sigset_t saved;
+    core_lock(&saved);
+    view_render((View){form, 0}, position, out, size);
+    core_unlock(&saved);
+    return true;
+}
+
 typedef struct {
     int64_t size, period;
     int64_t ramps; /* 64-bit words gain a constant each period, instead of repeating */
