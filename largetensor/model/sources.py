@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from largetensor.model.axis import Axis
+from largetensor.model.distinct_indices import distinct_indices
 from largetensor.model.dtypes import Array, DType, epsilon, is_inexact, is_integer, widest
 from largetensor.model.errors import UsageError
 from largetensor.model.flat_period import flattened
@@ -25,7 +26,6 @@ from largetensor.model.palette import (
     Palette,
     between,
     generator,
-    shuffled,
 )
 from largetensor.model.patterns import Constant, Mask, Pattern, ZeroSum
 from largetensor.model.symbols import positive_integer
@@ -197,10 +197,8 @@ def indices(setting: Setting, shape: Shape, dtype: DType, into: int) -> Tensor:
         raise UsageError(f"an axis of length {into:,} does not have {count:,} distinct indices")
     rng, notable = generator(setting.seed, "indices"), _notable_indices(setting, into, count)
     if count <= _MOST_RANDOM_INDICES:
-        chosen = dict.fromkeys(notable)
-        while len(chosen) < count:
-            chosen[between(0, into, rng)] = None
-        return Tensor.from_array(np.array(shuffled(chosen, rng), dtype).reshape(shape))
+        chosen = distinct_indices(count, into, notable, rng)
+        return Tensor.from_array(chosen.astype(dtype).reshape(shape))
 
     # Too many to hold: one index from each stride, and the notable ones in place of their own.
     stride, period = into // count, setting.period

@@ -26,6 +26,10 @@ def source(shape, seed=0, pattern=None, dtype="int16"):
     return patterned(Setting(29, seed, (2**12, 2**13)), shape, np.dtype(dtype), pattern)
 
 
+def listed(length):
+    return np.random.default_rng(length).integers(-length, length, min(9 * length, 600))
+
+
 def ungrouped(x):
     return x._evaluate(np.ix_(*map(np.arange, x.shape)))
 
@@ -38,6 +42,8 @@ LAWS = {
     "transposed": lambda x: move.transpose(x, (*range(1, x.ndim), 0)),
     "sliced": lambda x: move.index(x, np.s_[::-1, ..., None, ::2]),
     "gathered": lambda x: move.index(x, np.s_[:, [0, -1, 0], ..., -1]),
+    "listed": lambda x: move.index(x, move.along(int(np.argmin(x.shape)), listed(min(x.shape)))),
+    "listed rows": lambda x: move.index(source((x.shape[0] + 500, 70)), listed(500)),
     "picked": lambda x: move.pick(x, source(x.shape[:-1], 1), mode="wrap"),
     "padded": lambda x: move.pad(x, [(1, 2)] * x.ndim, 5),
     "centred": lambda x: elementwise.apply(np.subtract, x, weighted.maximum(x, 1, True)),

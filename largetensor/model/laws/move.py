@@ -18,20 +18,34 @@ from largetensor.model.traits import PlaceTrait, Traits, joined, moved
 
 _MOST_JOINED_COPIES = 64
 _MOST_JOINED_CLASSES = 256  # for each of a mask's own
+_LONG_LIST = 8  # indices for each class of the axis
 
 
 def _among(indices: range, position: Array) -> Array:
     return indices.start + position * indices.step
 
 
-def _selected_traits(traits: Traits, chosen: IndexMap) -> Traits:
+def _listed(indices: Tensor, length: int, d: int, position: Array) -> Array:
+    return in_range(indices.at(position), length, d)
+
+
+def _selected_traits(tensor: Tensor, chosen: IndexMap) -> Traits | None:
     places = {
         kind: {d: place for place, (own, d) in enumerate(chosen.sources) if own == kind}
         for kind in ("range", "points")
     }
     sources = {d: functools.partial(_among, indices) for d, indices in chosen.ranges.items()}
+    if chosen.ranges and len(chosen.points) == len(chosen.points_shape) == 1:
+        ((d, indices),) = chosen.points.items()
+        # However many rows a list gathers, they are of as few kinds as the tensor's.
+        is_list = chosen.mask is None and indices.axes[0].dense
+        if is_list and not tensor.ramps and indices.size > _LONG_LIST * tensor.axes[d].classes:
+            sources[d] = functools.partial(_listed, indices, tensor.shape[d], d)
+            return moved(tensor.all_traits, places["range"] | {d: places["points"][0]}, sources)
+    if not tensor.traits:
+        return None
     of_points = (moved(each.all_traits, places["points"]) for each in chosen.points.values())
-    return joined([moved(traits, places["range"], sources), *of_points])
+    return joined([moved(tensor.traits, places["range"], sources), *of_points])
 
 
 def _points_axes(tensor: Tensor, chosen: IndexMap) -> list[Axis]:
@@ -73,8 +87,7 @@ def index(tensor: Tensor, key: Any) -> Tensor:
         ]
         return tensor.at(*source)
 
-    traits = tensor.traits and _selected_traits(tensor.traits, chosen)
-    result = Tensor(axes, tensor.dtype, function, traits)
+    result = Tensor(axes, tensor.dtype, function, _selected_traits(tensor, chosen))
     if chosen.is_view:
         result.view_of = ViewOf(tensor, operator.itemgetter(key))
     return result
