@@ -107,17 +107,16 @@ def _pieces_of_tiles(tensor: Tensor, d: int) -> _Pieces:
     return _Pieces.of(tensor.axes[d], _bytes_from(tensor, d) <= _LONGEST_UNROLLED)
 
 
-def _axis_of_tiles(tensor: Tensor) -> int | None:
+def _axis_of_tiles(tensor: Tensor, steps: Sequence[Array]) -> int | None:
     """The one whose stretches the tiles hold. None if a tree is of no use."""
-    assert tensor.groups
     costs = [
         len(step) * _pieces_of_tiles(tensor, d).indices * _bytes_from(tensor, d + 1)
-        for d, step in enumerate(tensor.groups.steps)
+        for d, step in enumerate(steps)
     ]
     d = next((d for d, cost in enumerate(costs) if cost <= _CACHED_TILES), int(np.argmin(costs)))
     while d and _bytes_from(tensor, d) < _LEAST_NODE and costs[d - 1] <= MOST_TILES:
         d -= 1
-    found = math.prod(tensor.shape[:d]) * costs[d] // len(tensor.groups.steps[d])
+    found = math.prod(tensor.shape[:d]) * costs[d] // len(steps[d])
     is_plain = _bytes_from(tensor, d) >= _PLAIN_NODE and found <= _MOST_FOUND
     return d if d and costs[d] <= MOST_TILES and not is_plain else None
 
@@ -148,17 +147,44 @@ def _tree(
     return Tiling(table.finished(int(nodes[0]), math.prod(shape)), every)
 
 
+def _distinct(rows: Array) -> tuple[Array, Array]:
+    """The first of each kind of row, and each row's kind."""
+    rows = np.ascontiguousarray(rows)
+    whole = rows.view(f"V{rows[0].nbytes}").ravel()  # far quicker than by `axis`
+    return np.unique(whole, return_index=True, return_inverse=True)[1:]
+
+
+def _merged(steps: Sequence[Array], values: Array) -> tuple[list[Array], list[Array]]:
+    """Makes one group of those that hold the same. Gives its steps, and one old group for each."""
+    merged: list[Array] = []
+    members: list[Array] = []
+    numbers = _distinct(values[:, None])[1]
+    for step in reversed(steps):
+        rows = numbers[step]
+        firsts, numbers = _distinct(rows)
+        merged.insert(0, rows[firsts])
+        members.insert(0, firsts)
+    return merged, members
+
+
 def _tiling(tensor: Tensor) -> Tiling | None:
     is_worth_it = tensor.nbytes >= _LEAST_TENSOR and not tensor.same_stream
-    if not (is_worth_it and (groups := tensor.groups)) or (last := _axis_of_tiles(tensor)) is None:
+    if not (is_worth_it and (groups := tensor.groups)):
         return None
-    everyone = np.arange(len(groups.steps[last]))
+    steps, members = groups.steps, [np.arange(len(step)) for step in groups.steps]
+    last = _axis_of_tiles(tensor, steps)
+    # Short tiles are slow. Longer ones may be few after all, as where channels were joined.
+    if last and _bytes_from(tensor, last) < _LEAST_NODE:
+        steps, members = _merged(steps, tensor.group_values())
+        last = _axis_of_tiles(tensor, steps)
+    if last is None:
+        return None
     rest = list(map(np.arange, tensor.shape[last + 1 :]))
 
     def values(tile: range) -> Array:
-        return groups.spread(tensor.group_values(), everyone, [np.array(tile), *rest])
+        return groups.spread(tensor.group_values(), members[last], [np.array(tile), *rest])
 
-    return _tree(tensor.axes, groups.steps[:last], _pieces_of_tiles(tensor, last), values)
+    return _tree(tensor.axes, steps[:last], _pieces_of_tiles(tensor, last), values)
 
 
 _known: weakref.WeakKeyDictionary[Tensor, Tiling | None] = weakref.WeakKeyDictionary()
@@ -176,8 +202,7 @@ def _steps_to(numbers: Array) -> list[Array]:
     steps: list[Array] = []
     for classes in reversed(numbers.shape):
         rows = numbers.reshape(-1, classes)
-        whole = rows.view(f"V{classes * rows.itemsize}").ravel()  # far quicker than by `axis`
-        _, firsts, numbers = np.unique(whole, return_index=True, return_inverse=True)
+        firsts, numbers = _distinct(rows)
         steps.insert(0, rows[firsts])
     return steps
 

@@ -42,8 +42,6 @@ LAWS = {
     "transposed": lambda x: move.transpose(x, (*range(1, x.ndim), 0)),
     "sliced": lambda x: move.index(x, np.s_[::-1, ..., None, ::2]),
     "gathered": lambda x: move.index(x, np.s_[:, [0, -1, 0], ..., -1]),
-    "listed": lambda x: move.index(x, move.along(int(np.argmin(x.shape)), listed(min(x.shape)))),
-    "listed rows": lambda x: move.index(source((x.shape[0] + 500, 70)), listed(500)),
     "picked": lambda x: move.pick(x, source(x.shape[:-1], 1), mode="wrap"),
     "padded": lambda x: move.pad(x, [(1, 2)] * x.ndim, 5),
     "centred": lambda x: elementwise.apply(np.subtract, x, weighted.maximum(x, 1, True)),
@@ -52,6 +50,8 @@ LAWS = {
     "lone": lambda x: other_values.blended(x, source(x.shape, 1), faults.Parts.is_last),
     "main loop wraps": lambda x: faults.main_loop_wraps(x, 2**13),
     "remainder wraps": lambda x: faults.remainder_wraps(x, 2**13),
+    "listed": lambda x: move.index(x, move.along(int(np.argmin(x.shape)), listed(min(x.shape)))),
+    "listed rows": lambda x: move.index(source((x.shape[0] + 500, 70)), listed(500)),
 }
 
 
@@ -119,3 +119,14 @@ def test_a_tiling_unfolds_to_its_tensor(seed, monkeypatch):
     start, stop = x.size // 7, x.size - 11
     part = np.concatenate([run.values(0, run.length) for run in plain_runs(x, start, stop)])
     assert np.array_equal(part, dense.ravel()[start:stop])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_that_hold_the_same_share_a_long_tile(seed, monkeypatch):
+    monkeypatch.setattr(tiling, "_CACHED_TILES", 2**19)
+    monkeypatch.setattr(tiling, "MOST_TILES", 2**20)
+    planes = source((33, 40 + seed, 31, 31), seed, dtype="float32")
+    x = elementwise.apply(np.add, planes, np.zeros((planes.shape[1], 1, 1), "float32"))
+    table = tiling.tiling_of(x).table
+    assert table[2] == 31 * 31  # the first tile's length
+    assert np.array_equal(mocked.place(x), ungrouped(x))
