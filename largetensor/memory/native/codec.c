@@ -14,6 +14,7 @@
 #define FINE_PIECE (8 * KIB) /* on average */
 #define FIRST_SEARCH 4
 #define FARTHEST_EARLIER_DATA (256 * MIB)
+#define LINGERING_BYTES (64 * MIB) /* in frames, long after they were written */
 #define EXCHANGED_BLOCK (32 * KIB)
 #define WIPED_BLOCK (256 * KIB)
 #define REFILLED_BLOCK (128 * KIB)
@@ -197,16 +198,18 @@ static bool is_too_much_to_keep(int64_t added) {
 }
 
 static void count_cost(Hints *hints, int64_t size, int64_t cost) {
-    if (!hints->costly_chunks) hints->run_bytes = hints->run_cost = 0;
+    if (!hints->costly_chunks) hints->run_bytes = hints->run_cost = hints->overdue_bytes = 0;
     hints->run_bytes += size;
     hints->run_cost += cost;
+    if (status->gives_up_storing) hints->overdue_bytes += size;
 }
 
 /* What its region would take if all were like the costly chunks, once the search for a long period
- * has been as far as it goes. */
+ * has been as far as it goes. The counts may be of smaller chunks than it has now. */
 static double foreseen_cost(const Region *region) {
     const Hints *hints = &region->hints;
-    if (hints->costly_chunks * region->chunk <= FARTHEST_EARLIER_DATA ||
+    if (hints->overdue_bytes <= LINGERING_BYTES) return 0; /* it may be filled only in part */
+    if (min64(hints->costly_chunks * region->chunk, hints->run_bytes) <= FARTHEST_EARLIER_DATA ||
         hints->next_search * region->chunk <= FARTHEST_EARLIER_DATA / 2 * 3)
         return 0;
     return (double)region->length * (double)hints->run_cost / (double)hints->run_bytes;

@@ -16,6 +16,7 @@ typedef struct {
     int64_t costly_chunks; /* stored one after another */
     int64_t next_search;   /* at this many of them */
     int64_t run_bytes, run_cost; /* all that was stored since they began, and what it took */
+    int64_t overdue_bytes;       /* the part of it since the call had had its chance to fit */
     Form *tiled[TILED_FORMS];    /* the last to fit again first */
     int64_t tiling_tries, untiled_chunks;
 } Hints;

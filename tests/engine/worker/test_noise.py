@@ -1,5 +1,7 @@
 """Data that does not repeat is given up once it is plain that it cannot fit, and only then."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,40 @@ def test_what_will_fit_is_kept(writing_noise, at_once, room, period):
 @pytest.mark.slow
 def test_a_buffer_may_be_filled_in_part(writing_noise):
     assert writing_noise(8 * GIB, 512 * MIB)[0].verdict == "passed"
+
+
+def noise_into(buffer, seed):
+    buffer[...] = np.random.PCG64(seed).random_raw(buffer.size // 8).view(np.uint8)
+
+
+def in_small_chunks_first(rows):
+    for column in range(4):
+        rows[:, column] = 1
+    for i in range(512):
+        noise_into(rows[i, : 2**16], i)
+
+
+def beside_a_buffer_that_is_done(rows):
+    for i in range(128):
+        noise_into(rows[i], i)
+    time.sleep(watchdog._STORING_SECONDS + 0.5)
+    return np.empty_like(rows[:16])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "seconds"), [(in_small_chunks_first, 0), (beside_a_buffer_that_is_done, 6)]
+)
+def test_a_short_run_of_noise_stops_nothing(outcome_of, monkeypatch, before, seconds):
+    monkeypatch.setattr(watchdog, "_STORING_SECONDS", seconds)
+
+    def kernel(x):
+        if x.size > 2**17:
+            rows = np.empty((2048, 4 * MIB), np.uint8)
+            other = before(rows)
+            for i, row in enumerate(rows[1024:1040] if other is None else other):
+                noise_into(row, 9999 + i)
+        return x.copy()
+
+    x = lt.virtual((lt.N,), "int8")
+    assert outcome_of(kernel, x, expect=lambda x: x, n=[2**20]).verdict == "passed"
