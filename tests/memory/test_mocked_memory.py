@@ -88,9 +88,10 @@ def test_a_long_period_is_found_in_each_pass_over_an_output(python):
         with lt.mocked_memory():
             source, y = x.to("numpy"), np.empty((2000, 57, 59, 96), "int8")
             for start in range(7):
-                y[:, 1 + start :: 7, 3:] = source[:, start::7]
+                # A copy is so quick that, on some machines, the pager tries small chunks instead.
+                np.gcd(source[:, start::7], 0, out=y[:, 1 + start :: 7, 3:])
                 assert core.status().stored_bytes < y.nbytes // 12
-        lt.assert_matches(y[-70:, 1:, 3:], x[-70:])
+        lt.assert_matches(y[-70:, 1:, 3:], abs(x[-70:]))
     """)
 
 

@@ -135,11 +135,11 @@ static View encode(Region *region, int64_t offset, const uint8_t *data, int64_t 
     return (View){form, -offset};
 }
 
-/* Where the costly chunks before this one lie. A large `memcpy` may well go downwards. */
-static int64_t direction_of_run(const Region *region, int64_t offset) {
+/* As a large `memcpy` may. After a first pass, what lies above may be the old data. */
+static bool goes_downwards(const Region *region, int64_t offset) {
     int64_t above = offset + region->chunk;
-    bool is_below = offset && region_view(region, offset - 1).form->one_off;
-    return !is_below && above < region->length && region_view(region, above).form->one_off ? 1 : -1;
+    return offset && view_equal(region_view(region, offset - 1), region->initial) &&
+           above < region->length && region_view(region, above).form->one_off;
 }
 
 /* A period too long to show within a chunk shows as one costly chunk after another, and is no
@@ -148,7 +148,7 @@ static View search_earlier_data(Region *region, int64_t offset, const uint8_t *d
     Hints *hints = &region->hints;
     if (hints->costly_chunks < max64(hints->next_search, FIRST_SEARCH)) return (View){NULL, 0};
     int64_t farthest = min64((hints->costly_chunks + 1) * region->chunk, FARTHEST_EARLIER_DATA);
-    int64_t direction = direction_of_run(region, offset);
+    int64_t direction = goes_downwards(region, offset) ? 1 : -1;
     View view = find_earlier_data(region, offset, data, direction, farthest);
     if (!view.form && direction < 0) view = find_earlier_ramp(region, offset, data, farthest);
     hints->next_search = hints->costly_chunks * 3 / 2;
